@@ -1,0 +1,22 @@
+//! Memory aligned for direct I/O.
+
+use bytes::{Buf, BytesMut};
+
+/// The alignment of buffers in memory, and the smallest block that corelog writes.
+pub const PAGE: usize = 4096;
+
+/// An empty buffer that starts on a page and has room for `capacity` bytes.
+///
+/// Growing it past that would move it and lose the alignment.
+pub fn aligned(capacity: usize) -> BytesMut {
+    let mut buffer = BytesMut::with_capacity(capacity + PAGE);
+    let skip = buffer.as_ptr().align_offset(PAGE);
+    buffer.resize(skip, 0);
+    buffer.advance(skip);
+    buffer
+}
+
+/// Fills `buffer` with zeros up to a whole number of blocks.
+pub fn pad(buffer: &mut BytesMut, block: usize) {
+    buffer.resize(buffer.len().next_multiple_of(block), 0);
+}

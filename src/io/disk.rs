@@ -1,0 +1,76 @@
+//! The file system as the storage engine sees it.
+//!
+//! Nothing is durable until it is synced: a file's bytes and length by [`File::sync`], a name by
+//! [`Disk::sync_dir`] on its parent, or both by [`Disk::sync_all`]. An operation starts no later
+//! than its first poll, operations in flight complete in any order, and dropping one does not
+//! stop it.
+
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::{Chunk, LocalFuture};
+
+/// An operation in flight.
+pub type Op<T> = LocalFuture<io::Result<T>>;
+
+/// How a file is opened. Every file can be read and written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mode {
+    /// Past the page cache: positions and lengths are multiples of [`Disk::block_size`], and
+    /// buffers come from [`super::buffer::aligned`].
+    Direct,
+    /// Through the page cache, at any position.
+    Buffered,
+}
+
+/// The size of a file system, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Space {
+    pub total: u64,
+    pub available: u64,
+}
+
+/// One core's handle on one drive.
+pub trait Disk {
+    /// The unit of direct I/O: a power of two, 4 KiB at least.
+    fn block_size(&self) -> usize;
+    /// Opens a file that exists.
+    fn open(&self, path: &Path, mode: Mode) -> Op<Rc<dyn File>>;
+    /// Opens a file, making an empty one if there is none. It never truncates.
+    fn create(&self, path: &Path, mode: Mode) -> Op<Rc<dyn File>>;
+    /// Makes one directory. It is no error if it exists.
+    fn create_dir(&self, path: &Path) -> Op<()>;
+    /// Removes a file's name. It is no error if there is none, and open handles keep working.
+    fn remove_file(&self, path: &Path) -> Op<()>;
+    /// Removes a directory and all that it holds. It is no error if there is none.
+    fn remove_dir(&self, path: &Path) -> Op<()>;
+    /// Renames a file within its directory, replacing `to` atomically.
+    fn rename(&self, from: &Path, to: &Path) -> Op<()>;
+    /// The names in a directory, sorted.
+    fn list(&self, path: &Path) -> Op<Vec<String>>;
+    /// Makes the directory's entries durable.
+    fn sync_dir(&self, path: &Path) -> Op<()>;
+    /// Makes every completed operation on the drive durable.
+    fn sync_all(&self) -> Op<()>;
+    fn space(&self) -> Op<Space>;
+}
+
+/// An open file. Dropping the last handle closes it.
+pub trait File {
+    /// Reads `len` bytes, or fewer if the file ends first.
+    fn read(&self, position: u64, len: usize) -> Op<Bytes>;
+    /// Writes all of `bytes`. After an error, any part of them may have been written.
+    fn write(&self, position: u64, bytes: Bytes) -> Op<()>;
+    /// Makes completed writes and the length durable.
+    fn sync(&self) -> Op<()>;
+    fn size(&self) -> Op<u64>;
+    /// Cuts the file, or extends it with zeros.
+    fn set_size(&self, size: u64) -> Op<()>;
+    /// Reserves disk space for a range, extending the file with zeros to cover it.
+    fn allocate(&self, position: u64, len: u64) -> Op<()>;
+    /// A range of a buffered file, in a form that a socket can send from any core.
+    fn lend(&self, position: u64, len: usize) -> Chunk;
+}
