@@ -1,0 +1,38 @@
+//! AlterConfigs replaces all the settings of a topic or a broker.
+
+use crate::protocol::{ApiKey, ErrorCode, Request, Str, messages};
+
+impl Request for AlterConfigsRequest {
+    const KEY: ApiKey = ApiKey::AlterConfigs;
+    type Response = AlterConfigsResponse;
+}
+
+messages! {
+    pub struct AlterConfigsRequest {
+        resources: Vec<AlterConfigsResource>,
+        validate_only: bool,
+    }
+
+    pub struct AlterConfigsResource {
+        resource_type: i8,
+        resource_name: Str,
+        configs: Vec<AlterableConfig>,
+    }
+
+    pub struct AlterableConfig {
+        name: Str,
+        value: Option<Str> = Some(Str::default()),
+    }
+
+    pub struct AlterConfigsResponse {
+        throttle_time_ms: i32,
+        responses: Vec<AlterConfigsResourceResponse>,
+    }
+
+    pub struct AlterConfigsResourceResponse {
+        error_code: ErrorCode,
+        error_message: Option<Str> = Some(Str::default()),
+        resource_type: i8,
+        resource_name: Str,
+    }
+}

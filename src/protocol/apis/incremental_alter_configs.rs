@@ -1,0 +1,39 @@
+//! IncrementalAlterConfigs changes single settings of a topic or a broker.
+
+use crate::protocol::{ApiKey, ErrorCode, Request, Str, messages};
+
+impl Request for IncrementalAlterConfigsRequest {
+    const KEY: ApiKey = ApiKey::IncrementalAlterConfigs;
+    type Response = IncrementalAlterConfigsResponse;
+}
+
+messages! {
+    pub struct IncrementalAlterConfigsRequest {
+        resources: Vec<AlterConfigsResource>,
+        validate_only: bool,
+    }
+
+    pub struct AlterConfigsResource {
+        resource_type: i8,
+        resource_name: Str,
+        configs: Vec<AlterableConfig>,
+    }
+
+    pub struct AlterableConfig {
+        name: Str,
+        config_operation: i8,
+        value: Option<Str> = Some(Str::default()),
+    }
+
+    pub struct IncrementalAlterConfigsResponse {
+        throttle_time_ms: i32,
+        responses: Vec<AlterConfigsResourceResponse>,
+    }
+
+    pub struct AlterConfigsResourceResponse {
+        error_code: ErrorCode,
+        error_message: Option<Str> = Some(Str::default()),
+        resource_type: i8,
+        resource_name: Str,
+    }
+}

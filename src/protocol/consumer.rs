@@ -1,0 +1,61 @@
+//! What consumers put in the opaque bytes of JoinGroup and SyncGroup. Each message follows its
+//! own version number, and later versions only append fields.
+
+use bytes::Bytes;
+
+use super::decoder::{DecodeError, Decoder};
+use super::encoder::Encoder;
+use super::field::{Field, Version};
+use super::schema::messages;
+use super::string::Str;
+
+/// The protocol type of groups whose members exchange these messages.
+pub const PROTOCOL_TYPE: &str = "consumer";
+
+/// The newest version whose fields are all known here.
+const LATEST: Version = Version::classic(3);
+
+messages! {
+    pub struct ConsumerProtocolSubscription {
+        topics: Vec<Str>,
+        user_data: Option<Bytes>,
+        owned_partitions: Vec<TopicPartition> [1..],
+        generation_id: i32 [2..] = -1,
+        rack_id: Option<Str> [3..],
+    }
+
+    pub struct ConsumerProtocolAssignment {
+        assigned_partitions: Vec<TopicPartition>,
+        user_data: Option<Bytes>,
+    }
+
+    pub struct TopicPartition {
+        topic: Str,
+        partitions: Vec<i32>,
+    }
+}
+
+macro_rules! version_prefixed {
+    ($($name:ident)*) => {$(
+        impl $name {
+            /// Reads the version number and the message. Of a newer one, it reads the known part.
+            pub fn parse(bytes: &Bytes) -> Result<Self, DecodeError> {
+                let mut decoder = Decoder::new(bytes);
+                match i16::decode(&mut decoder, LATEST)? {
+                    number @ ..0 => Err(DecodeError::UnsupportedVersion(number)),
+                    number => Self::decode(&mut decoder, Version::classic(number)),
+                }
+            }
+
+            /// Writes the latest version number and the message.
+            pub fn serialize(&self) -> Bytes {
+                let mut encoder = Encoder::new();
+                LATEST.number.encode(&mut encoder, LATEST);
+                self.encode(&mut encoder, LATEST);
+                encoder.into_bytes()
+            }
+        }
+    )*};
+}
+
+version_prefixed!(ConsumerProtocolSubscription ConsumerProtocolAssignment);
