@@ -1,0 +1,50 @@
+//! A host and a port, as given to `listen` and `advertise`.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+use std::str::FromStr;
+
+/// `HOST:PORT`. An IPv6 host is written in brackets and held without them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    /// Whether the host means "every interface", which no client can connect to.
+    pub fn is_wildcard(&self) -> bool {
+        self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified())
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const FORM: &str = "expected HOST:PORT, such as 127.0.0.1:9092 or [::1]:9092";
+        const HOST_LEN_MAX: usize = 253;
+        if text.contains("://") {
+            return Err(format!("{FORM}, with no scheme before it"));
+        }
+        let (host, port) = text.trim().rsplit_once(':').ok_or(FORM)?;
+        let port = port.parse().map_err(|_| format!("{FORM}, with a port up to 65535"))?;
+        let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(ip) if ip.parse::<Ipv6Addr>().is_ok() => ip,
+            None if (1..=HOST_LEN_MAX).contains(&host.len()) && host.chars().all(in_name) => host,
+            _ => return Err(FORM.to_owned()),
+        };
+        Ok(Self { host: host.to_owned(), port })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
+        }
+    }
+}

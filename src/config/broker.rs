@@ -1,0 +1,221 @@
+//! The table of the broker's settings, and the struct that it fills.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::kind::Kind::{self, Auto, Count, Flag, Millis, Periods, Size};
+use super::kind::{Description, INT, Input, KIB, LONG, MIB, MINUTE_MS, Source, Value};
+use super::units::CPUS_MAX;
+use super::{Address, ConfigError, Overrides, TopicConfig, bad_value, kafka, topic_table};
+
+pub(super) struct BrokerSetting {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub default: &'static str,
+    pub doc: &'static str,
+    get: fn(&Settings) -> Value,
+    set: fn(&mut Settings, Value),
+}
+
+/// Declares [`Settings`], its defaults and the table from one list.
+macro_rules! settings {
+    ($(#[doc = $doc:literal] $name:literal => $field:ident: $type:ty = $default:literal, $kind:expr;)*) => {
+        /// The broker's settings, typed. `None` leaves the choice to the broker.
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Settings {
+            $(#[doc = $doc] pub $field: $type,)*
+            /// What topics get for the settings that they do not override.
+            pub topic_defaults: Overrides,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self {
+                    $($field: Field::from_value($kind.parse_default($default)),)*
+                    topic_defaults: Overrides::default(),
+                }
+            }
+        }
+
+        pub(super) static TABLE: &[BrokerSetting] = &[$(BrokerSetting {
+            name: $name,
+            kind: $kind,
+            default: $default,
+            doc: $doc.trim_ascii(),
+            get: |settings| settings.$field.to_value(),
+            set: |settings, value| settings.$field = Field::from_value(value),
+        }),*];
+    };
+}
+
+settings! {
+    /// The data directories, one for each drive.
+    "log.dirs" => data_dirs: Vec<PathBuf> = "./corelog-data", Kind::Paths;
+    /// The address to accept clients on. Port 0 takes any free port.
+    "listen" => listen: Address = "127.0.0.1:9092", Kind::Address;
+    /// The address that clients are told to connect to; by default, the one listened on.
+    "advertise" => advertise: Option<Address> = "auto", Auto(&Kind::Address);
+    /// This broker's id. The data directories record it at first use.
+    "node.id" => node_id: i32 = "1", Count(0, INT);
+    /// How many cores to run on; by default, all that the affinity mask and cgroup allow.
+    "cores" => cores: Option<usize> = "auto", Auto(&Count(1, CPUS_MAX as i64));
+    /// The CPUs to pin the cores to, such as 0-3,8.
+    "cpus" => cpus: Option<Vec<usize>> = "auto", Auto(&Kind::Cpus);
+    /// The budget for all queues, caches and buffers; by default, from the cgroup or machine size.
+    "memory" => memory: Option<u64> = "auto", Auto(&Size(32 * MIB, LONG));
+    /// The most that the journals on one drive may hold; by default, from the drive's size.
+    "journal.max.bytes" => journal_max_bytes: Option<u64> = "auto", Auto(&Size(4 * MIB, LONG));
+    /// A partition that gathers this much for one commit is written straight to its segments.
+    "journal.direct.bytes" => journal_direct_bytes: u64 = "256KiB", Size(1, LONG);
+    /// The longest time between checkpoints while there are writes.
+    "checkpoint.interval.ms" => checkpoint_interval: Duration = "5min", Millis(1, LONG);
+    /// How much recent data each core keeps in memory for consumers.
+    "tail.cache.bytes" => tail_cache_bytes: u64 = "32MiB", Size(0, LONG);
+    /// Writes are refused when a drive has less than this free; by default, from its size.
+    "disk.reserve.bytes" => disk_reserve_bytes: Option<u64> = "auto", Auto(&Size(0, LONG));
+    /// The most segment and index files open at once; by default, from the process's limit.
+    "max.open.files" => max_open_files: Option<usize> = "auto", Auto(&Count(16, INT));
+    /// The partitions of a topic that is created without a count.
+    "num.partitions" => num_partitions: i32 = "1", Count(1, INT);
+    /// The replicas of a topic that is created without a replication factor.
+    "default.replication.factor" => default_replication_factor: i16 = "1", Count(1, 32767);
+    /// Whether a client that asks for an unknown topic may thereby create it.
+    "auto.create.topics.enable" => auto_create_topics: bool = "true", Flag;
+    /// Whether topics can be deleted.
+    "delete.topic.enable" => delete_topic_enable: bool = "true", Flag;
+    /// The most partitions that all topics together may have.
+    "max.partitions" => max_partitions: usize = "1000000", Count(1, INT);
+    /// The largest request. A larger one closes its connection.
+    "socket.request.max.bytes" => socket_request_max_bytes: usize = "100MiB", Size(1, INT);
+    /// How long a client may take to send the whole of a request, or to take a reply.
+    "socket.request.timeout.ms" => socket_request_timeout: Duration = "30s", Millis(1, INT);
+    /// The most that one compressed batch may expand to.
+    "message.max.decompressed.bytes" => max_decompressed_bytes: usize = "128MiB", Size(1, INT);
+    /// The most client connections at once.
+    "max.connections" => max_connections: usize = "100000", Count(0, INT);
+    /// A connection that is idle for this long is closed.
+    "connections.max.idle.ms" => connections_max_idle: Duration = "10min", Millis(1, LONG);
+    /// The most record bytes in one fetch reply, unless its first batch is larger.
+    "fetch.max.bytes" => fetch_max_bytes: usize = "55MiB", Size(KIB, INT);
+    /// The most incremental fetch sessions at once.
+    "max.incremental.fetch.session.cache.slots" => fetch_session_slots: usize = "1000", Count(0, INT);
+    /// A partition forgets an idempotent producer that has been silent for this long.
+    "producer.id.expiration.ms" => producer_id_expiration: Duration = "1d", Millis(1, INT);
+    /// The most idempotent producers that one partition remembers.
+    "max.producers.per.partition" => max_producers_per_partition: usize = "10000", Count(1, INT);
+    /// How often retention looks for segments to delete.
+    "log.retention.check.interval.ms" => retention_check_interval: Duration = "5min", Millis(1, LONG);
+    /// How long compaction rests when it finds nothing to do.
+    "log.cleaner.backoff.ms" => cleaner_backoff: Duration = "15s", Millis(0, LONG);
+    /// The partitions of the offsets topic. It has no effect once that topic exists.
+    "offsets.topic.num.partitions" => offsets_topic_partitions: i32 = "50", Count(1, INT);
+    /// The segment size that the offsets topic is created with.
+    "offsets.topic.segment.bytes" => offsets_topic_segment_bytes: u64 = "100MiB", Size(KIB, INT);
+    /// How long a group's offsets outlive its last member.
+    "offsets.retention.minutes" => offsets_retention: Duration = "7d", Periods(MINUTE_MS, 1);
+    /// How often expired offsets are looked for.
+    "offsets.retention.check.interval.ms" => offsets_retention_check_interval: Duration = "10min", Millis(1, LONG);
+    /// The most metadata that may be committed with an offset.
+    "offset.metadata.max.bytes" => offset_metadata_max_bytes: usize = "4KiB", Size(0, INT);
+    /// The shortest session timeout that a group member may ask for.
+    "group.min.session.timeout.ms" => group_min_session_timeout: Duration = "6s", Millis(0, INT);
+    /// The longest session timeout that a group member may ask for.
+    "group.max.session.timeout.ms" => group_max_session_timeout: Duration = "30min", Millis(0, INT);
+    /// How long a new group waits for more members before its first rebalance.
+    "group.initial.rebalance.delay.ms" => group_initial_rebalance_delay: Duration = "3s", Millis(0, INT);
+    /// The most members of one group.
+    "group.max.size" => group_max_size: usize = "10000", Count(1, INT);
+    /// The most groups.
+    "max.groups" => max_groups: usize = "100000", Count(1, INT);
+}
+
+impl Settings {
+    /// Changes a setting and returns its main name, which is the same for all of its aliases.
+    pub(super) fn set(&mut self, key: &str, input: &Input) -> Result<&'static str, ConfigError> {
+        if let Some(setting) = TABLE.iter().find(|setting| setting.name == key) {
+            let value = setting.kind.parse(input).map_err(|why| bad_value(key, input, &why))?;
+            (setting.set)(self, value);
+            return Ok(setting.name);
+        }
+        if let Some(outcome) = self.topic_defaults.set_default(key, input) {
+            return outcome;
+        }
+        let own = TABLE.iter().map(|setting| setting.name);
+        let names = own.chain(topic_table::TABLE.iter().flat_map(|setting| setting.names()));
+        Err(kafka::refusal(key).unwrap_or_else(|| super::unknown_key("setting", key, names)))
+    }
+
+    /// Checks the settings against each other. Call it once they are all set.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        let problem = if self.group_min_session_timeout > self.group_max_session_timeout {
+            "group.min.session.timeout.ms is above group.max.session.timeout.ms: lower it"
+        } else if self.num_partitions as usize > self.max_partitions {
+            "num.partitions is above max.partitions: lower it"
+        } else if self.advertise.as_ref().is_some_and(|to| to.is_wildcard() || to.port == 0) {
+            "advertise must be an address that clients can connect to, not a wildcard or port 0"
+        } else {
+            return TopicConfig::resolve(&self.topic_defaults, &Overrides::default()).check();
+        };
+        Err(ConfigError(problem.to_owned()))
+    }
+
+    /// Every setting of the broker, with topics' defaults under Kafka's broker names.
+    pub fn describe(&self) -> Vec<Description> {
+        let own = TABLE.iter().map(|setting| {
+            let value = setting.kind.show(&(setting.get)(self));
+            let default = setting.kind.show(&setting.kind.parse_default(setting.default));
+            let mut synonyms = vec![(setting.name, default.clone(), Source::Default)];
+            if value != default {
+                synonyms.insert(0, (setting.name, value.clone(), Source::Broker));
+            }
+            let (source, value_type) = (synonyms[0].2, setting.kind.value_type());
+            Description { name: setting.name, value, source, value_type, doc: setting.doc, synonyms }
+        });
+        own.chain(self.topic_defaults.describe_as_defaults()).collect()
+    }
+}
+
+/// A type that a field of [`Settings`] may have. The table pairs each with a kind that fits it.
+trait Field {
+    fn from_value(value: Value) -> Self;
+    fn to_value(&self) -> Value;
+}
+
+macro_rules! fields {
+    ($($type:ty: $variant:ident, $from:expr, $to:expr;)*) => {$(
+        impl Field for $type {
+            fn from_value(value: Value) -> Self {
+                match value {
+                    Value::$variant(inner) => $from(inner),
+                    other => unreachable!("{other:?} in a field of type {}", stringify!($type)),
+                }
+            }
+
+            fn to_value(&self) -> Value {
+                Value::$variant($to(self.to_owned()))
+            }
+        }
+    )*};
+}
+
+fields! {
+    bool: Flag, From::from, From::from;
+    i16: Number, |number| number as i16, From::from;
+    i32: Number, |number| number as i32, From::from;
+    u64: Number, |number| number as u64, |number| number as i64;
+    usize: Number, |number| number as usize, |number| number as i64;
+    Duration: Number, |ms| Duration::from_millis(ms as u64), |time: Self| time.as_millis() as i64;
+    Address: Address, From::from, From::from;
+    Vec<PathBuf>: Paths, From::from, From::from;
+    Vec<usize>: Cpus, From::from, From::from;
+}
+
+impl<T: Field> Field for Option<T> {
+    fn from_value(value: Value) -> Self {
+        (value != Value::Automatic).then(|| T::from_value(value))
+    }
+
+    fn to_value(&self) -> Value {
+        self.as_ref().map_or(Value::Automatic, T::to_value)
+    }
+}

@@ -1,0 +1,147 @@
+//! Reads a TOML file of settings.
+//!
+//! The file is taken as a stream of keys, not built into a tree. Kafka's names are flat, and a
+//! tree has no place for both `a.b` and `a.b.c`.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::Path;
+
+use toml_parser::decoder::ScalarKind;
+use toml_parser::parser::{Event, EventKind, RecursionGuard, ValidateWhitespace, parse_document};
+use toml_parser::{Expected, ParseError, Source};
+
+use super::kind::Input;
+use super::{ConfigError, Settings};
+
+const FILE_BYTES_MAX: u64 = 1 << 20;
+const DEPTH_MAX: u32 = 16;
+
+/// A mistake, and its byte position in the text.
+type Fault = (usize, String);
+
+pub(super) fn read(path: &Path) -> Result<Settings, ConfigError> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+        .map_err(|error| ConfigError(format!("cannot read the settings file {name}: {error}")))?;
+    if bytes.len() as u64 > FILE_BYTES_MAX {
+        return Err(ConfigError(format!("{name} is over 1 MiB: is it the settings file?")));
+    }
+    let text = (String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')))
+        .ok_or_else(|| ConfigError(format!("{name} is not UTF-8 text: save it as UTF-8")))?;
+    parse(&text).map_err(|(line, message)| ConfigError(format!("{name}:{line}: {message}")))
+}
+
+/// Parses a file's text. An error comes with its line number.
+pub(super) fn parse(text: &str) -> Result<Settings, (usize, String)> {
+    let text = text.trim_start_matches('\u{feff}');
+    let line = |position| text.bytes().take(position).filter(|&byte| byte == b'\n').count() + 1;
+    let mut settings = Settings::default();
+    let mut seen = HashMap::new();
+    for entry in entries(text).map_err(|(position, message)| (line(position), message))? {
+        let Entry { key, input, position } = entry;
+        let name = settings.set(&key, &input).map_err(|error| (line(position), error.0))?;
+        if let Some((earlier, at)) = seen.insert(name, (key.clone(), position)) {
+            let message = format!("{key} repeats {earlier} on line {}: keep one", line(at));
+            return Err((line(position), message));
+        }
+    }
+    Ok(settings)
+}
+
+struct Entry {
+    key: String,
+    input: Input,
+    position: usize,
+}
+
+/// Each value in the document, under its whole dotted key.
+fn entries(text: &str) -> Result<Vec<Entry>, Fault> {
+    let source = Source::new(text);
+    let mut entries = Vec::new();
+    // The parts of the key so far, and how many belong to each table that is open around it.
+    let mut key: Vec<String> = Vec::new();
+    let mut tables = vec![0];
+    let mut list: Option<Vec<String>> = None;
+    let mut position = 0;
+    for event in events(source)? {
+        let mut finished = None;
+        match (event.kind(), &mut list) {
+            (EventKind::Scalar, Some(items)) => items.push(decode(source, event, &key)?),
+            (EventKind::Scalar, None) => finished = Some(Input::Text(decode(source, event, &key)?)),
+            (EventKind::ArrayOpen | EventKind::InlineTableOpen, Some(_))
+            | (EventKind::ArrayTableOpen, _) => {
+                let message = "no setting takes a list of lists or of tables".to_owned();
+                return Err((event.span().start(), message));
+            }
+            (EventKind::ArrayOpen, None) => list = Some(Vec::new()),
+            (EventKind::ArrayClose, _) => finished = list.take().map(Input::List),
+            (EventKind::SimpleKey, _) => {
+                position = event.span().start();
+                key.push(decode(source, event, &key)?);
+            }
+            (EventKind::StdTableOpen, _) => key.clear(),
+            (EventKind::StdTableClose, _) => tables = vec![key.len()],
+            (EventKind::InlineTableOpen, _) => tables.push(key.len()),
+            (EventKind::InlineTableClose, _) => {
+                tables.pop();
+                key.truncate(tables.last().copied().unwrap_or(0));
+            }
+            _ => {}
+        }
+        if let Some(input) = finished {
+            entries.push(Entry { key: key.join("."), input, position });
+            key.truncate(tables.last().copied().unwrap_or(0));
+        }
+    }
+    Ok(entries)
+}
+
+fn events(source: Source<'_>) -> Result<Vec<Event>, Fault> {
+    let mut events = Vec::new();
+    let mut error = None;
+    let mut checked = ValidateWhitespace::new(&mut events, source);
+    let mut bounded = RecursionGuard::new(&mut checked, DEPTH_MAX);
+    parse_document(&source.lex().into_vec(), &mut bounded, &mut error);
+    error.map_or(Ok(events), |error| Err(syntax_fault(&error)))
+}
+
+/// The text of a part of a key, or of a value within `key`.
+fn decode(source: Source<'_>, event: Event, key: &[String]) -> Result<String, Fault> {
+    let position = event.span().start();
+    let raw = source.get(event).ok_or_else(|| (position, "this is not TOML".to_owned()))?;
+    let mut text = String::new();
+    let mut error: Option<ParseError> = None;
+    if event.kind() == EventKind::SimpleKey {
+        raw.decode_key(&mut text, &mut error);
+        return error.map_or(Ok(text), |error| Err(syntax_fault(&error)));
+    }
+    let kind = raw.decode_scalar(&mut text, &mut error);
+    if let Some(error) = error {
+        let (key, cause) = (super::quote(&key.join(".")), error.description());
+        let remedy = "text, and a number with a unit, go in quotes";
+        return Err((position, format!("the value of {key} is not TOML ({cause}): {remedy}")));
+    }
+    Ok(match kind {
+        ScalarKind::Integer(radix) => {
+            i128::from_str_radix(&text, radix.value()).map_or(text, |number| number.to_string())
+        }
+        _ => text,
+    })
+}
+
+fn syntax_fault(error: &ParseError) -> Fault {
+    let expected = error.expected().unwrap_or_default().iter().filter_map(|item| match item {
+        Expected::Literal(text) => Some(format!("{text:?}")),
+        Expected::Description(text) => Some((*text).to_owned()),
+        _ => None,
+    });
+    let expected = expected.collect::<Vec<_>>().join(" or ");
+    let mut message = format!("this is not TOML: {}", error.description());
+    if !expected.is_empty() {
+        message += &format!("; expected {expected}");
+    }
+    (error.unexpected().or(error.context()).map_or(0, |span| span.start()), message)
+}

@@ -1,0 +1,216 @@
+//! A topic's settings: the overrides that are stored, and the typed result of laying them over
+//! the broker's defaults.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use super::kind::{Description, Input, Kind, Source, Value};
+use super::topic_table::{Effect, TABLE, TopicSetting};
+use super::{ConfigError, bad_value, unknown_key};
+
+/// The parsed default of each row of the table.
+static DEFAULTS: LazyLock<Vec<Value>> =
+    LazyLock::new(|| TABLE.iter().map(|row| row.kind.parse_default(row.default)).collect());
+
+/// What an acknowledgement promises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// The record is on disk.
+    Fsync,
+    /// The record will be on disk within `flush.ms`.
+    Relaxed,
+}
+
+/// The settings in force for a topic. A negative retention means no limit.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicConfig {
+    pub durability: Durability,
+    pub flush_ms: u64,
+    pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub segment_jitter_ms: i64,
+    pub index_interval_bytes: u64,
+    pub max_message_bytes: usize,
+    pub log_append_time: bool,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+    pub cleanup_delete: bool,
+    pub cleanup_compact: bool,
+    pub retention_ms: i64,
+    pub retention_bytes: i64,
+    pub delete_retention_ms: i64,
+    pub min_cleanable_dirty_ratio: f64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub min_insync_replicas: i32,
+}
+
+impl Default for TopicConfig {
+    fn default() -> Self {
+        Self::resolve(&Overrides::default(), &Overrides::default())
+    }
+}
+
+impl TopicConfig {
+    /// Takes each setting from the topic, or else from the broker, or else from the table.
+    pub fn resolve(defaults: &Overrides, overrides: &Overrides) -> Self {
+        // The table sets every field.
+        let mut config = Self {
+            durability: Durability::Fsync,
+            flush_ms: 0,
+            segment_bytes: 0,
+            segment_ms: 0,
+            segment_jitter_ms: 0,
+            index_interval_bytes: 0,
+            max_message_bytes: 0,
+            log_append_time: false,
+            timestamp_before_max_ms: 0,
+            timestamp_after_max_ms: 0,
+            cleanup_delete: false,
+            cleanup_compact: false,
+            retention_ms: 0,
+            retention_bytes: 0,
+            delete_retention_ms: 0,
+            min_cleanable_dirty_ratio: 0.0,
+            min_compaction_lag_ms: 0,
+            max_compaction_lag_ms: 0,
+            min_insync_replicas: 0,
+        };
+        for (row, setting) in TABLE.iter().enumerate() {
+            if let Effect::Honoured(store) = setting.effect {
+                store(&mut config, overrides.in_force(defaults, row));
+            }
+        }
+        config
+    }
+
+    /// Checks the settings against each other.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        let (min, max) = (self.min_compaction_lag_ms, self.max_compaction_lag_ms);
+        if min > max {
+            return Err(ConfigError(format!(
+                "min.compaction.lag.ms ({min}) is above max.compaction.lag.ms ({max}): lower it"
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Checked values for some topic settings: those of one topic, or the broker's defaults.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Overrides {
+    by_row: BTreeMap<usize, Value>,
+}
+
+impl Overrides {
+    /// Overrides a setting, by its topic name.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
+        let row = find(name)?;
+        let value = parse(row, name, TABLE[row].kind, &Input::Text(value.to_owned()))?;
+        self.by_row.insert(row, value);
+        Ok(())
+    }
+
+    /// Returns a setting to its default.
+    pub fn remove(&mut self, name: &str) -> Result<(), ConfigError> {
+        self.by_row.remove(&find(name)?);
+        Ok(())
+    }
+
+    /// The items in force for a setting that is a list.
+    pub fn items(&self, defaults: &Self, name: &str) -> Result<Vec<String>, ConfigError> {
+        match self.in_force(defaults, find(name)?) {
+            Value::Words(items) => Ok(items.clone()),
+            _ => Err(ConfigError(format!("{name} is not a list: set it as a whole"))),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_row.is_empty()
+    }
+
+    /// Each override's name and plain value, which [`Self::set`] takes back unchanged.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, String)> {
+        (self.by_row.iter())
+            .filter_map(|(&row, value)| Some((TABLE[row].name, TABLE[row].kind.show(value)?)))
+    }
+
+    /// Every setting of a topic that has these overrides.
+    pub fn describe(&self, defaults: &Self) -> Vec<Description> {
+        let describe = |(row, setting): (usize, &TopicSetting)| {
+            let mut description = defaults.describe_default(row, setting.broker_name, setting.kind);
+            description.name = setting.name;
+            if let Some(value) = self.by_row.get(&row) {
+                description.value = setting.kind.show(value);
+                description.source = Source::Topic;
+                let synonym = (setting.name, description.value.clone(), Source::Topic);
+                description.synonyms.insert(0, synonym);
+            }
+            description
+        };
+        TABLE.iter().enumerate().map(describe).collect()
+    }
+
+    /// Sets a broker-wide default by any of its names, and returns its topic name. `None` means
+    /// that `key` is no such name.
+    pub(super) fn set_default(
+        &mut self,
+        key: &str,
+        input: &Input,
+    ) -> Option<Result<&'static str, ConfigError>> {
+        let row = TABLE.iter().position(|setting| setting.names().any(|name| name == key))?;
+        let alias = TABLE[row].aliases.iter().find(|alias| alias.0 == key);
+        let kind = alias.map_or(TABLE[row].kind, |alias| alias.1);
+        Some(parse(row, key, kind, input).map(|value| {
+            // Kafka's tools print each value that is not a default, so one restated is dropped.
+            if value == DEFAULTS[row] {
+                self.by_row.remove(&row);
+            } else {
+                self.by_row.insert(row, value);
+            }
+            TABLE[row].name
+        }))
+    }
+
+    /// These overrides as settings of the broker, under each of Kafka's broker names.
+    pub(super) fn describe_as_defaults(&self) -> impl Iterator<Item = Description> {
+        TABLE.iter().enumerate().flat_map(move |(row, setting)| {
+            let main = std::iter::once((setting.broker_name, setting.kind));
+            let names = main.chain(setting.aliases.iter().copied());
+            names.map(move |(name, kind)| self.describe_default(row, name, kind))
+        })
+    }
+
+    fn describe_default(&self, row: usize, name: &'static str, kind: Kind) -> Description {
+        let given = self.by_row.get(&row).map(|value| (name, kind.show(value), Source::Broker));
+        let built_in = (name, kind.show(&DEFAULTS[row]), Source::Default);
+        let synonyms: Vec<_> = given.into_iter().chain([built_in]).collect();
+        let (_, value, source) = synonyms[0].clone();
+        let value_type = kind.value_type();
+        Description { name, value, source, value_type, doc: TABLE[row].doc, synonyms }
+    }
+
+    fn in_force<'a>(&'a self, defaults: &'a Self, row: usize) -> &'a Value {
+        self.by_row.get(&row).or(defaults.by_row.get(&row)).unwrap_or(&DEFAULTS[row])
+    }
+}
+
+fn find(name: &str) -> Result<usize, ConfigError> {
+    let names = || TABLE.iter().map(|setting| setting.name);
+    (names().position(|known| known == name))
+        .ok_or_else(|| unknown_key("topic setting", name, names()))
+}
+
+fn parse(row: usize, key: &str, kind: Kind, input: &Input) -> Result<Value, ConfigError> {
+    let setting = &TABLE[row];
+    let value = kind.parse(input).map_err(|reason| bad_value(key, input, &reason))?;
+    if matches!(setting.effect, Effect::Fixed) && value != DEFAULTS[row] {
+        let reason = format!("corelog supports only {}. {}", setting.default, setting.doc);
+        return Err(bad_value(key, input, &reason));
+    }
+    // The one range of Kafka's that has a hole in it.
+    if setting.name == "compression.gzip.level" && value == Value::Number(0) {
+        return Err(bad_value(key, input, "expected 1 to 9, or -1"));
+    }
+    Ok(value)
+}
