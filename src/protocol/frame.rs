@@ -111,7 +111,7 @@ fn known_version(key: ApiKey, number: i16) -> Result<Version, DecodeError> {
     }
 }
 
-/// A client reads ApiVersions' header before it knows what the broker speaks, so that never changes.
+/// A client reads ApiVersions' header before it knows the broker's versions, so it never changes.
 #[inline]
 fn response_header_has_tags(key: ApiKey, version: Version) -> bool {
     version.flexible && key != ApiKey::ApiVersions

@@ -28,3 +28,42 @@ pub use frame::{
 pub(crate) use schema::messages;
 pub use string::Str;
 pub use uuid::{ParseUuidError, Uuid};
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+
+    use super::{DecodeError, Message, Version, messages};
+
+    const VERSION: Version = Version::flexible(0);
+
+    messages! {
+        struct Old {
+            id: i8,
+        }
+
+        struct New {
+            id: i8,
+            payload: Bytes [0.., tag 0],
+            epoch: i32 [0.., tag 1] = -1,
+        }
+    }
+
+    #[test]
+    fn a_struct_can_gain_tagged_fields() {
+        let new = New { id: 7, payload: vec![1; 20_000].into(), epoch: 3 };
+        let bytes = new.to_bytes(VERSION);
+        assert_eq!(New::from_bytes(&bytes, VERSION), Ok(new));
+        assert_eq!(Old::from_bytes(&bytes, VERSION), Ok(Old { id: 7 }));
+        assert_eq!(
+            New { id: 7, ..New::default() }.to_bytes(VERSION),
+            Old { id: 7 }.to_bytes(VERSION)
+        );
+    }
+
+    #[test]
+    fn a_tagged_field_cannot_read_past_its_size() {
+        let two_byte_epoch = Bytes::from_static(&[7, 1, 1, 2, 0, 0, 0, 0]);
+        assert_eq!(New::from_bytes(&two_byte_epoch, VERSION), Err(DecodeError::Truncated));
+    }
+}

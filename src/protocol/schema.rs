@@ -60,7 +60,10 @@ macro_rules! messages {
                 }
 
                 #[inline]
-                fn decode(decoder: &mut Decoder<'_>, version: Version) -> Result<Self, DecodeError> {
+                fn decode(
+                    decoder: &mut Decoder<'_>,
+                    version: Version,
+                ) -> Result<Self, DecodeError> {
                     let mut message = Self {$(
                         $field: field!(
                             read [$($($rule)*)?] version,
