@@ -9,6 +9,8 @@ pub mod buffer;
 pub mod chunk;
 pub mod disk;
 pub mod runtime;
+#[cfg(any(test, feature = "unstable-internals"))]
+pub mod sim;
 
 pub use chunk::{Chunk, FileRange};
 pub use disk::{Disk, File, Mode, Op, Space};

@@ -113,3 +113,13 @@ fn a_compacted_topic_refuses_keyless_records_in_a_bounded_reply() {
     empty_key.push(NOW, Some(b""), None, &[]);
     assert!(produce(&empty_key.finish(), &rules).is_ok());
 }
+
+#[test]
+fn checking_a_batch_allocates_nothing_once_the_thread_is_warm() {
+    for_each_case(3, |rng, compression| {
+        let bytes = wire(&build(compression, &random_records(rng)));
+        let check = || drop(validate(Some(bytes.clone()), &RULES, NOW).unwrap());
+        check();
+        assert_eq!(allocation_counter::measure(check).count_total, 0);
+    });
+}
