@@ -111,10 +111,9 @@ impl Overrides {
         Ok(())
     }
 
-    /// Returns a setting to its default.
-    pub fn remove(&mut self, name: &str) -> Result<(), ConfigError> {
-        self.by_row.remove(&find(name)?);
-        Ok(())
+    /// Returns a setting to its default. As in Kafka, it is no error if it was not overridden.
+    pub fn remove(&mut self, name: &str) {
+        self.by_row.retain(|&row, _| TABLE[row].name != name);
     }
 
     /// The items in force for a setting that is a list.

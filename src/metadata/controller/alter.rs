@@ -1,0 +1,175 @@
+//! AlterConfigs and IncrementalAlterConfigs.
+
+use std::collections::BTreeSet;
+
+use super::create::INTERNAL_SETTINGS;
+use super::describe::check_broker_name;
+use super::{BROKER, Context, TOPIC, check_request_size, code_and_message, invalid_config};
+use super::{invalid_request, once, tally, unknown_resource_type, unknown_topic};
+use crate::config::{Overrides, TopicConfig, quote};
+use crate::metadata::image::stored_settings;
+use crate::metadata::record::TopicSettingsChanged;
+use crate::metadata::{Image, Record, check_topic_name};
+use crate::protocol::{
+    ApiError, ErrorCode, Str, alter_configs as whole, incremental_alter_configs as incremental,
+};
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+/// What either request asks of one resource.
+struct Alteration<'a> {
+    resource_type: i8,
+    name: &'a Str,
+    /// Whether the settings that are not named go back to their defaults.
+    replace: bool,
+    edits: Vec<Edit<'a>>,
+}
+
+struct Edit<'a> {
+    operation: i8,
+    name: &'a str,
+    value: Option<&'a str>,
+}
+
+pub fn alter_configs(
+    image: &Image,
+    context: &Context<'_>,
+    request: &whole::AlterConfigsRequest,
+) -> (Vec<Record>, whole::AlterConfigsResponse) {
+    let alterations = request.resources.iter().map(|resource| Alteration {
+        resource_type: resource.resource_type,
+        name: &resource.resource_name,
+        replace: true,
+        edits: (resource.configs.iter())
+            .map(|each| Edit { operation: SET, name: &each.name, value: each.value.as_deref() })
+            .collect(),
+    });
+    let (records, responses) = alter_all(image, context, alterations, request.validate_only);
+    (records, whole::AlterConfigsResponse { throttle_time_ms: 0, responses })
+}
+
+pub fn incremental_alter_configs(
+    image: &Image,
+    context: &Context<'_>,
+    request: &incremental::IncrementalAlterConfigsRequest,
+) -> (Vec<Record>, incremental::IncrementalAlterConfigsResponse) {
+    let alterations = request.resources.iter().map(|resource| Alteration {
+        resource_type: resource.resource_type,
+        name: &resource.resource_name,
+        replace: false,
+        edits: (resource.configs.iter())
+            .map(|each| Edit {
+                operation: each.config_operation,
+                name: &each.name,
+                value: each.value.as_deref(),
+            })
+            .collect(),
+    });
+    let (records, responses) = alter_all(image, context, alterations, request.validate_only);
+    let responses = responses.into_iter().map(|each| incremental::AlterConfigsResourceResponse {
+        error_code: each.error_code,
+        error_message: each.error_message,
+        resource_type: each.resource_type,
+        resource_name: each.resource_name,
+    });
+    let responses = responses.collect();
+    (records, incremental::IncrementalAlterConfigsResponse { throttle_time_ms: 0, responses })
+}
+
+fn alter_all<'a>(
+    image: &Image,
+    context: &Context<'_>,
+    alterations: impl Iterator<Item = Alteration<'a>>,
+    validate_only: bool,
+) -> (Vec<Record>, Vec<whole::AlterConfigsResourceResponse>) {
+    let alterations: Vec<_> = alterations.collect();
+    let counts = tally(alterations.iter().map(|each| (each.resource_type, each.name)));
+    let mut records = Vec::new();
+    let responses = alterations.iter().map(|alteration| {
+        let &Alteration { resource_type, name, .. } = alteration;
+        let outcome = check_request_size(alterations.len())
+            .and(once(counts[&(resource_type, name)]))
+            .and_then(|()| alter(image, context, alteration));
+        let (error_code, error_message) = code_and_message(&outcome);
+        records.extend(outcome.ok().flatten().filter(|_| !validate_only));
+        let resource_name = name.clone();
+        whole::AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
+    });
+    let responses = responses.collect();
+    (records, responses)
+}
+
+/// The record for one resource, if anything changes.
+fn alter(
+    image: &Image,
+    context: &Context<'_>,
+    alteration: &Alteration<'_>,
+) -> Result<Option<Record>, ApiError> {
+    let edits = &alteration.edits;
+    if tally(edits.iter().map(|edit| edit.name)).len() < edits.len() {
+        return Err(invalid_request("a setting is named more than once"));
+    }
+    if let Some(edit) = edits.iter().find(|edit| edit.value.is_none() && edit.operation != DELETE) {
+        return Err(invalid_request(format!("{} has no value", quote(edit.name))));
+    }
+    match (alteration.resource_type, edits.first()) {
+        (TOPIC, _) => alter_topic(image, alteration),
+        (BROKER, None) => check_broker_name(context, alteration.name).map(|()| None),
+        (BROKER, Some(edit)) => Err(invalid_request(format!(
+            "{} cannot change while the broker runs: change its settings and restart it",
+            quote(edit.name)
+        ))),
+        (other, _) => Err(unknown_resource_type(other)),
+    }
+}
+
+fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
+    let name = alteration.name;
+    if name.is_empty() {
+        return Err(invalid_request("name a topic: the defaults are settings of the broker"));
+    }
+    check_topic_name(name)?;
+    // As in Kafka, a bad setting is reported before a missing topic.
+    let topic = image.topic(name);
+    let kept = topic.filter(|_| !alteration.replace).map(|topic| topic.overrides.clone());
+    let mut overrides = kept.unwrap_or_default();
+    alteration.edits.iter().try_for_each(|edit| apply(&mut overrides, image.defaults(), edit))?;
+    TopicConfig::resolve(image.defaults(), &overrides).check().map_err(invalid_config)?;
+    let topic = topic.ok_or_else(|| unknown_topic(name))?;
+    for (key, value) in INTERNAL_SETTINGS {
+        if topic.internal && !overrides.iter().any(|kept| (kept.0, &*kept.1) == (key, value)) {
+            let message = format!("{name} is internal: it must keep {key}={value}");
+            return Err(ApiError::new(ErrorCode::INVALID_CONFIG, message));
+        }
+    }
+    let changed = TopicSettingsChanged { topic_id: topic.id, settings: stored_settings(&overrides) };
+    Ok((overrides != topic.overrides).then_some(Record::TopicSettingsChanged(changed)))
+}
+
+fn apply(overrides: &mut Overrides, defaults: &Overrides, edit: &Edit<'_>) -> Result<(), ApiError> {
+    let value = edit.value.unwrap_or_default();
+    match edit.operation {
+        SET => overrides.set(edit.name, value).map_err(invalid_config),
+        DELETE => {
+            overrides.remove(edit.name);
+            Ok(())
+        }
+        APPEND | SUBTRACT => {
+            let old = overrides.items(defaults, edit.name).map_err(invalid_config)?;
+            let old = old.iter().map(String::as_str);
+            let given = value.split(',').map(str::trim).filter(|item| !item.is_empty());
+            let items: Vec<_> = if edit.operation == APPEND {
+                let mut seen = BTreeSet::new();
+                old.chain(given).filter(|item| seen.insert(*item)).collect()
+            } else {
+                let unwanted: BTreeSet<_> = given.collect();
+                old.filter(|item| !unwanted.contains(item)).collect()
+            };
+            overrides.set(edit.name, &items.join(",")).map_err(invalid_config)
+        }
+        other => Err(invalid_request(format!("there is no operation {other} on a setting"))),
+    }
+}

@@ -1,0 +1,211 @@
+//! Creates topics: on request, on first mention, and for the broker's own use.
+
+use super::partitions::{check_assignment, check_room, invalid_assignment, place};
+use super::{Context, Draft, TOPICS_PER_REQUEST_MAX, check_request_size, code_and_message};
+use super::{distinct, invalid_config, invalid_request, unknown_topic};
+use crate::config::{Overrides, TopicConfig, quote};
+use crate::metadata::image::stored_settings;
+use crate::metadata::name::is_reserved;
+use crate::metadata::record::TopicCreated;
+use crate::metadata::{Image, OFFSETS_TOPIC, Record, Topic, check_topic_name};
+use crate::protocol::create_topics::{
+    CreatableTopic, CreatableTopicConfigs, CreatableTopicResult, CreateTopicsRequest,
+    CreateTopicsResponse,
+};
+use crate::protocol::{ApiError, ErrorCode, Str};
+
+/// What an internal topic always overrides, so that no default of the broker can lose its records.
+pub(super) const INTERNAL_SETTINGS: [(&str, &str); 2] =
+    [("cleanup.policy", "compact"), ("durability", "fsync")];
+
+/// In a request, "use the broker's default".
+const UNSET: i16 = -1;
+
+pub fn create_topics(
+    image: &Image,
+    context: &Context<'_>,
+    request: &CreateTopicsRequest,
+) -> (Vec<Record>, CreateTopicsResponse) {
+    let mut draft = Draft::new(image);
+    let topics = distinct(&request.topics, |topic| &topic.name).map(|(topic, unique)| {
+        let outcome = check_request_size(request.topics.len())
+            .and(unique)
+            .and_then(|()| create(&mut draft, context, topic));
+        let (error_code, error_message) = code_and_message(&outcome);
+        let rest = match outcome.ok().and_then(|()| draft.image.topic(&topic.name)) {
+            Some(created) => describe_created(image, created),
+            None => CreatableTopicResult::default(),
+        };
+        CreatableTopicResult { name: topic.name.clone(), error_code, error_message, ..rest }
+    });
+    let response = CreateTopicsResponse { throttle_time_ms: 0, topics: topics.collect() };
+    (draft.finish(request.validate_only), response)
+}
+
+/// Creates those of `names` that do not exist, with the broker's defaults, if its settings allow.
+/// Beside the records it returns each name that will still not exist, with the reason.
+pub fn auto_create_topics(
+    image: &Image,
+    context: &Context<'_>,
+    names: &[Str],
+) -> (Vec<Record>, Vec<(Str, ApiError)>) {
+    let mut draft = Draft::new(image);
+    let mut refused = Vec::new();
+    for name in names {
+        let outcome = if draft.image.topic(name).is_some() {
+            Ok(())
+        } else if !context.settings.auto_create_topics
+            || draft.records.len() == TOPICS_PER_REQUEST_MAX
+        {
+            // Clients retry on this code, so the rest of a long list gets its turn.
+            check_topic_name(name).and(Err(unknown_topic(name)))
+        } else if name == OFFSETS_TOPIC {
+            offsets_topic(&draft.image, context).and_then(|record| draft.push(record))
+        } else {
+            let topic = CreatableTopic {
+                name: name.clone(),
+                num_partitions: UNSET.into(),
+                replication_factor: UNSET,
+                ..CreatableTopic::default()
+            };
+            create(&mut draft, context, &topic)
+        };
+        refused.extend(outcome.err().map(|error| (name.clone(), error)));
+    }
+    (draft.records, refused)
+}
+
+/// The records that create `__consumer_offsets`: none if it exists. `max.partitions` does not stop
+/// it, or a full broker could have no groups.
+pub fn create_offsets_topic(image: &Image, context: &Context<'_>) -> Result<Vec<Record>, ApiError> {
+    match image.topic(OFFSETS_TOPIC) {
+        Some(_) => Ok(Vec::new()),
+        None => Ok(vec![offsets_topic(image, context)?]),
+    }
+}
+
+fn offsets_topic(image: &Image, context: &Context<'_>) -> Result<Record, ApiError> {
+    let segment_bytes = context.settings.offsets_topic_segment_bytes.to_string();
+    let mut overrides = Overrides::default();
+    for (name, value) in INTERNAL_SETTINGS.into_iter().chain([("segment.bytes", &*segment_bytes)]) {
+        overrides.set(name, value).map_err(invalid_config)?;
+    }
+    let count = context.settings.offsets_topic_partitions as usize;
+    Ok(Record::TopicCreated(TopicCreated {
+        id: (context.new_id)(),
+        name: Str::from_static(OFFSETS_TOPIC),
+        internal: true,
+        settings: stored_settings(&overrides),
+        partitions: place(image, context, OFFSETS_TOPIC, &[], count)?,
+    }))
+}
+
+/// The checks come in Kafka's order, which decides the code when a topic has several faults.
+fn create(draft: &mut Draft, context: &Context<'_>, topic: &CreatableTopic) -> Result<(), ApiError> {
+    let image = &draft.image;
+    check_new_name(image, &topic.name)?;
+    let overrides = overrides(image, topic)?;
+    let count = if topic.assignments.is_empty() {
+        requested_count(context, topic)?
+    } else {
+        assigned_count(context, topic)?
+    };
+    check_room(image, context, count)?;
+    let partitions = place(image, context, &topic.name, &[], count)?;
+    draft.push(Record::TopicCreated(TopicCreated {
+        id: (context.new_id)(),
+        name: topic.name.clone(),
+        internal: false,
+        settings: stored_settings(&overrides),
+        partitions,
+    }))
+}
+
+fn check_new_name(image: &Image, name: &str) -> Result<(), ApiError> {
+    check_topic_name(name)?;
+    match image.colliding(name) {
+        Some(other) if other == name => {
+            // Scripts search for Kafka's wording.
+            let message = format!("Topic '{name}' already exists.");
+            Err(ApiError::new(ErrorCode::TOPIC_ALREADY_EXISTS, message))
+        }
+        Some(other) => {
+            let message = format!("{name} collides with {other}: '.' and '_' count as the same");
+            Err(ApiError::new(ErrorCode::INVALID_TOPIC_EXCEPTION, message))
+        }
+        None if is_reserved(name) => {
+            Err(invalid_request(format!("{name} is reserved for the broker's own use")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn overrides(image: &Image, topic: &CreatableTopic) -> Result<Overrides, ApiError> {
+    let mut overrides = Overrides::default();
+    for config in &topic.configs {
+        let value = config.value.as_ref().ok_or_else(|| {
+            let message = format!("{} has no value", quote(&config.name));
+            ApiError::new(ErrorCode::INVALID_CONFIG, message)
+        })?;
+        overrides.set(&config.name, value).map_err(invalid_config)?;
+    }
+    TopicConfig::resolve(image.defaults(), &overrides).check().map_err(invalid_config)?;
+    Ok(overrides)
+}
+
+fn requested_count(context: &Context<'_>, topic: &CreatableTopic) -> Result<usize, ApiError> {
+    let bad_factor = |message: String| ApiError::new(ErrorCode::INVALID_REPLICATION_FACTOR, message);
+    let factor = match topic.replication_factor {
+        UNSET => context.settings.default_replication_factor,
+        factor @ 1.. => factor,
+        factor => return Err(bad_factor(format!("the replication factor cannot be {factor}"))),
+    };
+    let count = match topic.num_partitions {
+        -1 => context.settings.num_partitions,
+        count @ 1.. => count,
+        count => {
+            let message = format!("a topic cannot have {count} partitions");
+            return Err(ApiError::new(ErrorCode::INVALID_PARTITIONS, message));
+        }
+    };
+    if factor > 1 {
+        return Err(bad_factor(format!(
+            "a replication factor of {factor} needs {factor} brokers, and there is only one"
+        )));
+    }
+    Ok(count as usize)
+}
+
+fn assigned_count(context: &Context<'_>, topic: &CreatableTopic) -> Result<usize, ApiError> {
+    if topic.replication_factor != UNSET || topic.num_partitions != i32::from(UNSET) {
+        return Err(invalid_request(
+            "with an assignment, the partition count and replication factor must be -1",
+        ));
+    }
+    topic.assignments.iter().try_for_each(|each| check_assignment(context, &each.broker_ids))?;
+    let mut indexes: Vec<_> = topic.assignments.iter().map(|each| each.partition_index).collect();
+    indexes.sort_unstable();
+    if !indexes.iter().copied().eq(0..indexes.len() as i32) {
+        return Err(invalid_assignment("assign each partition once, from 0 up with no gap"));
+    }
+    Ok(indexes.len())
+}
+
+fn describe_created(image: &Image, topic: &Topic) -> CreatableTopicResult {
+    let configs = topic.overrides.describe(image.defaults()).into_iter().map(|setting| {
+        CreatableTopicConfigs {
+            name: Str::from_static(setting.name),
+            value: setting.value.map(Str::from),
+            read_only: false,
+            config_source: setting.source as i8,
+            is_sensitive: false,
+        }
+    });
+    CreatableTopicResult {
+        topic_id: topic.id,
+        num_partitions: topic.partitions.len() as i32,
+        replication_factor: topic.partition(0).map_or(UNSET, |first| first.replicas.len() as i16),
+        configs: Some(configs.collect()),
+        ..CreatableTopicResult::default()
+    }
+}

@@ -1,0 +1,128 @@
+//! DescribeConfigs and ListConfigResources, which change nothing.
+
+use std::collections::BTreeSet;
+
+use super::{BROKER, Context, TOPIC, code_and_message};
+use super::{invalid_request, unknown_resource_type, unknown_topic};
+use crate::config::{Description, Source, quote};
+use crate::metadata::{Image, check_topic_name};
+use crate::protocol::describe_configs::{
+    DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
+    DescribeConfigsResponse, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use crate::protocol::list_config_resources::{
+    ConfigResource, ListConfigResourcesRequest, ListConfigResourcesResponse,
+};
+use crate::protocol::{ApiError, ErrorCode, Str};
+
+/// Kafka's other resource types: broker loggers, client metrics and groups. None exists here.
+const EMPTY_TYPES: [i8; 3] = [8, 16, 32];
+
+/// Repeats are answered, as by Kafka, but only so many: a few bytes of request cost kilobytes.
+const REPEATS_MAX: usize = 100;
+
+pub fn describe_configs(
+    image: &Image,
+    context: &Context<'_>,
+    request: &DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
+    let mut seen = BTreeSet::new();
+    let results = request.resources.iter().enumerate().map(|(earlier, resource)| {
+        let repeated = !seen.insert((resource.resource_type, &resource.resource_name));
+        let outcome = if repeated && earlier - seen.len() >= REPEATS_MAX {
+            Err(invalid_request("the request repeats itself too often"))
+        } else {
+            settings_of(image, context, resource)
+        };
+        let (error_code, error_message) = code_and_message(&outcome);
+        let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+        let configs = (outcome.unwrap_or_default().into_iter())
+            .filter(|setting| keys.is_empty() || keys.iter().any(|key| key == setting.name))
+            .map(|setting| entry(setting, resource.resource_type == BROKER, request));
+        DescribeConfigsResult {
+            error_code,
+            error_message,
+            resource_type: resource.resource_type,
+            resource_name: resource.resource_name.clone(),
+            configs: configs.collect(),
+        }
+    });
+    DescribeConfigsResponse { throttle_time_ms: 0, results: results.collect() }
+}
+
+pub fn list_config_resources(
+    image: &Image,
+    context: &Context<'_>,
+    request: &ListConfigResourcesRequest,
+    version: i16,
+) -> ListConfigResourcesResponse {
+    let mut response = ListConfigResourcesResponse::default();
+    let types = &request.resource_types;
+    if !types.iter().all(|each| [TOPIC, BROKER].contains(each) || EMPTY_TYPES.contains(each)) {
+        response.error_code = ErrorCode::UNSUPPORTED_VERSION;
+        return response;
+    }
+    // Version 0 lists only client metrics.
+    let wanted = |resource_type| version > 0 && (types.is_empty() || types.contains(&resource_type));
+    if wanted(BROKER) {
+        let resource_name = context.node_id.to_string().into();
+        response.config_resources.push(ConfigResource { resource_name, resource_type: BROKER });
+    }
+    if wanted(TOPIC) {
+        let topics = (image.topics())
+            .map(|topic| ConfigResource { resource_name: topic.name.clone(), resource_type: TOPIC });
+        response.config_resources.extend(topics);
+    }
+    response
+}
+
+/// Accepts this broker's id, or the empty name that stands for all brokers.
+pub(super) fn check_broker_name(context: &Context<'_>, name: &str) -> Result<(), ApiError> {
+    if name.is_empty() || name.parse() == Ok(context.node_id) {
+        return Ok(());
+    }
+    Err(invalid_request(format!("this is broker {}, not {}", context.node_id, quote(name))))
+}
+
+fn settings_of(
+    image: &Image,
+    context: &Context<'_>,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Description>, ApiError> {
+    let name = &resource.resource_name;
+    match resource.resource_type {
+        TOPIC => {
+            check_topic_name(name)?;
+            let topic = image.topic(name).ok_or_else(|| unknown_topic(name))?;
+            Ok(topic.overrides.describe(image.defaults()))
+        }
+        // The empty name asks for what was set on all brokers while they ran, which nothing can be.
+        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER => check_broker_name(context, name).map(|()| context.settings.describe()),
+        other => Err(unknown_resource_type(other)),
+    }
+}
+
+fn entry(
+    setting: Description,
+    read_only: bool,
+    request: &DescribeConfigsRequest,
+) -> DescribeConfigsResourceResult {
+    let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms);
+    let synonyms = synonyms.map(|(name, value, source)| DescribeConfigsSynonym {
+        name: Str::from_static(name),
+        value: value.map(Str::from),
+        source: source as i8,
+    });
+    DescribeConfigsResourceResult {
+        name: Str::from_static(setting.name),
+        value: setting.value.map(Str::from),
+        read_only,
+        is_default: setting.source == Source::Default,
+        config_source: setting.source as i8,
+        is_sensitive: false,
+        synonyms: synonyms.collect(),
+        config_type: setting.value_type as i8,
+        documentation: request.include_documentation.then(|| Str::from_static(setting.doc)),
+    }
+}

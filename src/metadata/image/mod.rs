@@ -1,0 +1,302 @@
+//! The metadata at one point of the log. Its maps are persistent, so a copy costs almost nothing
+//! and shares all that a later record does not touch.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+use imbl::shared_ptr::DefaultSharedPtr;
+use rustc_hash::FxBuildHasher;
+
+use super::load::Load;
+use super::name::{check_topic_name, collision_key};
+use super::record::{Broker, Directory, Partition, Record, Setting, SnapshotEnded, TopicCreated};
+use crate::config::{Overrides, TopicConfig};
+use crate::protocol::{Str, Uuid};
+
+type HashMap<K, V> = imbl::GenericHashMap<K, V, FxBuildHasher, DefaultSharedPtr>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topic {
+    pub id: Uuid,
+    pub name: Str,
+    pub internal: bool,
+    pub overrides: Overrides,
+    /// The overrides laid over the broker's defaults.
+    pub config: Arc<TopicConfig>,
+    pub partitions: Vec<Partition>,
+}
+
+/// The topics that differ between two images.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub deleted: Vec<Uuid>,
+    /// Those created are among them.
+    pub changed: Vec<Uuid>,
+}
+
+/// A record that does not fit the image. The controller makes none, so it means a damaged log.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ApplyError(String);
+
+/// A topic that equals only itself, so that comparing images never looks inside one.
+#[derive(Clone, Debug)]
+struct Shared(Arc<Topic>);
+
+impl PartialEq for Shared {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    version: u64,
+    defaults: Arc<Overrides>,
+    default_config: Arc<TopicConfig>,
+    by_id: OrdMap<u128, Shared>,
+    by_name: HashMap<Str, Arc<Topic>>,
+    in_order: OrdMap<Str, Arc<Topic>>,
+    by_collision_key: HashMap<String, Str>,
+    brokers: OrdMap<i32, Broker>,
+    load: Arc<Load>,
+    partition_count: usize,
+    next_slot: u32,
+    next_producer_id: i64,
+}
+
+impl Topic {
+    /// The partition with an index from the wire, if there is one.
+    pub fn partition(&self, index: i32) -> Option<&Partition> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+}
+
+impl Image {
+    /// An empty image, whose topics will fall back on the broker's `defaults`.
+    pub fn new(defaults: Overrides) -> Self {
+        Self {
+            version: 0,
+            default_config: Arc::new(TopicConfig::resolve(&defaults, &Overrides::default())),
+            defaults: Arc::new(defaults),
+            by_id: OrdMap::new(),
+            by_name: HashMap::default(),
+            in_order: OrdMap::new(),
+            by_collision_key: HashMap::default(),
+            brokers: OrdMap::new(),
+            load: Arc::new(Load::new(1)),
+            partition_count: 0,
+            next_slot: 0,
+            next_producer_id: 0,
+        }
+    }
+
+    /// How many records have been applied since the cluster began.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: Uuid) -> Option<&Arc<Topic>> {
+        self.by_id.get(&key(id)).map(|shared| &shared.0)
+    }
+
+    /// Every topic, in name order.
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.in_order.values()
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    pub fn broker(&self, node_id: i32) -> Option<&Broker> {
+        self.brokers.get(&node_id)
+    }
+
+    /// The work is in proportion to the changes if this image was made from `older`. If it was
+    /// not, every topic counts as changed.
+    pub fn changes_since(&self, older: &Self) -> Changes {
+        let mut changes = Changes::default();
+        for difference in older.by_id.diff(&self.by_id) {
+            match difference {
+                DiffItem::Remove(_, topic) => changes.deleted.push(topic.0.id),
+                DiffItem::Add(_, topic) | DiffItem::Update { new: (_, topic), .. } => {
+                    changes.changed.push(topic.0.id);
+                }
+            }
+        }
+        changes
+    }
+
+    /// The records that turn an empty image into this one.
+    pub fn snapshot(&self) -> Vec<Record> {
+        // Brokers come first, when there is no partition whose epoch their start would raise.
+        let brokers = self.brokers.values().cloned().map(Record::BrokerStarted);
+        let topics = self.topics().map(|topic| {
+            Record::TopicCreated(TopicCreated {
+                id: topic.id,
+                name: topic.name.clone(),
+                internal: topic.internal,
+                settings: stored_settings(&topic.overrides),
+                partitions: topic.partitions.clone(),
+            })
+        });
+        let &Self { version, next_slot, next_producer_id, .. } = self;
+        let end = Record::SnapshotEnded(SnapshotEnded { version, next_slot, next_producer_id });
+        brokers.chain(topics).chain([end]).collect()
+    }
+
+    /// The only way in which an image changes. An error leaves it as it was.
+    pub fn apply(&mut self, record: &Record) -> Result<(), ApplyError> {
+        match record {
+            Record::TopicCreated(created) => self.create(created)?,
+            Record::PartitionsAdded(added) => {
+                let mut topic = Topic::clone(self.existing(added.topic_id)?);
+                topic.partitions.extend_from_slice(&added.partitions);
+                self.count_in(&added.partitions);
+                self.put(topic);
+            }
+            Record::TopicDeleted(deleted) => self.delete(deleted.topic_id)?,
+            Record::TopicSettingsChanged(changed) => {
+                let mut topic = Topic::clone(self.existing(changed.topic_id)?);
+                (topic.overrides, topic.config) = self.resolve(&changed.settings)?;
+                self.put(topic);
+            }
+            Record::ProducerIdsTaken(taken) => {
+                if taken.next_producer_id <= self.next_producer_id {
+                    return Err(ApplyError("a block of producer ids is taken twice".to_owned()));
+                }
+                self.next_producer_id = taken.next_producer_id;
+            }
+            Record::BrokerStarted(broker) => self.start(broker),
+            Record::SnapshotEnded(end) => {
+                self.next_slot = end.next_slot;
+                self.next_producer_id = end.next_producer_id;
+                self.version = end.version;
+                return Ok(());
+            }
+        }
+        self.version += 1;
+        Ok(())
+    }
+
+    pub(super) fn defaults(&self) -> &Overrides {
+        &self.defaults
+    }
+
+    pub(super) fn next_slot(&self) -> u32 {
+        self.next_slot
+    }
+
+    pub(super) fn next_producer_id(&self) -> i64 {
+        self.next_producer_id
+    }
+
+    /// The topic whose name is `name` but for '.' and '_'.
+    pub(super) fn colliding(&self, name: &str) -> Option<&Str> {
+        self.by_collision_key.get(&collision_key(name))
+    }
+
+    /// It is kept up to date for the core count of the latest start, and counted afresh for others.
+    pub(super) fn load(&self, cores: u32) -> Load {
+        if cores == self.load.cores() {
+            return Load::clone(&self.load);
+        }
+        let mut load = Load::new(cores);
+        self.topics().for_each(|topic| load.add(&topic.partitions));
+        load
+    }
+
+    fn create(&mut self, created: &TopicCreated) -> Result<(), ApplyError> {
+        let TopicCreated { id, name, internal, settings, partitions } = created;
+        check_topic_name(name).map_err(|error| ApplyError(error.message))?;
+        if self.topic_by_id(*id).is_some() || self.colliding(name).is_some() {
+            return Err(ApplyError(format!("topic {name} with id {id} is created twice")));
+        }
+        let (overrides, config) = self.resolve(settings)?;
+        let (name, partitions) = (name.detached(), partitions.clone());
+        self.count_in(&partitions);
+        self.by_collision_key.insert(collision_key(&name), name.clone());
+        self.put(Topic { id: *id, name, internal: *internal, overrides, config, partitions });
+        Ok(())
+    }
+
+    fn delete(&mut self, id: Uuid) -> Result<(), ApplyError> {
+        let topic = Arc::clone(self.existing(id)?);
+        self.by_id.remove(&key(id));
+        self.by_name.remove(&topic.name);
+        self.in_order.remove(&topic.name);
+        self.by_collision_key.remove(&collision_key(&topic.name));
+        self.partition_count -= topic.partitions.len();
+        Arc::make_mut(&mut self.load).remove(&topic.partitions);
+        Ok(())
+    }
+
+    fn start(&mut self, broker: &Broker) {
+        let leads = |partition: &Partition| partition.leader == broker.node_id;
+        let before = self.in_order.clone();
+        for topic in before.values().filter(|topic| topic.partitions.iter().any(leads)) {
+            let mut topic = Topic::clone(topic);
+            for partition in topic.partitions.iter_mut().filter(|partition| leads(partition)) {
+                partition.leader_epoch.0 = partition.leader_epoch.0.saturating_add(1);
+                partition.partition_epoch = partition.partition_epoch.saturating_add(1);
+            }
+            self.put(topic);
+        }
+        self.load = Arc::new(self.load(broker.cores));
+        let directories = (broker.directories.iter())
+            .map(|directory| Directory { id: directory.id, path: directory.path.detached() });
+        let broker = Broker { directories: directories.collect(), ..*broker };
+        self.brokers.insert(broker.node_id, broker);
+    }
+
+    fn existing(&self, id: Uuid) -> Result<&Arc<Topic>, ApplyError> {
+        self.topic_by_id(id).ok_or_else(|| ApplyError(format!("no topic has the id {id}")))
+    }
+
+    fn resolve(&self, settings: &[Setting]) -> Result<(Overrides, Arc<TopicConfig>), ApplyError> {
+        let mut overrides = Overrides::default();
+        for Setting { name, value } in settings {
+            overrides.set(name, value).map_err(|error| ApplyError(error.to_string()))?;
+        }
+        let config = if overrides.is_empty() {
+            Arc::clone(&self.default_config)
+        } else {
+            Arc::new(TopicConfig::resolve(&self.defaults, &overrides))
+        };
+        Ok((overrides, config))
+    }
+
+    fn count_in(&mut self, partitions: &[Partition]) {
+        self.partition_count += partitions.len();
+        Arc::make_mut(&mut self.load).add(partitions);
+        if let Some(last) = partitions.last() {
+            self.next_slot = last.slot.wrapping_add(1);
+        }
+    }
+
+    fn put(&mut self, topic: Topic) {
+        let topic = Arc::new(topic);
+        self.by_id.insert(key(topic.id), Shared(Arc::clone(&topic)));
+        self.by_name.insert(topic.name.clone(), Arc::clone(&topic));
+        self.in_order.insert(topic.name.clone(), topic);
+    }
+}
+
+/// Integers compare faster than arrays of bytes.
+fn key(id: Uuid) -> u128 {
+    u128::from_be_bytes(id.0)
+}
+
+pub(super) fn stored_settings(overrides: &Overrides) -> Vec<Setting> {
+    let setting = |(name, value): (_, String)| Setting { name: Str::from_static(name), value: value.into() };
+    overrides.iter().map(setting).collect()
+}
+
+#[cfg(test)]
+mod tests;
