@@ -1,0 +1,91 @@
+"""Tests corelog with stock Kafka clients and tools, which it installs into .cache.
+
+Needs Cargo, Go, a JDK (17 or later) and Maven; and kcat, or else apt-get to fetch it.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import dump_log
+import kcat
+from brokers import (
+    HERE,
+    Broker,
+    Corelog,
+    HarnessError,
+    Kafka,
+    build_corelog,
+    java,
+    run,
+    scratch_directory,
+)
+
+
+def check_kafka_go(broker: Broker) -> None:
+    run(["go", "run", ".", broker.address], directory=HERE / "kafka-go")
+
+
+def check_java(broker: Broker) -> None:
+    run(java("-XX:TieredStopAtLevel=1", HERE / "java" / "ProduceAndConsume.java", broker.address))
+
+
+# The cases share a broker, so each uses topics of its own. dump-log is last because it also
+# reads whatever the others wrote.
+CASES: dict[str, Callable[[Broker], None]] = {
+    "kcat": kcat.check,
+    "kafka-go": check_kafka_go,
+    "java": check_java,
+    "dump-log": dump_log.check,
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tests/interop/run", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--kafka", action="store_true", help="test Apache Kafka instead")
+    target.add_argument("--binary", type=Path, help="the corelog to test (default: a debug build)")
+    arguments = parser.parse_args()
+    for name in arguments.cases:
+        if name not in CASES:
+            parser.error(f"there is no case {name!r}; choose from {', '.join(CASES)}")
+    return arguments
+
+
+def passes(name: str, broker: Broker) -> bool:
+    started = time.monotonic()
+    try:
+        if not broker.running:
+            broker.start()
+        CASES[name](broker)
+        if not broker.running:
+            raise HarnessError("the broker is no longer running")
+    except HarnessError as error:
+        print(f"FAILED {name}: {error}\n{broker.log_tail()}", flush=True)
+        return False
+    print(f"ok     {name} ({time.monotonic() - started:.1f} s)", flush=True)
+    return True
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    with scratch_directory() as directory:
+        broker: Broker
+        if arguments.kafka:
+            broker = Kafka(directory, {})
+        else:
+            broker = Corelog(arguments.binary or build_corelog("dev"), directory, {})
+        with broker:
+            results = [passes(name, broker) for name in arguments.cases or CASES]
+    print(f"{results.count(True)} passed, {results.count(False)} failed")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except HarnessError as error:
+        sys.exit(f"error: {error}")
