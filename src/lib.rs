@@ -14,6 +14,8 @@ macro_rules! internal {
 internal! {
     config
 
+    group
+
     io
 
     metadata

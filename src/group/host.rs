@@ -1,0 +1,111 @@
+//! What passes between a coordinator and the host that drives it.
+
+use bytes::Bytes;
+
+use crate::config;
+use crate::protocol::join_group::JoinGroupResponse;
+use crate::protocol::sync_group::SyncGroupResponse;
+use crate::protocol::{Str, Uuid};
+
+/// Enough for 10,000 ordinary consumers in one group.
+const MAX_WRITE_BYTES: usize = 16 << 20;
+
+/// A coordinator's limits and timeouts.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub min_session_timeout_ms: i32,
+    pub max_session_timeout_ms: i32,
+    /// How long an empty group waits for more members before it forms a generation.
+    pub initial_rebalance_delay_ms: u64,
+    pub max_group_members: usize,
+    /// The most that one group's members may hold, and the most that one commit may write. It keeps
+    /// either within a batch.
+    pub max_write_bytes: usize,
+    /// In UTF-16 units, as Kafka counts it.
+    pub max_offset_metadata_length: usize,
+    pub offsets_retention_ms: i64,
+    pub retention_check_interval_ms: u64,
+}
+
+impl From<&config::Settings> for Settings {
+    fn from(broker: &config::Settings) -> Self {
+        // The settings table keeps each duration within the type that it is cast to.
+        Self {
+            min_session_timeout_ms: broker.group_min_session_timeout.as_millis() as i32,
+            max_session_timeout_ms: broker.group_max_session_timeout.as_millis() as i32,
+            initial_rebalance_delay_ms: broker.group_initial_rebalance_delay.as_millis() as u64,
+            max_group_members: broker.group_max_size,
+            max_write_bytes: MAX_WRITE_BYTES,
+            max_offset_metadata_length: broker.offset_metadata_max_bytes,
+            offsets_retention_ms: broker.offsets_retention.as_millis() as i64,
+            retention_check_interval_ms: broker.offsets_retention_check_interval.as_millis() as u64,
+        }
+    }
+}
+
+/// One moment on two clocks, so that setting the date ends no member's session.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Time {
+    /// For deadlines. Any origin will do.
+    pub monotonic_ms: u64,
+    /// For what is stored.
+    pub unix_ms: i64,
+}
+
+/// A topic that exists.
+#[derive(Clone, Copy, Debug)]
+pub struct TopicInfo {
+    pub id: Uuid,
+    pub partitions: i32,
+}
+
+impl TopicInfo {
+    pub(super) fn has_partition(self, partition: i32) -> bool {
+        (0..self.partitions).contains(&partition)
+    }
+}
+
+/// A view of which topics exist.
+pub trait Topics {
+    fn find(&self, name: &str) -> Option<TopicInfo>;
+
+    fn name_of(&self, id: Uuid) -> Option<Str>;
+}
+
+/// What a handler needs beside the request's body.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub version: i16,
+    pub client_id: &'a str,
+    /// Shown as it is by DescribeGroups. Kafka's form is `/127.0.0.1`.
+    pub client_host: &'a str,
+    pub topics: &'a dyn Topics,
+}
+
+/// The host's name for a request that may be parked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Token(pub u64);
+
+/// The answer to a parked request.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Join(JoinGroupResponse),
+    Sync(SyncGroupResponse),
+}
+
+/// A record of `__consumer_offsets`. One with no value is a tombstone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub key: Bytes,
+    pub value: Option<Bytes>,
+}
+
+/// What a coordinator has produced since it was last drained.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// To append as one batch. A run of tombstones is bounded only by the memory that it frees,
+    /// and the batch may be cut after any tombstone.
+    pub records: Vec<Record>,
+    /// To send once these records, and all earlier ones, are durable.
+    pub replies: Vec<(Token, Reply)>,
+}

@@ -1,0 +1,33 @@
+//! The group coordinator: who is in each consumer group, and how far each group has read.
+//!
+//! There is one [`Coordinator`] for each partition of `__consumer_offsets`. It has no clock, socket
+//! or file: requests and the time go in, and records and replies come out.
+
+mod admin;
+mod budget;
+mod classic;
+mod commit;
+mod coordinator;
+mod effects;
+mod fetch;
+mod host;
+mod map;
+mod offsets;
+mod records;
+mod retention;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+pub use budget::Budget;
+pub use coordinator::Coordinator;
+pub use fetch::refuse_offset_fetch;
+pub use host::{Context, Output, Record, Reply, Settings, Time, Token, TopicInfo, Topics};
+pub use records::ReplayError;
+
+/// The partition of `__consumer_offsets` that holds a group. It is Kafka's choice, made from
+/// Java's hash of the id. `partitions` must be positive.
+pub fn partition_for(group_id: &str, partitions: i32) -> i32 {
+    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+    group_id.encode_utf16().fold(0, step).checked_abs().unwrap_or(0) % partitions
+}

@@ -1,0 +1,122 @@
+//! The records of `__consumer_offsets`, in Kafka's formats. A key starts with the record's type
+//! and a value with its version.
+
+use bytes::Bytes;
+
+use super::host::Record;
+use crate::protocol::{DecodeError, Decoder, Encoder, Field, Str, Uuid, Version, messages};
+
+const LEGACY_OFFSET_TYPE: i16 = 0;
+const OFFSET_TYPE: i16 = 1;
+const GROUP_TYPE: i16 = 2;
+
+const KEY_VERSION: Version = Version::classic(0);
+const OFFSET_VERSION: Version = Version::flexible(4);
+const GROUP_VERSION: Version = Version::classic(3);
+
+messages! {
+    pub struct OffsetCommitKey {
+        group: Str,
+        topic: Str,
+        partition: i32,
+    }
+
+    pub struct OffsetCommitValue {
+        offset: i64,
+        leader_epoch: i32 [3..] = -1,
+        metadata: Str,
+        commit_timestamp: i64,
+        legacy_expire_timestamp: i64 [1] = -1,
+        topic_id: Uuid [4.., tag 0],
+        /// For a commit that sets its own retention Kafka writes version 1, and loses the topic id.
+        /// This tag keeps both. It is far above Kafka's own, and Kafka's readers skip it.
+        expire_timestamp: i64 [4.., tag 10_000] = -1,
+    }
+
+    pub struct GroupMetadataValue {
+        protocol_type: Str,
+        generation: i32,
+        protocol: Option<Str> = None,
+        leader: Option<Str> = None,
+        current_state_timestamp: i64 [2..] = -1,
+        members: Vec<MemberMetadata>,
+    }
+
+    pub struct MemberMetadata {
+        member_id: Str,
+        group_instance_id: Option<Str> [3..],
+        client_id: Str,
+        client_host: Str,
+        rebalance_timeout: i32 [1..] = -1,
+        session_timeout: i32,
+        subscription: Bytes,
+        assignment: Bytes,
+    }
+}
+
+/// A decoded record. `None` deletes.
+pub enum Change {
+    Offset(OffsetCommitKey, Option<OffsetCommitValue>),
+    Group(Str, Option<GroupMetadataValue>),
+}
+
+/// A record of a known type that cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum ReplayError {
+    #[error("a record of __consumer_offsets is malformed ({0}); restore the partition from a copy")]
+    Malformed(#[from] DecodeError),
+    #[error("a record of __consumer_offsets has the unknown version {0}; run a newer release")]
+    UnknownVersion(i16),
+}
+
+impl Change {
+    /// `None` for a type of record that is not known here.
+    pub fn decode(key: &Bytes, value: Option<&Bytes>) -> Result<Option<Self>, ReplayError> {
+        let mut key = Decoder::new(key);
+        Ok(match i16::decode(&mut key, KEY_VERSION)? {
+            LEGACY_OFFSET_TYPE | OFFSET_TYPE => Some(Self::Offset(
+                Field::decode(&mut key, KEY_VERSION)?,
+                value.map(decode_value).transpose()?,
+            )),
+            GROUP_TYPE => Some(Self::Group(
+                Field::decode(&mut key, KEY_VERSION)?,
+                value.map(decode_value).transpose()?,
+            )),
+            _ => None,
+        })
+    }
+
+    pub fn encode(&self) -> Record {
+        match self {
+            Self::Offset(key, value) => encode(OFFSET_TYPE, key, OFFSET_VERSION, value.as_ref()),
+            Self::Group(group_id, value) => encode_group(group_id, value.as_ref()),
+        }
+    }
+}
+
+pub fn encode_group(group_id: &Str, value: Option<&GroupMetadataValue>) -> Record {
+    encode(GROUP_TYPE, group_id, GROUP_VERSION, value)
+}
+
+fn encode(kind: i16, key: &impl Field, version: Version, value: Option<&impl Field>) -> Record {
+    let mut encoder = Encoder::new();
+    kind.encode(&mut encoder, KEY_VERSION);
+    key.encode(&mut encoder, KEY_VERSION);
+    let key_bytes = encoder.len();
+    if let Some(value) = value {
+        version.number.encode(&mut encoder, version);
+        value.encode(&mut encoder, version);
+    }
+    let mut bytes = encoder.into_bytes();
+    Record { key: bytes.split_to(key_bytes), value: value.map(|_| bytes) }
+}
+
+fn decode_value<T: Field>(value: &Bytes) -> Result<T, ReplayError> {
+    let mut decoder = Decoder::new(value);
+    let version = match i16::decode(&mut decoder, KEY_VERSION)? {
+        number @ 0..=3 => Version::classic(number),
+        4 => Version::flexible(4),
+        number => return Err(ReplayError::UnknownVersion(number)),
+    };
+    Ok(T::decode(&mut decoder, version)?)
+}
