@@ -23,4 +23,6 @@ internal! {
     protocol
 
     record
+
+    storage
 }

@@ -1,0 +1,168 @@
+//! The metadata log: the durable form of the [`Image`], whole and twice over on every drive.
+//!
+//! A copy is a snapshot and the entries since. Opening the log takes the newest whole copy and
+//! rewrites all of them from it. That one step cuts a torn tail, mends damage, brings a stale or
+//! new drive up to date, and makes durable whatever a killed process left in the page cache.
+
+mod format;
+mod recovery;
+mod replica;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+
+use self::format::{History, Mark};
+use self::replica::Replica;
+use super::identity::Identity;
+use crate::config::Overrides;
+use crate::io::Disk;
+use crate::metadata::{ApplyError, Image, Record};
+use crate::protocol::{ApiError, ErrorCode};
+
+#[derive(Debug, thiserror::Error)]
+pub enum MetadataLogError {
+    #[error("could not {action} the metadata log at {path}: {source}; check the drive and its free space")]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error(
+        "{path} is damaged at byte {position}: {cause}. No whole copy has all that it held: give \
+         the broker's other data directories too, or restore this one from a backup"
+    )]
+    Damaged { path: PathBuf, position: u64, cause: &'static str },
+    #[error("{path} cannot be replayed at byte {position}: {cause}; run the release that wrote it")]
+    Unreadable { path: PathBuf, position: u64, cause: String },
+    #[error(
+        "the metadata logs in {first} (up to entry {first_index}) and {second} (up to entry \
+         {second_index}) have diverged: the broker has run on each drive without the other. Move \
+         one of those two directories away; the changes to topics that only it holds are lost"
+    )]
+    Diverged { first: PathBuf, first_index: u64, second: PathBuf, second_index: u64 },
+    #[error(
+        "{root} holds records, but no data directory has the metadata log that names their \
+         topics: give the broker's other data directories too, or restore it from a backup"
+    )]
+    Missing { root: PathBuf },
+    #[error("every drive that held the metadata log has failed; see the broker's log, and restart it")]
+    Offline,
+    #[error("a change does not fit the metadata: {0}")]
+    Misfit(#[from] ApplyError),
+}
+
+impl From<MetadataLogError> for ApiError {
+    fn from(error: MetadataLogError) -> Self {
+        Self::new(ErrorCode::KAFKA_STORAGE_ERROR, error.to_string())
+    }
+}
+
+pub struct MetadataLog {
+    replicas: Vec<Replica>,
+    image: Image,
+    history: History,
+    /// The term of the last entry, and the term and run that new ones get.
+    last_term: u64,
+    term: u64,
+    run: u64,
+}
+
+impl MetadataLog {
+    /// Loads the log, or starts one if the directories are new. The image is durable on return.
+    ///
+    /// Call it before anything else is put in a new directory. `defaults` are the broker's
+    /// settings for topics, and `random` must differ at each start.
+    pub async fn open(
+        drives: &[(Rc<dyn Disk>, PathBuf)],
+        identity: &Identity,
+        defaults: Overrides,
+        random: u64,
+    ) -> Result<(Self, Image), MetadataLogError> {
+        let replicas = drives.iter().map(|(disk, root)| Replica::new(disk.clone(), root));
+        let recovery::Recovered { replicas, image, history, term } =
+            recovery::recover(replicas.collect(), Image::new(defaults)).await?;
+        warn_of_absent_directories(&image, identity);
+        // A lone voter wins a new term at each start.
+        let (last_term, term) = (term, term + 1);
+        let mut log = Self { replicas, image, history, last_term, term, run: random };
+        let snapshot = log.snapshot();
+        log.on_each_drive(async |replica| replica.rewrite(&snapshot).await).await?;
+        let image = log.image.clone();
+        Ok((log, image))
+    }
+
+    /// Adds the records as one entry, which a crash keeps wholly or not at all, and returns the
+    /// image that follows. The entry is then durable on every drive that still works.
+    ///
+    /// A drive that fails is dropped until the next start, and one that is full until it has room.
+    /// An error means that no drive took the entry, though it may still show up after a restart.
+    /// Dropping the future midway drops every drive.
+    pub async fn append(&mut self, records: &[Record]) -> Result<Image, MetadataLogError> {
+        let mut image = self.image.clone();
+        if records.is_empty() {
+            return Ok(image);
+        }
+        records.iter().try_for_each(|record| image.apply(record))?;
+        let mark = Mark { run: self.run, index: self.history.last().index + 1 };
+        let entry = format::entry(mark, self.term, records);
+        let snapshot = self.replicas.iter().any(Replica::wants_snapshot).then(|| self.snapshot());
+        let outcome = self.on_each_drive(async |replica| {
+            replica.append(snapshot.as_ref(), mark, &entry).await
+        });
+        if let Err(error) = outcome.await {
+            // The entry may be on a drive, so another with its index must not pass for it.
+            self.run = self.run.wrapping_add(1);
+            return Err(error);
+        }
+        self.history.advance(mark);
+        self.last_term = self.term;
+        self.image = image.clone();
+        Ok(image)
+    }
+
+    fn snapshot(&self) -> bytes::Bytes {
+        format::snapshot(&self.history, self.last_term, &self.image.snapshot())
+    }
+
+    /// Runs `step` on all drives at once. It is an error only if it fails on all of them.
+    async fn on_each_drive(
+        &mut self,
+        step: impl AsyncFn(&mut Replica) -> io::Result<()>,
+    ) -> Result<(), MetadataLogError> {
+        let mut replicas = std::mem::take(&mut self.replicas);
+        let results = join_all(replicas.iter_mut().map(|replica| step(replica))).await;
+        let mut outcome = Err(MetadataLogError::Offline);
+        for (replica, result) in replicas.into_iter().zip(results) {
+            let Err(source) = result else {
+                outcome = Ok(());
+                self.replicas.push(replica);
+                continue;
+            };
+            let path = replica.directory().to_owned();
+            let until = if replica::is_full(&source) {
+                self.replicas.push(replica);
+                "the drive has room"
+            } else {
+                "the next start"
+            };
+            let error = MetadataLogError::Io { action: "write", path, source };
+            tracing::error!("{error}. That copy is left behind until {until}");
+            outcome = outcome.or(Err(error));
+        }
+        outcome
+    }
+}
+
+/// The drives at hand cannot know whether the broker has since run on the others alone.
+fn warn_of_absent_directories(image: &Image, identity: &Identity) {
+    let known = image.broker(identity.node_id).map_or(&[][..], |broker| &broker.directories);
+    for directory in known.iter().filter(|known| !identity.directories.contains(&known.id)) {
+        tracing::warn!(
+            "the data directory {} (last at {}) is absent. If the broker has run on it without \
+             the present ones, their topics are out of date, and it will refuse to join the two",
+            directory.id,
+            directory.path,
+        );
+    }
+}
