@@ -128,15 +128,15 @@ fn alter(
 
 fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
     let name = alteration.name;
-    if name.is_empty() {
-        return Err(invalid_request("name a topic: the defaults are settings of the broker"));
-    }
-    check_topic_name(name)?;
     // As in Kafka, a bad setting is reported before a missing topic.
     let topic = image.topic(name);
     let kept = topic.filter(|_| !alteration.replace).map(|topic| topic.overrides.clone());
     let mut overrides = kept.unwrap_or_default();
     alteration.edits.iter().try_for_each(|edit| apply(&mut overrides, image.defaults(), edit))?;
+    if name.is_empty() {
+        return Err(invalid_request("name a topic: the defaults are settings of the broker"));
+    }
+    check_topic_name(name)?;
     TopicConfig::resolve(image.defaults(), &overrides).check().map_err(invalid_config)?;
     let topic = topic.ok_or_else(|| unknown_topic(name))?;
     for (key, value) in INTERNAL_SETTINGS {

@@ -36,6 +36,7 @@ const TOPICS_PER_REQUEST_MAX: usize = 10_000;
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub node_id: i32,
+    /// As given to [`start_broker`]. With another count, each new topic recounts every partition.
     pub cores: usize,
     /// The ids of the data directories that can take new partitions.
     pub directories: &'a [Uuid],

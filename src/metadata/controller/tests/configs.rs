@@ -99,6 +99,7 @@ fn a_bad_change_gets_kafkas_code_and_none_of_it_is_made() {
         ((TOPIC, "t"), good, Code::INVALID_REQUEST),
         ((TOPIC, "u"), ("set", "segment.ms", "1"), Code::UNKNOWN_TOPIC_OR_PARTITION),
         ((TOPIC, "a/b"), ("set", "segment.ms", "1"), Code::INVALID_TOPIC_EXCEPTION),
+        ((TOPIC, "a/b"), ("append", "segment.ms", "1"), Code::INVALID_CONFIG),
         ((BROKER, "1"), ("set", "num.partitions", "2"), Code::INVALID_REQUEST),
         ((32, "group"), ("set", "segment.ms", "1"), Code::INVALID_REQUEST),
     ] {
