@@ -7,11 +7,34 @@
 
 pub mod buffer;
 pub mod chunk;
+pub mod cpu;
 pub mod disk;
+pub mod drive;
+mod executor;
+mod file;
+pub mod mailbox;
+pub mod net;
+mod residency;
+mod ring;
 pub mod runtime;
 #[cfg(any(test, feature = "unstable-internals"))]
 pub mod sim;
+pub mod sync;
+pub mod system;
 
 pub use chunk::{Chunk, FileRange};
 pub use disk::{Disk, File, Mode, Op, Space};
-pub use runtime::{LocalFuture, Priority, Runtime};
+pub use executor::Core;
+pub use runtime::{LocalFuture, Pacer, Priority, Runtime};
+
+/// Turns a system call's return value into a result.
+fn check(result: isize) -> std::io::Result<usize> {
+    usize::try_from(result).map_err(|_| std::io::Error::last_os_error())
+}
+
+/// Runs a call that may block on one of the core's blocking threads.
+fn blocking<T: Send + 'static>(
+    call: impl FnOnce() -> std::io::Result<T> + Send + 'static,
+) -> Op<T> {
+    Box::pin(async move { glommio::executor().spawn_blocking(call).await })
+}

@@ -1,0 +1,200 @@
+//! TCP sockets. Data moves by non-blocking calls, and the ring says when to make them.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BytesMut};
+use glommio::io::{PollState, PollableFd};
+use smallvec::SmallVec;
+use socket2::{Domain, SockRef, Type};
+
+use super::{Chunk, FileRange, Op, check, residency};
+
+/// The most of a file that is checked for residency, or read in, at a time.
+const FILE_STEP_BYTES: usize = 4 << 20;
+const VECTORS_MAX: usize = 128;
+
+/// Binds without SO_REUSEPORT, so that a second broker on the port is refused.
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(4096)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket.into())
+}
+
+pub struct Listener(PollableFd<TcpListener>);
+
+impl Listener {
+    pub fn new(listener: TcpListener) -> io::Result<Self> {
+        Ok(Self(PollableFd::new(listener)?))
+    }
+
+    /// The next connection, which may be handed to any core.
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        loop {
+            match self.0.get_ref().accept() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.0.readable().await?,
+                result => return result,
+            }
+        }
+    }
+}
+
+/// A connection, on the core that serves it.
+pub struct Socket {
+    // Declared first, so that their polls are cancelled before the descriptor closes.
+    readable: PollState,
+    writable: PollState,
+    stream: PollableFd<TcpStream>,
+    /// Whether the last read filled its buffer, so that another is worth a try without a poll.
+    more_to_read: bool,
+    blocked: bool,
+    /// How much of the file range at the front of the queue is known to be in the page cache.
+    resident_bytes: usize,
+    warming: Option<Op<usize>>,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_keepalive(true)?;
+        Ok(Self {
+            readable: PollState::new(),
+            writable: PollState::new(),
+            stream: PollableFd::new(stream)?,
+            more_to_read: true,
+            blocked: false,
+            resident_bytes: 0,
+            warming: None,
+        })
+    }
+
+    /// Resolves when a read is likely to give bytes or the end of the stream.
+    pub fn poll_readable(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.more_to_read {
+            ready!(self.stream.poll_readable(context, &mut self.readable))?;
+            self.more_to_read = true;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Appends at most `limit` bytes to `buffer`, within its capacity. Zero is the end of the
+    /// stream, and `None` means that there is nothing to read yet.
+    pub fn try_read(&mut self, buffer: &mut BytesMut, limit: usize) -> io::Result<Option<usize>> {
+        let spare = buffer.spare_capacity_mut();
+        let len = spare.len().min(limit);
+        assert!(len > 0, "a read needs room");
+        let result = SockRef::from(self.stream.get_ref()).recv(&mut spare[..len]);
+        self.more_to_read = matches!(result, Ok(read) if read == len);
+        match result {
+            Ok(read) => {
+                // SAFETY: the kernel has set that many more bytes.
+                unsafe { buffer.set_len(buffer.len() + read) };
+                Ok(Some(read))
+            }
+            Err(error) if retriable(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Sends from the front of `queue`, removes what went, and says how many bytes that was.
+    pub fn poll_send(
+        &mut self,
+        context: &mut Context<'_>,
+        queue: &mut VecDeque<Chunk>,
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            if self.blocked {
+                ready!(self.stream.poll_writable(context, &mut self.writable))?;
+                self.blocked = false;
+            }
+            let result = match queue.front() {
+                Some(Chunk::File(range)) if range.len > 0 => {
+                    ready!(self.poll_resident(context, range))?;
+                    self.send_file(range)
+                }
+                _ => self.send_memory(queue),
+            };
+            match result {
+                Ok(sent) => {
+                    advance(queue, sent);
+                    return Poll::Ready(Ok(sent));
+                }
+                Err(error) if retriable(&error) => self.blocked = true,
+                Err(error) => return Poll::Ready(Err(error)),
+            }
+        }
+    }
+
+    /// Makes sure that `sendfile` will not wait for the disk.
+    fn poll_resident(&mut self, context: &mut Context<'_>, range: &FileRange) -> Poll<io::Result<()>> {
+        if self.resident_bytes == 0 && self.warming.is_none() {
+            let step = FileRange { len: range.len.min(FILE_STEP_BYTES), ..range.clone() };
+            if residency::is_resident(&step) {
+                self.resident_bytes = step.len;
+            } else {
+                self.warming = Some(residency::read_in(step));
+            }
+        }
+        if let Some(warming) = &mut self.warming {
+            let warmed = ready!(warming.as_mut().poll(context));
+            self.warming = None;
+            self.resident_bytes = warmed?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn send_file(&mut self, range: &FileRange) -> io::Result<usize> {
+        let step = FileRange { len: self.resident_bytes, ..range.clone() };
+        let result = residency::send_file(self.stream.as_raw_fd(), &step);
+        // After a wait for a slow reader, the pages may have been evicted.
+        self.resident_bytes = result.as_ref().map_or(0, |sent| step.len - sent);
+        result
+    }
+
+    fn send_memory(&self, queue: &VecDeque<Chunk>) -> io::Result<usize> {
+        let slices = queue.iter().take(VECTORS_MAX).map_while(|chunk| match chunk {
+            Chunk::Memory(bytes) => Some(IoSlice::new(bytes)),
+            Chunk::File(_) => None,
+        });
+        let slices: SmallVec<[_; 16]> = slices.collect();
+        let more = if slices.len() < queue.len() { libc::MSG_MORE } else { 0 };
+        let socket = SockRef::from(self.stream.get_ref());
+        socket.send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL | more)
+    }
+
+    /// Whether the peer has closed its end, whatever is still unread.
+    pub fn peer_closed(&self) -> bool {
+        let events = libc::POLLRDHUP;
+        let mut entry = libc::pollfd { fd: self.stream.as_raw_fd(), events, revents: 0 };
+        // SAFETY: the call reads and writes one live `pollfd`, and does not wait.
+        check(unsafe { libc::poll(&mut entry, 1, 0) } as isize).is_ok_and(|ready| ready > 0)
+    }
+}
+
+fn retriable(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
+
+fn advance(queue: &mut VecDeque<Chunk>, mut sent: usize) {
+    while let Some(chunk) = queue.front_mut() {
+        if chunk.len() > sent {
+            match chunk {
+                Chunk::Memory(bytes) => bytes.advance(sent),
+                Chunk::File(range) => {
+                    range.position += sent as u64;
+                    range.len -= sent;
+                }
+            }
+            return;
+        }
+        sent -= chunk.len();
+        queue.pop_front();
+    }
+}

@@ -1,0 +1,132 @@
+//! What the kernel allows this process: io_uring, locked memory, descriptors, memory and signals.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use io_uring::{IoUring, Probe, opcode};
+
+use super::check;
+
+/// glommio refuses to start with less.
+const MEMLOCK_MIN_BYTES: u64 = 512 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SystemError {
+    #[error(
+        "io_uring is not available: {0}; corelog needs Linux 5.15 or later with the sysctl \
+         kernel.io_uring_disabled at 0, and in a container a seccomp profile that allows \
+         io_uring_setup, io_uring_enter and io_uring_register (Docker's default does not: try \
+         --security-opt seccomp=unconfined)"
+    )]
+    IoUring(io::Error),
+    #[error(
+        "the memlock limit of {} KiB is too low for io_uring; raise it with `ulimit -l 8192`, \
+         LimitMEMLOCK=8M under systemd or --ulimit memlock=8388608 under Docker",
+        .0 >> 10
+    )]
+    Memlock(u64),
+}
+
+/// Checks what the executors need, because glommio panics without it.
+pub fn check_io_uring() -> Result<(), SystemError> {
+    let memlock = raise_limit(libc::RLIMIT_MEMLOCK);
+    if memlock < MEMLOCK_MIN_BYTES {
+        return Err(SystemError::Memlock(memlock));
+    }
+    let mut probe = Probe::new();
+    let probed = IoUring::new(2).and_then(|ring| {
+        ring.submitter().register_probe(&mut probe)?;
+        ring.submit_and_wait(0)
+    });
+    match probed {
+        Err(error) => Err(explain(error)),
+        // Not used, but it marks the oldest kernel whose workers are threads of the process.
+        Ok(_) if !probe.is_supported(opcode::MkDirAt::CODE) => {
+            Err(SystemError::IoUring(io::Error::other("the kernel is too old")))
+        }
+        Ok(_) => Ok(()),
+    }
+}
+
+/// The remedy for a ring that could not be made.
+pub fn explain(error: io::Error) -> SystemError {
+    match error.raw_os_error() {
+        Some(libc::ENOMEM) => SystemError::Memlock(raise_limit(libc::RLIMIT_MEMLOCK)),
+        _ => SystemError::IoUring(error),
+    }
+}
+
+/// Raises the soft limit on descriptors to the hard one, and returns it.
+pub fn descriptor_limit() -> u64 {
+    raise_limit(libc::RLIMIT_NOFILE)
+}
+
+fn raise_limit(resource: libc::__rlimit_resource_t) -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: each call reads or writes one live `rlimit`.
+    unsafe {
+        libc::getrlimit(resource, &mut limit);
+        libc::setrlimit(resource, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
+        libc::getrlimit(resource, &mut limit);
+    }
+    limit.rlim_cur
+}
+
+/// Whether an operation failed because the process or the system has no descriptor left.
+pub fn out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+/// The machine's memory, or the tightest limit of a cgroup above this process.
+pub fn memory_bytes() -> u64 {
+    // SAFETY: `sysconf` takes no pointer.
+    let (pages, page) =
+        unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limits = groups.lines().flat_map(|line| {
+        let group = Path::new(line.rsplit(':').next().unwrap_or("/").trim_start_matches('/'));
+        group.ancestors().flat_map(|group| {
+            let unified = Path::new("/sys/fs/cgroup").join(group).join("memory.max");
+            let legacy = Path::new("/sys/fs/cgroup/memory").join(group);
+            [unified, legacy.join("memory.limit_in_bytes")]
+        })
+    });
+    limits
+        .filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok())
+        .fold(pages as u64 * page as u64, u64::min)
+}
+
+pub(super) fn entropy() -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    // SAFETY: the kernel writes at most the eight bytes that it is given.
+    check(unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), 0) })?;
+    Ok(u64::from_le_bytes(bytes))
+}
+
+/// SIGTERM and SIGINT, held back so that one thread can wait for them.
+pub struct StopSignals(libc::sigset_t);
+
+impl StopSignals {
+    /// Call this before starting any thread: threads inherit the mask.
+    pub fn block() -> Self {
+        // SAFETY: the set is initialised by `sigemptyset` before any other use.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            libc::sigemptyset(&mut set);
+            libc::sigaddset(&mut set, libc::SIGTERM);
+            libc::sigaddset(&mut set, libc::SIGINT);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+            Self(set)
+        }
+    }
+
+    /// Waits for one of them. A second then ends the process at once, as it would by default.
+    pub fn wait(self) {
+        // SAFETY: the set is initialised, and the signal's number is written to a live integer.
+        unsafe {
+            libc::sigwait(&self.0, &mut 0);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &self.0, std::ptr::null_mut());
+        }
+    }
+}
