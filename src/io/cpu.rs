@@ -19,8 +19,8 @@ impl Cpu {
             fs::read_to_string(format!("{directory}/topology/{name}")).ok()?.trim().parse().ok()
         };
         let mut entries = fs::read_dir(&directory).into_iter().flatten().flatten();
-        let numa_node =
-            entries.find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok());
+        let numa_node = entries
+            .find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok());
         let core = (number("physical_package_id").unwrap_or(0), number("core_id").unwrap_or(id));
         Self { id, numa_node: numa_node.unwrap_or(0), core }
     }

@@ -19,15 +19,13 @@ use super::{Disk, File, Mode, Op, Space, blocking, buffer, check};
 #[derive(Debug, thiserror::Error)]
 pub enum DriveError {
     #[error(
-        "the data directory {} is locked by another corelog; stop that one, or choose another \
-         directory with --data-dir",
-        .0.display()
+        "the data directory {0} is locked by another corelog; stop that one, or choose another \
+         directory with --data-dir"
     )]
     Locked(PathBuf),
     #[error(
-        "the data directory {} is not writable: {1}; fix its owner and permissions, or choose \
-         another directory with --data-dir",
-        .0.display()
+        "the data directory {0} is not writable: {1}; fix its owner and permissions, or choose \
+         another directory with --data-dir"
     )]
     Unwritable(PathBuf, io::Error),
 }

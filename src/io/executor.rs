@@ -10,7 +10,10 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
 use glommio::io::PollableFd;
-use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
+use glommio::{
+    Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, Task, TaskQueueHandle,
+};
+use slab::Slab;
 
 use super::drive::{Drive, RingDisk};
 use super::ring::Ring;
@@ -27,18 +30,17 @@ pub struct Core {
     /// Always writable, so waiting on it takes exactly one turn of the reactor.
     always_ready: Rc<PollableFd<OwnedFd>>,
     random: RefCell<fastrand::Rng>,
+    /// Unfinished tasks. glommio would leak them, and their sockets and files, when it ends.
+    tasks: Rc<RefCell<Slab<Option<Task<()>>>>>,
 }
 
 impl Core {
     /// Runs `main` on a new thread pinned to `cpu`.
-    pub fn spawn<F: Future + 'static>(
+    pub fn spawn<F: Future<Output = io::Result<()>> + 'static>(
         name: String,
         cpu: usize,
         main: impl FnOnce(Rc<Core>) -> F + Send + 'static,
-    ) -> io::Result<JoinHandle<io::Result<F::Output>>>
-    where
-        F::Output: Send,
-    {
+    ) -> io::Result<JoinHandle<io::Result<()>>> {
         std::thread::Builder::new().name(name).spawn(move || {
             // Before anything is allocated, and inherited by the blocking threads.
             cpu::pin(cpu)?;
@@ -46,14 +48,31 @@ impl Core {
                 .io_memory(0)
                 .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
                 .make()?;
-            executor.run(async move { Ok(main(Rc::new(Self::new(cpu)?)).await) })
+            executor.run(async move {
+                let core = Rc::new(Self::new(cpu)?);
+                let output = main(core.clone()).await;
+                let tasks: Vec<_> = core
+                    .tasks
+                    .borrow_mut()
+                    .iter_mut()
+                    .filter_map(|(_, task)| task.take())
+                    .collect();
+                for task in tasks {
+                    task.cancel().await;
+                }
+                output
+            })
         })
     }
 
     fn new(cpu: usize) -> io::Result<Self> {
         let (shares, latency) = (Shares::Static(100), Latency::NotImportant);
+        let (ring, driver) = Ring::start(cpu)?;
+        let mut tasks = Slab::new();
+        tasks.insert(Some(driver));
         Ok(Self {
-            ring: Ring::start(cpu)?,
+            ring,
+            tasks: Rc::new(RefCell::new(tasks)),
             started: Instant::now(),
             background: glommio::executor().create_task_queue(shares, latency, "background"),
             always_ready: Rc::new(PollableFd::new(mailbox::event_fd()?)?),
@@ -85,7 +104,14 @@ impl Runtime for Core {
             Priority::Foreground => TaskQueueHandle::default(),
             Priority::Background => self.background,
         };
-        glommio::spawn_local_into(task, queue).expect("task queues are never removed").detach();
+        let (key, tasks) = (self.tasks.borrow_mut().insert(None), self.tasks.clone());
+        let tracked = async move {
+            task.await;
+            tasks.borrow_mut().remove(key).map(Task::detach);
+        };
+        let task =
+            glommio::spawn_local_into(tracked, queue).expect("task queues are never removed");
+        self.tasks.borrow_mut()[key] = Some(task);
     }
 
     fn yield_now(&self) -> LocalFuture<()> {

@@ -114,8 +114,10 @@ impl File for RingFile {
 
     fn set_size(&self, size: u64) -> Op<()> {
         let fd = self.fd.clone();
-        // SAFETY: the closure owns the descriptor.
-        blocking(move || check(unsafe { libc::ftruncate(fd.as_raw_fd(), size as i64) } as isize).map(drop))
+        blocking(move || {
+            // SAFETY: the closure owns the descriptor.
+            check(unsafe { libc::ftruncate(fd.as_raw_fd(), size as i64) } as isize).map(drop)
+        })
     }
 
     fn allocate(&self, position: u64, len: u64) -> Op<()> {

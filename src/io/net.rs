@@ -38,7 +38,9 @@ impl Listener {
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         loop {
             match self.0.get_ref().accept() {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.0.readable().await?,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    self.0.readable().await?
+                }
                 result => return result,
             }
         }
@@ -133,7 +135,11 @@ impl Socket {
     }
 
     /// Makes sure that `sendfile` will not wait for the disk.
-    fn poll_resident(&mut self, context: &mut Context<'_>, range: &FileRange) -> Poll<io::Result<()>> {
+    fn poll_resident(
+        &mut self,
+        context: &mut Context<'_>,
+        range: &FileRange,
+    ) -> Poll<io::Result<()>> {
         if self.resident_bytes == 0 && self.warming.is_none() {
             let step = FileRange { len: range.len.min(FILE_STEP_BYTES), ..range.clone() };
             if residency::is_resident(&step) {
@@ -167,6 +173,19 @@ impl Socket {
         let more = if slices.len() < queue.len() { libc::MSG_MORE } else { 0 };
         let socket = SockRef::from(self.stream.get_ref());
         socket.send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL | more)
+    }
+
+    /// Makes the next read wait for a turn of the reactor, so that other work gets one too.
+    pub fn defer(&mut self) {
+        self.more_to_read = false;
+    }
+
+    /// How many bytes could be read without waiting.
+    pub fn readable_bytes(&self) -> usize {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the call writes one live integer.
+        unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::FIONREAD, &mut bytes) };
+        bytes as usize
     }
 
     /// Whether the peer has closed its end, whatever is still unread.

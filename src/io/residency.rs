@@ -25,7 +25,8 @@ pub fn is_resident(range: &FileRange) -> bool {
     let fd = range.file.as_raw_fd();
     // SAFETY: the mapping is never read and is gone on return; `pages` has a byte for each page.
     unsafe {
-        let map = libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ, libc::MAP_SHARED, fd, start);
+        let map =
+            libc::mmap(std::ptr::null_mut(), len, libc::PROT_READ, libc::MAP_SHARED, fd, start);
         if map == libc::MAP_FAILED {
             return false;
         }

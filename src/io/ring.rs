@@ -22,7 +22,9 @@ enum Slot {
     Waiting(Option<Waker>),
     Done(i32),
     /// The future is gone, and this is what the kernel may still be using.
-    Abandoned { _resources: Box<dyn Any> },
+    Abandoned {
+        _resources: Box<dyn Any>,
+    },
 }
 
 struct State {
@@ -38,8 +40,8 @@ struct State {
 pub struct Ring(Rc<RefCell<State>>);
 
 impl Ring {
-    /// Makes a ring whose kernel workers run on `cpu`, and starts its driver.
-    pub fn start(cpu: usize) -> io::Result<Self> {
+    /// Makes a ring whose kernel workers run on `cpu`, and the task that drives it.
+    pub fn start(cpu: usize) -> io::Result<(Self, glommio::Task<()>)> {
         let ring = IoUring::builder().setup_cqsize(DEPTH * 4).build(DEPTH)?;
         if let Some(set) = super::cpu::set_of(cpu) {
             // Without it the workers run on any CPU, which is slower but correct.
@@ -51,9 +53,8 @@ impl Ring {
         let this = Self(Rc::new(RefCell::new(state)));
         let driver = this.clone();
         let mut poll = PollState::new();
-        glommio::spawn_local(poll_fn(move |context| driver.drive(context, &ready, &mut poll)))
-            .detach();
-        Ok(this)
+        let drive = poll_fn(move |context| driver.drive(context, &ready, &mut poll));
+        Ok((this, glommio::spawn_local(drive)))
     }
 
     /// Queues an operation. Its result comes back with `resources`.

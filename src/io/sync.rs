@@ -96,6 +96,14 @@ impl Budget {
         Permit { budget: self.clone(), amount }
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.get()
+    }
+
     pub fn is_contended(&self) -> bool {
         self.used.get() >= self.limit || !self.waiting.borrow().is_empty()
     }

@@ -70,7 +70,9 @@ pub enum IdentityError {
          directory, and copy the topics through clients"
     )]
     Kafka { root: PathBuf },
-    #[error("{root} belongs to node {found}, not {node_id}: set node.id={found}, or give another directory")]
+    #[error(
+        "{root} belongs to node {found}, not {node_id}: set node.id={found}, or give another directory"
+    )]
     OtherNode { root: PathBuf, found: i32, node_id: i32 },
     #[error(
         "{first} belongs to cluster {first_id} and {second} to cluster {second_id}: give the \
@@ -90,8 +92,11 @@ pub async fn establish(
 ) -> Result<Identity, IdentityError> {
     let found = join_all(drives.iter().map(|(disk, root)| read(&**disk, root))).await;
     let found = found.into_iter().collect::<Result<Vec<_>, _>>()?;
-    let claimed: Vec<_> =
-        drives.iter().zip(&found).filter_map(|((_, root), stamp)| Some((root, (*stamp)?))).collect();
+    let claimed: Vec<_> = drives
+        .iter()
+        .zip(&found)
+        .filter_map(|((_, root), stamp)| Some((root, (*stamp)?)))
+        .collect();
     check_together(&claimed, node_id)?;
 
     let cluster_id = claimed.first().map_or_else(new_id, |(_, stamp)| stamp.cluster_id);

@@ -26,7 +26,9 @@ use crate::protocol::{ApiError, ErrorCode};
 
 #[derive(Debug, thiserror::Error)]
 pub enum MetadataLogError {
-    #[error("could not {action} the metadata log at {path}: {source}; check the drive and its free space")]
+    #[error(
+        "could not {action} the metadata log at {path}: {source}; check the drive and its free space"
+    )]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error(
         "{path} is damaged at byte {position}: {cause}. No whole copy has all that it held: give \
@@ -46,7 +48,9 @@ pub enum MetadataLogError {
          topics: give the broker's other data directories too, or restore it from a backup"
     )]
     Missing { root: PathBuf },
-    #[error("every drive that held the metadata log has failed; see the broker's log, and restart it")]
+    #[error(
+        "every drive that held the metadata log has failed; see the broker's log, and restart it"
+    )]
     Offline,
     #[error("a change does not fit the metadata: {0}")]
     Misfit(#[from] ApplyError),
@@ -107,9 +111,8 @@ impl MetadataLog {
         let mark = Mark { run: self.run, index: self.history.last().index + 1 };
         let entry = format::entry(mark, self.term, records);
         let snapshot = self.replicas.iter().any(Replica::wants_snapshot).then(|| self.snapshot());
-        let outcome = self.on_each_drive(async |replica| {
-            replica.append(snapshot.as_ref(), mark, &entry).await
-        });
+        let outcome = self
+            .on_each_drive(async |replica| replica.append(snapshot.as_ref(), mark, &entry).await);
         if let Err(error) = outcome.await {
             // The entry may be on a drive, so another with its index must not pass for it.
             self.run = self.run.wrapping_add(1);

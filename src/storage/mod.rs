@@ -1,4 +1,46 @@
-//! What corelog keeps on its drives.
+//! The storage engine: journals, segments, checkpoints, recovery, retention and compaction.
+//!
+//! A [`Store`] holds one core's logs on one drive. All of it is written against the traits of
+//! [`crate::io`], and none of it knows about sockets or other cores.
 
+mod address;
+mod append;
+mod cache;
+mod checkpoint;
+mod commit;
+mod compaction;
+mod direct;
+mod drain;
+mod drive;
+mod error;
+mod files;
 pub mod identity;
+mod journal;
+mod layout;
+mod limits;
+mod log;
+mod lookup;
+mod manifest;
 pub mod metadata_log;
+mod mirror;
+mod read;
+pub mod recovery;
+mod reshape;
+mod retention;
+mod segment;
+mod space;
+mod stats;
+mod store;
+mod stored;
+
+pub use append::{Appended, Leader};
+pub use commit::Commit;
+pub use drive::SharedDrive;
+pub use error::{Damage, Error, Result};
+pub use limits::Limits;
+pub use log::{Log, LogId, LogState, Watcher};
+pub use lookup::Found;
+pub use manifest::Manifest;
+pub use read::{Read, ReadLimit};
+pub use stats::Stats;
+pub use store::Store;

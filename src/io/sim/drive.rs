@@ -27,7 +27,10 @@ use crate::io::{Disk, Op};
 pub struct Drive(pub(super) Rc<State>);
 
 /// Carries out an operation, given its fate and the stamp of its start.
-pub(super) trait Effect<T>: FnOnce(&mut Volume, Fate, Stamp) -> io::Result<T> + 'static {}
+pub(super) trait Effect<T>:
+    FnOnce(&mut Volume, Fate, Stamp) -> io::Result<T> + 'static
+{
+}
 impl<T, F: FnOnce(&mut Volume, Fate, Stamp) -> io::Result<T> + 'static> Effect<T> for F {}
 
 type Finish = Box<dyn FnOnce(&mut Volume, Fate)>;
@@ -143,7 +146,9 @@ impl Drive {
         rng.shuffle(&mut abandoned);
         for InFlight { kind, fate, finish } in abandoned {
             match fate {
-                Fate::Succeed if kind == OpKind::Write => finish(&mut volume, Fate::Interrupt(loss)),
+                Fate::Succeed if kind == OpKind::Write => {
+                    finish(&mut volume, Fate::Interrupt(loss))
+                }
                 Fate::Succeed if !kind.is_sync() && loss.keeps(&mut rng) => {
                     finish(&mut volume, fate);
                 }

@@ -38,7 +38,8 @@ impl Drive {
     fn open_file(&self, kind: OpKind, path: &Path, mode: Mode) -> Op<Rc<dyn File>> {
         let (drive, generation) = (self.clone(), self.0.generation.get());
         self.on_path(kind, path, move |volume, path| {
-            let content = if kind == OpKind::Create { volume.create(path) } else { volume.file(path) };
+            let content =
+                if kind == OpKind::Create { volume.create(path) } else { volume.file(path) };
             let file = OpenFile { drive, generation, path: path.into(), mode, content: content? };
             Ok(Rc::new(file) as Rc<dyn File>)
         })

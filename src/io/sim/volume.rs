@@ -120,9 +120,8 @@ impl Volume {
     /// Every file under the mount point with its size, in order of path.
     pub fn files(&self) -> Vec<(PathBuf, u64)> {
         let mut files = Vec::new();
-        let mut pending = Vec::from_iter(
-            self.find(&names(&self.mount)).map(|mount| (self.mount.clone(), mount)),
-        );
+        let mut pending =
+            Vec::from_iter(self.find(&names(&self.mount)).map(|mount| (self.mount.clone(), mount)));
         while let Some((path, node)) = pending.pop() {
             match node {
                 Node::File(content) => files.push((path, content.borrow().size())),

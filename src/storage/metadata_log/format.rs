@@ -142,7 +142,9 @@ pub fn scan(file: &Bytes) -> Scan {
         Some((format, _)) if format != FORMAT => State::NewerFormat(format),
         _ if complete && ends_here => State::Whole,
         _ if complete => State::Torn(position as u64),
-        _ if ends_here => State::Damaged(position as u64, "it ends before an entry that was synced"),
+        _ if ends_here => {
+            State::Damaged(position as u64, "it ends before an entry that was synced")
+        }
         _ => State::Damaged(position as u64, "an entry that was synced fails its checksum"),
     };
     Scan { frames, vouched, state }

@@ -130,7 +130,9 @@ impl Copy {
         let (path, source) = (self.path.display(), newest.path.display());
         match self.scan.state {
             State::Damaged(position, cause) => {
-                tracing::warn!("{path} is damaged at byte {position}: {cause}; mending it from {source}");
+                tracing::warn!(
+                    "{path} is damaged at byte {position}: {cause}; mending it from {source}"
+                );
             }
             State::Torn(position) => {
                 tracing::info!("cutting an unfinished write from {path} at byte {position}");

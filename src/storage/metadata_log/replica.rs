@@ -39,7 +39,9 @@ pub fn is_full(error: &io::Error) -> bool {
 }
 
 /// Waits for every operation, so that none is still in flight when an error is acted on.
-async fn all<T>(steps: impl IntoIterator<Item: Future<Output = io::Result<T>>>) -> io::Result<Vec<T>> {
+async fn all<T>(
+    steps: impl IntoIterator<Item: Future<Output = io::Result<T>>>,
+) -> io::Result<Vec<T>> {
     join_all(steps).await.into_iter().collect()
 }
 
@@ -73,7 +75,11 @@ impl Replica {
         let paths = self.paths();
         let contents = join_all(paths.iter().map(|path| read(path))).await;
         let absent = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-        paths.into_iter().zip(contents).filter(|(_, read)| !read.as_ref().is_err_and(absent)).collect()
+        paths
+            .into_iter()
+            .zip(contents)
+            .filter(|(_, read)| !read.as_ref().is_err_and(absent))
+            .collect()
     }
 
     pub fn wants_snapshot(&self) -> bool {
@@ -93,7 +99,8 @@ impl Replica {
         let files = files?;
         self.open = None;
         all(staged.iter().zip(&paths).map(|(from, to)| self.disk.rename(from, to))).await?;
-        let synced = join(self.disk.sync_dir(&self.directory), self.disk.sync_dir(&self.root)).await;
+        let synced =
+            join(self.disk.sync_dir(&self.directory), self.disk.sync_dir(&self.root)).await;
         synced.0.and(synced.1)?;
         let size = snapshot.len() as u64;
         self.open = Some(Open { files, size, compact_at: size + size.max(ENTRY_BYTES_MIN) });

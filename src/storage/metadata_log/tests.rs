@@ -109,7 +109,10 @@ fn survives_crashes(seed: u64, sabotage: impl Fn(&Drive)) -> Result<(), String> 
                 let mut entry = vec![topic(next, rng.usize(..30)), topic(next + 1, 1)];
                 if seed.is_multiple_of(4) {
                     let topic_id = id(u32::MAX - 1);
-                    let bulk = [topic(u32::MAX - 1, LARGE), Record::TopicDeleted(TopicDeleted { topic_id })];
+                    let bulk = [
+                        topic(u32::MAX - 1, LARGE),
+                        Record::TopicDeleted(TopicDeleted { topic_id }),
+                    ];
                     entry.extend(bulk);
                 }
                 log.append(&entry).await.map_err(|error| error.to_string())?;

@@ -35,7 +35,8 @@ fn a_file_behaves_as_a_vector_of_bytes() {
             let expected = &model[start.min(model.len())..model.len().min(start + len)];
             assert_eq!(rig.ok(rig.file.read(start as u64, len)), expected);
         }
-        let (loss, expected) = if rng.bool() { (Loss::KeepAll, model) } else { (Loss::DropAll, synced) };
+        let (loss, expected) =
+            if rng.bool() { (Loss::KeepAll, model) } else { (Loss::DropAll, synced) };
         rig.sim.power_cut_with(loss);
         assert_eq!(rig.drive.contents(FILE).unwrap(), expected);
     }

@@ -100,7 +100,10 @@ fn a_crash_drops_tasks_and_ignores_what_their_destructors_do() {
     }
     assert_outcomes(&[""], |rig| {
         let guard = WritesOnDrop(rig.sim.runtime(), rig.file.clone());
-        let task = async move { guard.0.sleep(DAY).await; drop(guard) };
+        let task = async move {
+            guard.0.sleep(DAY).await;
+            drop(guard)
+        };
         rig.sim.runtime().spawn(Priority::Foreground, Box::pin(task));
         rig.sim.advance(DAY / 2);
         rig.sim.kill();

@@ -1,0 +1,181 @@
+//! Appending: checks the producer, assigns offsets, and hands the batch to its route.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Store;
+use super::address::Address;
+use super::commit::Commit;
+use super::error::{Error, Result};
+use super::log::{Change, Log};
+use crate::config::Durability;
+use crate::partition::Verdict;
+use crate::protocol::{ApiError, ErrorCode};
+use crate::record::{Batch, BatchHeader, LeaderEpoch, Offset};
+
+/// A producer silent for this long has given up on its retries, so it may make way for another.
+const PRODUCER_IDLE_MS: i64 = 15 * 60 * 1000;
+
+/// What the leader brings to an append.
+#[derive(Clone, Copy)]
+pub struct Leader {
+    pub epoch: LeaderEpoch,
+    pub now_ms: i64,
+    /// The version of the metadata that says the topic exists.
+    pub metadata_version: u64,
+    /// Whether the broker itself needs the write, so that it goes on while the disk is nearly full.
+    pub essential: bool,
+}
+
+pub struct Appended {
+    pub base_offset: Offset,
+    pub max_timestamp: i64,
+    /// What the acknowledgement waits for, unless the topic is relaxed.
+    pub commit: Option<Commit>,
+}
+
+impl Store {
+    /// Appends a validated batch at the end of the log. Nothing is durable on return: wait for
+    /// the commit, and then for [`Store::room`]. Any other call may run beside it.
+    pub fn append(&self, log: &Rc<Log>, mut batch: Batch, leader: Leader) -> Result<Appended> {
+        self.check_appendable(log)?;
+        let verdict = log.state().producers.check(&batch.header).map_err(Error::Refused)?;
+        let (base_offset, max_timestamp) = if let Verdict::Duplicate(original) = verdict {
+            (original.base_offset, original.max_timestamp)
+        } else {
+            if verdict == Verdict::NewProducer {
+                self.admit_producer(log, leader.now_ms)?;
+            }
+            self.take_space(batch.header.size(), leader.essential)?;
+            if log.live.borrow().config.log_append_time {
+                batch.stamp_log_append_time(leader.now_ms);
+            }
+            (batch.header.base_offset, batch.header.leader_epoch) = (log.state().end, leader.epoch);
+            let header = batch.header;
+            self.place(log, batch, leader);
+            (header.base_offset, header.max_timestamp)
+        };
+        let live = log.live.borrow();
+        let commit =
+            live.last_commit.clone().filter(|_| live.config.durability == Durability::Fsync);
+        Ok(Appended { base_offset, max_timestamp, commit })
+    }
+
+    /// Appends a verified batch with the offsets and the epoch that its leader gave it. It may
+    /// leave a gap, as the batches of a compacted log do.
+    pub fn append_as_follower(
+        &self,
+        log: &Rc<Log>,
+        batch: Batch,
+        context: Leader,
+    ) -> Result<Commit> {
+        self.check_appendable(log)?;
+        let (end, latest) = (log.state().end, log.state().epochs.latest());
+        if batch.header.base_offset < end || Some(batch.header.leader_epoch) < latest {
+            return Err(Error::OutOfRange);
+        }
+        self.take_space(batch.header.size(), context.essential)?;
+        // Recovery finds a direct tail by its unbroken offsets, so a gap must be journalled.
+        if batch.header.base_offset > end && log.live.borrow().direct.is_some() {
+            let paused = "The log is leaving the direct route; try again.";
+            self.request_journal_route(log);
+            return Err(Error::Refused(ApiError::new(ErrorCode::REQUEST_TIMED_OUT, paused)));
+        }
+        self.place(log, batch, context);
+        Ok(log.live.borrow().last_commit.clone().expect("a batch was just placed"))
+    }
+
+    fn check_appendable(&self, log: &Log) -> Result<()> {
+        self.check(log)?;
+        if log.live.borrow().paused || self.stopping.get() {
+            let message = "The partition takes no writes just now; try again.";
+            return Err(Error::Refused(ApiError::new(ErrorCode::NOT_LEADER_OR_FOLLOWER, message)));
+        }
+        Ok(())
+    }
+
+    fn admit_producer(&self, log: &Log, now_ms: i64) -> Result<()> {
+        let limit = self.limits.producers_per_log;
+        let log_is_full = || log.state().producers.0.len() >= limit;
+        let store_is_full = || self.totals.get().producers >= self.limits.producers;
+        if log_is_full() || store_is_full() {
+            self.update(log, |state| state.producers.expire(now_ms - PRODUCER_IDLE_MS));
+        }
+        let message = if log_is_full() {
+            format!(
+                "{log} has {limit} active producers; share some, or raise max.producers.per.partition."
+            )
+        } else if store_is_full() {
+            "The broker has no memory for another producer; share some, or raise memory.".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Refused(ApiError::new(ErrorCode::POLICY_VIOLATION, message)))
+    }
+
+    pub(super) fn ensure_created(&self, log: &Log, metadata_version: u64) {
+        if log.state().topic.is_empty() {
+            let create = Change::Create { topic: log.topic.clone(), metadata_version };
+            self.update(log, |state| state.apply(&create));
+            self.journal.builder.borrow_mut().change(log.id, &create);
+        }
+    }
+
+    fn place(&self, log: &Rc<Log>, batch: Batch, leader: Leader) {
+        self.ensure_created(log, leader.metadata_version);
+        let (header, roll) = (batch.header, must_roll(log, &batch.header, leader.now_ms));
+        let mut live = log.live.borrow_mut();
+        let relaxed = live.config.durability == Durability::Relaxed;
+        let (address, commit) = match &mut live.direct {
+            Some(direct) => {
+                self.staged_bytes.update(|staged| staged + header.size());
+                (Address::STAGED, direct.stage(batch, roll))
+            }
+            None => {
+                let address = self.journal.builder.borrow_mut().append(log, &batch, roll);
+                // Half of the allowance is left for the commit itself.
+                let delay = Duration::from_millis(live.config.flush_ms.min(1 << 40) / 2);
+                let deadline = if relaxed { self.runtime.now() + delay } else { Duration::ZERO };
+                (address, self.commit_by(deadline))
+            }
+        };
+        live.last_commit = Some(commit);
+        live.appended_bytes += header.size() as u64;
+        drop(live);
+        self.stats.borrow_mut().appended_bytes += header.size() as u64;
+        self.update(log, |state| state.append(&header, roll, address, leader.now_ms));
+        self.list_for_drain(log);
+        if relaxed {
+            log.publish(header.next_offset(), header.size());
+        }
+    }
+
+    /// Whether producers may be answered. Holding their answers back holds their requests'
+    /// memory, which stops their connections from being read.
+    pub fn has_room(&self) -> bool {
+        let unsynced = self.journal.sealed_bytes() - self.journal.durable_bytes.get();
+        let backlogged = unsynced as usize + self.staged_bytes.get() > self.limits.unsynced_bytes;
+        !(backlogged || self.drains_are_behind()) || self.drive.has_failed() || self.is_full()
+    }
+
+    pub async fn room(&self) {
+        self.room.until(|| self.has_room()).await;
+    }
+}
+
+/// Whether the batch starts a segment, by Kafka's rules of size, age and index range.
+fn must_roll(log: &Log, batch: &BatchHeader, now_ms: i64) -> bool {
+    let (state, live) = (log.state(), log.live.borrow());
+    let Some(segment) = state.segments.last() else { return true };
+    let config = &live.config;
+    let time_ms = if batch.max_timestamp >= 0 { batch.max_timestamp } else { now_ms };
+    // Any steady number that differs between logs and segments spreads their rolls out.
+    let spread = (segment.base.0 ^ i64::from(log.id.partition)).wrapping_mul(0x1e37_79b9_7f4a_7c15);
+    let jitter_ms =
+        (spread >> 16).rem_euclid(config.segment_jitter_ms.min(config.segment_ms).max(1));
+    state.must_roll
+        || segment.damaged_from.is_some()
+        || u64::from(segment.size) + batch.size() as u64 > config.segment_bytes.min(i32::MAX as u64)
+        || time_ms.saturating_sub(segment.first_ms) > config.segment_ms - jitter_ms
+        || batch.last_offset() - segment.base > i64::from(i32::MAX)
+}

@@ -1,0 +1,203 @@
+//! Rewrites runs of segments into one each, and swaps it in.
+//!
+//! The output is synced under another name before the swap is journalled, so after a crash the
+//! log has either the old segments or the new one. Runs go oldest first, so a tombstone never
+//! goes before the values that it deletes.
+
+use std::rc::Rc;
+
+use bytes::BytesMut;
+
+use super::keys::KeyMap;
+use crate::io::{File, Mode, Pacer, buffer};
+use crate::record::{self, Batch, Offset};
+use crate::storage::Store;
+use crate::storage::error::{Doing, Error, Result, unreadable};
+use crate::storage::layout::Part;
+use crate::storage::log::{Change, Log, Peak, Segment};
+use crate::storage::reshape::Tails;
+use crate::storage::segment::Indexer;
+
+/// Small enough that a commit never waits long behind one.
+const WRITE_BYTES: usize = 256 << 10;
+
+struct Output {
+    file: Rc<dyn File>,
+    segment: Segment,
+    indexer: Indexer,
+    buffer: BytesMut,
+    position: u64,
+}
+
+impl Output {
+    async fn push(&mut self, batch: &Batch, index_interval_bytes: u64) -> std::io::Result<()> {
+        let Segment { base, size, .. } = self.segment;
+        self.indexer.observe(base, size, &batch.header, index_interval_bytes);
+        self.segment.size += batch.header.size() as u32;
+        if batch.header.record_count > 0 {
+            self.segment.peak.observe(&batch.header);
+        }
+        for mut bytes in [&batch.header.to_bytes()[..], &batch.body] {
+            while !bytes.is_empty() {
+                let piece;
+                (piece, bytes) = bytes.split_at(bytes.len().min(WRITE_BYTES - self.buffer.len()));
+                self.buffer.extend_from_slice(piece);
+                if self.buffer.len() == WRITE_BYTES {
+                    self.flush().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> std::io::Result<()> {
+        let full = std::mem::replace(&mut self.buffer, buffer::aligned(WRITE_BYTES));
+        let position = self.position;
+        self.position += full.len() as u64;
+        self.file.write(position, full.freeze()).await
+    }
+}
+
+impl Store {
+    /// False if the log was reshaped under it; `layout` is as it was when the keys were mapped.
+    pub(super) async fn rewrite_segments(
+        &self,
+        log: &Rc<Log>,
+        keys: &KeyMap,
+        mut layout: u64,
+    ) -> Result<bool> {
+        let segments = self.segments_within(log, Offset(i64::MIN), keys.end);
+        // Stamping a delete horizon may make a batch larger, so a run stays well short of 2 GiB.
+        let (limit, mut rest) = (log.config().segment_bytes.min(1 << 30), &segments[..]);
+        while let Some(first) = rest.first() {
+            let end_of =
+                |segment: &Segment| log.state().segment_end(log.state().segment_of(segment.base));
+            let mut bytes = 0;
+            let fitting = rest.iter().take_while(|segment| {
+                bytes += u64::from(segment.size);
+                bytes <= limit && end_of(segment) - first.base <= i64::from(i32::MAX)
+            });
+            let run;
+            (run, rest) = rest.split_at(fitting.count().max(1));
+            match self.rewrite_run(log, (run, end_of(&run[run.len() - 1])), keys, layout).await? {
+                Some(next) => layout = next,
+                None => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Gives the log's new layout, or `None` if the run is no longer what the log holds.
+    async fn rewrite_run(
+        &self,
+        log: &Rc<Log>,
+        (run, end): (&[Segment], Offset),
+        keys: &KeyMap,
+        layout: u64,
+    ) -> Result<Option<u64>> {
+        let path = self.path(log, run[0].base, Part::Cleaned);
+        let (at, overtaken) = (|| path.clone(), || log.live.borrow().layout != layout);
+        let file = {
+            let _lock = log.lock().await;
+            self.check(log)?;
+            if overtaken() {
+                return Ok(None);
+            }
+            self.disk.remove_file(&path).await.doing("remove", at)?;
+            self.disk.create(&path, Mode::Direct).await.doing("create", at)?
+        };
+        let written = self.write_run(log, (run, end), keys, file).await;
+        let lock = log.lock().await;
+        self.check(log)?;
+        let mut output = match written {
+            Ok(output) if !overtaken() => output,
+            failed => {
+                self.disk.remove_file(&path).await.doing("remove", at)?;
+                return if overtaken() {
+                    Ok(None)
+                } else {
+                    failed.map(|_| None).map_err(|error| self.report(log, error))
+                };
+            }
+        };
+        log.live.borrow_mut().names_synced = false;
+        self.sync_names(log).await.inspect_err(|error| self.settle(log, error))?;
+        let segment = output.segment;
+        self.reshape(log, &lock, Change::Swap { segment, end }, Tails::Keep).await?;
+        if segment.size > 0 {
+            output.indexer.close(&segment);
+            self.extend_indexes(log, segment.base, output.indexer.take()).await;
+        }
+        Ok(Some(log.live.borrow().layout))
+    }
+
+    async fn write_run(
+        &self,
+        log: &Log,
+        (run, end): (&[Segment], Offset),
+        keys: &KeyMap,
+        file: Rc<dyn File>,
+    ) -> Result<Output> {
+        let (first, last, config) = (run[0], run[run.len() - 1], log.config());
+        let at = || self.path(log, first.base, Part::Cleaned);
+        let (peak, appended_ms) = (Peak::NONE, last.appended_ms);
+        let segment = Segment { size: 0, peak, appended_ms, tombstones_due_ms: None, ..first };
+        let (indexer, buffer) = (Indexer::resume(None), buffer::aligned(WRITE_BYTES));
+        let mut output = Output { file, segment, indexer, buffer, position: 0 };
+        let mut pacer = Pacer::new(&*self.runtime);
+        for segment in run {
+            let mut walk = self.walk_in(log, *segment, Mode::Direct).await?;
+            while let Some(batch) = walk.batch().await? {
+                self.check_running(log)?;
+                let batch = self.clean_batch(log, &batch, keys, &mut output.segment)?;
+                // The log's last batch stays even when empty, so that a reader can reach the end.
+                let last_of_log = batch.header.next_offset() == end && end >= log.high_watermark();
+                if batch.header.record_count > 0 || last_of_log {
+                    if batch.header.size() as u64 > self.spare_bytes() {
+                        return Err(Error::Full);
+                    }
+                    output.push(&batch, config.index_interval_bytes).await.doing("write", at)?;
+                    self.stats.borrow_mut().compaction_bytes += batch.header.size() as u64;
+                }
+                pacer.breathe().await;
+            }
+        }
+        buffer::pad(&mut output.buffer, self.disk.block_size());
+        output.flush().await.doing("write", at)?;
+        output.segment.written = output.segment.size;
+        output.file.set_size(output.segment.size.into()).await.doing("trim", at)?;
+        output.file.sync().await.doing("sync", at)?;
+        Ok(output)
+    }
+
+    fn clean_batch(
+        &self,
+        log: &Log,
+        batch: &Batch,
+        keys: &KeyMap,
+        output: &mut Segment,
+    ) -> Result<Batch> {
+        if batch.header.base_offset >= keys.end || batch.header.is_control() {
+            return Ok(batch.clone());
+        }
+        let now_ms = self.runtime.wall_ms();
+        let tombstones_expired =
+            batch.header.delete_horizon().is_some_and(|horizon| horizon <= now_ms);
+        // A tombstone's time starts only once every older value of its key is being removed.
+        let mapped = batch.header.next_offset() <= keys.end;
+        let horizon = mapped.then(|| now_ms.saturating_add(log.config().delete_retention_ms));
+        let mut has_tombstone = false;
+        let cleaned = record::retain(batch, self.limits.decompressed_bytes, horizon, |record| {
+            let tombstone = record.value.is_none();
+            let keep = record.offset >= keys.end
+                || !(keys.supersedes(record) || (tombstone && tombstones_expired));
+            has_tombstone |= keep && tombstone;
+            keep
+        });
+        let cleaned = cleaned.map_err(|error| unreadable(batch, error))?;
+        if let Some(due_ms) = cleaned.header.delete_horizon().filter(|_| has_tombstone) {
+            output.tombstones_due_ms = Some(output.tombstones_due_ms.unwrap_or(due_ms).min(due_ms));
+        }
+        Ok(cleaned)
+    }
+}

@@ -1,0 +1,62 @@
+//! The little that the cores share about a drive. Appends read one flag of it and take no lock.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use super::layout::Layout;
+use crate::protocol::Uuid;
+
+pub struct SharedDrive {
+    /// The directory's id, by which the metadata places partitions.
+    pub id: Uuid,
+    pub layout: Layout,
+    failed: AtomicBool,
+    /// Bytes that the stores have acknowledged and have yet to write to segments.
+    promised_bytes: AtomicU64,
+    /// Journal files of earlier generations, each with the number of stores that still need it.
+    inherited: Mutex<BTreeMap<u32, usize>>,
+}
+
+impl SharedDrive {
+    pub fn new(id: Uuid, root: PathBuf) -> Self {
+        let (failed, promised_bytes) = (AtomicBool::new(false), AtomicU64::new(0));
+        Self { id, layout: Layout(root), failed, promised_bytes, inherited: Mutex::default() }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Ordering::Acquire)
+    }
+
+    /// Whether this was the first failure.
+    pub fn fail(&self) -> bool {
+        !self.failed.swap(true, Ordering::AcqRel)
+    }
+
+    /// Replaces one store's promise, and gives the sum of them all.
+    pub(super) fn promise(&self, old: u64, new: u64) -> u64 {
+        let change = new.wrapping_sub(old);
+        self.promised_bytes.fetch_add(change, Ordering::Relaxed).wrapping_add(change)
+    }
+
+    fn inherited(&self) -> std::sync::MutexGuard<'_, BTreeMap<u32, usize>> {
+        self.inherited.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    pub(super) fn retain(&self, file: u32) {
+        *self.inherited().entry(file).or_default() += 1;
+    }
+
+    pub(super) fn is_retained(&self, file: u32) -> bool {
+        self.inherited().contains_key(&file)
+    }
+
+    /// Whether the caller was the last to need the file.
+    pub(super) fn release(&self, file: u32) -> bool {
+        let mut inherited = self.inherited();
+        let count = inherited.get_mut(&file).expect("a file is released only by its holders");
+        *count -= 1;
+        *count == 0
+    }
+}

@@ -1,0 +1,85 @@
+//! Where each file of a data directory is.
+
+use std::path::{Path, PathBuf};
+
+use crate::record::Offset;
+
+/// The files that belong to one segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    Log,
+    Index,
+    TimeIndex,
+    /// Compaction's output, until it takes the log file's place.
+    Cleaned,
+}
+
+impl Part {
+    pub const ALL: [Part; 4] = [Part::Log, Part::Index, Part::TimeIndex, Part::Cleaned];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Part::Log => "log",
+            Part::Index => "index",
+            Part::TimeIndex => "timeindex",
+            Part::Cleaned => "cleaned",
+        }
+    }
+
+    pub fn file_name(self, base: Offset) -> String {
+        format!("{:020}.{}", base.0, self.extension())
+    }
+
+    /// The segment and the part that a file name stands for, if it is one of ours.
+    pub fn parse(name: &str) -> Option<(Offset, Part)> {
+        let base = Offset(name.split_once('.')?.0.parse().ok()?);
+        Some((base, Part::ALL.into_iter().find(|part| part.file_name(base) == name)?))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Layout(pub PathBuf);
+
+impl Layout {
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn segments(&self) -> PathBuf {
+        self.0.join("segments")
+    }
+
+    pub fn partition(&self, topic: &str, partition: i32) -> PathBuf {
+        self.segments().join(format!("{topic}-{partition}"))
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.0.join("journal")
+    }
+
+    pub fn journal_file(&self, id: u32) -> PathBuf {
+        self.journal().join(format!("{id:010}.journal"))
+    }
+
+    pub fn parse_journal_file(name: &str) -> Option<u32> {
+        name.strip_suffix(".journal")?.parse().ok()
+    }
+
+    pub fn manifest(&self) -> PathBuf {
+        self.journal().join("manifest")
+    }
+
+    pub fn checkpoint(&self, generation: u32, shard: usize) -> PathBuf {
+        self.journal().join(format!("checkpoint-{generation}-{shard}"))
+    }
+
+    /// The generation that a checkpoint, or a copy of one, belongs to.
+    pub fn parse_checkpoint(name: &str) -> Option<u32> {
+        name.strip_prefix("checkpoint-")?.split_once('-')?.0.parse().ok()
+    }
+
+    /// Space that is held back, and given up when the disk fills.
+    pub fn ballast(&self) -> PathBuf {
+        self.journal().join("ballast")
+    }
+}

@@ -1,0 +1,165 @@
+//! One partition's log on its owning core: the state that survives a restart, and what does not.
+
+mod state;
+mod watch;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::commit::Commit;
+use super::direct::Direct;
+use super::segment::Indexer;
+use crate::config::TopicConfig;
+use crate::io::sync::{Budget, Permit};
+use crate::protocol::Str;
+use crate::record::Offset;
+
+pub use state::{Change, Extent, LogId, LogState, Peak, Segment};
+pub use watch::Watcher;
+
+pub struct Log {
+    pub id: LogId,
+    pub topic: Str,
+    pub(super) state: RefCell<LogState>,
+    pub(super) live: RefCell<Live>,
+    /// Where the open journal frame keeps its note on this log, if it has one.
+    pub(super) touch: Cell<usize>,
+    /// Held to write or rearrange the log's files. Appends and reads go on beside it.
+    lock: Rc<Budget>,
+    watchers: RefCell<watch::Watchers>,
+}
+
+pub(super) struct Live {
+    pub config: Arc<TopicConfig>,
+    /// Every batch below this would survive a power cut.
+    pub durable_end: Offset,
+    /// Consumers read below this.
+    pub high_watermark: Offset,
+    /// The commit that holds the newest batch.
+    pub last_commit: Option<Commit>,
+    pub direct: Option<Box<Direct>>,
+    /// A moving average of the bytes in this log's commits.
+    pub commit_bytes: usize,
+    /// The partial block at the end of the file, kept for as long as the log stays busy.
+    pub tail_block: Option<(Bytes, Permit)>,
+    pub indexer: Indexer,
+    /// Goes up whenever a file is dropped or replaced, so that a read can tell it was overtaken.
+    pub layout: u64,
+    /// How far the newest file has been preallocated.
+    pub allocated: u64,
+    /// Whether the newest file has been written since it was last synced.
+    pub unsynced: bool,
+    /// Whether the names of the log's directory and files are known to be durable.
+    pub names_synced: bool,
+    /// Whether the log is in the store's list for the next drain.
+    pub listed: bool,
+    /// Whether a task is on its way to write the log's large backlog.
+    pub draining: bool,
+    /// Whether the newest file needs trimming and indexing at a clean stop.
+    pub open_ended: bool,
+    /// Whether the log takes no appends just now, because its end is being moved.
+    pub paused: bool,
+    pub deleted: bool,
+    pub appended_bytes: u64,
+}
+
+impl Live {
+    /// Forgets what was known of the file that the log was writing to.
+    pub fn leave_file(&mut self) {
+        (self.indexer, self.tail_block, self.allocated) = (Indexer::resume(None), None, 0);
+    }
+}
+
+impl Log {
+    pub(super) fn new(
+        id: LogId,
+        topic: Str,
+        config: Arc<TopicConfig>,
+        state: LogState,
+    ) -> Rc<Self> {
+        let live = Live {
+            config,
+            durable_end: state.end,
+            high_watermark: state.end,
+            last_commit: None,
+            direct: None,
+            commit_bytes: 0,
+            tail_block: None,
+            indexer: Indexer::resume(state.segments.last()),
+            layout: 0,
+            allocated: 0,
+            unsynced: false,
+            names_synced: false,
+            listed: false,
+            draining: false,
+            open_ended: false,
+            paused: false,
+            deleted: false,
+            appended_bytes: 0,
+        };
+        Rc::new(Self {
+            id,
+            topic,
+            state: RefCell::new(state),
+            live: RefCell::new(live),
+            touch: Cell::new(0),
+            lock: Budget::new(1),
+            watchers: RefCell::default(),
+        })
+    }
+
+    pub fn state(&self) -> Ref<'_, LogState> {
+        self.state.borrow()
+    }
+
+    pub fn config(&self) -> Arc<TopicConfig> {
+        self.live.borrow().config.clone()
+    }
+
+    pub fn set_config(&self, config: Arc<TopicConfig>) {
+        self.live.borrow_mut().config = config;
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.live.borrow().high_watermark
+    }
+
+    pub fn durable_end(&self) -> Offset {
+        self.live.borrow().durable_end
+    }
+
+    /// The bytes appended since the broker started.
+    pub fn appended_bytes(&self) -> u64 {
+        self.live.borrow().appended_bytes
+    }
+
+    pub(super) async fn lock(&self) -> Permit {
+        self.lock.reserve(1).await
+    }
+
+    /// Notes that `bytes` more, up to `end`, are on disk.
+    pub(super) fn made_durable(&self, end: Offset, bytes: usize) {
+        let mut live = self.live.borrow_mut();
+        live.durable_end = live.durable_end.max(end);
+        live.commit_bytes = (live.commit_bytes * 3 + bytes) / 4;
+        drop(live);
+        self.publish(end, bytes);
+    }
+
+    /// Lets consumers read `bytes` more, up to `end`.
+    pub(super) fn publish(&self, end: Offset, bytes: usize) {
+        if end > self.high_watermark() {
+            self.live.borrow_mut().high_watermark = end;
+            self.signal(bytes);
+        }
+    }
+}
+
+impl std::fmt::Display for Log {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}-{}", self.topic, self.id.partition)
+    }
+}

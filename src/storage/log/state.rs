@@ -1,0 +1,337 @@
+//! The part of a log that survives a restart: a fold over its journal entries.
+//!
+//! The same methods serve live traffic and replay. They change only memory.
+
+use std::collections::VecDeque;
+
+use bytes::BytesMut;
+
+use crate::partition::{Epochs, Producers};
+use crate::protocol::{Str, Uuid};
+use crate::record::{BatchHeader, Offset};
+use crate::storage::Damage;
+use crate::storage::address::Address;
+use crate::storage::stored::{Stored, get_all, put_all, stored};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct LogId {
+    pub topic: Uuid,
+    pub partition: i32,
+}
+
+/// The largest timestamp of some batches, and the last offset of the first batch that has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peak {
+    pub timestamp: i64,
+    pub offset: Offset,
+}
+
+impl Peak {
+    pub const NONE: Self = Self { timestamp: -1, offset: Offset(-1) };
+
+    pub fn observe(&mut self, batch: &BatchHeader) {
+        if batch.max_timestamp > self.timestamp {
+            *self = Self { timestamp: batch.max_timestamp, offset: batch.last_offset() };
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub base: Offset,
+    /// Its length once every batch is in the file. The file itself may be longer.
+    pub size: u32,
+    /// How much of it is in the file.
+    pub written: u32,
+    pub peak: Peak,
+    /// The time of its first batch, or of that batch's arrival if it has none.
+    pub first_ms: i64,
+    pub appended_ms: i64,
+    /// When compaction can next drop a tombstone from it.
+    pub tombstones_due_ms: Option<i64>,
+    /// Where rot was found. Nothing from there on is served.
+    pub damaged_from: Option<u32>,
+}
+
+impl Segment {
+    pub fn empty(base: Offset, first_ms: i64) -> Self {
+        Self {
+            base,
+            size: 0,
+            written: 0,
+            peak: Peak::NONE,
+            first_ms,
+            appended_ms: first_ms,
+            tombstones_due_ms: None,
+            damaged_from: None,
+        }
+    }
+
+    /// The time by which it expires.
+    pub fn newest_ms(&self) -> i64 {
+        if self.peak.timestamp >= 0 { self.peak.timestamp } else { self.appended_ms }
+    }
+}
+
+/// A recent batch, and where a copy of it is outside its segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub base_offset: Offset,
+    pub last_offset_delta: i32,
+    pub len: u32,
+    pub address: Address,
+}
+
+impl Extent {
+    pub fn next_offset(&self) -> Offset {
+        self.base_offset + (i64::from(self.last_offset_delta) + 1)
+    }
+}
+
+/// A change to a log other than an append.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Comes before any other entry, and before the log has a directory.
+    Create {
+        topic: Str,
+        metadata_version: u64,
+    },
+    /// Whether the segments may hold acknowledged batches that no entry names yet.
+    Direct(bool),
+    Start(Offset),
+    /// Drops the batches from `end` on. The segment that then is last has `size` and `peak`.
+    Cut {
+        end: Offset,
+        size: u32,
+        peak: Peak,
+    },
+    /// Drops everything, and goes on at this offset.
+    Restart(Offset),
+    /// Compaction's output replaces the segments from its base up to `end`, exclusive.
+    Swap {
+        segment: Segment,
+        end: Offset,
+    },
+    /// No key appears twice below this offset.
+    Cleaned(Offset),
+    /// The directory matches the state, durably.
+    Tidied,
+    /// The directory is gone, durably.
+    Delete,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LogState {
+    /// Empty until the log's first entry.
+    pub topic: Str,
+    /// The metadata must be at least this new, or it has lost the topic.
+    pub metadata_version: u64,
+    pub start: Offset,
+    pub end: Offset,
+    pub clean_end: Offset,
+    pub segments: Vec<Segment>,
+    /// The newest batches, without a gap. The last `unwritten` are not in their segments yet.
+    pub extents: VecDeque<Extent>,
+    pub unwritten: usize,
+    pub unwritten_bytes: u64,
+    pub producers: Producers,
+    pub epochs: Epochs,
+    pub direct: bool,
+    /// The next batch starts a segment.
+    pub must_roll: bool,
+    /// The directory may hold files or bytes that the state has dropped.
+    pub untidy: bool,
+    /// A segment whose content may still be in its `.cleaned` file.
+    pub swap: Option<Offset>,
+    /// Why the log is fenced.
+    pub damage: Option<Box<Damage>>,
+}
+
+impl LogState {
+    pub fn append(&mut self, batch: &BatchHeader, roll: bool, address: Address, now_ms: i64) {
+        if roll || self.segments.is_empty() {
+            self.must_roll = false;
+            self.segments.reserve_exact(usize::from(self.segments.is_empty()));
+            let first_ms = if batch.max_timestamp >= 0 { batch.max_timestamp } else { now_ms };
+            self.segments.push(Segment::empty(batch.base_offset, first_ms));
+        }
+        let len = batch.size() as u32;
+        let segment = self.segments.last_mut().expect("one was just made");
+        segment.size = segment.size.saturating_add(len);
+        segment.peak.observe(batch);
+        segment.appended_ms = now_ms;
+        let BatchHeader { base_offset, last_offset_delta, .. } = *batch;
+        self.extents.push_back(Extent { base_offset, last_offset_delta, len, address });
+        self.unwritten += 1;
+        self.unwritten_bytes += u64::from(len);
+        self.end = batch.next_offset();
+        self.producers.observe(batch, now_ms);
+        self.epochs.observe(batch.leader_epoch, base_offset);
+    }
+
+    pub fn apply(&mut self, change: &Change) {
+        match *change {
+            Change::Create { ref topic, metadata_version } => {
+                (self.topic, self.metadata_version) = (topic.clone(), metadata_version);
+            }
+            Change::Direct(direct) => self.direct = direct,
+            Change::Start(start) => self.advance_start(start),
+            Change::Cut { end, size, peak } => self.cut(end, size, peak),
+            Change::Restart(offset) => {
+                self.cut(Offset(i64::MIN), 0, Peak::NONE);
+                self.producers = Producers::default();
+                (self.start, self.end, self.clean_end) = (offset, offset, offset);
+            }
+            Change::Swap { segment, end } => self.swap(segment, end),
+            Change::Cleaned(end) => self.clean_end = end,
+            Change::Tidied => (self.untidy, self.swap) = (false, None),
+            Change::Delete => *self = Self::default(),
+        }
+    }
+
+    fn advance_start(&mut self, start: Offset) {
+        self.start = self.start.max(start);
+        self.epochs.advance(self.start);
+        let expired = (0..self.segments.len()).take_while(|&at| self.segment_end(at) <= start);
+        if let Some(last) = expired.last() {
+            self.drop_extents_before(self.segment_end(last));
+            self.segments.drain(..=last);
+            self.untidy = true;
+        }
+    }
+
+    fn cut(&mut self, end: Offset, size: u32, peak: Peak) {
+        while let Some(extent) = self.extents.pop_back_if(|extent| extent.base_offset >= end) {
+            if self.unwritten > 0 {
+                self.unwritten -= 1;
+                self.unwritten_bytes -= u64::from(extent.len);
+            }
+        }
+        self.segments.retain(|segment| segment.base < end);
+        if let Some(last) = self.segments.last_mut() {
+            (last.size, last.written, last.peak) = (size, last.written.min(size), peak);
+        }
+        (self.end, self.start, self.clean_end) =
+            (end, self.start.min(end), self.clean_end.min(end));
+        self.producers.cut(end);
+        self.epochs.cut(end);
+        (self.untidy, self.must_roll) = (true, true);
+    }
+
+    fn swap(&mut self, segment: Segment, end: Offset) {
+        let from = self.segments.partition_point(|old| old.base < segment.base);
+        let to = self.segments.partition_point(|old| old.base < end).max(from);
+        self.must_roll |= to == self.segments.len();
+        // Replay knows of no drain, but compaction starts only behind what is written and synced.
+        self.segments[..from].iter_mut().for_each(|earlier| earlier.written = earlier.size);
+        self.drop_extents_before(end);
+        let kept = (segment.size > 0).then_some(segment);
+        self.segments.splice(from..to, kept);
+        self.swap = kept.map(|segment| segment.base);
+        self.untidy = true;
+    }
+
+    fn drop_extents_before(&mut self, end: Offset) {
+        while let Some(extent) = self.extents.pop_front_if(|extent| extent.base_offset < end) {
+            if self.unwritten > self.extents.len() {
+                self.unwritten -= 1;
+                self.unwritten_bytes -= u64::from(extent.len);
+            }
+        }
+    }
+
+    /// Notes that the oldest `count` unwritten batches are in their segments.
+    pub fn mark_written(&mut self, count: usize) {
+        let first = self.first_unwritten();
+        for index in first..first + count {
+            let Extent { base_offset, len, .. } = self.extents[index];
+            let index = self.segment_of(base_offset);
+            if let Some(segment) = self.segments.get_mut(index) {
+                segment.written = segment.written.saturating_add(len);
+            }
+            self.unwritten_bytes -= u64::from(len);
+        }
+        self.unwritten -= count;
+    }
+
+    /// Forgets the oldest written batches for as long as `forget` says so.
+    pub fn trim_extents(&mut self, mut forget: impl FnMut(&Extent) -> bool) {
+        let written = self.extents.range(..self.first_unwritten());
+        let count = written.take_while(|extent| forget(extent)).count();
+        self.extents.drain(..count);
+        if self.extents.len() <= self.extents.capacity() / 4 {
+            self.extents.shrink_to(self.extents.len() * 2);
+        }
+    }
+
+    pub fn first_unwritten(&self) -> usize {
+        self.extents.len() - self.unwritten
+    }
+
+    pub fn unwritten_extents(&self) -> impl ExactSizeIterator<Item = &Extent> {
+        self.extents.range(self.first_unwritten()..)
+    }
+
+    /// Every batch below this offset is in its segment.
+    pub fn written_end(&self) -> Offset {
+        self.unwritten_extents().next().map_or(self.end, |extent| extent.base_offset)
+    }
+
+    /// The index of the segment that would hold `offset`, or zero if it is before them all.
+    pub fn segment_of(&self, offset: Offset) -> usize {
+        self.segments.partition_point(|segment| segment.base <= offset).saturating_sub(1)
+    }
+
+    /// The exclusive end of the offsets that a segment may hold.
+    pub fn segment_end(&self, index: usize) -> Offset {
+        self.segments.get(index + 1).map_or(self.end, |next| next.base)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.segments.iter().map(|segment| u64::from(segment.size)).sum()
+    }
+}
+
+stored!(LogId: topic, partition);
+stored!(Peak: timestamp, offset);
+stored!(Segment: base, size, written, peak, first_ms, appended_ms, tombstones_due_ms, damaged_from);
+stored!(Extent: base_offset, last_offset_delta, len, address);
+
+impl Stored for LogState {
+    fn put(&self, out: &mut BytesMut) {
+        self.topic.put(out);
+        self.metadata_version.put(out);
+        [self.start, self.end, self.clean_end].iter().for_each(|offset| offset.put(out));
+        [self.direct, self.must_roll, self.untidy].iter().for_each(|flag| flag.put(out));
+        self.swap.put(out);
+        self.damage.put(out);
+        put_all(self.segments.iter(), out);
+        put_all(self.unwritten_extents(), out);
+        put_all(self.producers.0.iter(), out);
+        put_all(self.epochs.0.iter(), out);
+    }
+
+    fn get(input: &mut &[u8]) -> Option<Self> {
+        let mut state = Self {
+            topic: Stored::get(input)?,
+            metadata_version: Stored::get(input)?,
+            start: Stored::get(input)?,
+            end: Stored::get(input)?,
+            clean_end: Stored::get(input)?,
+            direct: Stored::get(input)?,
+            must_roll: Stored::get(input)?,
+            untidy: Stored::get(input)?,
+            swap: Stored::get(input)?,
+            damage: Stored::get(input)?,
+            segments: get_all(input)?,
+            extents: get_all(input)?.into(),
+            producers: Producers(get_all(input)?),
+            epochs: Epochs(get_all(input)?),
+            unwritten: 0,
+            unwritten_bytes: 0,
+        };
+        state.unwritten = state.extents.len();
+        state.unwritten_bytes = state.extents.iter().map(|extent| u64::from(extent.len)).sum();
+        (state.extents.is_empty() || !state.segments.is_empty()).then_some(state)
+    }
+}

@@ -1,0 +1,37 @@
+//! How a parked fetch hears that a log has changed.
+
+use std::rc::{Rc, Weak};
+
+use super::Log;
+
+pub trait Watcher {
+    /// The log known as `slot` has `bytes` more to read. `usize::MAX` means that something else
+    /// has happened, which must be reported at once. The call must not touch the log.
+    fn signal(&self, slot: usize, bytes: usize);
+}
+
+pub(super) type Watchers = slab::Slab<(Weak<dyn Watcher>, usize)>;
+
+impl Log {
+    /// Gives a key for [`Log::unwatch`].
+    pub fn watch(&self, watcher: &Rc<impl Watcher + 'static>, slot: usize) -> usize {
+        let watcher = Rc::downgrade(watcher);
+        self.watchers.borrow_mut().insert((watcher, slot))
+    }
+
+    pub fn unwatch(&self, key: usize) {
+        let mut watchers = self.watchers.borrow_mut();
+        watchers.remove(key);
+        if watchers.is_empty() && watchers.capacity() > 4 {
+            watchers.shrink_to_fit();
+        }
+    }
+
+    pub(in crate::storage) fn signal(&self, bytes: usize) {
+        for (_, (watcher, slot)) in self.watchers.borrow().iter() {
+            if let Some(watcher) = watcher.upgrade() {
+                watcher.signal(*slot, bytes);
+            }
+        }
+    }
+}

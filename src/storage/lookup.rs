@@ -1,0 +1,80 @@
+//! Finds a record by its time.
+
+use std::rc::Rc;
+
+use super::Store;
+use super::error::Result;
+use super::log::Log;
+use super::segment::Walk;
+use crate::record::{self, BatchHeader, LeaderEpoch, Offset, Records};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    pub offset: Offset,
+    pub timestamp: i64,
+    pub epoch: LeaderEpoch,
+}
+
+impl Store {
+    /// The first record below the high watermark whose time is `timestamp` or later.
+    pub async fn find_time(&self, log: &Rc<Log>, timestamp: i64) -> Result<Option<Found>> {
+        let end = log.high_watermark();
+        let reaches = |index: usize| log.state().segments[index].peak.timestamp >= timestamp;
+        if (0..log.state().segments.len()).any(reaches) {
+            self.write_through(log).await?;
+        }
+        let search = || async {
+            let mut segments = log.state().segments.clone();
+            segments.retain(|segment| segment.peak.timestamp >= timestamp && segment.written > 0);
+            for segment in segments {
+                let mut walk = self.walk_near(log, segment, segment.base, Some(timestamp)).await?;
+                let start = log.state().start;
+                if let Some(found) = self.first_reaching(&mut walk, start, timestamp).await? {
+                    return Ok(Some(Some(found).filter(|found| found.offset < end)));
+                }
+            }
+            Ok(Some(None))
+        };
+        self.undisturbed(log, search).await
+    }
+
+    /// The first record with the largest timestamp.
+    pub async fn find_latest_time(&self, log: &Rc<Log>) -> Result<Option<Found>> {
+        let peak = log.state().segments.iter().map(|segment| segment.peak.timestamp).max();
+        match peak.filter(|peak| *peak >= 0) {
+            Some(peak) => self.find_time(log, peak).await,
+            None => Ok(None),
+        }
+    }
+
+    async fn first_reaching(
+        &self,
+        walk: &mut Walk,
+        start: Offset,
+        timestamp: i64,
+    ) -> Result<Option<Found>> {
+        let wanted =
+            |batch: &BatchHeader| batch.max_timestamp >= timestamp && batch.last_offset() >= start;
+        while walk.find(&*self.runtime, wanted).await?.is_some() {
+            let Some(batch) = walk.batch().await? else { break };
+            let plain = self.decompress(&batch)?;
+            let mut records = Records::new(&batch.header, &plain).map_while(|record| record.ok());
+            if let Some(record) =
+                records.find(|record| record.timestamp >= timestamp && record.offset >= start)
+            {
+                let epoch = batch.header.leader_epoch;
+                return Ok(Some(Found {
+                    offset: record.offset,
+                    timestamp: record.timestamp,
+                    epoch,
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn decompress(&self, batch: &record::Batch) -> Result<bytes::Bytes> {
+        record::decompress(batch, self.limits.decompressed_bytes)
+            .map_err(|error| super::error::unreadable(batch, error))
+    }
+}

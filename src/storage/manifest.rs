@@ -1,0 +1,43 @@
+//! The manifest names a drive's current generation of journals. Every start makes a new one.
+
+use bytes::BytesMut;
+
+use super::error::{Damage, Result};
+use super::layout::Layout;
+use super::mirror;
+use super::stored::{Stored, stored};
+use crate::io::Disk;
+
+const MAGIC: [u8; 4] = *b"CLMF";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Manifest {
+    pub generation: u32,
+    /// How many journals there are: one for each core.
+    pub shards: u32,
+    /// Journal `n` has the files numbered `first_file + n`, and every `shards`th after that.
+    pub first_file: u32,
+    /// What frames are aligned to.
+    pub block_bytes: u32,
+    pub salt: u64,
+}
+
+stored!(Manifest: generation, shards, first_file, block_bytes, salt);
+
+impl Manifest {
+    pub async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>> {
+        let Some(bytes) = mirror::read(disk, &layout.manifest()).await? else { return Ok(None) };
+        let manifest = bytes.strip_prefix(&MAGIC).and_then(|mut input| Self::get(&mut input));
+        match manifest.filter(|it| it.shards > 0 && it.block_bytes.is_power_of_two()) {
+            Some(manifest) => Ok(Some(manifest)),
+            None => Err(Damage::new(layout.manifest(), 0, "it is not a manifest").into()),
+        }
+    }
+
+    /// Makes this the current generation, durably. Each journal must have its checkpoint first.
+    pub async fn commit(&self, disk: &dyn Disk, layout: &Layout) -> Result<()> {
+        let mut bytes = BytesMut::from(&MAGIC[..]);
+        self.put(&mut bytes);
+        mirror::write(disk, &layout.manifest(), vec![bytes.freeze()]).await
+    }
+}

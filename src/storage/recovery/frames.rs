@@ -1,0 +1,207 @@
+//! A cursor over the frames of one journal, which reads a file ahead of its parser.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use crate::io::sync::Promise;
+use crate::io::{Disk, Mode, Priority, Runtime};
+use crate::storage::address::Address;
+use crate::storage::error::{Damage, Doing, Result};
+use crate::storage::journal::FIRST_FILE_BYTES;
+use crate::storage::journal::format::{Frame, FrameHeader};
+use crate::storage::layout::Layout;
+use crate::storage::{Manifest, checkpoint};
+
+/// A file's content, or `None` if there is no such file.
+type Content = Option<Bytes>;
+
+pub struct Frames {
+    runtime: Rc<dyn Runtime>,
+    disk: Rc<dyn Disk>,
+    layout: Layout,
+    manifest: Manifest,
+    /// The frame that is expected next.
+    pub address: Address,
+    pub sequence: u64,
+    /// Every frame up to this sequence is known to have been synced.
+    synced: u64,
+    newest_file: u32,
+    /// The file of the last frame read, and the size that it was given.
+    sized: (u32, usize),
+    /// The files of frames that have been read and that nothing vouches for, by sequence.
+    unvouched: Vec<(u64, u32)>,
+    current: Option<(u32, Content)>,
+    ahead: Option<(u32, Rc<Promise<Result<Content>>>)>,
+}
+
+/// What lies after a frame that cannot be used.
+pub struct Later {
+    /// Whether something says that the frame was synced.
+    pub vouches: bool,
+    /// The first whole frame after it.
+    pub next: Option<(Address, u64)>,
+}
+
+impl Frames {
+    pub fn new(
+        runtime: Rc<dyn Runtime>,
+        disk: Rc<dyn Disk>,
+        layout: Layout,
+        manifest: Manifest,
+        checkpoint: &checkpoint::Header,
+    ) -> Self {
+        let checkpoint::Header { address, sequence, synced, .. } = *checkpoint;
+        // A journal's first file is made before its first checkpoint. A later one is made before
+        // its first frame, but a checkpoint may name it sooner.
+        let exists = address.position() > 0 || sequence == 1;
+        Self {
+            newest_file: if exists { address.file() } else { 0 },
+            sized: (0, 0),
+            unvouched: Vec::new(),
+            current: None,
+            ahead: None,
+            runtime,
+            disk,
+            layout,
+            manifest,
+            address,
+            sequence,
+            synced,
+        }
+    }
+
+    fn file_after(&self, file: u32) -> u32 {
+        file.saturating_add(self.manifest.shards)
+    }
+
+    fn start_reading(&self, id: u32) -> Rc<Promise<Result<Content>>> {
+        let (disk, path, content) =
+            (self.disk.clone(), self.layout.journal_file(id), Promise::new());
+        let read = async move {
+            let at = || path.clone();
+            let file = match disk.open(&path, Mode::Direct).await.doing("open", at) {
+                Err(error) if error.is_not_found() => return Ok(None),
+                file => file?,
+            };
+            let size = file.size().await.doing("measure", at)?.min(u32::MAX.into()) as usize;
+            file.read(0, size.next_multiple_of(disk.block_size())).await.doing("read", at).map(Some)
+        };
+        let promise = content.clone();
+        self.runtime
+            .spawn(Priority::Foreground, Box::pin(async move { promise.fulfil(read.await) }));
+        content
+    }
+
+    async fn content(&mut self, id: u32) -> Result<Content> {
+        if let Some((_, content)) = self.current.as_ref().filter(|current| current.0 == id) {
+            return Ok(content.clone());
+        }
+        self.current = None;
+        let reading = self.ahead.take().filter(|ahead| ahead.0 == id).map(|ahead| ahead.1);
+        let content = reading.unwrap_or_else(|| self.start_reading(id)).take().await?;
+        if content.is_some() {
+            self.ahead = Some((self.file_after(id), self.start_reading(self.file_after(id))));
+        }
+        self.current = Some((id, content.clone()));
+        Ok(content)
+    }
+
+    /// The rest of the file from the expected frame on.
+    pub async fn bytes(&mut self) -> Result<Bytes> {
+        let content = self.content(self.address.file()).await?.unwrap_or_default();
+        Ok(content.slice(self.address.position().min(content.len())..))
+    }
+
+    /// The expected frame, from [`Frames::bytes`].
+    pub fn parse<'a>(&self, bytes: &'a [u8]) -> Option<Frame<'a>> {
+        Frame::parse(bytes, self.manifest.salt, self.address)
+            .filter(|frame| frame.header.sequence == self.sequence)
+    }
+
+    fn learn(&mut self, header: &FrameHeader) {
+        self.synced = self.synced.max(header.synced);
+        self.newest_file = self.newest_file.max(header.newest_file);
+    }
+
+    fn padded(&self, header: &FrameHeader) -> usize {
+        (header.len as usize).next_multiple_of(self.manifest.block_bytes as usize)
+    }
+
+    pub fn advance(&mut self, header: &FrameHeader) {
+        self.learn(header);
+        self.sized = (self.address.file(), header.file_bytes as usize);
+        self.unvouched.retain(|(sequence, _)| *sequence > self.synced);
+        self.unvouched.push((self.sequence, self.address.file()));
+        self.sequence += 1;
+        self.address = match header.last {
+            true => Address::journal(self.file_after(self.address.file()), 0),
+            false => self.address + self.padded(header),
+        };
+    }
+
+    /// Looks at every block after the expected frame, until one vouches for it.
+    pub async fn look_ahead(&mut self) -> Result<Later> {
+        let block = self.manifest.block_bytes as usize;
+        let (mut file, mut from, mut next) =
+            (self.address.file(), self.address.position() + block, None);
+        loop {
+            let content = self.content(file).await?;
+            // One missing file may be the damage itself.
+            if content.is_none() && file > self.newest_file.max(self.address.file()) {
+                return Ok(Later { vouches: self.synced >= self.sequence, next });
+            }
+            let content = content.unwrap_or_default();
+            for position in (from..content.len()).step_by(block) {
+                let address = Address::journal(file, position as u32);
+                let Some(frame) = Frame::parse(&content[position..], self.manifest.salt, address)
+                else {
+                    continue;
+                };
+                self.learn(&frame.header);
+                next = next.or(Some((address, frame.header.sequence)));
+                if self.synced >= self.sequence {
+                    return Ok(Later { vouches: true, next });
+                }
+            }
+            if file == u32::MAX {
+                return Ok(Later { vouches: self.synced >= self.sequence, next });
+            }
+            (file, from) = (self.file_after(file), 0);
+        }
+    }
+
+    /// At the end of the journal: whether the file that would hold more is missing or cut short.
+    pub async fn lost_file(&self) -> Result<Option<Damage>> {
+        let id = self.address.file();
+        if id > self.newest_file && self.sized.0 != id {
+            return Ok(None);
+        }
+        let at = || self.layout.journal_file(id);
+        let size = match self.disk.open(&at(), Mode::Direct).await.doing("open", at) {
+            Err(error) if error.is_not_found() => {
+                return Ok(Some(Damage::new(at(), 0, "it is missing")));
+            }
+            file => file?.size().await.doing("measure", at)?,
+        };
+        let given = if self.sized.0 == id { self.sized.1 } else { FIRST_FILE_BYTES };
+        Ok((size < given as u64)
+            .then(|| Damage::new(at(), size, format!("it has been cut short of {given} bytes"))))
+    }
+
+    /// After `kill -9`, a frame can be read that a power cut would still take away.
+    pub async fn sync_kept(&self) -> Result<()> {
+        for id in self.unvouched.iter().map(|(_, file)| *file).collect::<BTreeSet<_>>() {
+            let at = || self.layout.journal_file(id);
+            self.disk
+                .open(&at(), Mode::Direct)
+                .await
+                .doing("open", at)?
+                .sync()
+                .await
+                .doing("sync", at)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! Changes that drop part of a log. Each goes the same way: journal the change, wait until it is
+//! durable, make the directory match the state, and journal that. Recovery finishes any that a
+//! crash cut short.
+
+use std::rc::Rc;
+
+use super::error::{Doing, Error, Result};
+use super::layout::Part;
+use super::log::{Change, Log, Peak};
+use super::{Leader, Store};
+use crate::io::Mode;
+use crate::io::sync::Permit;
+use crate::record::Offset;
+
+/// Whether tidying also cuts from the files whatever is past their written lengths.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Tails {
+    Keep,
+    Cut,
+}
+
+impl Store {
+    /// Moves the log's start up to `start`, at most the high watermark, and frees the segments
+    /// that are wholly before it. It is durable on return.
+    pub async fn advance_start(&self, log: &Rc<Log>, start: Offset) -> Result<()> {
+        let lock = log.lock().await;
+        self.check(log)?;
+        if start > log.high_watermark() {
+            return Err(Error::OutOfRange);
+        }
+        if start <= log.state().start {
+            return Ok(());
+        }
+        self.reshape(log, &lock, Change::Start(start), Tails::Keep).await
+    }
+
+    /// Drops every batch that reaches `offset` or goes past it. It is durable on return, and
+    /// appends are refused meanwhile.
+    pub async fn cut(&self, log: &Rc<Log>, offset: Offset) -> Result<()> {
+        self.with_appends_paused(log, async |lock| {
+            if offset >= log.state().end {
+                return Ok(());
+            }
+            self.write_out(log, Offset(i64::MAX), &Default::default()).await?;
+            let segment = log.state().segments.get(log.state().segment_of(offset)).copied();
+            let (mut end, mut size, mut peak) = (offset, 0, Peak::NONE);
+            if let Some(segment) = segment {
+                let mut walk = self.walk(log, segment).await?;
+                let first_cut = walk.find(&*self.runtime, |batch| {
+                    let cut = batch.last_offset() >= offset;
+                    if !cut {
+                        peak.observe(batch);
+                    }
+                    cut
+                });
+                end = first_cut.await?.map_or(offset, |batch| batch.base_offset.min(offset));
+                size = walk.position;
+                if size == 0 {
+                    end = end.min(segment.base);
+                }
+            }
+            if size == 0
+                && let Some(last) = log.state().segments.iter().rfind(|last| last.base < end)
+            {
+                (size, peak) = (last.size, last.peak);
+            }
+            self.reshape(log, lock, Change::Cut { end, size, peak }, Tails::Cut).await?;
+            let last = log.state().segments.last().map(|last| last.base);
+            self.rebuild_index(log, last.unwrap_or_default()).await
+        })
+        .await
+    }
+
+    /// Drops the whole log, which then goes on at `offset`. It is durable on return.
+    pub async fn restart_at(&self, log: &Rc<Log>, offset: Offset, context: Leader) -> Result<()> {
+        self.with_appends_paused(log, async |lock| {
+            self.ensure_created(log, context.metadata_version);
+            self.reshape(log, lock, Change::Restart(offset), Tails::Cut).await
+        })
+        .await
+    }
+
+    /// Runs `work` with the log locked, off the direct route, and with every batch durable.
+    async fn with_appends_paused(
+        &self,
+        log: &Rc<Log>,
+        work: impl AsyncFnOnce(&Permit) -> Result<()>,
+    ) -> Result<()> {
+        self.check(log)?;
+        self.room.until(|| !log.live.borrow().paused).await;
+        log.live.borrow_mut().paused = true;
+        self.leave_direct_route(log).await;
+        let lock = log.lock().await;
+        let ready = self.flush_journal().await.and_then(|()| self.check(log));
+        let result = match ready {
+            Ok(()) => work(&lock).await.inspect_err(|error| self.settle(log, error)),
+            refused => refused,
+        };
+        log.live.borrow_mut().paused = false;
+        self.room.notify();
+        result
+    }
+
+    pub(super) async fn leave_direct_route(&self, log: &Log) {
+        self.request_journal_route(log);
+        self.room.until(|| log.live.borrow().direct.is_none()).await;
+    }
+
+    pub(super) async fn reshape(
+        &self,
+        log: &Rc<Log>,
+        lock: &Permit,
+        change: Change,
+        tails: Tails,
+    ) -> Result<()> {
+        self.check_running(log)?;
+        // Replay must see the log as this core does when the change is applied.
+        self.spill(log, lock);
+        let newest = self.newest_written(log);
+        let commit = self.record(log, change);
+        {
+            let (mut live, end) = (log.live.borrow_mut(), log.state().end);
+            live.layout += 1;
+            if live.paused && tails == Tails::Cut {
+                (live.durable_end, live.high_watermark) = (end, end);
+            }
+            if self.newest_written(log) != newest {
+                live.leave_file();
+            }
+        }
+        log.signal(usize::MAX);
+        commit.durable().await?;
+        if log.state().untidy {
+            self.tidy(log, tails).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes the directory match the state, durably. The caller holds the log's lock.
+    pub(super) async fn tidy(&self, log: &Log, tails: Tails) -> Result<()> {
+        let tidied = self.outlast_shortage(|| self.match_directory(log, tails)).await;
+        log.live.borrow_mut().layout += 1;
+        tidied.inspect_err(|error| self.settle(log, error))?;
+        // Until this is durable, replay would take the next `.cleaned` file for the last one.
+        self.record(log, Change::Tidied).durable().await
+    }
+
+    async fn match_directory(&self, log: &Log, tails: Tails) -> Result<()> {
+        let directory = self.directory(log);
+        let names = match self.disk.list(&directory).await.doing("list", || directory.clone()) {
+            Err(error) if error.is_not_found() => return Ok(()),
+            names => names?,
+        };
+        let (swap, mut swapping) = (log.state().swap, false);
+        for (base, part) in names.iter().filter_map(|name| Part::parse(name)) {
+            let kept = {
+                let state = log.state();
+                let segment = state.segments.get(state.segment_of(base));
+                segment.is_some_and(|segment| segment.base == base && segment.written > 0)
+            };
+            match (part, swap == Some(base)) {
+                (Part::Cleaned, true) => swapping = true,
+                (Part::Log, _) | (Part::Index | Part::TimeIndex, false) if kept => {}
+                _ => {
+                    // Closed first, so that the unlink and not the close frees the blocks.
+                    self.files.forget_segment(log.id, base);
+                    let path = self.path(log, base, part);
+                    self.disk.remove_file(&path).await.doing("remove", || path)?;
+                }
+            }
+        }
+        if let Some(base) = swap.filter(|_| swapping) {
+            let (from, to) = (self.path(log, base, Part::Cleaned), self.path(log, base, Part::Log));
+            self.files.forget_segment(log.id, base);
+            self.disk.rename(&from, &to).await.doing("rename", || from)?;
+        }
+        if let Some(segment) = self.newest_written(log).filter(|_| tails == Tails::Cut) {
+            let file = self.open_written(log, &segment, Mode::Direct).await?;
+            let at = || self.path(log, segment.base, Part::Log);
+            file.set_size(segment.written.into()).await.doing("trim", at)?;
+            self.sync_file(log, segment.base, &*file).await?;
+        }
+        self.sync_directory(directory).await
+    }
+
+    /// Removes logs whose topics are gone. Their directories are gone for good on return, so the
+    /// names can be used again.
+    pub async fn delete(&self, logs: &[Rc<Log>]) -> Result<()> {
+        for log in logs {
+            log.live.borrow_mut().deleted = true;
+            log.signal(usize::MAX);
+        }
+        let removed = self.outlast_shortage(|| self.remove_directories(logs)).await;
+        removed.inspect_err(|error| self.fail(error))?;
+        for log in logs {
+            if !log.state().topic.is_empty() {
+                self.record(log, Change::Delete);
+            }
+            self.logs.borrow_mut().remove(&log.id);
+        }
+        self.backlog.overdue.set(self.backlog.overdue.get() || self.is_full());
+        self.flush_journal().await
+    }
+
+    async fn remove_directories(&self, logs: &[Rc<Log>]) -> Result<()> {
+        let stored: Vec<_> = logs.iter().filter(|log| !log.state().topic.is_empty()).collect();
+        for log in &stored {
+            self.leave_direct_route(log).await;
+            let _lock = log.lock().await;
+            log.live.borrow_mut().layout += 1;
+            log.state()
+                .segments
+                .iter()
+                .for_each(|segment| self.files.forget_segment(log.id, segment.base));
+            let directory = self.directory(log);
+            self.disk.remove_dir(&directory).await.doing("remove", || directory)?;
+        }
+        match stored.is_empty() {
+            true => Ok(()),
+            false => self.sync_directory(self.layout.segments()).await,
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Retention by age and by size. It reads no file: the state has each segment's size and time.
+
+use std::rc::Rc;
+
+use futures_util::stream::{self, StreamExt};
+
+use super::Store;
+use super::log::{Log, LogState};
+use crate::config::TopicConfig;
+use crate::io::Pacer;
+use crate::record::Offset;
+
+/// Where the log should start now, if that is later than where it does. The newest segment
+/// expires like any other, so an idle log empties.
+fn new_start(
+    state: &LogState,
+    config: &TopicConfig,
+    high_watermark: Offset,
+    now_ms: i64,
+) -> Option<Offset> {
+    if !config.cleanup_delete {
+        return None;
+    }
+    let mut size = state.size();
+    let expired = state.segments.iter().enumerate().take_while(|(index, segment)| {
+        size -= u64::from(segment.size);
+        let old = config.retention_ms >= 0
+            && now_ms.saturating_sub(segment.newest_ms()) > config.retention_ms;
+        let surplus = u64::try_from(config.retention_bytes).is_ok_and(|limit| size >= limit);
+        (old || surplus) && state.segment_end(*index) <= high_watermark
+    });
+    expired.last().map(|(index, _)| state.segment_end(index))
+}
+
+impl Store {
+    /// Deletes what has expired from every log.
+    pub async fn enforce_retention(&self) {
+        let (mut due, mut pacer) = (Vec::new(), Pacer::new(&*self.runtime));
+        let start_of = |log: &Log| {
+            new_start(&log.state(), &log.config(), log.high_watermark(), self.runtime.wall_ms())
+        };
+        for log in self.logs() {
+            if self.check(&log).is_ok() && start_of(&log).is_some() {
+                due.push(log);
+            }
+            pacer.breathe().await;
+        }
+        let expire = |log: Rc<Log>| async move {
+            let Some(start) = start_of(&log).filter(|_| !self.stopping.get()) else { return };
+            match self.advance_start(&log, start).await {
+                Ok(()) => tracing::debug!(partition = %log, %start, "expired segments"),
+                Err(error) => tracing::debug!(partition = %log, "retention stopped: {error}"),
+            }
+        };
+        stream::iter(due).for_each_concurrent(self.limits.concurrent_writes.min(8), expire).await;
+    }
+}

@@ -1,0 +1,157 @@
+//! Goes through the batches of a segment file, trusting nothing that it reads.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use crate::io::{File, Mode, Pacer, Runtime};
+use crate::record::{Batch, BatchHeader, HEADER_BYTES, Offset};
+use crate::storage::Store;
+use crate::storage::error::{Damage, Doing, Error, Result};
+use crate::storage::layout::Part;
+use crate::storage::log::{Log, Segment};
+
+const HEADERS_READ_BYTES: usize = 8 << 10;
+const BATCHES_READ_BYTES: usize = 256 << 10;
+
+pub struct Walk {
+    pub file: Rc<dyn File>,
+    path: PathBuf,
+    /// The walk ends at its written length.
+    pub segment: Segment,
+    /// The exclusive end of the offsets that the segment may hold.
+    end: Offset,
+    /// The start of the next batch.
+    pub position: u32,
+    /// The next batch starts at this offset or later.
+    floor: Offset,
+    /// Reads start and end on multiples of this.
+    alignment: usize,
+    window: Bytes,
+    window_position: usize,
+}
+
+impl Store {
+    /// A walk through the page cache.
+    pub(in crate::storage) async fn walk(&self, log: &Log, segment: Segment) -> Result<Walk> {
+        self.walk_in(log, segment, Mode::Buffered).await
+    }
+
+    pub(in crate::storage) async fn walk_in(
+        &self,
+        log: &Log,
+        segment: Segment,
+        mode: Mode,
+    ) -> Result<Walk> {
+        let file = self.open_written(log, &segment, mode).await?;
+        let end = log.state().segment_end(log.state().segment_of(segment.base));
+        let alignment = if mode == Mode::Direct { self.disk.block_size() } else { 1 };
+        Ok(Walk::new(file, self.path(log, segment.base, Part::Log), (segment, end), alignment))
+    }
+}
+
+impl Walk {
+    pub fn new(
+        file: Rc<dyn File>,
+        path: PathBuf,
+        (segment, end): (Segment, Offset),
+        alignment: usize,
+    ) -> Self {
+        let (floor, window) = (segment.base, Bytes::new());
+        Self { file, path, segment, end, position: 0, floor, alignment, window, window_position: 0 }
+    }
+
+    pub fn seek(&mut self, position: u32) {
+        (self.position, self.floor) = (position, self.segment.base);
+    }
+
+    /// Moves to where an index says that the batch ending at `last_offset` is. False if it is not.
+    pub async fn jump(&mut self, position: u32, last_offset: Offset) -> Result<bool> {
+        self.seek(position);
+        match self.header().await {
+            Ok(header) => Ok(header.is_some_and(|header| header.last_offset() == last_offset)),
+            // Rot that is known is for the caller to report; the index may well be right.
+            Err(Error::Damaged(_)) => {
+                Ok(self.segment.damaged_from.is_some_and(|from| position >= from))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn damage(&self, cause: impl std::fmt::Display) -> Error {
+        let cause = format!("{cause}, at or after offset {}", self.floor);
+        Damage::new(self.path.clone(), self.position.into(), cause).into()
+    }
+
+    async fn bytes(&mut self, len: usize, read_bytes: usize) -> Result<Bytes> {
+        let position = self.position as usize;
+        let held = self.window_position..=self.window_position + self.window.len();
+        if !held.contains(&position) || !held.contains(&(position + len)) {
+            let start = position / self.alignment * self.alignment;
+            let end =
+                (position + read_bytes).min(self.segment.written as usize).max(position + len);
+            let read = self.file.read(start as u64, end.next_multiple_of(self.alignment) - start);
+            self.window = read.await.doing("read", || self.path.clone())?;
+            self.window_position = start;
+        }
+        let at = position - self.window_position;
+        match self.window.get(at..at + len) {
+            Some(bytes) => Ok(self.window.slice_ref(bytes)),
+            None => Err(self.damage("the file has been cut short")),
+        }
+    }
+
+    /// The header of the next batch, which stays the next.
+    pub async fn header(&mut self) -> Result<Option<BatchHeader>> {
+        self.header_reading(HEADERS_READ_BYTES).await
+    }
+
+    async fn header_reading(&mut self, read_bytes: usize) -> Result<Option<BatchHeader>> {
+        if self.segment.damaged_from.is_some_and(|from| self.position >= from) {
+            return Err(self.damage("this part of the file failed a check"));
+        }
+        if self.position >= self.segment.written {
+            return Ok(None);
+        }
+        let bytes = self.bytes(HEADER_BYTES, read_bytes).await?;
+        let header = BatchHeader::parse(&bytes).map_err(|error| self.damage(error))?;
+        if header.size() > (self.segment.written - self.position) as usize {
+            return Err(self.damage("a batch runs past the end of the segment"));
+        }
+        if header.base_offset < self.floor || header.next_offset() > self.end {
+            return Err(self.damage(format_args!("a batch claims offset {}", header.base_offset)));
+        }
+        Ok(Some(header))
+    }
+
+    pub fn skip(&mut self, header: &BatchHeader) {
+        (self.position, self.floor) = (self.position + header.size() as u32, header.next_offset());
+    }
+
+    /// Stops before the first batch that is `wanted`.
+    pub async fn find(
+        &mut self,
+        runtime: &dyn Runtime,
+        mut wanted: impl FnMut(&BatchHeader) -> bool,
+    ) -> Result<Option<BatchHeader>> {
+        let mut pacer = Pacer::new(runtime);
+        while let Some(header) = self.header().await? {
+            if wanted(&header) {
+                return Ok(Some(header));
+            }
+            self.skip(&header);
+            pacer.breathe().await;
+        }
+        Ok(None)
+    }
+
+    /// The next batch, with its CRC checked.
+    pub async fn batch(&mut self) -> Result<Option<Batch>> {
+        let Some(header) = self.header_reading(BATCHES_READ_BYTES).await? else { return Ok(None) };
+        let bytes = self.bytes(header.size(), BATCHES_READ_BYTES).await?;
+        let batch = Batch::from_bytes(bytes).map_err(|error| self.damage(error))?;
+        self.skip(&header);
+        Ok(Some(batch))
+    }
+}

@@ -1,0 +1,215 @@
+//! One core's logs on one drive, with their journal.
+
+use std::cell::{Cell, RefCell};
+use std::future::Future;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::cache::Cache;
+use super::commit::Commit;
+use super::drain::Backlog;
+use super::error::{Damage, Error, Result};
+use super::files::Files;
+use super::journal::{Geometry, Journal};
+use super::layout::Layout;
+use super::log::{Change, Log, LogId, LogState};
+use super::{Limits, Manifest, SharedDrive, Stats};
+use crate::config::TopicConfig;
+use crate::io::sync::{Budget, Notify};
+use crate::io::{Disk, Priority, Runtime};
+use crate::protocol::Str;
+
+/// How long work waits before it tries again for space or a descriptor.
+const SHORTAGE_WAIT: Duration = Duration::from_millis(250);
+
+/// Sums over all the logs, by which memory and disk space are budgeted.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Totals {
+    pub extents: usize,
+    pub producers: usize,
+    pub unwritten_bytes: u64,
+    pub undrained_logs: usize,
+}
+
+impl Totals {
+    fn of(state: &LogState) -> Self {
+        Self {
+            extents: state.extents.len(),
+            producers: state.producers.0.len(),
+            unwritten_bytes: state.unwritten_bytes,
+            undrained_logs: usize::from(state.unwritten > 0),
+        }
+    }
+
+    fn moved(self, from: Self, to: Self) -> Self {
+        Self {
+            extents: self.extents + to.extents - from.extents,
+            producers: self.producers + to.producers - from.producers,
+            unwritten_bytes: self.unwritten_bytes + to.unwritten_bytes - from.unwritten_bytes,
+            undrained_logs: self.undrained_logs + to.undrained_logs - from.undrained_logs,
+        }
+    }
+}
+
+/// Nothing in a store is shared with another core but its [`SharedDrive`].
+pub struct Store {
+    pub(super) runtime: Rc<dyn Runtime>,
+    pub(super) disk: Rc<dyn Disk>,
+    pub(super) drive: Arc<SharedDrive>,
+    pub(super) layout: Layout,
+    pub(super) limits: Limits,
+    pub(super) logs: RefCell<FxHashMap<LogId, Rc<Log>>>,
+    pub(super) totals: Cell<Totals>,
+    pub(super) journal: Journal,
+    pub(super) backlog: Backlog,
+    pub(super) cache: RefCell<Cache>,
+    pub(super) files: Files,
+    pub(super) write_buffers: Rc<Budget>,
+    pub(super) tail_blocks: Rc<Budget>,
+    /// Bytes that wait for a direct write.
+    pub(super) staged_bytes: Cell<usize>,
+    pub(super) direct_logs: Cell<usize>,
+    pub(super) space: super::space::Account,
+    /// Signalled when producers that were held back may go on.
+    pub(super) room: Notify,
+    pub(super) stopping: Cell<bool>,
+    pub stats: RefCell<Stats>,
+}
+
+impl Store {
+    pub(super) fn new(
+        runtime: Rc<dyn Runtime>,
+        disk: Rc<dyn Disk>,
+        drive: Arc<SharedDrive>,
+        limits: Limits,
+        (manifest, shard): (Manifest, usize),
+    ) -> Rc<Self> {
+        let geometry = Geometry { manifest, shard, file_max_bytes: limits.journal_file_bytes };
+        Rc::new(Self {
+            journal: Journal::new(geometry, runtime.wall_ms()),
+            backlog: Backlog::default(),
+            cache: RefCell::new(Cache::new(limits.tail_bytes, limits.cache_bytes)),
+            files: Files::new(limits.cached_files),
+            write_buffers: Budget::new(limits.write_buffer_bytes),
+            tail_blocks: Budget::new(limits.tail_block_bytes),
+            layout: drive.layout.clone(),
+            logs: RefCell::default(),
+            totals: Cell::default(),
+            staged_bytes: Cell::new(0),
+            direct_logs: Cell::new(0),
+            space: Default::default(),
+            room: Notify::default(),
+            stopping: Cell::new(false),
+            stats: RefCell::default(),
+            runtime,
+            disk,
+            drive,
+            limits,
+        })
+    }
+
+    pub fn find(&self, id: LogId) -> Option<Rc<Log>> {
+        self.logs.borrow().get(&id).cloned()
+    }
+
+    /// The log, made empty if it is new. It has no trace on disk until its first append.
+    pub fn log(&self, id: LogId, topic: &Str, config: &Arc<TopicConfig>) -> Rc<Log> {
+        let new = || Log::new(id, topic.clone(), config.clone(), LogState::default());
+        self.logs.borrow_mut().entry(id).or_insert_with(new).clone()
+    }
+
+    pub fn logs(&self) -> Vec<Rc<Log>> {
+        self.logs.borrow().values().cloned().collect()
+    }
+
+    pub(super) fn adopt(&self, log: Rc<Log>) {
+        self.totals.set(self.totals.get().moved(Totals::default(), Totals::of(&log.state())));
+        self.logs.borrow_mut().insert(log.id, log);
+    }
+
+    /// Every change to a log's state goes through here, which keeps the totals true.
+    pub(super) fn update<T>(&self, log: &Log, change: impl FnOnce(&mut LogState) -> T) -> T {
+        let state = &mut *log.state.borrow_mut();
+        let before = Totals::of(state);
+        let result = change(state);
+        self.totals.set(self.totals.get().moved(before, Totals::of(state)));
+        result
+    }
+
+    /// Applies a change and journals it. It is durable when the commit is.
+    pub(super) fn record(&self, log: &Log, change: Change) -> Commit {
+        self.update(log, |state| state.apply(&change));
+        self.journal.builder.borrow_mut().change(log.id, &change);
+        self.commit_by(Duration::ZERO)
+    }
+
+    /// Whether the log can be used.
+    pub fn check(&self, log: &Log) -> Result<()> {
+        if self.drive.has_failed() {
+            return Err(Error::Offline);
+        }
+        if log.live.borrow().deleted {
+            return Err(Error::Deleted);
+        }
+        log.state().damage.clone().map_or(Ok(()), |damage| Err(Error::Damaged(damage)))
+    }
+
+    /// Takes a log out of service until it is repaired. Nothing of it is cut or freed.
+    pub(super) fn fence(&self, log: &Log, damage: Box<Damage>) {
+        let (start, end) = (log.state().start, log.state().end);
+        tracing::error!(partition = %log, %start, %end, "fenced: {}", Error::Damaged(damage.clone()));
+        self.stats.borrow_mut().damage_found += 1;
+        self.update(log, |state| state.damage = Some(damage));
+        log.signal(usize::MAX);
+    }
+
+    /// Deals with an error from writing a log's files: damage fences the log, a shortage is
+    /// waited out by the caller, and anything else takes the drive offline.
+    pub(super) fn settle(&self, log: &Log, error: &Error) {
+        match error {
+            Error::Damaged(damage) if log.state().damage.is_none() => {
+                self.fence(log, damage.clone())
+            }
+            Error::Io { .. } if !error.is_shortage() => self.fail(error),
+            _ => {}
+        }
+    }
+
+    /// Takes the drive offline. After a failed write or sync nobody knows what is on it, so
+    /// nothing more is acknowledged or freed, and the next start works from the journal.
+    pub(super) fn fail(&self, error: &Error) {
+        if self.drive.fail() {
+            let drive = self.layout.root().display();
+            tracing::error!(%drive, "{error}; the drive's partitions are offline until a restart");
+        }
+        self.journal.wake.notify();
+        self.backlog.wake.notify();
+        self.room.notify();
+    }
+
+    /// Runs `work` until it ends with anything but a shortage of space or descriptors.
+    pub(super) async fn outlast_shortage<T, F: Future<Output = Result<T>>>(
+        &self,
+        mut work: impl FnMut() -> F,
+    ) -> Result<T> {
+        loop {
+            match work().await {
+                Err(error) if error.is_shortage() && !self.stopping.get() => {
+                    self.note_shortage(&error).await;
+                    self.runtime.sleep(SHORTAGE_WAIT).await;
+                    if self.drive.has_failed() {
+                        return Err(Error::Offline);
+                    }
+                }
+                result => return result,
+            }
+        }
+    }
+
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        self.runtime.spawn(Priority::Foreground, Box::pin(task));
+    }
+}
