@@ -1,28 +1,51 @@
 //! corelog is a Kafka-compatible log broker that syncs before every acknowledgement.
 
-/// Declares modules that are private unless the `unstable-internals` feature opens them.
-macro_rules! internal {
-    ($($name:ident)*) => {$(
-        #[cfg(feature = "unstable-internals")]
-        #[doc(hidden)]
-        pub mod $name;
-        #[cfg(not(feature = "unstable-internals"))]
-        mod $name;
-    )*};
-}
+// The modules are private unless the `unstable-internals` feature opens them.
+#[cfg(feature = "unstable-internals")]
+pub mod config;
+#[cfg(not(feature = "unstable-internals"))]
+mod config;
+#[cfg(feature = "unstable-internals")]
+pub mod group;
+#[cfg(not(feature = "unstable-internals"))]
+mod group;
+#[cfg(feature = "unstable-internals")]
+pub mod io;
+#[cfg(not(feature = "unstable-internals"))]
+mod io;
+#[cfg(feature = "unstable-internals")]
+pub mod metadata;
+#[cfg(not(feature = "unstable-internals"))]
+mod metadata;
+#[cfg(feature = "unstable-internals")]
+pub mod partition;
+#[cfg(not(feature = "unstable-internals"))]
+mod partition;
+#[cfg(feature = "unstable-internals")]
+pub mod protocol;
+#[cfg(not(feature = "unstable-internals"))]
+mod protocol;
+#[cfg(feature = "unstable-internals")]
+pub mod record;
+#[cfg(not(feature = "unstable-internals"))]
+mod record;
+#[cfg(feature = "unstable-internals")]
+pub mod server;
+#[cfg(not(feature = "unstable-internals"))]
+mod server;
+#[cfg(feature = "unstable-internals")]
+pub mod shard;
+#[cfg(not(feature = "unstable-internals"))]
+mod shard;
+#[cfg(feature = "unstable-internals")]
+pub mod storage;
+#[cfg(not(feature = "unstable-internals"))]
+mod storage;
 
-internal! {
-    config
+mod cli;
 
-    group
-
-    io
-
-    metadata
-
-    protocol
-
-    record
-
-    storage
-}
+/// The `corelog` command. It is public only so that the binary can call it.
+#[doc(hidden)]
+pub use cli::main as cli_main;
+pub use config::{Config, ConfigError};
+pub use server::{Broker, BrokerError};

@@ -169,7 +169,14 @@ impl Settings {
                 synonyms.insert(0, (setting.name, value.clone(), Source::Broker));
             }
             let (source, value_type) = (synonyms[0].2, setting.kind.value_type());
-            Description { name: setting.name, value, source, value_type, doc: setting.doc, synonyms }
+            Description {
+                name: setting.name,
+                value,
+                source,
+                value_type,
+                doc: setting.doc,
+                synonyms,
+            }
         });
         own.chain(self.topic_defaults.describe_as_defaults()).collect()
     }

@@ -124,7 +124,9 @@ impl Kind {
                 let count = text.parse().map_err(|_| "expected a whole number")?;
                 within(count, min, max, "").map(Value::Number)
             }
-            (Self::Size(min, max), _) => within(bytes(text)?, min, max, " bytes").map(Value::Number),
+            (Self::Size(min, max), _) => {
+                within(bytes(text)?, min, max, " bytes").map(Value::Number)
+            }
             (Self::Millis(min, max), _) => {
                 within(periods(text, 1)?, min, max, " ms").map(Value::Number)
             }

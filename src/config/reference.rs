@@ -7,7 +7,8 @@ use super::kind::{INT, KIB, Kind, LONG, MIB};
 use super::topic_table::{self, Effect, TopicSetting};
 use super::{Config, broker, file};
 
-const TABLES_START: &str = "<!-- The rest of this page is generated from the tables in src/config. -->\n";
+const TABLES_START: &str =
+    "<!-- The rest of this page is generated from the tables in src/config. -->\n";
 
 const DEFAULT_FILE_START: &str = "\
 # corelog's settings, each at its default. Use a copy with `corelog serve --config FILE`.
@@ -92,7 +93,8 @@ fn default_file() -> String {
     let mut text = DEFAULT_FILE_START.to_owned();
     text.extend(broker::TABLE.iter().map(|row| toml_entry(row.name, row.default, row.doc)));
     text += "\n# ---- Defaults for topics. Each topic can override them. ----\n";
-    let honoured = topic_table::TABLE.iter().filter(|row| matches!(row.effect, Effect::Honoured(_)));
+    let honoured =
+        topic_table::TABLE.iter().filter(|row| matches!(row.effect, Effect::Honoured(_)));
     text.extend(honoured.map(|row| toml_entry(row.name, row.default, row.doc)));
     text
 }

@@ -67,7 +67,8 @@ fn every_way_of_writing_a_key_means_the_same() {
 
 #[test]
 fn a_key_that_extends_another_is_judged_by_its_own_name() {
-    let (line, message) = file::parse("max.connections = 9\nmax.connections.per.ip = 1").unwrap_err();
+    let (line, message) =
+        file::parse("max.connections = 9\nmax.connections.per.ip = 1").unwrap_err();
     assert_eq!(line, 2);
     assert!(message.contains("\"max.connections.per.ip\" is a Kafka setting"), "{message}");
 }

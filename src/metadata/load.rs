@@ -15,7 +15,11 @@ pub(super) struct Load {
 
 impl Load {
     pub fn new(cores: u32) -> Self {
-        Self { cores: cores.max(1), by_directory: FxHashMap::default(), by_pair: FxHashMap::default() }
+        Self {
+            cores: cores.max(1),
+            by_directory: FxHashMap::default(),
+            by_pair: FxHashMap::default(),
+        }
     }
 
     pub fn cores(&self) -> u32 {

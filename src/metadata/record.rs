@@ -6,9 +6,7 @@
 
 use bytes::Bytes;
 
-use crate::protocol::{
-    DecodeError, Decoder, Encoder, Field, Nodes, Str, Uuid, Version, messages,
-};
+use crate::protocol::{DecodeError, Decoder, Encoder, Field, Nodes, Str, Uuid, Version, messages};
 use crate::record::LeaderEpoch;
 
 const VERSION: Version = Version::flexible(0);

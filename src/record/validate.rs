@@ -205,8 +205,11 @@ impl Faults {
         let (index, reason) = self.first.first()?;
         let message =
             format!("{} of the batch's records are invalid; record {index}: {reason}", self.count);
-        let code =
-            if self.any_timestamp { ErrorCode::INVALID_TIMESTAMP } else { ErrorCode::INVALID_RECORD };
+        let code = if self.any_timestamp {
+            ErrorCode::INVALID_TIMESTAMP
+        } else {
+            ErrorCode::INVALID_RECORD
+        };
         Some(Rejection { code, message, record_errors: self.first })
     }
 }

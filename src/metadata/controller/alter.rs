@@ -96,7 +96,12 @@ fn alter_all<'a>(
         let (error_code, error_message) = code_and_message(&outcome);
         records.extend(outcome.ok().flatten().filter(|_| !validate_only));
         let resource_name = name.clone();
-        whole::AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
+        whole::AlterConfigsResourceResponse {
+            error_code,
+            error_message,
+            resource_type,
+            resource_name,
+        }
     });
     let responses = responses.collect();
     (records, responses)
@@ -145,7 +150,8 @@ fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Reco
             return Err(ApiError::new(ErrorCode::INVALID_CONFIG, message));
         }
     }
-    let changed = TopicSettingsChanged { topic_id: topic.id, settings: stored_settings(&overrides) };
+    let changed =
+        TopicSettingsChanged { topic_id: topic.id, settings: stored_settings(&overrides) };
     Ok((overrides != topic.overrides).then_some(Record::TopicSettingsChanged(changed)))
 }
 

@@ -17,7 +17,8 @@ pub fn start_broker<'a>(
     context: &Context<'_>,
     directories: impl IntoIterator<Item = (Uuid, &'a Path)>,
 ) -> Record {
-    let directory = |(id, path): (_, &Path)| Directory { id, path: path.display().to_string().into() };
+    let directory =
+        |(id, path): (_, &Path)| Directory { id, path: path.display().to_string().into() };
     let mut directories: Vec<_> = directories.into_iter().map(directory).collect();
     let cores = context.cores as u32;
     if let Some(earlier) = image.broker(context.node_id) {

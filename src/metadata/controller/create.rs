@@ -101,7 +101,11 @@ fn offsets_topic(image: &Image, context: &Context<'_>) -> Result<Record, ApiErro
 }
 
 /// The checks come in Kafka's order, which decides the code when a topic has several faults.
-fn create(draft: &mut Draft, context: &Context<'_>, topic: &CreatableTopic) -> Result<(), ApiError> {
+fn create(
+    draft: &mut Draft,
+    context: &Context<'_>,
+    topic: &CreatableTopic,
+) -> Result<(), ApiError> {
     let image = &draft.image;
     check_new_name(image, &topic.name)?;
     let overrides = overrides(image, topic)?;
@@ -154,7 +158,8 @@ fn overrides(image: &Image, topic: &CreatableTopic) -> Result<Overrides, ApiErro
 }
 
 fn requested_count(context: &Context<'_>, topic: &CreatableTopic) -> Result<usize, ApiError> {
-    let bad_factor = |message: String| ApiError::new(ErrorCode::INVALID_REPLICATION_FACTOR, message);
+    let bad_factor =
+        |message: String| ApiError::new(ErrorCode::INVALID_REPLICATION_FACTOR, message);
     let factor = match topic.replication_factor {
         UNSET => context.settings.default_replication_factor,
         factor @ 1.. => factor,

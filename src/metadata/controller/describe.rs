@@ -63,14 +63,17 @@ pub fn list_config_resources(
         return response;
     }
     // Version 0 lists only client metrics.
-    let wanted = |resource_type| version > 0 && (types.is_empty() || types.contains(&resource_type));
+    let wanted =
+        |resource_type| version > 0 && (types.is_empty() || types.contains(&resource_type));
     if wanted(BROKER) {
         let resource_name = context.node_id.to_string().into();
         response.config_resources.push(ConfigResource { resource_name, resource_type: BROKER });
     }
     if wanted(TOPIC) {
-        let topics = (image.topics())
-            .map(|topic| ConfigResource { resource_name: topic.name.clone(), resource_type: TOPIC });
+        let topics = (image.topics()).map(|topic| ConfigResource {
+            resource_name: topic.name.clone(),
+            resource_type: TOPIC,
+        });
         response.config_resources.extend(topics);
     }
     response

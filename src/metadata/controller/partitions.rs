@@ -73,7 +73,11 @@ pub(super) fn check_assignment(context: &Context<'_>, replicas: &[i32]) -> Resul
     Ok(())
 }
 
-pub(super) fn check_room(image: &Image, context: &Context<'_>, added: usize) -> Result<(), ApiError> {
+pub(super) fn check_room(
+    image: &Image,
+    context: &Context<'_>,
+    added: usize,
+) -> Result<(), ApiError> {
     let (had, max) = (image.partition_count(), context.settings.max_partitions);
     if had + added > max {
         let message = format!(
@@ -99,7 +103,8 @@ pub(super) fn place(
         return Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message));
     }
     if format!("{name}-{}", count - 1).len() > FILE_NAME_LEN_MAX {
-        let message = "the directory names would be too long: use fewer partitions or a shorter name";
+        let message =
+            "the directory names would be too long: use fewer partitions or a shorter name";
         return Err(ApiError::new(ErrorCode::INVALID_PARTITIONS, message));
     }
     let mut all = image.load(context.cores as u32);

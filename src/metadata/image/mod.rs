@@ -294,7 +294,8 @@ fn key(id: Uuid) -> u128 {
 }
 
 pub(super) fn stored_settings(overrides: &Overrides) -> Vec<Setting> {
-    let setting = |(name, value): (_, String)| Setting { name: Str::from_static(name), value: value.into() };
+    let setting =
+        |(name, value): (_, String)| Setting { name: Str::from_static(name), value: value.into() };
     overrides.iter().map(setting).collect()
 }
 

@@ -47,7 +47,8 @@ fn describe(cluster: &Cluster, resource: (i8, &str), keys: &[&str]) -> DescribeC
         resource_name: resource.1.into(),
         configuration_keys: Some(keys.iter().map(|&key| Str::from(key)).collect()),
     }];
-    let request = DescribeConfigsRequest { resources, include_synonyms: true, ..Default::default() };
+    let request =
+        DescribeConfigsRequest { resources, include_synonyms: true, ..Default::default() };
     cluster.ask(|image, context| describe_configs(image, context, &request)).results.remove(0)
 }
 
@@ -137,7 +138,11 @@ fn topics_and_the_broker_are_described_with_sources() {
     };
     assert_eq!(
         lines((TOPIC, "t"), &["segment.ms", "retention.ms", "min.insync.replicas", "no.such"]),
-        ["segment.ms=1000 1 false", "retention.ms=3600000 4 false", "min.insync.replicas=1 5 false"]
+        [
+            "segment.ms=1000 1 false",
+            "retention.ms=3600000 4 false",
+            "min.insync.replicas=1 5 false"
+        ]
     );
     assert_eq!(
         lines((BROKER, "1"), &["num.partitions", "message.max.bytes"]),
@@ -159,8 +164,11 @@ fn topics_and_the_broker_are_described_with_sources() {
 
 #[test]
 fn a_request_cannot_multiply_its_reply_by_repeating_itself() {
-    let resource =
-        DescribeConfigsResource { resource_type: BROKER, resource_name: "1".into(), ..Default::default() };
+    let resource = DescribeConfigsResource {
+        resource_type: BROKER,
+        resource_name: "1".into(),
+        ..Default::default()
+    };
     let request = DescribeConfigsRequest { resources: vec![resource; 500], ..Default::default() };
     let reply = Cluster::new(&[]).ask(|image, context| describe_configs(image, context, &request));
     assert_eq!(reply.results.iter().filter(|result| !result.configs.is_empty()).count(), 101);

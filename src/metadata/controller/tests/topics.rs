@@ -199,7 +199,8 @@ fn topics_are_deleted_by_name_or_by_id_but_not_both() {
         (Some("d"), Uuid::ZERO),
         (None, cluster.id("d")),
     ];
-    let topics = topics.map(|(name, topic_id)| DeleteTopicState { name: name.map(Str::from), topic_id });
+    let topics =
+        topics.map(|(name, topic_id)| DeleteTopicState { name: name.map(Str::from), topic_id });
     let request = DeleteTopicsRequest { topics: topics.into(), ..Default::default() };
     let reply = cluster.run(|image, context| delete_topics(image, context, &request, 6));
     assert_eq!(

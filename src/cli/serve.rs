@@ -1,0 +1,108 @@
+//! `corelog serve`.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{self, Config, Durability, Overrides, TopicConfig};
+use crate::io::system::StopSignals;
+use crate::server::Broker;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A TOML file of settings; flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where to keep data; repeat it for each drive [default: ./corelog-data]
+    #[arg(long = "data-dir", value_name = "DIR")]
+    data_dirs: Vec<PathBuf>,
+    /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// The address that clients are told to connect to [default: the listen address]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// How many cores to use [default: all that the process may use]
+    #[arg(long, value_name = "N")]
+    cores: Option<String>,
+    /// Which CPUs to pin them to, such as 0-3,8
+    #[arg(long, value_name = "LIST")]
+    cpus: Option<String>,
+    /// Change one setting, such as segment.bytes=256MiB; repeat it for more
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+}
+
+impl Arguments {
+    fn config(self) -> anyhow::Result<Config> {
+        let mut config = self.config.map(Config::from_file).transpose()?.unwrap_or_default();
+        for setting in &self.settings {
+            let (key, value) = setting.split_once('=').with_context(|| {
+                format!("--set takes KEY=VALUE, not {}", config::quote(setting))
+            })?;
+            config.set(key, value)?;
+        }
+        let flags = [
+            ("listen", self.listen),
+            ("advertise", self.advertise),
+            ("cores", self.cores),
+            ("cpus", self.cpus),
+        ];
+        for (key, value) in flags {
+            value.map(|value| config.set(key, &value)).transpose()?;
+        }
+        if !self.data_dirs.is_empty() {
+            config::set_data_dirs(&mut config, self.data_dirs);
+        }
+        Ok(config)
+    }
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let signals = StopSignals::block();
+    let config = arguments.config()?;
+    start_logging();
+    abort_on_panic();
+    let defaults = TopicConfig::resolve(&config.settings().topic_defaults, &Overrides::default());
+    let durability = match defaults.durability {
+        Durability::Fsync => "every write is on disk before it is acknowledged".to_owned(),
+        Durability::Relaxed => {
+            format!(
+                "durability is relaxed: a power cut can lose {} ms of acknowledged writes",
+                defaults.flush_ms
+            )
+        }
+    };
+    let broker = Broker::start(config)?;
+    // Whoever started the broker may have stopped reading, and it must serve all the same.
+    let _ =
+        writeln!(std::io::stdout(), "corelog is listening on {} ({durability})", broker.address());
+    signals.wait();
+    tracing::info!(
+        "stopping; a second signal ends the process at once, which loses nothing acknowledged"
+    );
+    Ok(broker.stop()?)
+}
+
+fn start_logging() {
+    let filter =
+        EnvFilter::try_from_env("CORELOG_LOG").unwrap_or_else(|_| EnvFilter::new("corelog=info"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .log_internal_errors(false)
+        .with_writer(std::io::stderr)
+        .init();
+}
+
+/// A core that has broken an invariant must not leave the others serving.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}

@@ -1,0 +1,142 @@
+//! Metadata, which any core answers from its own image.
+
+use rustc_hash::FxHashMap;
+
+use super::{Answer, Call};
+use crate::io::Pacer;
+use crate::metadata::{OFFSETS_TOPIC, Partition, Topic, check_topic_name, controller};
+use crate::protocol::metadata::{
+    MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
+    MetadataResponsePartition, MetadataResponseTopic,
+};
+use crate::protocol::{ErrorCode, Nodes, Str, Uuid};
+use crate::shard::Shard;
+
+/// Every operation that applies, as a bit for each of Kafka's codes: nothing is forbidden here.
+pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+pub fn operations(wanted: bool, operations: i32) -> i32 {
+    if wanted { operations } else { i32::MIN }
+}
+
+pub async fn metadata(call: Call, request: MetadataRequest) -> Answer<MetadataRequest> {
+    let (shard, endpoint) = (call.shard(), &call.client.endpoint);
+    let mut topics = Vec::new();
+    match request.topics.filter(|topics| !topics.is_empty() || call.version() > 0) {
+        None => {
+            let (image, mut pacer) = (shard.image(), Pacer::new(&*shard.runtime));
+            for topic in image.topics() {
+                topics.push(describe(shard, topic));
+                pacer.breathe().await;
+            }
+        }
+        Some(wanted) => {
+            topics = describe_wanted(&call, wanted, request.allow_auto_topic_creation).await
+        }
+    }
+    let allowed = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+    topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = allowed);
+    let node_id = shard.settings().node_id;
+    Ok(MetadataResponse {
+        brokers: vec![MetadataResponseBroker {
+            node_id,
+            host: endpoint.host.clone(),
+            port: endpoint.port,
+            rack: None,
+        }],
+        cluster_id: Some(shard.node.storage().cluster_id.to_string().into()),
+        controller_id: node_id,
+        topics,
+        cluster_authorized_operations: operations(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        ),
+        ..Default::default()
+    })
+}
+
+async fn describe_wanted(
+    call: &Call,
+    mut wanted: Vec<MetadataRequestTopic>,
+    may_create: bool,
+) -> Vec<MetadataResponseTopic> {
+    let (shard, image) = (call.shard(), call.shard().image());
+    // A name that is repeated must not multiply a large topic's share of the reply.
+    let mut seen = std::collections::HashSet::new();
+    wanted.retain_mut(|topic| {
+        topic.name = topic.name.take().filter(|_| topic.topic_id == Uuid::ZERO);
+        seen.insert((topic.topic_id, topic.name.clone()))
+    });
+    let names = wanted.iter().filter_map(|topic| topic.name.as_ref());
+    let missing: Vec<_> = names
+        .filter(|name| image.topic(name).is_none() && check_topic_name(name).is_ok())
+        .cloned()
+        .collect();
+    let refused = match may_create && shard.settings().auto_create_topics && !missing.is_empty() {
+        true => create(call, missing).await,
+        false => FxHashMap::default(),
+    };
+    // As in Kafka, a topic that this request has made is reported from the next one on.
+    let describe_one = |MetadataRequestTopic { topic_id, name }| {
+        let (found, error_code) = match &name {
+            None => (image.topic_by_id(topic_id), ErrorCode::UNKNOWN_TOPIC_ID),
+            Some(name) if check_topic_name(name).is_err() => {
+                (None, ErrorCode::INVALID_TOPIC_EXCEPTION)
+            }
+            Some(name) => (
+                image.topic(name),
+                refused.get(name).copied().unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+            ),
+        };
+        let is_internal = name.as_deref() == Some(OFFSETS_TOPIC);
+        found.map_or(
+            MetadataResponseTopic { error_code, name, topic_id, is_internal, ..Default::default() },
+            |topic| describe(shard, topic),
+        )
+    };
+    wanted.into_iter().map(describe_one).collect()
+}
+
+/// Gives the reason for each topic that could not be made.
+async fn create(call: &Call, names: Vec<Str>) -> FxHashMap<Str, ErrorCode> {
+    let (refused, _) = call
+        .shard()
+        .change_metadata(move |image, context| {
+            controller::auto_create_topics(image, context, &names)
+        })
+        .await;
+    refused.into_iter().map(|(name, error)| (name, error.code)).collect()
+}
+
+fn describe(shard: &Shard, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = topic
+        .partitions
+        .iter()
+        .zip(0..)
+        .map(|(partition, index)| describe_partition(shard, partition, index));
+    MetadataResponseTopic {
+        name: Some(topic.name.clone()),
+        topic_id: topic.id,
+        is_internal: topic.internal,
+        partitions: partitions.collect(),
+        ..Default::default()
+    }
+}
+
+pub fn describe_partition(
+    shard: &Shard,
+    partition: &Partition,
+    partition_index: i32,
+) -> MetadataResponsePartition {
+    let online = shard.node.online_drive(partition.directory).is_some();
+    MetadataResponsePartition {
+        error_code: if online { ErrorCode::NONE } else { ErrorCode::LEADER_NOT_AVAILABLE },
+        partition_index,
+        leader_id: if online { partition.leader } else { -1 },
+        leader_epoch: partition.leader_epoch.0,
+        replica_nodes: partition.replicas.clone(),
+        isr_nodes: partition.isr.clone(),
+        offline_replicas: if online { Nodes::new() } else { partition.replicas.clone() },
+    }
+}

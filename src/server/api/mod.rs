@@ -1,0 +1,198 @@
+//! The APIs that the broker serves, a file for each family, and the table that routes to them.
+
+mod admin;
+mod coordinator;
+mod metadata;
+mod offsets;
+mod produce;
+
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::connection::Close;
+use super::{Endpoint, fetch};
+use crate::io::LocalFuture;
+use crate::protocol::api_versions::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
+use crate::protocol::{self, ApiKey, Encoder, ErrorCode, Request, RequestHeader};
+use crate::shard::Shard;
+
+/// What the requests of one connection share.
+pub struct Client {
+    pub shard: Rc<Shard>,
+    pub(super) endpoint: Arc<Endpoint>,
+    pub peer: SocketAddr,
+    pub encoder: RefCell<Encoder>,
+    pub fetch_session: Cell<Option<Box<fetch::Session>>>,
+}
+
+/// One request's view of its connection.
+pub struct Call {
+    pub client: Rc<Client>,
+    pub header: RequestHeader,
+}
+
+impl Call {
+    pub fn shard(&self) -> &Rc<Shard> {
+        &self.client.shard
+    }
+
+    pub fn version(&self) -> i16 {
+        self.header.version
+    }
+}
+
+/// How a request shares its connection and its core's memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// It starts before earlier ones of this class have been answered.
+    Pipelined,
+    /// Its reply is small, so it never waits for reply memory.
+    Light,
+    Bulky,
+    /// It may wait for long, and is abandoned if its connection closes.
+    Parks,
+}
+
+/// What a handler gives: the response, or `Err(None)` for none, or a reason to close.
+pub type Answer<R> = Result<<R as Request>::Response, Option<Close>>;
+
+macro_rules! apis {
+    ($($key:ident $class:ident $handler:path;)+) => {
+        const SERVED: &[ApiKey] = &[$(ApiKey::$key),+];
+
+        impl Class {
+            pub fn of(key: i16) -> Self {
+                match ApiKey::from_i16(key) {
+                    $(Some(ApiKey::$key) => Class::$class,)+
+                    _ => Class::Light,
+                }
+            }
+        }
+
+        fn route(key: ApiKey, call: Call, body: Bytes) -> Result<LocalFuture<Result<(), Close>>, Close> {
+            match key {
+                $(ApiKey::$key => respond(call, body, $handler),)+
+                #[allow(unreachable_patterns)]
+                _ => Err(Close::BadRequest(format!("{} is not served", key.name()))),
+            }
+        }
+    };
+}
+
+apis! {
+    Produce Pipelined produce::produce;
+    Fetch Parks fetch::fetch;
+    ListOffsets Bulky offsets::list_offsets;
+    Metadata Bulky metadata::metadata;
+    FindCoordinator Light coordinator::find_coordinator;
+    ApiVersions Light api_versions;
+    CreateTopics Bulky admin::create_topics;
+    DeleteTopics Light admin::delete_topics;
+    InitProducerId Light produce::init_producer_id;
+    OffsetForLeaderEpoch Bulky offsets::offset_for_leader_epoch;
+}
+
+/// The versions of an API that are served.
+pub fn versions(key: ApiKey) -> RangeInclusive<i16> {
+    let (first, last) = key.versions().into_inner();
+    match key {
+        // Later ones ask about tiered storage.
+        ApiKey::ListOffsets => first..=last.min(10),
+        _ => first..=last,
+    }
+}
+
+/// Starts a request. The future puts its reply in the client's encoder.
+pub fn start(client: &Rc<Client>, frame: Bytes) -> Result<LocalFuture<Result<(), Close>>, Close> {
+    let (header, body) = protocol::split_request(frame)
+        .map_err(|error| Close::BadRequest(format!("a request's header is malformed: {error}")))?;
+    let (key, version) = (ApiKey::from_i16(header.api_key), header.version);
+    match key {
+        Some(key) if versions(key).contains(&version) => {
+            route(key, Call { client: client.clone(), header }, body)
+        }
+        Some(key @ ApiKey::ApiVersions) => {
+            let (client, api_keys) = (client.clone(), vec![advertise(key)]);
+            let refusal = ApiVersionsResponse {
+                error_code: ErrorCode::UNSUPPORTED_VERSION,
+                api_keys,
+                ..Default::default()
+            };
+            Ok(Box::pin(async move {
+                let encoder = &mut client.encoder.borrow_mut();
+                protocol::encode_response::<ApiVersionsRequest>(
+                    encoder,
+                    header.correlation_id,
+                    0,
+                    &refusal,
+                );
+                Ok(())
+            }))
+        }
+        Some(key) => Err(Close::BadRequest(format!(
+            "version {version} of {} is not served; upgrade the client",
+            key.name()
+        ))),
+        None => Err(Close::BadRequest(format!("API {} is not served", header.api_key))),
+    }
+}
+
+fn respond<R: Request + 'static, F: Future<Output = Answer<R>> + 'static>(
+    call: Call,
+    body: Bytes,
+    handler: impl FnOnce(Call, R) -> F,
+) -> Result<LocalFuture<Result<(), Close>>, Close> {
+    let (client, RequestHeader { correlation_id, version, .. }) =
+        (call.client.clone(), call.header.clone());
+    let request = protocol::decode_request::<R>(body, version).map_err(|error| {
+        Close::BadRequest(format!("a {} request is malformed: {error}", R::KEY.name()))
+    })?;
+    let answer = handler(call, request);
+    Ok(Box::pin(async move {
+        match answer.await {
+            Ok(response) => protocol::encode_response::<R>(
+                &mut client.encoder.borrow_mut(),
+                correlation_id,
+                version,
+                &response,
+            ),
+            Err(None) => {}
+            Err(Some(close)) => return Err(close),
+        }
+        Ok(())
+    }))
+}
+
+fn advertise(key: ApiKey) -> ApiVersion {
+    let (first, max_version) = versions(key).into_inner();
+    // Like Kafka: older librdkafka compresses only if it sees version 0, which it never sends.
+    let min_version = if key == ApiKey::Produce { 0 } else { first };
+    ApiVersion { api_key: key as i16, min_version, max_version }
+}
+
+async fn api_versions(call: Call, request: ApiVersionsRequest) -> Answer<ApiVersionsRequest> {
+    let well_formed = |text: &str| {
+        let inner = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
+        let ends = [text.bytes().next(), text.bytes().last()];
+        ends.iter().all(|end| end.is_some_and(|byte| byte.is_ascii_alphanumeric()))
+            && text.bytes().all(inner)
+    };
+    if call.version() >= 3
+        && !(well_formed(&request.client_software_name)
+            && well_formed(&request.client_software_version))
+    {
+        return Ok(ApiVersionsResponse {
+            error_code: ErrorCode::INVALID_REQUEST,
+            ..Default::default()
+        });
+    }
+    Ok(ApiVersionsResponse {
+        api_keys: SERVED.iter().copied().map(advertise).collect(),
+        ..Default::default()
+    })
+}

@@ -1,0 +1,121 @@
+//! Questions about a partition's offsets, which its owner answers.
+
+use std::collections::HashMap;
+
+use super::{Answer, Call};
+use crate::protocol::list_offsets::{
+    ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
+    ListOffsetsTopicResponse,
+};
+use crate::protocol::offset_for_leader_epoch::{
+    EpochEndOffset, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
+    OffsetForLeaderPartition, OffsetForLeaderTopicResult,
+};
+use crate::protocol::{ApiError, ErrorCode};
+use crate::record::{LeaderEpoch, Offset};
+use crate::shard::{Led, check_epoch};
+use crate::storage::Found;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+
+pub async fn list_offsets(call: Call, request: ListOffsetsRequest) -> Answer<ListOffsetsRequest> {
+    let (shard, image) = (call.shard(), call.shard().image());
+    let asked = || {
+        request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)))
+    };
+    let mut counts = HashMap::<_, usize>::new();
+    asked().for_each(|(name, it)| *counts.entry((name, it.partition_index)).or_default() += 1);
+    let items = asked().map(|(name, it)| {
+        let since_version = match it.timestamp {
+            EARLIEST.. => 0,
+            MAX_TIMESTAMP => 7,
+            EARLIEST_LOCAL => 8,
+            LATEST_TIERED => 9,
+            _ => i16::MAX,
+        };
+        match () {
+            () if counts[&(name, it.partition_index)] > 1 => Err(ErrorCode::INVALID_REQUEST),
+            () if call.version() < since_version => Err(ErrorCode::UNSUPPORTED_VERSION),
+            () => Ok((shard.locate(&image, name, it.partition_index)?, it.clone())),
+        }
+    });
+    let mut results = shard.on_owners(items.collect(), find_offset).await.into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
+            let none = ListOffsetsPartitionResponse {
+                partition_index: asked.partition_index,
+                ..Default::default()
+            };
+            match result {
+                Ok(Some(Found { offset, timestamp, epoch })) => ListOffsetsPartitionResponse {
+                    offset: offset.0,
+                    timestamp,
+                    leader_epoch: epoch.0,
+                    ..none
+                },
+                Ok(None) => none,
+                Err(error_code) => ListOffsetsPartitionResponse { error_code, ..none },
+            }
+        });
+        ListOffsetsTopicResponse { name: topic.name.clone(), partitions: partitions.collect() }
+    });
+    Ok(ListOffsetsResponse { throttle_time_ms: 0, topics: topics.collect() })
+}
+
+async fn find_offset(
+    Led { store, log, epoch, .. }: Led,
+    asked: ListOffsetsPartition,
+) -> Result<Option<Found>, ErrorCode> {
+    check_epoch(asked.current_leader_epoch, epoch)?;
+    let at = |offset: Offset, epoch| Ok(Some(Found { offset, timestamp: -1, epoch }));
+    let (start, end) = (log.state().start, log.state().end);
+    let found = match asked.timestamp {
+        LATEST => at(log.high_watermark(), epoch),
+        EARLIEST | EARLIEST_LOCAL => {
+            at(start, log.state().epochs.at(start).filter(|_| start < end).unwrap_or(epoch))
+        }
+        LATEST_TIERED => Ok(None),
+        MAX_TIMESTAMP => store.find_latest_time(&log).await,
+        timestamp => store.find_time(&log, timestamp).await,
+    };
+    found.map_err(|error| ApiError::from(error).code)
+}
+
+pub async fn offset_for_leader_epoch(
+    call: Call,
+    request: OffsetForLeaderEpochRequest,
+) -> Answer<OffsetForLeaderEpochRequest> {
+    let (shard, image) = (call.shard(), call.shard().image());
+    let asked = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.topic, it)));
+    let items = asked.map(|(name, it)| Ok((shard.locate(&image, name, it.partition)?, it.clone())));
+    let end_of_epoch = |led: Led, asked: OffsetForLeaderPartition| async move {
+        check_epoch(asked.current_leader_epoch, led.epoch)?;
+        let state = led.log.state();
+        Ok(state.epochs.end_of(LeaderEpoch(asked.leader_epoch), led.epoch, state.end))
+    };
+    let mut results = shard.on_owners(items.collect(), end_of_epoch).await.into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
+            let none = EpochEndOffset { partition: asked.partition, ..Default::default() };
+            match result {
+                Ok(Some((epoch, end))) => {
+                    EpochEndOffset { leader_epoch: epoch.0, end_offset: end.0, ..none }
+                }
+                Ok(None) => none,
+                Err(error_code) => EpochEndOffset { error_code, ..none },
+            }
+        });
+        OffsetForLeaderTopicResult { topic: topic.topic.clone(), partitions: partitions.collect() }
+    });
+    Ok(OffsetForLeaderEpochResponse { throttle_time_ms: 0, topics: topics.collect() })
+}

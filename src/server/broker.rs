@@ -1,0 +1,219 @@
+//! A running broker: its threads, from start to clean stop.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::JoinHandle;
+use std::{fmt, io};
+
+use anyhow::{Context, anyhow};
+
+use super::{Endpoint, listener, resources};
+use crate::config::{Config, Settings};
+use crate::io::cpu::Cpu;
+use crate::io::drive::{Drive, DriveError};
+use crate::io::mailbox::Mailbox;
+use crate::io::{Core, system};
+use crate::shard::{self, Node, Shard};
+use crate::storage::Stats;
+
+/// A broker in this process. Dropping it stops it.
+///
+/// ```no_run
+/// let mut config = corelog::Config::default();
+/// config.set("listen", "127.0.0.1:0")?;
+/// let broker = corelog::Broker::start(config)?;
+/// println!("bootstrap.servers={}", broker.address());
+/// broker.stop()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Broker {
+    address: SocketAddr,
+    node: Arc<Node>,
+    threads: Vec<JoinHandle<io::Result<()>>>,
+    serving: bool,
+    /// Held for their locks.
+    _drives: Vec<Arc<Drive>>,
+}
+
+/// Why a broker could not start, or could not stop cleanly. The message gives the remedy.
+#[derive(Debug)]
+pub struct BrokerError(anyhow::Error);
+
+impl fmt::Display for BrokerError {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for BrokerError {}
+
+impl Broker {
+    /// Recovers the data directories, and returns once clients can connect.
+    pub fn start(config: Config) -> Result<Self, BrokerError> {
+        Self::try_start(config.settings()).map_err(BrokerError)
+    }
+
+    /// The address that it listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Moves all data into its segments and closes every connection. Even after an error, no
+    /// acknowledged record is lost.
+    pub fn stop(mut self) -> Result<(), BrokerError> {
+        self.shut_down().map_err(BrokerError)
+    }
+
+    fn try_start(settings: &Settings) -> anyhow::Result<Self> {
+        settings.check()?;
+        system::check_io_uring()?;
+        let cpus = resources::choose_cpus(settings)?;
+        let descriptors = resources::descriptors(settings, cpus.len())?;
+        let memory_bytes = resources::memory_bytes(settings, cpus.len());
+        let (socket, advertised) = resources::listen(settings)?;
+        let drives = lock_drives(settings)?;
+        let node = Arc::new(Node {
+            settings: settings.clone(),
+            roots: drives.iter().map(|drive| drive.path.clone()).collect(),
+            mailboxes: cpus.iter().map(|_| Mailbox::between_threads()).collect::<Result<_, _>>()?,
+            memory_bytes: memory_bytes / cpus.len(),
+            files: descriptors.files_per_core,
+            storage: OnceLock::new(),
+        });
+        let address = socket.local_addr()?;
+        let mut broker =
+            Self { address, node, threads: Vec::new(), serving: false, _drives: drives.clone() };
+        for (index, cpu) in cpus.iter().enumerate() {
+            broker.start_core(index, *cpu, drives.clone())?;
+        }
+        let endpoint = Arc::new(Endpoint {
+            host: advertised.host.as_str().into(),
+            port: advertised.port.into(),
+            max_connections: descriptors.connections,
+            connections: cpus.iter().map(|_| AtomicUsize::new(0)).collect(),
+            fetch_sessions: AtomicUsize::new(0),
+        });
+        broker.on_first_core(async move |shard| -> anyhow::Result<()> {
+            shard::boot(&shard).await?;
+            Ok(listener::start(&shard, socket, endpoint)?)
+        })??;
+        broker.serving = true;
+        let (cluster, memory_mib, max_connections) =
+            (broker.node.storage().cluster_id, memory_bytes >> 20, descriptors.connections);
+        tracing::info!(%address, %advertised, %cluster, memory_mib, max_connections, "started");
+        Ok(broker)
+    }
+
+    fn start_core(
+        &mut self,
+        index: usize,
+        cpu: Cpu,
+        drives: Vec<Arc<Drive>>,
+    ) -> anyhow::Result<()> {
+        let (node, (ready, started)) = (self.node.clone(), mpsc::channel());
+        let main = move |core: Rc<Core>| async move {
+            let disks =
+                drives.into_iter().map(|drive| core.disk(drive)).collect::<io::Result<_>>()?;
+            let _ = ready.send(());
+            Shard::new(index, node, core, disks).run().await;
+            Ok(())
+        };
+        let thread =
+            Core::spawn(format!("core-{index}"), cpu.id, main).context("cannot start a thread")?;
+        if started.recv().is_err() {
+            let error =
+                thread.join().map_err(|_| anyhow!("core {index} panicked as it started"))?.err();
+            return Err(error.map_or_else(
+                || anyhow!("core {index} did not start"),
+                |error| system::explain(error).into(),
+            ));
+        }
+        tracing::info!(core = index, cpu = cpu.id, numa_node = cpu.numa_node, "pinned");
+        self.threads.push(thread);
+        Ok(())
+    }
+
+    fn on_first_core<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce(Rc<Shard>) -> T + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let (answer, answered) = mpsc::channel();
+        self.node.mailboxes[0].send(Box::new(move |shard| {
+            let first = shard.clone();
+            shard.spawn(async move { drop(answer.send(work(first).await)) });
+        }));
+        answered.recv().context("the first core has ended")
+    }
+
+    fn shut_down(&mut self) -> anyhow::Result<()> {
+        let mut result = Ok(());
+        if std::mem::take(&mut self.serving)
+            && self.threads.iter().all(|thread| !thread.is_finished())
+        {
+            let (stats, stopped) = self.on_first_core(async |shard| shard::stop(&shard).await)?;
+            log_totals(&stats);
+            result = stopped.context("the stop was not clean, so the next start will recover");
+        }
+        for mailbox in &self.node.mailboxes {
+            mailbox.send(Box::new(|shard| shard.exit()));
+        }
+        for thread in self.threads.drain(..) {
+            thread.join().map_err(|_| anyhow!("a core panicked"))??;
+        }
+        result
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if let Err(error) = self.shut_down() {
+            tracing::error!("{error:#}");
+        }
+    }
+}
+
+/// One of several directories may be unusable, as a failed drive is. Its partitions stay offline.
+fn lock_drives(settings: &Settings) -> anyhow::Result<Vec<Arc<Drive>>> {
+    let (mut drives, mut unusable) = (Vec::<Arc<Drive>>::new(), Vec::new());
+    for path in &settings.data_dirs {
+        let repeated =
+            path.canonicalize().is_ok_and(|path| drives.iter().any(|drive| drive.path == path));
+        anyhow::ensure!(
+            !repeated,
+            "the data directory {} is named twice; give each once",
+            path.display()
+        );
+        match Drive::lock(path) {
+            Ok(drive) => drives.push(Arc::new(drive)),
+            Err(error @ DriveError::Unwritable(..)) => unusable.push(error),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    if drives.is_empty() {
+        return Err(unusable
+            .pop()
+            .map_or_else(|| anyhow!("name a data directory with --data-dir"), Into::into));
+    }
+    unusable.iter().for_each(|error| tracing::error!("{error}; starting without it"));
+    for drive in drives.iter().filter(|drive| !drive.direct) {
+        let drive = drive.path.display();
+        tracing::warn!(%drive, "the file system has no O_DIRECT; writes are as durable, but cost more");
+    }
+    Ok(drives)
+}
+
+fn log_totals(stats: &[Stats]) {
+    let total = |field: fn(&Stats) -> u64| stats.iter().map(field).sum::<u64>();
+    tracing::info!(
+        journal_batches = total(|stats| stats.journal_batches),
+        direct_batches = total(|stats| stats.direct_batches),
+        memory_reads = total(|stats| stats.memory_reads),
+        journal_reads = total(|stats| stats.journal_reads),
+        segment_reads = total(|stats| stats.segment_reads),
+        checkpoints = total(|stats| stats.checkpoints),
+        syncs = total(|stats| stats.syncs),
+        "stopped"
+    );
+}

@@ -1,0 +1,247 @@
+//! Fetch: asks each owning core for what is ready, parks until there is enough, and fits the
+//! answers to the request's limits.
+
+mod session;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use hashlink::LinkedHashMap;
+use rustc_hash::FxBuildHasher;
+
+use super::api::{Answer, Call};
+use crate::io::Chunk;
+use crate::protocol::fetch::{FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData};
+use crate::protocol::{ErrorCode, Records};
+use crate::shard::{Fetched, Poll, Shard};
+use crate::storage::Read;
+
+pub use session::Session;
+use session::{Changes, PARTITION_BYTES};
+
+const NEW_SESSION: i32 = 0;
+const NO_SESSION: i32 = -1;
+const READ_COMMITTED: i8 = 1;
+
+#[derive(Clone, Copy)]
+struct Terms {
+    min_bytes: usize,
+    max_bytes: usize,
+    max_wait: Duration,
+    /// Whether the reply lists every partition, or only those with news.
+    full: bool,
+    read_committed: bool,
+}
+
+/// The latest answer for each slot.
+#[derive(Default)]
+struct Gathered {
+    fetched: LinkedHashMap<usize, Fetched, FxBuildHasher>,
+    bytes: usize,
+    /// Whether waiting is pointless: there is an error, or more than was read.
+    urgent: bool,
+}
+
+impl Gathered {
+    fn add(&mut self, answers: Vec<Fetched>) {
+        let bytes = |fetched: &Fetched| fetched.read.as_ref().map_or(0, |read| read.bytes);
+        for answer in answers {
+            self.bytes += bytes(&answer);
+            self.urgent |= answer.read.as_ref().map_or(true, |read| read.more);
+            self.bytes -= self.fetched.replace(answer.slot, answer).as_ref().map_or(0, bytes);
+        }
+    }
+
+    fn suffices(&self, terms: Terms) -> bool {
+        self.urgent || self.bytes >= terms.min_bytes
+    }
+}
+
+pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
+    let shard = call.shard().clone();
+    let limit = shard.settings().fetch_max_bytes.min(shard.memory.replies.limit().max(1 << 20));
+    let terms = Terms {
+        min_bytes: (request.min_bytes.max(0) as usize).min(limit),
+        max_bytes: (request.max_bytes.max(0) as usize).min(limit),
+        max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
+        full: matches!(request.session_epoch, NEW_SESSION | NO_SESSION),
+        read_committed: request.isolation_level == READ_COMMITTED,
+    };
+    let mut session = match open_session(&call, &request, terms).await {
+        Ok(session) => session,
+        Err(error_code) => return Ok(FetchResponse { error_code, ..Default::default() }),
+    };
+    let wants_session = request.session_epoch == NEW_SESSION;
+    let (changes, failed) = session.update(request);
+    if wants_session {
+        session.persist(&call.client.endpoint);
+    } else if !terms.full && !session.fits() && !session.entries.is_empty() {
+        return Ok(FetchResponse {
+            error_code: ErrorCode::FETCH_SESSION_ID_NOT_FOUND,
+            ..Default::default()
+        });
+    }
+    // From here on it waits, and must not keep the request's frame.
+    let client = call.client.clone();
+    drop(call);
+    let mut gathered = Gathered::default();
+    gathered.add(failed);
+    gather(&shard, &session, changes, terms, &mut gathered).await;
+    let responses = respond(&mut session, gathered, terms);
+    let session_id = if session.entries.is_empty() { 0 } else { session.id };
+    if session_id != 0 {
+        client.fetch_session.set(Some(session));
+    }
+    Ok(FetchResponse { session_id, responses, ..Default::default() })
+}
+
+async fn open_session(
+    call: &Call,
+    request: &FetchRequest,
+    terms: Terms,
+) -> Result<Box<Session>, ErrorCode> {
+    let (kept, by_id) = (&call.client.fetch_session, call.version() >= 13);
+    let mut session = kept.take();
+    let named = session.take_if(|session| session.id == request.session_id);
+    kept.set(session);
+    if terms.full {
+        drop(named);
+        let partitions: usize = request.topics.iter().map(|topic| topic.partitions.len()).sum();
+        let budget = &call.shard().memory.fetches;
+        // Sessions hold at most half, so a fetch of any size gets its turn.
+        let memory = budget.reserve((partitions * PARTITION_BYTES).min(budget.limit() / 4)).await;
+        return Ok(Session::new(call.shard(), by_id, memory));
+    }
+    let mut session = named.ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+    let refusal = match () {
+        () if session.next_epoch != request.session_epoch => ErrorCode::INVALID_FETCH_SESSION_EPOCH,
+        () if session.by_id != by_id => ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR,
+        () => {
+            session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
+            return Ok(session);
+        }
+    };
+    kept.set(Some(session));
+    Err(refusal)
+}
+
+async fn gather(
+    shard: &Rc<Shard>,
+    session: &Session,
+    mut changes: Changes,
+    terms: Terms,
+    gathered: &mut Gathered,
+) {
+    let cores = session.subscribed.len();
+    // The core that is asked first gets the bytes first, so that turn goes round.
+    let rotated = (0..cores).map(|core| (core + session.next_epoch as usize) % cores);
+    let owners: Vec<_> = rotated.filter(|core| session.subscribed[*core]).collect();
+    let mut poll = |core: usize, wait_bytes| {
+        let changes = std::mem::take(&mut changes[core]);
+        let poll = Poll {
+            id: session.subscription,
+            changes,
+            wait_bytes,
+            max_bytes: terms.max_bytes,
+            complete: terms.full,
+        };
+        shard.call(core, move |shard| shard.poll(poll))
+    };
+    let deadline = shard.runtime.now() + terms.max_wait;
+    for call in owners.iter().map(|core| poll(*core, 0)).collect::<Vec<_>>() {
+        gathered.add(call.await);
+    }
+    if gathered.suffices(terms) || terms.max_wait.is_zero() || owners.is_empty() {
+        return;
+    }
+    // When enough has arrived in all, some core has had at least its share of it.
+    let share = |gathered: &Gathered| (terms.min_bytes - gathered.bytes).div_ceil(owners.len());
+    let wait = async {
+        let mut waits: FuturesUnordered<_> =
+            owners.iter().map(|core| poll(*core, share(gathered))).collect();
+        while let Some(answers) = waits.next().await {
+            let overtaken = answers.is_empty();
+            gathered.add(answers);
+            if gathered.suffices(terms) {
+                return;
+            }
+            if !overtaken {
+                waits.extend(owners.iter().map(|core| poll(*core, share(gathered))));
+            }
+        }
+    };
+    let timed_out =
+        shard.runtime.timeout(deadline.saturating_sub(shard.runtime.now()), wait).await.is_none();
+    if timed_out && terms.min_bytes > 1 {
+        for call in owners.iter().map(|core| poll(*core, 0)).collect::<Vec<_>>() {
+            gathered.add(call.await);
+        }
+    }
+}
+
+fn respond(session: &mut Session, gathered: Gathered, terms: Terms) -> Vec<FetchableTopicResponse> {
+    let mut answers: Vec<_> = gathered.fetched.into_iter().map(|(_, fetched)| fetched).collect();
+    if terms.full {
+        answers.sort_unstable_by_key(|fetched| fetched.slot);
+    }
+    let (mut topics, mut bytes) = (Vec::<FetchableTopicResponse>::new(), 0);
+    for Fetched { slot, read, high_watermark, log_start } in answers {
+        let entry = &mut session.entries[slot];
+        let room = entry.max_bytes().min(terms.max_bytes.saturating_sub(bytes));
+        let (error_code, records) = match read {
+            Ok(read) => (ErrorCode::NONE, fit(read, room, bytes == 0)),
+            Err(code) => {
+                session.unsent.push(slot);
+                (code, Vec::new())
+            }
+        };
+        bytes += records.iter().map(Chunk::len).sum::<usize>();
+        let news = entry.told.replace((high_watermark, log_start)) != entry.told;
+        if !news && error_code.is_ok() && records.is_empty() {
+            continue;
+        }
+        if topics
+            .last()
+            .is_none_or(|last| (&last.topic, last.topic_id) != (&entry.topic.0, entry.topic.1))
+        {
+            topics.push(FetchableTopicResponse {
+                topic: entry.topic.0.clone(),
+                topic_id: entry.topic.1,
+                partitions: Vec::new(),
+            });
+        }
+        topics.last_mut().expect("one was just added").partitions.push(PartitionData {
+            partition_index: entry.asked.partition,
+            error_code,
+            high_watermark: high_watermark.0,
+            last_stable_offset: high_watermark.0,
+            log_start_offset: log_start.0,
+            aborted_transactions: terms.read_committed.then(Vec::new),
+            records: Records(records),
+            ..Default::default()
+        });
+    }
+    topics
+}
+
+/// Cuts a partition's records to `room`. The first batch of a reply goes whole whatever its size,
+/// or its reader could never get past it.
+fn fit(read: Read, room: usize, first_of_reply: bool) -> Vec<Chunk> {
+    let mut room = match room >= read.first_batch_bytes {
+        true => room,
+        false if first_of_reply => read.first_batch_bytes,
+        false => 0,
+    };
+    let mut chunks = read.chunks;
+    chunks.retain_mut(|chunk| {
+        let len = chunk.len().min(room);
+        match chunk {
+            Chunk::Memory(bytes) => bytes.truncate(len),
+            Chunk::File(range) => range.len = len,
+        }
+        room -= len;
+        len > 0
+    });
+    chunks
+}

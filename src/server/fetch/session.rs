@@ -1,0 +1,176 @@
+//! The partitions that a connection is fetching. A fetch without a session has one that ends with
+//! the request.
+//!
+//! A session belongs to its connection. Clients that reconnect start a new one anyway.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use slab::Slab;
+
+use crate::io::sync::Permit;
+use crate::protocol::fetch::{FetchPartition, FetchRequest};
+use crate::protocol::{ErrorCode, Str, Uuid};
+use crate::record::Offset;
+use crate::server::Endpoint;
+use crate::shard::{Fetched, Shard, SubscriptionId, Want};
+use crate::storage::LogId;
+
+/// What one partition costs here and on its owner.
+pub const PARTITION_BYTES: usize = 300;
+
+/// A topic as the client names it: by name, or from version 13 by id.
+pub type TopicKey = (Str, Uuid);
+/// For each core, what it must be told.
+pub type Changes = Vec<Vec<(usize, Option<Want>)>>;
+
+pub struct Entry {
+    pub topic: TopicKey,
+    pub asked: FetchPartition,
+    owner: Option<usize>,
+    /// The high watermark and the log start that the client was last told.
+    pub told: Option<(Offset, Offset)>,
+}
+
+pub struct Session {
+    shard: Rc<Shard>,
+    pub subscription: SubscriptionId,
+    /// Zero unless the session outlives its request.
+    pub id: i32,
+    pub next_epoch: i32,
+    pub by_id: bool,
+    pub entries: Slab<Entry>,
+    slots: HashMap<(TopicKey, i32), usize>,
+    /// Entries that are new or changed, or that failed and must be looked up again.
+    pub unsent: Vec<usize>,
+    /// Which cores have a subscription for it.
+    pub subscribed: Vec<bool>,
+    memory: Permit,
+    counted_in: Option<Arc<Endpoint>>,
+}
+
+impl Session {
+    pub fn new(shard: &Rc<Shard>, by_id: bool, memory: Permit) -> Box<Self> {
+        Box::new(Self {
+            shard: shard.clone(),
+            subscription: shard.new_subscription_id(),
+            id: 0,
+            next_epoch: 1,
+            by_id,
+            entries: Slab::new(),
+            slots: HashMap::new(),
+            unsent: Vec::new(),
+            subscribed: vec![false; shard.node.cores()],
+            memory,
+            counted_in: None,
+        })
+    }
+
+    /// Whether sessions still leave half of the fetches' memory to those without one.
+    pub fn fits(&self) -> bool {
+        let budget = &self.shard.memory.fetches;
+        !self.entries.is_empty() && budget.used() <= budget.limit() / 2
+    }
+
+    /// Gives the session an id, if the broker has room for it.
+    pub fn persist(&mut self, endpoint: &Arc<Endpoint>) {
+        let limit = self.shard.settings().fetch_session_slots;
+        let take_slot = |count: usize| (count < limit).then_some(count + 1);
+        if self.fits() && endpoint.fetch_sessions.fetch_update(Relaxed, Relaxed, take_slot).is_ok()
+        {
+            self.counted_in = Some(endpoint.clone());
+            self.id = (self.shard.runtime.random() >> 33).max(1) as i32;
+        }
+    }
+
+    /// Takes in a request's partitions. It gives what their owners must be told, and an error for
+    /// each that has none.
+    pub fn update(&mut self, request: FetchRequest) -> (Changes, Vec<Fetched>) {
+        let (image, mut changes) = (self.shard.image(), vec![Vec::new(); self.subscribed.len()]);
+        for topic in request.topics {
+            let known = image.topic(&topic.topic).map(|known| known.name.clone());
+            let key = (known.unwrap_or_else(|| topic.topic.detached()), topic.topic_id);
+            for asked in topic.partitions {
+                let new =
+                    Entry { topic: key.clone(), asked: asked.clone(), owner: None, told: None };
+                let slot = *self
+                    .slots
+                    .entry((key.clone(), asked.partition))
+                    .or_insert_with(|| self.entries.insert(new));
+                self.entries[slot].asked = asked;
+                self.unsent.push(slot);
+            }
+        }
+        for topic in request.forgotten_topics_data {
+            for partition in topic.partitions {
+                let Some(slot) =
+                    self.slots.remove(&((topic.topic.clone(), topic.topic_id), partition))
+                else {
+                    continue;
+                };
+                if let Some(owner) = self.entries.remove(slot).owner {
+                    changes[owner].push((slot, None));
+                }
+            }
+        }
+        self.memory.resize(self.entries.len() * PARTITION_BYTES);
+        self.unsent.sort_unstable();
+        self.unsent.dedup();
+        let mut failed = Vec::new();
+        for slot in self.unsent.drain(..) {
+            let Some(entry) = self.entries.get_mut(slot) else { continue };
+            let topic = if self.by_id {
+                image.topic_by_id(entry.topic.1)
+            } else {
+                image.topic(&entry.topic.0)
+            };
+            let partition = topic.and_then(|topic| topic.partition(entry.asked.partition));
+            let owner = partition.map(|partition| self.shard.owner(partition));
+            if let Some(old) =
+                std::mem::replace(&mut entry.owner, owner).filter(|old| Some(*old) != owner)
+            {
+                changes[old].push((slot, None));
+            }
+            match topic.zip(owner) {
+                Some((topic, owner)) => {
+                    self.subscribed[owner] = true;
+                    changes[owner].push((slot, Some(entry.want(topic.id))));
+                }
+                None if self.by_id && topic.is_none() => {
+                    failed.push(Fetched::error(slot, ErrorCode::UNKNOWN_TOPIC_ID))
+                }
+                None => failed.push(Fetched::error(slot, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)),
+            }
+        }
+        (changes, failed)
+    }
+}
+
+impl Entry {
+    pub fn max_bytes(&self) -> usize {
+        self.asked.partition_max_bytes.max(0) as usize
+    }
+
+    fn want(&self, topic: Uuid) -> Want {
+        Want {
+            log: LogId { topic, partition: self.asked.partition },
+            offset: Offset(self.asked.fetch_offset),
+            max_bytes: self.max_bytes(),
+            leader_epoch: self.asked.current_leader_epoch,
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let id = self.subscription;
+        for core in (0..self.subscribed.len()).filter(|core| self.subscribed[*core]) {
+            self.shard.tell(core, move |shard| shard.unsubscribe(id));
+        }
+        if let Some(endpoint) = &self.counted_in {
+            endpoint.fetch_sessions.fetch_sub(1, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Accepts connections on the first core, and gives each to the core that has fewest.
+
+use std::net::TcpListener;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{Endpoint, connection};
+use crate::io::Pacer;
+use crate::io::net::Listener;
+use crate::shard::Shard;
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+pub fn start(
+    shard: &Rc<Shard>,
+    socket: TcpListener,
+    endpoint: Arc<Endpoint>,
+) -> std::io::Result<()> {
+    shard.spawn(accept(shard.clone(), Listener::new(socket)?, endpoint));
+    Ok(())
+}
+
+async fn accept(shard: Rc<Shard>, listener: Listener, endpoint: Arc<Endpoint>) {
+    let (mut quiet_until, mut pacer) = (Duration::ZERO, Pacer::new(&*shard.runtime));
+    let mut warn = |message: std::fmt::Arguments<'_>| {
+        if shard.runtime.now() >= quiet_until {
+            quiet_until = shard.runtime.now() + WARNING_INTERVAL;
+            tracing::warn!("{message}");
+        }
+    };
+    loop {
+        pacer.breathe().await;
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                warn(format_args!("cannot accept a connection: {error}"));
+                shard.runtime.sleep(Duration::from_millis(20)).await;
+                continue;
+            }
+        };
+        let (counts, limit) = (
+            endpoint.connections.iter().map(|count| count.load(Relaxed)),
+            endpoint.max_connections,
+        );
+        if counts.clone().sum::<usize>() >= limit {
+            warn(format_args!(
+                "refusing connections past {limit}; raise max.connections and `ulimit -n`"
+            ));
+            continue;
+        }
+        let core = counts.enumerate().min_by_key(|(_, count)| *count).map_or(0, |(core, _)| core);
+        endpoint.connections[core].fetch_add(1, Relaxed);
+        let endpoint = endpoint.clone();
+        shard.tell(core, move |shard| {
+            let owner = shard.clone();
+            shard.spawn(async move {
+                connection::serve(owner, endpoint.clone(), stream, peer).await;
+                endpoint.connections[core].fetch_sub(1, Relaxed);
+            });
+        });
+    }
+}

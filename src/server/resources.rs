@@ -1,0 +1,100 @@
+//! Works out from the settings and the machine which CPUs, how much memory, how many descriptors
+//! and which address the broker has.
+
+use std::net::{TcpListener, ToSocketAddrs};
+
+use anyhow::{Context, bail, ensure};
+
+use crate::config::{Address, Settings};
+use crate::io::cpu::{self, Cpu};
+use crate::io::{net, system};
+
+const MEMORY_PER_CORE_BYTES: u64 = 768 << 20;
+/// The descriptors of a core's rings and doorbells, and a few for the process.
+const DESCRIPTORS_PER_CORE: usize = 10;
+const DESCRIPTORS_SPARE: usize = 32;
+const FILES_PER_CORE_MIN: usize = 6;
+const FILES_PER_CORE_MAX: usize = 32 << 10;
+
+/// The CPU of each core. With more cores than CPUs, they take turns.
+pub fn choose_cpus(settings: &Settings) -> anyhow::Result<Vec<Cpu>> {
+    let allowed = cpu::allowed();
+    let (cpus, automatic) = match &settings.cpus {
+        None => (allowed, cpu::usable_count()),
+        Some(ids) => {
+            if let Some(id) = ids.iter().find(|id| allowed.iter().all(|cpu| cpu.id != **id)) {
+                let allowed: Vec<_> = allowed.iter().map(|cpu| cpu.id).collect();
+                bail!("CPU {id} is not available to this process; choose cpus from {allowed:?}");
+            }
+            (ids.iter().copied().map(Cpu::describe).collect(), ids.len())
+        }
+    };
+    ensure!(!cpus.is_empty(), "no CPU could be found; name some with --cpus");
+    let cores = settings.cores.unwrap_or(automatic);
+    if cores > cpus.len() {
+        tracing::warn!(
+            "{cores} cores share {} CPUs, which is slower than one core for each",
+            cpus.len()
+        );
+    }
+    Ok(cpus.into_iter().cycle().take(cores).collect())
+}
+
+pub fn memory_bytes(settings: &Settings, cores: usize) -> usize {
+    let automatic = (system::memory_bytes() / 4).min(MEMORY_PER_CORE_BYTES * cores as u64);
+    settings.memory.unwrap_or(automatic) as usize
+}
+
+pub struct Descriptors {
+    pub files_per_core: usize,
+    pub connections: usize,
+}
+
+/// Divides the descriptor limit, so that connections can never take the files' share.
+pub fn descriptors(settings: &Settings, cores: usize) -> anyhow::Result<Descriptors> {
+    let (limit, drives) = (system::descriptor_limit() as usize, settings.data_dirs.len());
+    let fixed = DESCRIPTORS_SPARE + cores * (DESCRIPTORS_PER_CORE + 3 * drives) + 3 * drives;
+    let free = limit.saturating_sub(fixed);
+    let automatic = (free / 3).min(FILES_PER_CORE_MAX * cores);
+    let files =
+        settings.max_open_files.unwrap_or(automatic).max(FILES_PER_CORE_MIN * cores * drives);
+    let needed = fixed + files + 16;
+    ensure!(
+        limit >= needed,
+        "the limit of {limit} open files is too low for {cores} cores; raise it to {needed} or more \
+         with `ulimit -n` or LimitNOFILE, or lower --cores or max.open.files"
+    );
+    Ok(Descriptors {
+        files_per_core: files / cores,
+        connections: (free - files).min(settings.max_connections),
+    })
+}
+
+/// The bound listener, and the address that clients are told.
+pub fn listen(settings: &Settings) -> anyhow::Result<(TcpListener, Address)> {
+    let listen = &settings.listen;
+    let advertised = settings.advertise.as_ref().unwrap_or(listen);
+    ensure!(
+        !advertised.is_wildcard(),
+        "clients cannot connect to {advertised}, a wildcard address; say which address they should \
+         use with --advertise HOST:PORT"
+    );
+    let resolved = (listen.host.as_str(), listen.port).to_socket_addrs();
+    let resolved: Vec<_> =
+        resolved.with_context(|| format!("cannot resolve {listen}; check --listen"))?.collect();
+    let address = resolved.iter().find(|address| address.is_ipv4()).or(resolved.first());
+    let listener = match net::bind(
+        *address.with_context(|| format!("{listen} has no address; check --listen"))?,
+    ) {
+        Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
+            bail!(
+                "{listen} is already in use; stop what is listening there, or choose another port with --listen"
+            )
+        }
+        bound => bound.with_context(|| {
+            format!("cannot listen on {listen}; choose another address with --listen")
+        })?,
+    };
+    let port = if advertised.port == 0 { listener.local_addr()?.port() } else { advertised.port };
+    Ok((listener, Address { host: advertised.host.clone(), port }))
+}

@@ -1,0 +1,31 @@
+//! Retention and compaction, in the core's low-priority queue.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Shard;
+use crate::io::Priority;
+use crate::storage::Store;
+
+impl Shard {
+    pub(super) fn start_background_work(&self) {
+        let settings = self.settings();
+        for store in self.stores() {
+            self.repeat(&store, settings.retention_check_interval, async |store| {
+                store.enforce_retention().await
+            });
+            self.repeat(&store, settings.cleaner_backoff, async |store| store.compact().await);
+        }
+    }
+
+    fn repeat(&self, store: &Rc<Store>, pause: Duration, work: impl AsyncFn(&Store) + 'static) {
+        let (store, runtime) = (store.clone(), self.runtime.clone());
+        let task = async move {
+            loop {
+                runtime.sleep(pause.max(Duration::from_millis(1))).await;
+                work(&store).await;
+            }
+        };
+        self.runtime.spawn(Priority::Background, Box::pin(task));
+    }
+}

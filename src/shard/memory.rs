@@ -1,0 +1,39 @@
+//! How a core divides its share of the `memory` setting.
+//!
+//! Each use has a share of its own, so that none can starve another that it depends on: stalled
+//! producers cannot keep out a heartbeat, nor slow readers a drain.
+
+use std::rc::Rc;
+
+use crate::io::sync::Budget;
+
+pub struct Memory {
+    /// Produce requests that had wholly arrived when they were reached, until they are answered.
+    pub produce: Rc<Budget>,
+    /// Other requests that had wholly arrived.
+    pub control: Rc<Budget>,
+    /// Requests of any kind that were still arriving. Only these depend on a client's pace.
+    pub arriving: Rc<Budget>,
+    /// Replies that a socket has not taken yet.
+    pub replies: Rc<Budget>,
+    /// The partitions that fetches and their sessions watch.
+    pub fetches: Rc<Budget>,
+    pub group_bytes: usize,
+    /// For the core's stores together, which divide it further.
+    pub storage_bytes: usize,
+}
+
+impl Memory {
+    pub fn new(bytes: usize) -> Self {
+        let percent = |share: usize| bytes / 100 * share;
+        Self {
+            produce: Budget::new(percent(3)),
+            control: Budget::new(percent(2)),
+            arriving: Budget::new(percent(5)),
+            replies: Budget::new(percent(4)),
+            fetches: Budget::new(percent(8)),
+            group_bytes: percent(8),
+            storage_bytes: percent(70),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! One core: its mailbox, its partitions' stores, and its share of the coordinators.
+//!
+//! Cores share nothing that changes. They ask each other for work with [`Shard::call`].
+
+mod background;
+mod boot;
+mod call;
+mod controller;
+mod memory;
+mod partitions;
+mod produce;
+mod subscription;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
+
+use crate::config::Settings;
+use crate::io::mailbox::Mailbox;
+use crate::io::{Disk, Priority, Runtime};
+use crate::metadata::Image;
+use crate::protocol::Uuid;
+use crate::storage::{SharedDrive, Store};
+
+pub use boot::{BootError, boot, stop};
+pub use call::Message;
+pub use memory::Memory;
+pub use partitions::{Led, check_epoch};
+pub use produce::{Acknowledged, Append};
+pub use subscription::{Fetched, Poll, SubscriptionId, Want};
+
+/// What every core of one broker knows.
+pub struct Node {
+    pub settings: Settings,
+    /// The data directories that could be opened.
+    pub roots: Vec<PathBuf>,
+    pub mailboxes: Vec<Mailbox<Message>>,
+    /// Each core's share of memory, and of descriptors for files.
+    pub memory_bytes: usize,
+    pub files: usize,
+    pub storage: OnceLock<Storage>,
+}
+
+/// What the data directories turned out to hold.
+pub struct Storage {
+    pub cluster_id: Uuid,
+    /// One for each root.
+    pub drives: Vec<Arc<SharedDrive>>,
+}
+
+impl Node {
+    pub fn cores(&self) -> usize {
+        self.mailboxes.len()
+    }
+
+    pub fn storage(&self) -> &Storage {
+        self.storage.get().expect("no request is taken before the broker has started")
+    }
+
+    /// The index of the drive with this id, if it is present and working.
+    pub fn online_drive(&self, id: Uuid) -> Option<usize> {
+        self.storage().drives.iter().position(|drive| drive.id == id && !drive.has_failed())
+    }
+}
+
+pub struct Shard {
+    pub index: usize,
+    pub node: Arc<Node>,
+    pub runtime: Rc<dyn Runtime>,
+    pub memory: Memory,
+    /// One for each root.
+    pub disks: Vec<Rc<dyn Disk>>,
+    /// One for each root, unless it failed at the start.
+    stores: RefCell<Vec<Option<Rc<Store>>>>,
+    image: RefCell<Rc<Image>>,
+    calls: call::Calls,
+    /// The first core alone has it.
+    controller: OnceCell<controller::Controller>,
+    producer_ids: controller::ProducerIds,
+    subscriptions: subscription::Subscriptions,
+    running: Cell<bool>,
+}
+
+impl Shard {
+    pub fn new(
+        index: usize,
+        node: Arc<Node>,
+        runtime: Rc<dyn Runtime>,
+        disks: Vec<Rc<dyn Disk>>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            memory: Memory::new(node.memory_bytes),
+            stores: RefCell::new(vec![None; disks.len()]),
+            image: RefCell::new(Rc::new(Image::new(node.settings.topic_defaults.clone()))),
+            calls: Default::default(),
+            controller: OnceCell::new(),
+            producer_ids: Default::default(),
+            subscriptions: Default::default(),
+            running: Cell::new(true),
+            index,
+            node,
+            runtime,
+            disks,
+        })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.node.settings
+    }
+
+    pub fn image(&self) -> Rc<Image> {
+        self.image.borrow().clone()
+    }
+
+    pub fn stores(&self) -> Vec<Rc<Store>> {
+        self.stores.borrow().iter().flatten().cloned().collect()
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        self.runtime.spawn(Priority::Foreground, Box::pin(task));
+    }
+
+    pub fn new_id(&self) -> Uuid {
+        Uuid::from_random(self.runtime.random(), self.runtime.random())
+    }
+}

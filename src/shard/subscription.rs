@@ -1,0 +1,210 @@
+//! The owner's half of a fetch: the partitions that one connection wants from this core.
+//!
+//! A commit marks its partitions ready, and a poll looks only at those, so a partition with
+//! nothing new costs nothing. A partition stays ready until its reader has caught up.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use hashlink::LinkedHashSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Led, Shard, check_epoch};
+use crate::io::sync::Notify;
+use crate::io::{Chunk, Pacer};
+use crate::protocol::{ApiError, ErrorCode};
+use crate::record::Offset;
+use crate::storage::{LogId, Read, ReadLimit, Watcher};
+
+/// The core that made it, and a number that that core never uses again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SubscriptionId(usize, u64);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Want {
+    pub log: LogId,
+    pub offset: Offset,
+    pub max_bytes: usize,
+    pub leader_epoch: i32,
+}
+
+pub struct Poll {
+    pub id: SubscriptionId,
+    /// What the caller now wants under each of its slot numbers, if anything.
+    pub changes: Vec<(usize, Option<Want>)>,
+    /// How many bytes must arrive, since the last poll, before this one reads.
+    pub wait_bytes: usize,
+    pub max_bytes: usize,
+    /// Whether ready partitions are reported even once the bytes have run out.
+    pub complete: bool,
+}
+
+pub struct Fetched {
+    pub slot: usize,
+    pub read: Result<Read, ErrorCode>,
+    pub high_watermark: Offset,
+    pub log_start: Offset,
+}
+
+#[derive(Default)]
+pub(super) struct Subscriptions {
+    open: RefCell<FxHashMap<SubscriptionId, Rc<Subscription>>>,
+    made: Cell<u64>,
+}
+
+#[derive(Default)]
+struct Subscription {
+    entries: RefCell<FxHashMap<usize, Entry>>,
+    ready: RefCell<LinkedHashSet<usize, FxBuildHasher>>,
+    arrived_bytes: Cell<usize>,
+    /// Counts polls. One that has been overtaken gives up, because nobody waits for it.
+    polls: Cell<u64>,
+    wake: Notify,
+}
+
+struct Entry {
+    want: Want,
+    watched: Result<Watched, ErrorCode>,
+}
+
+struct Watched {
+    led: Led,
+    key: usize,
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        self.led.log.unwatch(self.key);
+    }
+}
+
+impl Watcher for Subscription {
+    fn signal(&self, slot: usize, bytes: usize) {
+        self.ready.borrow_mut().replace(slot);
+        self.arrived_bytes.update(|arrived| arrived.saturating_add(bytes));
+        self.wake.notify();
+    }
+}
+
+impl Subscription {
+    fn overtake(&self) -> u64 {
+        self.polls.update(|polls| polls + 1);
+        self.wake.notify();
+        self.polls.get()
+    }
+
+    fn change(self: &Rc<Self>, shard: &Shard, slot: usize, want: Option<Want>) {
+        let mut entries = self.entries.borrow_mut();
+        let known = entries.remove(&slot);
+        let Some(want) = want else {
+            self.ready.borrow_mut().remove(&slot);
+            return;
+        };
+        let watched = match known {
+            Some(Entry { want: old, watched: Ok(watched) }) if old.log == want.log => Ok(watched),
+            _ => shard
+                .lead(want.log)
+                .map_err(|error| error.code)
+                .map(|led| Watched { key: led.log.watch(self, slot), led }),
+        };
+        entries.insert(slot, Entry { want, watched });
+        self.ready.borrow_mut().replace(slot);
+    }
+
+    async fn read(&self, shard: &Shard, turn: u64, poll: Poll) -> Vec<Fetched> {
+        self.arrived_bytes.set(0);
+        let slots: Vec<_> = self.ready.borrow().iter().copied().collect();
+        let (mut fetched, mut pacer) = (Vec::new(), Pacer::new(&*shard.runtime));
+        // A lent file stays open until the socket has taken it.
+        let (mut bytes, mut loans) = (0, (shard.node.files / 8).clamp(1, 64));
+        for slot in slots {
+            if self.polls.get() != turn || (bytes >= poll.max_bytes && bytes > 0 && !poll.complete)
+            {
+                break;
+            }
+            let (want, led) = {
+                let Entry { want, watched } = &self.entries.borrow()[&slot];
+                (*want, watched.as_ref().map(|watched| watched.led.clone()).map_err(|code| *code))
+            };
+            let max_bytes = want.max_bytes.min(poll.max_bytes.saturating_sub(bytes));
+            let limit = ReadLimit { max_bytes, at_least_one: bytes == 0, may_lend: loans > 0 };
+            let one = fetch(slot, led, want, limit).await;
+            if let Ok(read) = &one.read
+                && self.polls.get() == turn
+            {
+                bytes += read.bytes;
+                loans -= usize::from(matches!(read.chunks.first(), Some(Chunk::File(_))));
+                // Those that were served go to the back, so that the others come first next time.
+                if read.bytes > 0 {
+                    self.ready.borrow_mut().to_back(&slot);
+                } else if want.offset >= one.high_watermark {
+                    self.ready.borrow_mut().remove(&slot);
+                }
+            }
+            fetched.push(one);
+            if fetched.len() % 64 == 0 {
+                pacer.breathe().await;
+            }
+        }
+        // The poll that took over must not wait for what this one left unread.
+        if self.polls.get() != turn {
+            self.arrived_bytes.set(usize::MAX);
+            self.wake.notify();
+        }
+        fetched
+    }
+}
+
+async fn fetch(slot: usize, led: Result<Led, ErrorCode>, want: Want, limit: ReadLimit) -> Fetched {
+    let read = async {
+        let Led { store, log, epoch, .. } = led?;
+        check_epoch(want.leader_epoch, epoch)?;
+        let read = store
+            .read(&log, want.offset, limit)
+            .await
+            .map_err(|error| ApiError::from(error).code)?;
+        Ok((read, log.high_watermark(), log.state().start))
+    };
+    match read.await {
+        Ok((read, high_watermark, log_start)) => {
+            Fetched { slot, read: Ok(read), high_watermark, log_start }
+        }
+        Err(code) => Fetched::error(slot, code),
+    }
+}
+
+impl Fetched {
+    pub fn error(slot: usize, code: ErrorCode) -> Self {
+        Self { slot, read: Err(code), high_watermark: Offset(-1), log_start: Offset(-1) }
+    }
+}
+
+impl Shard {
+    pub fn new_subscription_id(&self) -> SubscriptionId {
+        self.subscriptions.made.update(|made| made + 1);
+        SubscriptionId(self.index, self.subscriptions.made.get())
+    }
+
+    /// Applies the changes now. The future waits as asked, and then reads what is ready.
+    pub fn poll(self: &Rc<Self>, mut poll: Poll) -> impl Future<Output = Vec<Fetched>> + use<> {
+        let subscription = self.subscriptions.open.borrow_mut().entry(poll.id).or_default().clone();
+        let (shard, turn) = (self.clone(), subscription.overtake());
+        for (slot, want) in std::mem::take(&mut poll.changes) {
+            subscription.change(self, slot, want);
+        }
+        async move {
+            let overtaken = || subscription.polls.get() != turn;
+            subscription
+                .wake
+                .until(|| subscription.arrived_bytes.get() >= poll.wait_bytes || overtaken())
+                .await;
+            if overtaken() { Vec::new() } else { subscription.read(&shard, turn, poll).await }
+        }
+    }
+
+    pub fn unsubscribe(&self, id: SubscriptionId) {
+        if let Some(subscription) = self.subscriptions.open.borrow_mut().remove(&id) {
+            subscription.overtake();
+        }
+    }
+}
