@@ -75,6 +75,7 @@ pub async fn boot(shard: &Rc<Shard>) -> Result<(), BootError> {
     shard.controller.get_or_init(|| Controller::new(log));
     let serve = move |shard: &Rc<Shard>| {
         shard.image.replace(Rc::new(image));
+        shard.update_groups(false);
         shard.start_background_work();
         async {}
     };

@@ -102,6 +102,7 @@ impl Shard {
         let (image, stores) = (Rc::new(image), self.stores());
         let old = self.image.replace(image.clone());
         let changes = image.changes_since(&old);
+        self.update_groups(!changes.deleted.is_empty());
         let logs_of = |store: &Rc<crate::storage::Store>, topic| {
             let count = old.topic_by_id(topic).map_or(0, |topic| topic.partitions.len());
             (0..count as i32)

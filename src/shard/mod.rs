@@ -6,6 +6,7 @@ mod background;
 mod boot;
 mod call;
 mod controller;
+mod groups;
 mod memory;
 mod partitions;
 mod produce;
@@ -25,6 +26,7 @@ use crate::storage::{SharedDrive, Store};
 
 pub use boot::{BootError, boot, stop};
 pub use call::Message;
+pub use groups::Turn;
 pub use memory::Memory;
 pub use partitions::{Led, check_epoch};
 pub use produce::{Acknowledged, Append};
@@ -79,6 +81,7 @@ pub struct Shard {
     controller: OnceCell<controller::Controller>,
     producer_ids: controller::ProducerIds,
     subscriptions: subscription::Subscriptions,
+    groups: groups::Groups,
     running: Cell<bool>,
 }
 
@@ -89,8 +92,13 @@ impl Shard {
         runtime: Rc<dyn Runtime>,
         disks: Vec<Rc<dyn Disk>>,
     ) -> Rc<Self> {
+        let memory = Memory::new(node.memory_bytes);
         Rc::new(Self {
-            memory: Memory::new(node.memory_bytes),
+            groups: groups::Groups::new(
+                memory.group_bytes,
+                node.settings.max_groups.div_ceil(node.cores()),
+            ),
+            memory,
             stores: RefCell::new(vec![None; disks.len()]),
             image: RefCell::new(Rc::new(Image::new(node.settings.topic_defaults.clone()))),
             calls: Default::default(),

@@ -27,6 +27,7 @@ mod read;
 pub mod recovery;
 mod reshape;
 mod retention;
+mod scan;
 mod segment;
 mod space;
 mod stats;

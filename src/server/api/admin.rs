@@ -1,10 +1,15 @@
-//! Requests that change the metadata. The controller decides them; this only carries them there.
+//! Requests about topics and their settings. The controller decides them; this only carries them there.
 
 use super::{Answer, Call};
 use crate::metadata::controller::{self, Context};
 use crate::metadata::{Image, Record};
+use crate::protocol::alter_configs::AlterConfigsRequest;
+use crate::protocol::create_partitions::CreatePartitionsRequest;
 use crate::protocol::create_topics::CreateTopicsRequest;
 use crate::protocol::delete_topics::DeleteTopicsRequest;
+use crate::protocol::describe_configs::DescribeConfigsRequest;
+use crate::protocol::incremental_alter_configs::IncrementalAlterConfigsRequest;
+use crate::protocol::list_config_resources::ListConfigResourcesRequest;
 use crate::protocol::{ApiError, ErrorCode, Request, Str};
 
 /// Has the controller decide. If its records cannot be stored, `fail` spoils the answer.
@@ -57,4 +62,61 @@ pub async fn delete_topics(
             .for_each(|it| spoil(&mut it.error_code, &mut it.error_message, error));
     })
     .await
+}
+
+pub async fn create_partitions(
+    call: Call,
+    request: CreatePartitionsRequest,
+) -> Answer<CreatePartitionsRequest> {
+    decide(&call, request, controller::create_partitions, |response, error| {
+        response
+            .results
+            .iter_mut()
+            .for_each(|it| spoil(&mut it.error_code, &mut it.error_message, error));
+    })
+    .await
+}
+
+pub async fn alter_configs(
+    call: Call,
+    request: AlterConfigsRequest,
+) -> Answer<AlterConfigsRequest> {
+    decide(&call, request, controller::alter_configs, |response, error| {
+        response
+            .responses
+            .iter_mut()
+            .for_each(|it| spoil(&mut it.error_code, &mut it.error_message, error));
+    })
+    .await
+}
+
+pub async fn incremental_alter_configs(
+    call: Call,
+    request: IncrementalAlterConfigsRequest,
+) -> Answer<IncrementalAlterConfigsRequest> {
+    decide(&call, request, controller::incremental_alter_configs, |response, error| {
+        response
+            .responses
+            .iter_mut()
+            .for_each(|it| spoil(&mut it.error_code, &mut it.error_message, error));
+    })
+    .await
+}
+
+pub async fn describe_configs(
+    call: Call,
+    request: DescribeConfigsRequest,
+) -> Answer<DescribeConfigsRequest> {
+    Ok(call
+        .shard()
+        .with_context(|image, context| controller::describe_configs(image, context, &request)))
+}
+
+pub async fn list_config_resources(
+    call: Call,
+    request: ListConfigResourcesRequest,
+) -> Answer<ListConfigResourcesRequest> {
+    Ok(call.shard().with_context(|image, context| {
+        controller::list_config_resources(image, context, &request, call.version())
+    }))
 }

@@ -54,7 +54,7 @@ pub async fn find_coordinator(
     })
 }
 
-pub async fn ensure_offsets_topic(call: &Call) -> Result<(), ApiError> {
+async fn ensure_offsets_topic(call: &Call) -> Result<(), ApiError> {
     if call.shard().image().topic(OFFSETS_TOPIC).is_some() {
         return Ok(());
     }

@@ -2,6 +2,9 @@
 
 mod admin;
 mod coordinator;
+mod describe;
+mod groups;
+mod logs;
 mod metadata;
 mod offsets;
 mod produce;
@@ -63,13 +66,11 @@ pub type Answer<R> = Result<<R as Request>::Response, Option<Close>>;
 
 macro_rules! apis {
     ($($key:ident $class:ident $handler:path;)+) => {
-        const SERVED: &[ApiKey] = &[$(ApiKey::$key),+];
-
         impl Class {
             pub fn of(key: i16) -> Self {
                 match ApiKey::from_i16(key) {
                     $(Some(ApiKey::$key) => Class::$class,)+
-                    _ => Class::Light,
+                    None => Class::Light,
                 }
             }
         }
@@ -77,8 +78,6 @@ macro_rules! apis {
         fn route(key: ApiKey, call: Call, body: Bytes) -> Result<LocalFuture<Result<(), Close>>, Close> {
             match key {
                 $(ApiKey::$key => respond(call, body, $handler),)+
-                #[allow(unreachable_patterns)]
-                _ => Err(Close::BadRequest(format!("{} is not served", key.name()))),
             }
         }
     };
@@ -95,6 +94,26 @@ apis! {
     DeleteTopics Light admin::delete_topics;
     InitProducerId Light produce::init_producer_id;
     OffsetForLeaderEpoch Bulky offsets::offset_for_leader_epoch;
+    OffsetCommit Pipelined groups::offset_commit;
+    OffsetFetch Bulky groups::offset_fetch;
+    JoinGroup Parks groups::join_group;
+    Heartbeat Light groups::heartbeat;
+    LeaveGroup Light groups::leave_group;
+    SyncGroup Parks groups::sync_group;
+    DescribeGroups Bulky groups::describe_groups;
+    ListGroups Bulky groups::list_groups;
+    DeleteGroups Light groups::delete_groups;
+    OffsetDelete Light groups::offset_delete;
+    DeleteRecords Light logs::delete_records;
+    DescribeProducers Bulky logs::describe_producers;
+    CreatePartitions Light admin::create_partitions;
+    DescribeConfigs Bulky admin::describe_configs;
+    AlterConfigs Light admin::alter_configs;
+    IncrementalAlterConfigs Light admin::incremental_alter_configs;
+    ListConfigResources Bulky admin::list_config_resources;
+    DescribeCluster Light describe::describe_cluster;
+    DescribeLogDirs Bulky describe::describe_log_dirs;
+    DescribeTopicPartitions Bulky describe::describe_topic_partitions;
 }
 
 /// The versions of an API that are served.
@@ -192,7 +211,7 @@ async fn api_versions(call: Call, request: ApiVersionsRequest) -> Answer<ApiVers
         });
     }
     Ok(ApiVersionsResponse {
-        api_keys: SERVED.iter().copied().map(advertise).collect(),
+        api_keys: ApiKey::ALL.iter().copied().map(advertise).collect(),
         ..Default::default()
     })
 }

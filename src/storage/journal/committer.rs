@@ -83,7 +83,7 @@ impl Store {
                     || self.drive.has_failed()
             });
             match due {
-                Some(due) => drop(self.runtime.timeout(due - now, changed).await),
+                Some(due) => _ = self.runtime.timeout(due - now, changed).await,
                 None => changed.await,
             }
         }

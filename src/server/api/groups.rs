@@ -1,0 +1,271 @@
+//! The consumer group APIs. Each goes to the core that hosts the group's coordinator.
+
+use std::collections::HashSet;
+
+use futures_util::future::{Either, join_all};
+
+use super::metadata::operations;
+use super::{Answer, Call};
+use crate::group::{self, Context, Reply};
+use crate::protocol::delete_groups::{
+    DeletableGroupResult, DeleteGroupsRequest, DeleteGroupsResponse,
+};
+use crate::protocol::describe_groups::{
+    DescribeGroupsRequest, DescribeGroupsResponse, DescribedGroup,
+};
+use crate::protocol::heartbeat::{HeartbeatRequest, HeartbeatResponse};
+use crate::protocol::join_group::{JoinGroupRequest, JoinGroupResponse};
+use crate::protocol::leave_group::{LeaveGroupRequest, LeaveGroupResponse};
+use crate::protocol::list_groups::{ListGroupsRequest, ListGroupsResponse};
+use crate::protocol::offset_commit::{
+    OffsetCommitRequest, OffsetCommitResponse, OffsetCommitResponsePartition,
+    OffsetCommitResponseTopic,
+};
+use crate::protocol::offset_delete::{OffsetDeleteRequest, OffsetDeleteResponse};
+use crate::protocol::offset_fetch::{
+    OffsetFetchRequest, OffsetFetchResponse, OffsetFetchResponseGroup,
+};
+use crate::protocol::sync_group::{SyncGroupRequest, SyncGroupResponse};
+use crate::protocol::{ErrorCode, Str};
+use crate::shard::Turn;
+
+/// Read, delete and describe, and the same for its settings: nothing is forbidden here.
+const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
+
+fn context<'a>(version: i16, turn: &Turn<'a>) -> Context<'a> {
+    Context { version, client_id: "", client_host: "", topics: turn.topics }
+}
+
+/// Runs `handle` on the group's coordinator, before this returns if that is on this core.
+fn coordinate<T: Send + 'static, H: FnOnce(&mut Turn<'_>) -> T + Send + 'static>(
+    call: &Call,
+    group_id: &str,
+    handle: H,
+) -> impl Future<Output = Result<T, ErrorCode>> + use<T, H> {
+    match call.shard().locate_group(group_id) {
+        Ok((partition, core)) => {
+            Either::Left(call.shard().call(core, move |shard| shard.coordinate(partition, handle)))
+        }
+        Err(code) => Either::Right(std::future::ready(Err(code))),
+    }
+}
+
+/// Likewise, for a handler that may park its request.
+async fn park<F: Future<Output = Result<Reply, ErrorCode>> + 'static>(
+    call: Call,
+    group_id: Str,
+    handle: impl FnOnce(&mut Turn<'_>) -> F + Send + 'static,
+) -> Result<Reply, ErrorCode> {
+    let (partition, core) = call.shard().locate_group(&group_id)?;
+    let reply = call.shard().call(core, move |shard| {
+        let parked = shard.coordinate(partition, handle);
+        async move { parked.await?.await }
+    });
+    // They are slices of the request's frame, which must not be kept while it waits.
+    drop((call, group_id));
+    reply.await
+}
+
+pub async fn join_group(call: Call, request: JoinGroupRequest) -> Answer<JoinGroupRequest> {
+    let (version, member_id) = (call.version(), request.member_id.detached());
+    let client_id = call.header.client_id.clone().unwrap_or_default();
+    let client_host = format!("/{}", call.client.peer.ip().to_canonical());
+    let joined = park(call, request.group_id.clone(), move |turn| {
+        let (context, now) = (
+            Context { client_id: &client_id, client_host: &client_host, ..context(version, turn) },
+            turn.now,
+        );
+        turn.park(|coordinator, token| {
+            coordinator.handle_join_group(&request, context, token, now).map(Reply::Join)
+        })
+    });
+    Ok(match joined.await {
+        Ok(Reply::Join(response)) => response,
+        failed => {
+            let error_code = failed.err().unwrap_or(ErrorCode::UNKNOWN_SERVER_ERROR);
+            JoinGroupResponse { error_code, member_id, protocol_name: None, ..Default::default() }
+        }
+    })
+}
+
+pub async fn sync_group(call: Call, request: SyncGroupRequest) -> Answer<SyncGroupRequest> {
+    let synced = park(call, request.group_id.clone(), move |turn| {
+        let now = turn.now;
+        turn.park(|coordinator, token| {
+            coordinator.handle_sync_group(&request, token, now).map(Reply::Sync)
+        })
+    });
+    Ok(match synced.await {
+        Ok(Reply::Sync(response)) => response,
+        failed => SyncGroupResponse {
+            error_code: failed.err().unwrap_or(ErrorCode::UNKNOWN_SERVER_ERROR),
+            ..Default::default()
+        },
+    })
+}
+
+pub async fn heartbeat(call: Call, request: HeartbeatRequest) -> Answer<HeartbeatRequest> {
+    let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
+        turn.coordinator.handle_heartbeat(&request, turn.now)
+    });
+    Ok(answer
+        .await
+        .unwrap_or_else(|error_code| HeartbeatResponse { error_code, ..Default::default() }))
+}
+
+pub async fn leave_group(call: Call, request: LeaveGroupRequest) -> Answer<LeaveGroupRequest> {
+    let version = call.version();
+    let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
+        turn.coordinator.handle_leave_group(&request, context(version, turn), turn.now)
+    });
+    Ok(answer
+        .await
+        .unwrap_or_else(|error_code| LeaveGroupResponse { error_code, ..Default::default() }))
+}
+
+/// Starts before it returns, so that a connection's commits keep their order.
+pub fn offset_commit(
+    call: Call,
+    request: OffsetCommitRequest,
+) -> impl Future<Output = Answer<OffsetCommitRequest>> {
+    let (version, request) = (call.version(), std::sync::Arc::new(request));
+    let sent = request.clone();
+    let answer = coordinate(&call, &request.group_id, move |turn| {
+        turn.coordinator.handle_offset_commit(&sent, context(version, turn), turn.now)
+    });
+    async move {
+        Ok(answer.await.unwrap_or_else(|error_code| {
+            let topics = request.topics.iter().map(|topic| {
+                let indexes = topic.partitions.iter().map(|partition| partition.partition_index);
+                let partitions = indexes.map(|partition_index| OffsetCommitResponsePartition {
+                    partition_index,
+                    error_code,
+                });
+                OffsetCommitResponseTopic {
+                    name: topic.name.clone(),
+                    topic_id: topic.topic_id,
+                    partitions: partitions.collect(),
+                }
+            });
+            OffsetCommitResponse { throttle_time_ms: 0, topics: topics.collect() }
+        }))
+    }
+}
+
+pub async fn offset_fetch(call: Call, request: OffsetFetchRequest) -> Answer<OffsetFetchRequest> {
+    let version = call.version();
+    if version < 8 {
+        let sent = request.clone();
+        let answer = coordinate(&call, &request.group_id, move |turn| {
+            turn.coordinator.handle_offset_fetch(&sent, context(version, turn))
+        });
+        return Ok(answer
+            .await
+            .unwrap_or_else(|code| group::refuse_offset_fetch(&request, version, code)));
+    }
+    let mut named = HashSet::new();
+    let groups = request.groups.into_iter().map(|group| {
+        // Each mention of a whole group may cost megabytes, so only the first is answered.
+        let (group_id, call) = (group.group_id.clone(), &call);
+        let repeated = group.topics.is_none() && !named.insert(group_id.clone());
+        async move {
+            let fetch = move |turn: &mut Turn<'_>| {
+                turn.coordinator.handle_offset_fetch_group(&group, context(version, turn))
+            };
+            let answer = if repeated {
+                Err(ErrorCode::INVALID_REQUEST)
+            } else {
+                coordinate(call, &group_id, fetch).await
+            };
+            answer.unwrap_or_else(|error_code| OffsetFetchResponseGroup {
+                group_id,
+                error_code,
+                ..Default::default()
+            })
+        }
+    });
+    Ok(OffsetFetchResponse { groups: in_turns(groups).await, ..Default::default() })
+}
+
+/// Runs a request's parts some at a time, and gives their results in order.
+async fn in_turns<F: Future>(parts: impl Iterator<Item = F>) -> Vec<F::Output> {
+    use futures_util::stream::{self, StreamExt};
+    stream::iter(parts).buffered(64).collect().await
+}
+
+fn distinct(mut group_ids: Vec<Str>) -> impl Iterator<Item = Str> {
+    let mut seen = HashSet::new();
+    group_ids.retain(|group_id| seen.insert(group_id.clone()));
+    group_ids.into_iter()
+}
+
+pub async fn describe_groups(
+    call: Call,
+    request: DescribeGroupsRequest,
+) -> Answer<DescribeGroupsRequest> {
+    let (call, version) = (&call, call.version());
+    let authorized_operations = operations(request.include_authorized_operations, GROUP_OPERATIONS);
+    let groups = distinct(request.groups).map(|group_id| async move {
+        let sent = group_id.clone();
+        let describe = move |turn: &mut Turn<'_>| {
+            turn.coordinator.handle_describe_group(&sent, context(version, turn))
+        };
+        match coordinate(call, &group_id, describe).await {
+            Ok(group) if group.error_code.is_ok() => {
+                DescribedGroup { authorized_operations, ..group }
+            }
+            Ok(group) => group,
+            Err(error_code) => DescribedGroup { error_code, group_id, ..Default::default() },
+        }
+    });
+    Ok(DescribeGroupsResponse { throttle_time_ms: 0, groups: in_turns(groups).await })
+}
+
+pub async fn delete_groups(
+    call: Call,
+    request: DeleteGroupsRequest,
+) -> Answer<DeleteGroupsRequest> {
+    let results = distinct(request.groups_names).map(|group_id| {
+        let sent = group_id.clone();
+        let answer =
+            coordinate(&call, &group_id, move |turn| turn.coordinator.handle_delete_group(&sent));
+        async {
+            answer.await.unwrap_or_else(|error_code| DeletableGroupResult {
+                group_id,
+                error_code,
+                ..Default::default()
+            })
+        }
+    });
+    Ok(DeleteGroupsResponse { throttle_time_ms: 0, results: in_turns(results).await })
+}
+
+pub async fn offset_delete(
+    call: Call,
+    request: OffsetDeleteRequest,
+) -> Answer<OffsetDeleteRequest> {
+    let version = call.version();
+    let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
+        turn.coordinator.handle_offset_delete(&request, context(version, turn))
+    });
+    Ok(answer
+        .await
+        .unwrap_or_else(|error_code| OffsetDeleteResponse { error_code, ..Default::default() }))
+}
+
+pub async fn list_groups(call: Call, request: ListGroupsRequest) -> Answer<ListGroupsRequest> {
+    let request = std::sync::Arc::new(request);
+    let lists = call.shard().call_all(move |shard| {
+        join_all(shard.group_partitions().into_iter().map(|partition| {
+            let request = request.clone();
+            shard.coordinate(partition, move |turn| turn.coordinator.handle_list_groups(&request))
+        }))
+    });
+    Ok(match lists.await.into_iter().flatten().collect::<Result<Vec<_>, _>>() {
+        Ok(lists) => ListGroupsResponse {
+            groups: lists.into_iter().flatten().collect(),
+            ..Default::default()
+        },
+        Err(error_code) => ListGroupsResponse { error_code, ..Default::default() },
+    })
+}

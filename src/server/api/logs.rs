@@ -1,0 +1,111 @@
+//! Administration of single logs, which their owners carry out.
+
+use std::collections::HashSet;
+
+use super::{Answer, Call};
+use crate::protocol::delete_records::{
+    DeleteRecordsPartitionResult, DeleteRecordsRequest, DeleteRecordsResponse,
+    DeleteRecordsTopicResult,
+};
+use crate::protocol::describe_producers::{
+    DescribeProducersRequest, DescribeProducersResponse, PartitionResponse, ProducerState,
+    TopicResponse,
+};
+use crate::protocol::{ApiError, ErrorCode};
+use crate::record::Offset;
+use crate::shard::Led;
+
+const HIGH_WATERMARK: i64 = -1;
+
+pub async fn delete_records(
+    call: Call,
+    request: DeleteRecordsRequest,
+) -> Answer<DeleteRecordsRequest> {
+    let (shard, image) = (call.shard(), call.shard().image());
+    let asked = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)));
+    let items = asked.map(|(name, it)| match image.topic(name) {
+        Some(topic) if topic.internal => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
+        _ => Ok((shard.locate(&image, name, it.partition_index)?, it.offset)),
+    });
+    let mut results = shard.on_owners(items.collect(), delete_before).await.into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
+            DeleteRecordsPartitionResult {
+                partition_index: asked.partition_index,
+                low_watermark: result.map_or(-1, |start| start.0),
+                error_code: result.err().unwrap_or_default(),
+            }
+        });
+        DeleteRecordsTopicResult { name: topic.name.clone(), partitions: partitions.collect() }
+    });
+    Ok(DeleteRecordsResponse { throttle_time_ms: 0, topics: topics.collect() })
+}
+
+async fn delete_before(Led { store, log, .. }: Led, offset: i64) -> Result<Offset, ErrorCode> {
+    let config = log.config();
+    let start = match offset {
+        _ if config.cleanup_compact && !config.cleanup_delete => {
+            return Err(ErrorCode::POLICY_VIOLATION);
+        }
+        HIGH_WATERMARK => log.high_watermark(),
+        ..0 => return Err(ErrorCode::OFFSET_OUT_OF_RANGE),
+        offset => Offset(offset),
+    };
+    store.advance_start(&log, start).await.map_err(|error| ApiError::from(error).code)?;
+    Ok(log.state().start)
+}
+
+pub async fn describe_producers(
+    call: Call,
+    mut request: DescribeProducersRequest,
+) -> Answer<DescribeProducersRequest> {
+    let (shard, image, mut seen) = (call.shard(), call.shard().image(), HashSet::new());
+    // A partition that is repeated must not multiply its producers' share of the reply.
+    for topic in &mut request.topics {
+        topic.partition_indexes.retain(|index| seen.insert((topic.name.clone(), *index)));
+    }
+    let asked = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partition_indexes.iter().map(move |index| (&topic.name, *index)));
+    let items = asked.map(|(name, index)| match crate::metadata::check_topic_name(name) {
+        Ok(()) => Ok((shard.locate(&image, name, index)?, ())),
+        Err(_) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
+    });
+    let mut results = shard
+        .on_owners(items.collect(), |led, ()| std::future::ready(Ok(producers(&led))))
+        .await
+        .into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partition_indexes.iter().zip(&mut results).map(|(index, result)| {
+            PartitionResponse {
+                partition_index: *index,
+                error_code: result.as_ref().err().copied().unwrap_or_default(),
+                error_message: None,
+                active_producers: result.unwrap_or_default(),
+            }
+        });
+        TopicResponse { name: topic.name.clone(), partitions: partitions.collect() }
+    });
+    Ok(DescribeProducersResponse { throttle_time_ms: 0, topics: topics.collect() })
+}
+
+fn producers(led: &Led) -> Vec<ProducerState> {
+    let state = led.log.state();
+    let producers = state.producers.0.iter().map(|producer| ProducerState {
+        producer_id: producer.id,
+        producer_epoch: producer.epoch.into(),
+        last_sequence: if producer.next_sequence == 0 {
+            i32::MAX
+        } else {
+            producer.next_sequence - 1
+        },
+        last_timestamp: producer.batches.last().map_or(-1, |batch| batch.max_timestamp),
+        coordinator_epoch: -1,
+        current_txn_start_offset: -1,
+    });
+    producers.collect()
+}
