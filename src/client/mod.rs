@@ -1,0 +1,28 @@
+//! A small blocking client for any Kafka broker from 0.11 on.
+//!
+//! A [`Connection`] talks to one broker. A [`Cluster`] finds the broker for each request, retries,
+//! and carries the admin calls. [`Producer`] and [`Consumer`] each own a cluster.
+
+mod assignor;
+mod cluster;
+mod connection;
+mod consumer;
+mod error;
+mod fetcher;
+mod groups;
+mod membership;
+mod offsets;
+mod partitioner;
+mod producer;
+mod topics;
+
+pub use cluster::{Cluster, Topic};
+pub use connection::{Connection, Interrupt, Versions};
+pub use consumer::{Consumer, Event};
+pub use error::{ClientError, Result, check};
+pub use fetcher::Fetched;
+pub use groups::{GroupOffsets, GroupSummary};
+pub use offsets::{Isolation, Offsets, Position};
+pub use partitioner::Partitioner;
+pub use producer::{NewRecord, Producer};
+pub use topics::Setting;

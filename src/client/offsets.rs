@@ -1,0 +1,90 @@
+//! Places in a partition, and the offsets that they stand for.
+
+use std::collections::BTreeMap;
+
+use super::{ClientError, Cluster, Result, check};
+use crate::protocol::ApiKey;
+use crate::protocol::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+
+/// An offset for each of some partitions of one topic.
+pub type Offsets = BTreeMap<i32, i64>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    Start,
+    End,
+    Offset(i64),
+    /// The first record at or after a time, in milliseconds since 1970; the end if there is none.
+    Time(i64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    ReadUncommitted = 0,
+    ReadCommitted = 1,
+}
+
+impl Cluster {
+    /// The offset of `position` in each partition. An offset outside a partition is an error.
+    pub fn offsets(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+        position: Position,
+        isolation: Isolation,
+    ) -> Result<Offsets> {
+        let mut list = |timestamp| {
+            self.retry(|cluster| cluster.list_offsets(topic, partitions, timestamp, isolation))
+        };
+        match position {
+            Position::Start => list(EARLIEST),
+            Position::End => list(LATEST),
+            Position::Time(timestamp) => {
+                // The ends are read first, so that a record which arrives meanwhile is not skipped.
+                let mut offsets = list(LATEST)?;
+                offsets.extend(list(timestamp.max(0))?.into_iter().filter(|found| found.1 >= 0));
+                Ok(offsets)
+            }
+            Position::Offset(offset) => {
+                let bounds = list(EARLIEST)?.into_iter().zip(list(LATEST)?.into_values());
+                let within = |((partition, start), end)| match (start..=end).contains(&offset) {
+                    true => Ok((partition, offset)),
+                    false => Err(ClientError::OutOfRange { partition, offset, start, end }),
+                };
+                bounds.map(within).collect()
+            }
+        }
+    }
+
+    fn list_offsets(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+        timestamp: i64,
+        isolation: Isolation,
+    ) -> Result<Offsets> {
+        let mut found = Offsets::new();
+        for (leader, led) in self.cached_topic(topic)?.by_leader(partitions.iter().copied())? {
+            let wanted = led.into_iter().map(|partition_index| ListOffsetsPartition {
+                partition_index,
+                timestamp,
+                ..Default::default()
+            });
+            let request = ListOffsetsRequest {
+                replica_id: -1,
+                isolation_level: isolation as i8,
+                topics: vec![ListOffsetsTopic { name: topic.into(), partitions: wanted.collect() }],
+                timeout_ms: self.broker_timeout_ms(),
+            };
+            for answer in self.call(leader, &request)?.topics.iter().flat_map(|it| &it.partitions) {
+                check(answer.error_code, None)?;
+                found.insert(answer.partition_index, answer.offset);
+            }
+        }
+        let asked = partitions.iter().map(|&index| Some((index, *found.get(&index)?)));
+        asked.collect::<Option<_>>().ok_or(ClientError::Incomplete(ApiKey::ListOffsets))
+    }
+}
