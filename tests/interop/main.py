@@ -1,6 +1,7 @@
 """Tests corelog with stock Kafka clients and tools, which it installs into .cache.
 
-Needs Cargo, Go, a JDK (17 or later) and Maven; and kcat, or else apt-get to fetch it.
+Needs Cargo, Go, Node.js with npm, a JDK (17 or later) and Maven;
+and kcat, or else apt-get to fetch it.
 """
 
 import argparse
@@ -10,7 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import dump_log
+import groups
 import kcat
+import tools
 from brokers import (
     HERE,
     Broker,
@@ -38,6 +41,8 @@ CASES: dict[str, Callable[[Broker], None]] = {
     "kcat": kcat.check,
     "kafka-go": check_kafka_go,
     "java": check_java,
+    **tools.CASES,
+    **groups.CASES,
     "dump-log": dump_log.check,
 }
 

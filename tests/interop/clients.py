@@ -1,0 +1,63 @@
+"""Installs the pinned client libraries into .cache, and gives each one's command line."""
+
+import functools
+import hashlib
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from brokers import CACHE, HERE, Command, run, scratch_directory
+
+
+def installed(name: str, pins: Path, install: Callable[[Path], None]) -> Path:
+    """A directory that `install` has filled, once for each content of the file of pins."""
+    target = CACHE / f"{name}-{hashlib.sha256(pins.read_bytes()).hexdigest()[:12]}"
+    if not target.is_dir():
+        # An interrupted download must not look like a finished one.
+        with scratch_directory() as scratch:
+            (scratch / name).mkdir()
+            install(scratch / name)
+            (scratch / name).rename(target)
+    return target
+
+
+@functools.cache
+def go_program() -> Path:
+    program = CACHE / "go-groups"
+    run(["go", "build", "-o", program, "."], directory=HERE / "go-groups")
+    return program
+
+
+def python(script: str) -> Command:
+    pins = HERE / "python" / "requirements.txt"
+
+    def install(target: Path) -> None:
+        with scratch_directory() as environment:
+            run([sys.executable, "-m", "venv", environment])
+            run([environment / "bin" / "pip", "install", "--target", target, "-r", pins])
+
+    packages = installed(f"python{sys.version_info.minor}-clients", pins, install)
+    return ["env", f"PYTHONPATH={packages}", sys.executable, HERE / "python" / script]
+
+
+def kafkajs() -> Command:
+    source = HERE / "kafkajs"
+
+    def install(target: Path) -> None:
+        for name in ("package.json", "package-lock.json"):
+            shutil.copy(source / name, target)
+        run(["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"], directory=target)
+
+    packages = installed("kafkajs", source / "package-lock.json", install)
+    return ["env", f"NODE_PATH={packages / 'node_modules'}", "node", source / "main.js"]
+
+
+CLIENTS: dict[str, Callable[[], Command]] = {
+    "kafka-go": lambda: [go_program(), "kafka-go"],
+    "franz-go": lambda: [go_program(), "franz-go"],
+    "sarama": lambda: [go_program(), "sarama"],
+    "confluent-kafka": lambda: python("with_confluent_kafka.py"),
+    "kafka-python": lambda: python("with_kafka_python.py"),
+    "kafkajs": kafkajs,
+}
