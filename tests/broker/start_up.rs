@@ -1,0 +1,140 @@
+//! Each way in which starting can fail gives a message with the cause and the remedy.
+
+use std::fs::{self, Permissions};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::thread;
+
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use crate::support::{Launch, batch, metadata_request};
+
+#[track_caller]
+fn assert_mentions(message: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(message.contains(phrase), "{phrase:?} is missing from:\n{message}");
+    }
+}
+
+#[test]
+fn a_port_that_another_program_holds() {
+    let holder = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = holder.local_addr().unwrap().to_string();
+    assert_mentions(&Launch::new().listen(&address).refusal(), &[&address, "in use", "--listen"]);
+}
+
+#[test]
+fn a_port_that_another_corelog_holds() {
+    let first = Launch::new().start();
+    let message = Launch::new().listen(first.address()).refusal();
+    assert_mentions(&message, &[first.address(), "in use", "--listen"]);
+    first.client().create_topic("still-serving", 1, &[]);
+}
+
+#[test]
+fn a_data_directory_that_another_corelog_holds() {
+    let launch = Launch::new();
+    let first = launch.start();
+    let topic = first.client().create_topic("kept", 1, &[]);
+    first.client().append(&topic, 0, batch::of(["a"]));
+    let directory = launch.data_directory();
+    assert_mentions(&launch.refusal(), &[directory.to_str().unwrap(), "locked", "--data-dir"]);
+
+    first.kill();
+    assert_eq!(launch.start().client().read_values(&topic, 0), ["a"]);
+}
+
+#[test]
+fn a_data_directory_that_cannot_be_written() {
+    let launch = Launch::unprivileged();
+    let directory = launch.data_directory();
+    fs::create_dir(&directory).unwrap();
+    fs::set_permissions(&directory, Permissions::from_mode(0o555)).unwrap();
+    let phrases = [directory.to_str().unwrap(), "ermission denied", "--data-dir"];
+    assert_mentions(&launch.refusal(), &phrases);
+}
+
+#[test]
+fn a_data_directory_that_is_a_file() {
+    let launch = Launch::new();
+    let file = launch.data_directory();
+    fs::write(&file, "precious").unwrap();
+    assert_mentions(&launch.refusal(), &[file.to_str().unwrap(), "--data-dir"]);
+    assert_eq!(fs::read_to_string(file).unwrap(), "precious");
+}
+
+#[test]
+fn a_data_directory_of_a_newer_format() {
+    let launch = Launch::new();
+    launch.start().stop();
+    let identity = launch.data_directory().join("identity");
+    let current = fs::read_to_string(&identity).unwrap();
+    let newer = current.replace("\nformat=1\n", "\nformat=99\n");
+    assert_ne!(newer, current);
+    fs::write(&identity, &newer).unwrap();
+
+    assert_mentions(&launch.refusal(), &["format", "99", "newer"]);
+    assert_eq!(fs::read_to_string(identity).unwrap(), newer);
+}
+
+#[test]
+fn a_wildcard_address_with_nothing_to_advertise() {
+    for wildcard in ["0.0.0.0:0", "[::]:0"] {
+        assert_mentions(&Launch::new().listen(wildcard).refusal(), &["--advertise"]);
+    }
+}
+
+#[test]
+fn an_unknown_setting_or_a_bad_value() {
+    let refusal = |key, value| Launch::new().set(key, value).refusal();
+    assert_mentions(&refusal("num.partitons", "3"), &["num.partitons", "num.partitions"]);
+    assert_mentions(&refusal("segment.bytes", "plenty"), &["segment.bytes", "plenty"]);
+    assert_mentions(&Launch::new().flag("--set", "no-equals-sign").refusal(), &["KEY=VALUE"]);
+}
+
+#[test]
+fn a_config_file_that_is_missing_or_has_an_unknown_key() {
+    let launch = Launch::new().flag("--config", "broker.toml");
+    assert_mentions(&launch.refusal(), &["broker.toml"]);
+    fs::write(launch.directory().join("broker.toml"), "segment.byts = \"1MiB\"\n").unwrap();
+    assert_mentions(&launch.refusal(), &["broker.toml", "segment.byts", "segment.bytes"]);
+    assert!(!launch.data_directory().exists());
+}
+
+#[test]
+fn io_uring_refused_as_dockers_default_profile_refuses_it() {
+    for errno in [libc::EPERM, libc::ENOSYS] {
+        // A filter binds the thread that applies it and that thread's children, and no others.
+        let filtered = thread::spawn(move || {
+            let rules = [(libc::SYS_io_uring_setup, vec![])].into();
+            let refuse = SeccompAction::Errno(errno as u32);
+            let architecture = std::env::consts::ARCH.try_into().unwrap();
+            let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, architecture);
+            seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+            Launch::new().refusal()
+        });
+        assert_mentions(&filtered.join().unwrap(), &["io_uring", "seccomp"]);
+    }
+}
+
+#[test]
+fn too_little_lockable_memory() {
+    assert_mentions(&Launch::unprivileged().ulimit("-l 16").refusal(), &["memlock", "ulimit -l"]);
+}
+
+#[test]
+fn flags_override_the_config_file() {
+    let launch = Launch::new()
+        .set("num.partitions", "5")
+        .flag("--config", "broker.toml")
+        .flag("--advertise", "broker.example:1234");
+    fs::write(launch.directory().join("broker.toml"), "num.partitions = 3\nnode.id = 7\n").unwrap();
+    let broker = launch.start();
+    let mut client = broker.client();
+
+    client.create_topic("default-size", -1, &[]);
+    let metadata = client.call(&metadata_request(&["default-size"]));
+    assert_eq!(metadata.topics[0].partitions.len(), 5);
+    let node = &metadata.brokers[0];
+    assert_eq!((node.node_id.0, node.host.as_str(), node.port), (7, "broker.example", 1234));
+}
