@@ -100,6 +100,11 @@ impl Subscription {
             self.ready.borrow_mut().remove(&slot);
             return;
         };
+        // Those that were served go to the back, so that the others come first next time. Only
+        // the reader's moving on shows that: a reply may have had no room for what was read here.
+        if known.as_ref().is_some_and(|known| known.want.offset != want.offset) {
+            self.ready.borrow_mut().remove(&slot);
+        }
         let watched = match known {
             Some(Entry { want: old, watched: Ok(watched) }) if old.log == want.log => Ok(watched),
             _ => shard
@@ -134,10 +139,7 @@ impl Subscription {
             {
                 bytes += read.bytes;
                 loans -= usize::from(matches!(read.chunks.first(), Some(Chunk::File(_))));
-                // Those that were served go to the back, so that the others come first next time.
-                if read.bytes > 0 {
-                    self.ready.borrow_mut().to_back(&slot);
-                } else if want.offset >= one.high_watermark {
+                if read.bytes == 0 && want.offset >= one.high_watermark {
                     self.ready.borrow_mut().remove(&slot);
                 }
             }
