@@ -70,6 +70,8 @@ def check_every_file(segments: Path) -> None:
     logs = sorted(log for log in segments.glob("[!_]*/*.log") if log.stat().st_size > 0)
     indexes = [log.with_suffix(suffix) for log in logs for suffix in (".index", ".timeindex")]
     expect_equal("complaints about the files", complaints(dump(logs + indexes)), [])
+    # A short segment has nothing in its index, and the tool passes no verdict on that.
+    indexes = [index for index in indexes if index.stat().st_size > 0]
     output = dump(indexes, "--index-sanity-check")
     expect_equal("sane indexes", output.count("passed sanity check"), len(indexes))
 
