@@ -6,40 +6,58 @@
 //! covers all that was acknowledged or that a consumer was shown.
 
 use std::collections::VecDeque;
-use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
+use std::{fs, io};
 
 use bytes::Bytes;
 use fastrand::Rng;
+use kafka_protocol::ResponseError;
 use kafka_protocol::records::Record;
 
 use crate::support::batch::{self, Batch};
 use crate::support::{Broker, Client, Launch, Topic, Totals, seeded_random, wait_for};
 
-/// The first partitions get batches large enough to be written directly, most of the time.
-const HOT_PARTITIONS: usize = 2;
-const PARTITIONS: usize = HOT_PARTITIONS + 40;
+const WRITERS: usize = 4;
 const REQUESTS_IN_FLIGHT: usize = 4;
 
-const ROUTES: [&str; 6] = [
-    "journal_batches",
-    "direct_batches",
-    "memory_reads",
-    "journal_reads",
-    "segment_reads",
-    "checkpoints",
-];
+/// Settings and a load under which a few dozen requests reach the engine's rarer paths.
+#[derive(Clone, Copy, Debug)]
+enum Pressure {
+    /// Few partitions and small files: segments roll, the journal wraps, checkpoints are frequent.
+    SmallFiles,
+    /// So many partitions that the journal outgrows memory, and batches are read back from it.
+    SmallMemory,
+}
 
-/// Limits so small that a few megabytes take every route, roll segments and wrap the journal.
-fn cramped(launch: Launch) -> Launch {
-    launch
-        .set("journal.max.bytes", "4MiB")
-        .set("journal.direct.bytes", "64KiB")
-        .set("tail.cache.bytes", "64KiB")
-        .set("checkpoint.interval.ms", "300")
-        .set("segment.bytes", "256KiB")
+impl Pressure {
+    fn partitions(self) -> usize {
+        match self {
+            Self::SmallFiles => 40,
+            Self::SmallMemory => 800,
+        }
+    }
+
+    /// How many requests from each writer are enough to reach those paths.
+    fn requests(self) -> usize {
+        match self {
+            Self::SmallFiles => 30,
+            Self::SmallMemory => 10,
+        }
+    }
+
+    fn apply(self, launch: &Launch) -> Launch {
+        let launch =
+            launch.clone().set("journal.direct.bytes", "64KiB").set("tail.cache.bytes", "512KiB");
+        match self {
+            Self::SmallFiles => launch
+                .set("journal.max.bytes", "4MiB")
+                .set("checkpoint.interval.ms", "300")
+                .set("segment.bytes", "256KiB"),
+            Self::SmallMemory => launch.set("journal.max.bytes", "256MiB").set("memory", "32MiB"),
+        }
+    }
 }
 
 /// Enough to tell a record from any other that was ever sent for its offset.
@@ -69,8 +87,9 @@ struct Partition {
 impl Partition {
     /// Notes a new batch, and returns its offsets and its bytes.
     fn next_batch(&mut self, random: &mut Rng) -> (std::ops::Range<usize>, Bytes) {
-        let is_large = (self.index as usize) < HOT_PARTITIONS && random.u8(..4) > 0;
-        let (counts, sizes) = if is_large { (4..7, 17_000..25_000) } else { (1..3, 8..2000) };
+        // The first partitions switch between the direct route and the journal.
+        let is_large = (self.index as usize) < WRITERS && random.u8(..4) > 0;
+        let (counts, sizes) = if is_large { (4..7, 17_000..25_000) } else { (1..3, 8..4000) };
         let start = self.sent.len();
         for _ in 0..random.usize(counts) {
             self.sent.push(Note { tag: random.u64(1..), bytes: random.usize(sizes.clone()) });
@@ -99,11 +118,19 @@ impl Partition {
     }
 }
 
+/// A broker that is stopping turns requests away for a moment before it hangs up.
+fn unless_stopping(error_code: i16) -> io::Result<()> {
+    match ResponseError::try_from_code(error_code) {
+        Some(error @ ResponseError::NotLeaderOrFollower) => Err(io::Error::other(error)),
+        _ => Ok(()),
+    }
+}
+
 /// Writes until the connection breaks.
 fn write(
     mut client: Client,
     topic: &Topic,
-    partitions: &mut [Partition],
+    mut partitions: Vec<&mut Partition>,
     mut random: Rng,
     acknowledged: &AtomicUsize,
 ) -> io::Result<()> {
@@ -121,6 +148,7 @@ fn write(
         let responses = client.receive(pending)?.responses.remove(0).partition_responses;
         assert_eq!(responses.len(), partitions.len());
         for ((partition, offsets), response) in partitions.iter_mut().zip(offsets).zip(responses) {
+            unless_stopping(response.error_code)?;
             let answer = (response.index, response.error_code, response.base_offset);
             assert_eq!(answer, (partition.index, 0, offsets.start as i64));
             partition.promised = offsets.end;
@@ -139,6 +167,7 @@ fn read(mut client: Client, topic: &Topic, ends: &mut [usize], mut random: Rng) 
         request.topics[0].partitions[0].partition_max_bytes = 32 << 10;
         let pending = client.send(&request)?;
         let fetched = client.receive(pending)?.responses[0].partitions.remove(0);
+        unless_stopping(fetched.error_code)?;
         assert_eq!(fetched.error_code, 0, "partition {partition} at {offset}");
         for record in batch::records(&fetched.records) {
             assert_eq!(record.key, key(partition as i32, record.offset));
@@ -157,31 +186,47 @@ struct Trial {
 
 impl Trial {
     fn new(launch: Launch) -> Self {
+        let count = Pressure::SmallMemory.partitions() as i32;
         let broker = launch.start();
-        let topic = broker.client().create_topic("crash", PARTITIONS as i32, &[]);
+        let topic = broker.client().create_topic("crash", count, &[]);
         broker.kill();
         let partition = |index| Partition { index, sent: Vec::new(), promised: 0 };
-        let partitions = (0..PARTITIONS as i32).map(partition).collect();
-        Self { launch, topic, partitions, random: seeded_random() }
+        Self {
+            launch,
+            topic,
+            partitions: (0..count).map(partition).collect(),
+            random: seeded_random(),
+        }
     }
 
-    fn restart(&mut self, cores: usize) -> Broker {
-        println!("restarting on {cores} cores");
-        let broker = self.launch.clone().cores(cores).start();
+    fn restart(&mut self, cores: usize, pressure: Pressure) -> Broker {
+        println!("restarting on {cores} cores with {pressure:?}");
+        let broker = pressure.apply(&self.launch).cores(cores).start();
         let mut client = broker.client();
-        for partition in &mut self.partitions {
+        for partition in self.partitions.iter_mut().filter(|each| !each.sent.is_empty()) {
             partition.verify(&client.read_all(&self.topic, partition.index));
         }
         broker
     }
 
-    /// Runs the load until each writer has had some acknowledgements, then ends the broker under it.
-    fn load<T>(&mut self, broker: Broker, requests: usize, end: fn(Broker) -> T) -> T {
+    /// Restarts the broker, loads it until each writer has had `requests` acknowledged, and ends
+    /// it while they go on.
+    fn round<T>(
+        &mut self,
+        cores: usize,
+        pressure: Pressure,
+        requests: usize,
+        end: fn(Broker) -> T,
+    ) -> T {
+        let broker = self.restart(cores, pressure);
         let Self { topic, partitions, random, .. } = self;
+        let partitions = &mut partitions[..pressure.partitions()];
         let mut seen: Vec<_> = partitions.iter().map(|partition| partition.promised).collect();
-        let (hot, cold) = partitions.split_at_mut(HOT_PARTITIONS);
-        let shares: Vec<_> = hot.chunks_mut(1).chain(cold.chunks_mut(20)).collect();
-        let acknowledged: Vec<_> = shares.iter().map(|_| AtomicUsize::new(0)).collect();
+        let mut shares = [(); WRITERS].map(|()| Vec::new());
+        for (index, partition) in partitions.iter_mut().enumerate() {
+            shares[index % WRITERS].push(partition);
+        }
+        let acknowledged = [(); WRITERS].map(|()| AtomicUsize::new(0));
         let outcome = thread::scope(|scope| {
             // Owned here, so that a panic kills it and the threads can be joined.
             let (broker, topic, seen) = (broker, &*topic, &mut seen);
@@ -203,59 +248,67 @@ impl Trial {
         outcome
     }
 
-    fn kill_under_load(&mut self, cores: usize) {
-        let broker = self.restart(cores);
-        let requests = self.random.usize(1..30);
-        self.load(broker, requests, Broker::kill);
-    }
-
-    fn kill_during_recovery(&mut self, cores: usize) {
-        let broker = self.launch.clone().cores(cores).spawn();
-        // The pause picks the moment; nothing depends on how far the broker gets.
-        thread::sleep(Duration::from_millis(self.random.u64(..150)));
-        broker.kill();
+    /// Kills the broker once on each core count, and now and then again while it recovers.
+    fn kill_repeatedly(&mut self, core_counts: &[usize], pressure: Pressure) {
+        for &cores in core_counts {
+            if self.random.bool() {
+                let recovering = pressure.apply(&self.launch).cores(cores).spawn();
+                // The pause picks the moment; nothing depends on how far the broker gets.
+                thread::sleep(Duration::from_millis(self.random.u64(..200)));
+                recovering.kill();
+            }
+            let requests = self.random.usize(1..=pressure.requests());
+            self.round(cores, pressure, requests, Broker::kill);
+        }
     }
 
     /// A killed broker logs no totals, so this runs the same load and ends it with SIGTERM.
-    fn stop_under_load(&mut self, cores: usize) -> Totals {
-        let broker = self.restart(cores);
-        self.load(broker, 30, Broker::stop)
+    fn assert_routes(&mut self, cores: usize, pressure: Pressure, routes: &[&str]) -> Totals {
+        let totals = self.round(cores, pressure, pressure.requests(), Broker::stop);
+        for route in routes {
+            assert!(totals.get(route) > 0, "{pressure:?} did not cause {route}: {totals:?}");
+        }
+        totals
     }
 
-    fn run(mut self, core_counts: &[usize]) {
-        for pair in core_counts.windows(2) {
-            self.kill_under_load(pair[0]);
-            if self.random.bool() {
-                self.kill_during_recovery(pair[1]);
-            }
-        }
-        let totals = self.stop_under_load(*core_counts.last().unwrap());
-        self.restart(core_counts[0]).stop();
-        for route in ROUTES {
-            assert!(totals.get(route) > 0, "the load did not cause {route}: {totals:?}");
-        }
+    /// Each list of core counts starts with the one on which the routes are counted.
+    fn run(mut self, with_small_files: &[usize], with_small_memory: &[usize]) {
+        let routes = ["journal_batches", "direct_batches", "memory_reads", "segment_reads"];
+        let totals = self.assert_routes(with_small_files[0], Pressure::SmallFiles, &routes);
+        // Stopping accounts for one on each core.
+        assert!(totals.get("checkpoints") > with_small_files[0] as u64, "{totals:?}");
+        self.kill_repeatedly(&with_small_files[1..], Pressure::SmallFiles);
+
+        self.assert_routes(with_small_memory[0], Pressure::SmallMemory, &["journal_reads"]);
+        self.kill_repeatedly(&with_small_memory[1..], Pressure::SmallMemory);
+        self.restart(with_small_files[0], Pressure::SmallFiles).stop();
     }
 }
 
 #[test]
 fn acknowledged_records_survive_kills_and_changes_of_core_count() {
-    Trial::new(cramped(Launch::new())).run(&[1, 2, 3, 1, 4, 2]);
+    Trial::new(Launch::new()).run(&[2, 1, 3, 2, 4, 1], &[2, 3, 1]);
 }
 
 #[test]
 fn they_survive_on_32_oversubscribed_shards_without_root() {
-    Trial::new(cramped(Launch::unprivileged())).run(&[32, 5, 32]);
+    Trial::new(Launch::unprivileged()).run(&[32, 32, 5], &[32, 32]);
 }
 
 #[test]
-fn they_survive_on_two_drives_in_the_least_memory() {
-    let launch = cramped(Launch::new()).flag("--data-dir", "second").set("memory", "32MiB");
-    Trial::new(launch).run(&[2, 3, 1, 2]);
+fn they_survive_on_two_drives() {
+    let mut trial = Trial::new(Launch::new().flag("--data-dir", "second"));
+    trial.kill_repeatedly(&[2, 3, 1], Pressure::SmallFiles);
+    trial.restart(2, Pressure::SmallFiles).stop();
+    for drive in ["data", "second"] {
+        let partitions = fs::read_dir(trial.launch.directory().join(drive).join("segments"));
+        assert!(partitions.unwrap().count() > 0, "nothing went to {drive}");
+    }
 }
 
 #[test]
 fn a_retry_is_recognised_after_a_kill_or_a_stop() {
-    let launch = cramped(Launch::new());
+    let launch = Pressure::SmallFiles.apply(&Launch::new());
     let mut broker = launch.start();
     let topic = broker.client().create_topic("retried", 2, &[]);
     let id = broker.client().new_producer_id();

@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-use tempfile::TempDir;
-
 use crate::support::batch::{self, Batch, now_ms};
 use crate::support::{Launch, assert_error, creation, metadata_request, topic_name, wait_for};
 
@@ -34,7 +32,7 @@ fn sigterm_and_ctrl_c_stop_the_broker_cleanly_whatever_its_clients_are_doing() {
 
 #[test]
 fn the_first_line_says_how_durable_the_broker_is() {
-    assert!(Launch::new().start().stdout().contains("sync"));
+    assert!(Launch::new().start().stdout().contains("on disk before it is acknowledged"));
     assert!(Launch::new().set("durability", "relaxed").start().stdout().contains("relaxed"));
 }
 
@@ -126,20 +124,6 @@ fn relaxed_records_are_served_at_once_and_kept_by_a_clean_stop() {
     assert_eq!(client.read_values(&topic, 0), ["a"]);
     broker.stop();
     assert_eq!(launch.start().client().read_values(&topic, 0), ["a"]);
-}
-
-#[test]
-fn a_filesystem_without_direct_io_works_with_a_warning() {
-    let launch = Launch::within(TempDir::new_in("/dev/shm").unwrap());
-    let broker = launch.start();
-    assert!(broker.log().lines().any(|line| line.contains("WARN") && line.contains("O_DIRECT")));
-    let topic = broker.client().create_topic("buffered", 1, &[]);
-    let sent = [vec![1; 10], vec![2; 500_000]];
-    for value in sent.clone() {
-        broker.client().append(&topic, 0, batch::of([value]));
-    }
-    broker.kill();
-    assert!(launch.start().client().read_values(&topic, 0) == sent);
 }
 
 #[test]

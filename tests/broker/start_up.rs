@@ -1,11 +1,15 @@
 //! Each way in which starting can fail gives a message with the cause and the remedy.
 
+use std::env::consts::ARCH;
 use std::fs::{self, Permissions};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::SeccompCmpOp::MaskedEq;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
+};
 
 use crate::support::{Launch, batch, metadata_request};
 
@@ -101,20 +105,57 @@ fn a_config_file_that_is_missing_or_has_an_unknown_key() {
     assert!(!launch.data_directory().exists());
 }
 
+/// Runs `work` on a thread where a system call fails, as it does for that thread's children. With
+/// no rules it always fails.
+fn with_failing_call<T: Send>(
+    (call, rules): (i64, Vec<SeccompRule>),
+    errno: i32,
+    work: impl FnOnce() -> T + Send,
+) -> T {
+    let (fail, architecture) = (SeccompAction::Errno(errno as u32), ARCH.try_into().unwrap());
+    let filter =
+        SeccompFilter::new([(call, rules)].into(), SeccompAction::Allow, fail, architecture);
+    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
+    let filtered = || {
+        seccompiler::apply_filter(&program).unwrap();
+        work()
+    };
+    thread::scope(|scope| scope.spawn(filtered).join().unwrap())
+}
+
 #[test]
 fn io_uring_refused_as_dockers_default_profile_refuses_it() {
     for errno in [libc::EPERM, libc::ENOSYS] {
-        // A filter binds the thread that applies it and that thread's children, and no others.
-        let filtered = thread::spawn(move || {
-            let rules = [(libc::SYS_io_uring_setup, vec![])].into();
-            let refuse = SeccompAction::Errno(errno as u32);
-            let architecture = std::env::consts::ARCH.try_into().unwrap();
-            let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, architecture);
-            seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-            Launch::new().refusal()
-        });
-        assert_mentions(&filtered.join().unwrap(), &["io_uring", "seccomp"]);
+        let setup = (libc::SYS_io_uring_setup, vec![]);
+        let message = with_failing_call(setup, errno, || Launch::new().refusal());
+        assert_mentions(&message, &["io_uring", "seccomp"]);
     }
+}
+
+/// Few filesystems that a user can mount lack O_DIRECT, so a filter gives their answer.
+#[test]
+fn a_filesystem_without_direct_io_works_with_a_warning() {
+    let flag = libc::O_DIRECT as u64;
+    let has_flag = SeccompCondition::new(2, SeccompCmpArgLen::Dword, MaskedEq(flag), flag);
+    let direct_open = (libc::SYS_openat, vec![SeccompRule::new(vec![has_flag.unwrap()]).unwrap()]);
+    with_failing_call(direct_open, libc::EINVAL, || {
+        let launch = Launch::new();
+        let broker = launch.start();
+        assert_mentions(&broker.log(), &["WARN", "O_DIRECT"]);
+        let topic = broker.client().create_topic("buffered", 1, &[]);
+        let sent = [vec![1; 10], vec![2; 500_000], vec![3; 500_000]];
+        for value in sent.clone() {
+            broker.client().append(&topic, 0, batch::of([value]));
+        }
+        // No filter sees the files that io_uring opens, so look at them.
+        for entry in fs::read_dir(broker.proc_directory().join("fdinfo")).unwrap() {
+            let Ok(details) = fs::read_to_string(entry.unwrap().path()) else { continue };
+            let flags = details.lines().find_map(|line| line.strip_prefix("flags:")).unwrap();
+            assert_eq!(u64::from_str_radix(flags.trim(), 8).unwrap() & flag, 0, "{details}");
+        }
+        broker.kill();
+        assert!(launch.start().client().read_values(&topic, 0) == sent);
+    });
 }
 
 #[test]

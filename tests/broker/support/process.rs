@@ -37,7 +37,7 @@ impl Launch {
         Self::within(scratch_directory())
     }
 
-    pub fn within(directory: TempDir) -> Self {
+    fn within(directory: TempDir) -> Self {
         Self {
             directory: Arc::new(directory),
             binary: BINARY.into(),
@@ -129,7 +129,8 @@ impl Launch {
         let output = scratch_directory();
         let file = |name| File::create(output.path().join(name)).unwrap();
         command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr"));
-        let child = command.current_dir(self.directory()).env_remove("RUST_LOG").spawn().unwrap();
+        let child =
+            command.current_dir(self.directory()).env_remove("CORELOG_LOG").spawn().unwrap();
         Broker { child, output, address: String::new(), _directory: self.directory.clone() }
     }
 
