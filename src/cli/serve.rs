@@ -24,6 +24,12 @@ pub struct Arguments {
     /// The address that clients are told to connect to [default: the listen address]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
+    /// Serve /metrics, /healthz and /readyz over HTTP here; port 0 picks a free one [default: off]
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics: Option<String>,
+    /// How to write the log, which goes to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
     /// How many cores to use [default: all that the process may use]
     #[arg(long, value_name = "N")]
     cores: Option<String>,
@@ -33,6 +39,12 @@ pub struct Arguments {
     /// Change one setting, such as segment.bytes=256MiB; repeat it for more
     #[arg(long = "set", value_name = "KEY=VALUE")]
     settings: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 impl Arguments {
@@ -47,6 +59,7 @@ impl Arguments {
         let flags = [
             ("listen", self.listen),
             ("advertise", self.advertise),
+            ("metrics", self.metrics),
             ("cores", self.cores),
             ("cpus", self.cpus),
         ];
@@ -62,8 +75,8 @@ impl Arguments {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let signals = StopSignals::block();
+    start_logging(arguments.log_format);
     let config = arguments.config()?;
-    start_logging();
     abort_on_panic();
     let defaults = TopicConfig::resolve(&config.settings().topic_defaults, &Overrides::default());
     let durability = match defaults.durability {
@@ -79,6 +92,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     // Whoever started the broker may have stopped reading, and it must serve all the same.
     let _ =
         writeln!(std::io::stdout(), "corelog is listening on {} ({durability})", broker.address());
+    if let Some(address) = broker.metrics_address() {
+        let _ = writeln!(std::io::stdout(), "corelog metrics are on http://{address}/metrics");
+    }
     signals.wait();
     tracing::info!(
         "stopping; a second signal ends the process at once, which loses nothing acknowledged"
@@ -86,16 +102,19 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     Ok(broker.stop()?)
 }
 
-fn start_logging() {
+fn start_logging(format: LogFormat) {
     let filter =
         EnvFilter::try_from_env("CORELOG_LOG").unwrap_or_else(|_| EnvFilter::new("corelog=info"));
-    tracing_subscriber::fmt()
+    let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
-        .with_ansi(std::io::stderr().is_terminal())
+        .with_ansi(format == LogFormat::Text && std::io::stderr().is_terminal())
         .log_internal_errors(false)
-        .with_writer(std::io::stderr)
-        .init();
+        .with_writer(std::io::stderr);
+    match format {
+        LogFormat::Text => logger.init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
 }
 
 /// A core that has broken an invariant must not leave the others serving.

@@ -55,6 +55,8 @@ settings! {
     "listen" => listen: Address = "127.0.0.1:9092", Kind::Address;
     /// The address that clients are told to connect to; by default, the one listened on.
     "advertise" => advertise: Option<Address> = "auto", Auto(&Kind::Address);
+    /// The address to serve /metrics, /healthz and /readyz on, over HTTP. Port 0 takes any free port.
+    "metrics" => metrics: Option<Address> = "off", Kind::Optional(&Kind::Address);
     /// This broker's id. The data directories record it at first use.
     "node.id" => node_id: i32 = "1", Count(0, INT);
     /// How many cores to run on; by default, all that the affinity mask and cgroup allow.

@@ -52,6 +52,8 @@ pub enum Kind {
     Address,
     /// `auto`, or a value of the inner kind.
     Auto(&'static Kind),
+    /// `off`, or a value of the inner kind.
+    Optional(&'static Kind),
 }
 
 /// A setting's type, numbered as DescribeConfigs numbers it.
@@ -112,7 +114,8 @@ impl Kind {
         let text = text.trim();
         match (self, input) {
             (Self::Auto(_), _) if text.eq_ignore_ascii_case("auto") => Ok(Value::Automatic),
-            (Self::Auto(inner), _) => inner.parse(input),
+            (Self::Optional(_), _) if text.eq_ignore_ascii_case("off") => Ok(Value::Automatic),
+            (Self::Auto(inner) | Self::Optional(inner), _) => inner.parse(input),
             (Self::AnyOf(words), _) => any_of(words, &input.items()),
             (Self::Replicas, _) => replicas(&input.items()),
             (Self::Paths, _) => paths(&input.items()),
@@ -181,7 +184,7 @@ impl Kind {
             Self::Ratio => ValueType::Double,
             Self::OneOf(_) | Self::Address => ValueType::String,
             Self::AnyOf(_) | Self::Replicas | Self::Paths | Self::Cpus => ValueType::List,
-            Self::Auto(inner) => inner.value_type(),
+            Self::Auto(inner) | Self::Optional(inner) => inner.value_type(),
         }
     }
 }

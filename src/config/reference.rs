@@ -40,7 +40,7 @@ fn accepts(kind: Kind) -> String {
         Kind::Paths => "list of paths".to_owned(),
         Kind::Cpus => "list of CPUs".to_owned(),
         Kind::Address => "`HOST:PORT`".to_owned(),
-        Kind::Auto(inner) => accepts(*inner),
+        Kind::Auto(inner) | Kind::Optional(inner) => accepts(*inner),
     }
 }
 

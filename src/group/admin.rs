@@ -22,6 +22,21 @@ fn passes(filter: &[Str], name: &str) -> bool {
 }
 
 impl Coordinator {
+    pub fn group_ids(&self) -> Vec<Str> {
+        self.groups.keys().cloned().collect()
+    }
+
+    /// Each topic that a group has committed for, with its partitions and their offsets.
+    pub fn committed_offsets(
+        &self,
+        group_id: &str,
+    ) -> impl Iterator<Item = (&Str, impl Iterator<Item = (i32, i64)>)> {
+        let topics = self.groups.get(group_id).into_iter().flat_map(|group| group.offsets.topics());
+        topics.map(|(topic, partitions)| {
+            (topic, partitions.iter().map(|(partition, committed)| (*partition, committed.offset)))
+        })
+    }
+
     /// This coordinator's part of the reply.
     pub fn handle_list_groups(&self, request: &ListGroupsRequest) -> Vec<ListedGroup> {
         if !passes(&request.types_filter, GROUP_TYPE) {

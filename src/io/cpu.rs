@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::time::Duration;
 
 /// A logical CPU and its place in the machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,23 @@ pub fn pin(cpu: usize) -> io::Result<()> {
     // SAFETY: this policy takes no node mask, so no memory is read.
     unsafe { libc::syscall(libc::SYS_set_mempolicy, MPOL_LOCAL, 0, 0) };
     Ok(())
+}
+
+/// The CPU time that this thread has used.
+pub fn thread_time() -> Duration {
+    time_on(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
+/// The CPU time that the process has used, the kernel's io_uring workers included.
+pub fn process_time() -> Duration {
+    time_on(libc::CLOCK_PROCESS_CPUTIME_ID)
+}
+
+fn time_on(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes one live `timespec`.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 pub(super) fn set_of(cpu: usize) -> Option<libc::cpu_set_t> {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::{Bytes, BytesMut};
 
+use super::error_code::ErrorCode;
 use super::string::Str;
 use crate::io::Chunk;
 
@@ -21,6 +22,7 @@ pub struct Encoder {
     /// Each chunk with the position in `buffer` before which it belongs, in ascending order.
     shared: Vec<(usize, Chunk)>,
     shared_bytes: usize,
+    first_error: ErrorCode,
 }
 
 impl Encoder {
@@ -59,6 +61,19 @@ impl Encoder {
         }
         self.shared_bytes = 0;
         self.shared.shrink_to(MAX_KEPT_BYTES / size_of::<(usize, Chunk)>());
+    }
+
+    /// The first error that was encoded since the last call, however deep in a message.
+    pub fn take_error(&mut self) -> ErrorCode {
+        std::mem::take(&mut self.first_error)
+    }
+
+    #[inline]
+    pub(super) fn put_error_code(&mut self, code: ErrorCode) {
+        if self.first_error.is_ok() {
+            self.first_error = code;
+        }
+        self.put(&code.0.to_be_bytes());
     }
 
     /// Everything as one buffer.

@@ -113,12 +113,6 @@ macro_rules! fixed_width {
 fixed_width!(i8 i16 i32 i64 u16 u32 u64);
 fixed_width!(bool, |flag| [u8::from(flag)], |[byte]| byte != 0, |bits| bits & 1 == 1);
 fixed_width!(Uuid, |Uuid(bytes)| bytes, Uuid, |bits| Uuid(u128::to_be_bytes(bits)));
-fixed_width!(
-    ErrorCode,
-    |ErrorCode(code)| code.to_be_bytes(),
-    |bytes| ErrorCode(i16::from_be_bytes(bytes)),
-    |bits| ErrorCode(bits as i16)
-);
 
 /// Implements `Field` for a type whose `Nullable` encoding starts with a length.
 macro_rules! length_prefixed {
@@ -146,6 +140,23 @@ length_prefixed!(for Str, random::string);
 length_prefixed!(for Bytes, random::bytes);
 length_prefixed!(for Nodes, random::nodes);
 length_prefixed!(<T> for Vec<T>, random::array);
+
+impl Field for ErrorCode {
+    #[inline]
+    fn encode(&self, encoder: &mut Encoder, _: Version) {
+        encoder.put_error_code(*self);
+    }
+
+    #[inline]
+    fn decode(decoder: &mut Decoder<'_>, version: Version) -> Result<Self, DecodeError> {
+        i16::decode(decoder, version).map(Self)
+    }
+
+    #[cfg(feature = "unstable-internals")]
+    fn random(rng: &mut fastrand::Rng, version: Version) -> Self {
+        Self(i16::random(rng, version))
+    }
+}
 
 impl Nullable for Str {
     #[inline]

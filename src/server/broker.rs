@@ -9,6 +9,7 @@ use std::{fmt, io};
 
 use anyhow::{Context, anyhow};
 
+use super::metrics::{self, Phase};
 use super::{Endpoint, listener, resources};
 use crate::config::{Config, Settings};
 use crate::io::cpu::Cpu;
@@ -33,6 +34,7 @@ pub struct Broker {
     node: Arc<Node>,
     threads: Vec<JoinHandle<io::Result<()>>>,
     serving: bool,
+    metrics: Option<metrics::Server>,
     /// Held for their locks.
     _drives: Vec<Arc<Drive>>,
 }
@@ -60,6 +62,10 @@ impl Broker {
         self.address
     }
 
+    pub(crate) fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics.as_ref().map(metrics::Server::address)
+    }
+
     /// Moves all data into its segments and closes every connection. Even after an error, no
     /// acknowledged record is lost.
     pub fn stop(mut self) -> Result<(), BrokerError> {
@@ -74,6 +80,7 @@ impl Broker {
         let memory_bytes = resources::memory_bytes(settings, cpus.len());
         let (socket, advertised) = resources::listen(settings)?;
         let drives = lock_drives(settings)?;
+        let metrics = settings.metrics.as_ref().map(metrics::Server::start).transpose()?;
         let node = Arc::new(Node {
             settings: settings.clone(),
             roots: drives.iter().map(|drive| drive.path.clone()).collect(),
@@ -83,8 +90,14 @@ impl Broker {
             storage: OnceLock::new(),
         });
         let address = socket.local_addr()?;
-        let mut broker =
-            Self { address, node, threads: Vec::new(), serving: false, _drives: drives.clone() };
+        let mut broker = Self {
+            address,
+            node,
+            threads: Vec::new(),
+            serving: false,
+            metrics,
+            _drives: drives.clone(),
+        };
         for (index, cpu) in cpus.iter().enumerate() {
             broker.start_core(index, *cpu, drives.clone())?;
         }
@@ -95,11 +108,13 @@ impl Broker {
             connections: cpus.iter().map(|_| AtomicUsize::new(0)).collect(),
             fetch_sessions: AtomicUsize::new(0),
         });
+        let source = metrics::Source { node: broker.node.clone(), endpoint: endpoint.clone() };
         broker.on_first_core(async move |shard| -> anyhow::Result<()> {
             shard::boot(&shard).await?;
             Ok(listener::start(&shard, socket, endpoint)?)
         })??;
         broker.serving = true;
+        broker.enter(Phase::Serving(source));
         let (cluster, memory_mib, max_connections) =
             (broker.node.storage().cluster_id, memory_bytes >> 20, descriptors.connections);
         tracing::info!(%address, %advertised, %cluster, memory_mib, max_connections, "started");
@@ -147,7 +162,14 @@ impl Broker {
         answered.recv().context("the first core has ended")
     }
 
+    fn enter(&self, phase: Phase) {
+        if let Some(metrics) = &self.metrics {
+            metrics.enter(phase);
+        }
+    }
+
     fn shut_down(&mut self) -> anyhow::Result<()> {
+        self.enter(Phase::Stopping);
         let mut result = Ok(());
         if std::mem::take(&mut self.serving)
             && self.threads.iter().all(|thread| !thread.is_finished())

@@ -15,6 +15,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use super::Endpoint;
 use super::api::{self, Class, Client};
@@ -51,6 +52,8 @@ struct InFlight {
     /// Encodes the reply when it resolves, which is why only the oldest is polled.
     reply: LocalFuture<Result<(), Close>>,
     class: Class,
+    key: i16,
+    started_at: Duration,
     _memory: Option<Permit>,
 }
 
@@ -59,6 +62,8 @@ struct Connection {
     socket: Socket,
     inbox: Inbox,
     in_flight: VecDeque<InFlight>,
+    /// The key and start of requests that have been answered since the clock was last read.
+    untimed: SmallVec<[(i16, Duration); 8]>,
     /// The queue for reply memory that a request with a large reply goes through first.
     gate: Option<Reserve>,
     admitted: bool,
@@ -80,6 +85,7 @@ pub async fn serve(shard: Rc<Shard>, endpoint: Arc<Endpoint>, stream: TcpStream,
         socket,
         inbox: Inbox::default(),
         in_flight: VecDeque::new(),
+        untimed: SmallVec::new(),
         gate: None,
         admitted: false,
         outbox: VecDeque::new(),
@@ -98,8 +104,11 @@ pub async fn serve(shard: Rc<Shard>, endpoint: Arc<Endpoint>, stream: TcpStream,
             fetch_session: Cell::new(None),
         }),
     };
-    match poll_fn(|context| connection.poll(context)).await {
+    let close = poll_fn(|context| connection.poll(context)).await;
+    connection.read_clock();
+    match close {
         close @ (Close::BadRequest(_) | Close::TooSlow(_)) => {
+            connection.client.shard.requests.borrow_mut().dropped_connections += 1;
             tracing::info!(%peer, "closed a connection: {close}")
         }
         close => tracing::debug!(%peer, "closed a connection: {close}"),
@@ -145,7 +154,8 @@ impl Connection {
 
     fn start_request(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Close>> {
         let shard = &self.client.shard;
-        let class = Class::of(ready!(self.inbox.poll_key(context, &mut self.socket, shard))?);
+        let key = ready!(self.inbox.poll_key(context, &mut self.socket, shard))?;
+        let class = Class::of(key);
         let follows = |last: &InFlight| last.class == Class::Pipelined && class == Class::Pipelined;
         let started = self.inbox.progress().is_some() || self.inbox.is_waiting_for_memory();
         let crowded = self.in_flight.len() >= IN_FLIGHT_MAX || self.unsent_bytes > UNSENT_MAX_BYTES;
@@ -160,11 +170,14 @@ impl Connection {
         }
         let (frame, memory) = ready!(self.inbox.poll_frame(context, &mut self.socket, shard))?;
         self.admitted = false;
+        let started_at = self.read_clock();
         let reply = api::start(&self.client, frame)?;
         // What a parked request keeps is charged to the fetches' or the groups' share.
         self.in_flight.push_back(InFlight {
             reply,
             class,
+            key,
+            started_at,
             _memory: (class != Class::Parks).then_some(memory),
         });
         Poll::Ready(Ok(()))
@@ -175,7 +188,16 @@ impl Connection {
         while let Some(Poll::Ready(result)) =
             self.in_flight.front_mut().map(|oldest| oldest.reply.as_mut().poll(context))
         {
-            self.in_flight.pop_front();
+            let InFlight { key, started_at, .. } =
+                self.in_flight.pop_front().expect("it was just polled");
+            if self.untimed.len() == self.untimed.inline_size() {
+                self.read_clock();
+            }
+            self.untimed.push((key, started_at));
+            let error = self.client.encoder.borrow_mut().take_error();
+            if !error.is_ok() {
+                self.client.shard.requests.borrow_mut().count_error(key, error);
+            }
             finished = true;
             result?;
         }
@@ -185,6 +207,16 @@ impl Connection {
             encoder.drain_into(&mut self.outbox);
         }
         Ok(finished)
+    }
+
+    /// Answered requests are timed by the next reading that the connection needs anyway.
+    fn read_clock(&mut self) -> Duration {
+        let shard = &self.client.shard;
+        let now = shard.runtime.now();
+        for (key, started_at) in self.untimed.drain(..) {
+            shard.requests.borrow_mut().count(key, now - started_at);
+        }
+        now
     }
 
     fn send(&mut self, context: &mut Context<'_>) -> Result<bool, Close> {
@@ -205,7 +237,7 @@ impl Connection {
 
     /// One timer serves every deadline, and is set again only when it fires or is too far off.
     fn keep_time(&mut self, context: &mut Context<'_>, active: bool) -> Result<(), Close> {
-        let (client, now) = (self.client.clone(), self.client.shard.runtime.now());
+        let (client, now) = (self.client.clone(), self.read_clock());
         if active {
             self.active_at = now;
         }

@@ -7,6 +7,7 @@ mod connection;
 mod fetch;
 mod inbox;
 mod listener;
+pub mod metrics;
 mod resources;
 
 use std::sync::atomic::AtomicUsize;

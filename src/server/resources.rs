@@ -5,6 +5,7 @@ use std::net::{TcpListener, ToSocketAddrs};
 
 use anyhow::{Context, bail, ensure};
 
+use super::metrics;
 use crate::config::{Address, Settings};
 use crate::io::cpu::{self, Cpu};
 use crate::io::{net, system};
@@ -53,7 +54,8 @@ pub struct Descriptors {
 /// Divides the descriptor limit, so that connections can never take the files' share.
 pub fn descriptors(settings: &Settings, cores: usize) -> anyhow::Result<Descriptors> {
     let (limit, drives) = (system::descriptor_limit() as usize, settings.data_dirs.len());
-    let fixed = DESCRIPTORS_SPARE + cores * (DESCRIPTORS_PER_CORE + 3 * drives) + 3 * drives;
+    let spare = DESCRIPTORS_SPARE + settings.metrics.as_ref().map_or(0, |_| metrics::DESCRIPTORS);
+    let fixed = spare + cores * (DESCRIPTORS_PER_CORE + 3 * drives) + 3 * drives;
     let free = limit.saturating_sub(fixed);
     let automatic = (free / 3).min(FILES_PER_CORE_MAX * cores);
     let files =
@@ -79,22 +81,25 @@ pub fn listen(settings: &Settings) -> anyhow::Result<(TcpListener, Address)> {
         "clients cannot connect to {advertised}, a wildcard address; say which address they should \
          use with --advertise HOST:PORT"
     );
+    let listener = bind(listen, "--listen")?;
+    let port = if advertised.port == 0 { listener.local_addr()?.port() } else { advertised.port };
+    Ok((listener, Address { host: advertised.host.clone(), port }))
+}
+
+/// Listens on the address that `flag` sets.
+pub fn bind(listen: &Address, flag: &str) -> anyhow::Result<TcpListener> {
     let resolved = (listen.host.as_str(), listen.port).to_socket_addrs();
     let resolved: Vec<_> =
-        resolved.with_context(|| format!("cannot resolve {listen}; check --listen"))?.collect();
+        resolved.with_context(|| format!("cannot resolve {listen}; check {flag}"))?.collect();
     let address = resolved.iter().find(|address| address.is_ipv4()).or(resolved.first());
-    let listener = match net::bind(
-        *address.with_context(|| format!("{listen} has no address; check --listen"))?,
-    ) {
+    match net::bind(*address.with_context(|| format!("{listen} has no address; check {flag}"))?) {
         Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
             bail!(
-                "{listen} is already in use; stop what is listening there, or choose another port with --listen"
+                "{listen} is already in use; stop what is listening there, or choose another port with {flag}"
             )
         }
         bound => bound.with_context(|| {
-            format!("cannot listen on {listen}; choose another address with --listen")
-        })?,
-    };
-    let port = if advertised.port == 0 { listener.local_addr()?.port() } else { advertised.port };
-    Ok((listener, Address { host: advertised.host.clone(), port }))
+            format!("cannot listen on {listen}; choose another address with {flag}")
+        }),
+    }
 }

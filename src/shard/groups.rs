@@ -104,6 +104,18 @@ impl Groups {
         Self { hosts: RefCell::default(), budget: Budget::new(memory_bytes, max_groups) }
     }
 
+    pub fn used_bytes(&self) -> usize {
+        self.budget.used_bytes()
+    }
+
+    /// Looks at a coordinator at once, if it is in service.
+    pub fn inspect<T>(&self, partition: i32, look: impl FnOnce(&Coordinator) -> T) -> Option<T> {
+        match &*self.host(partition)?.state.borrow() {
+            State::Ready(loaded) => Some(look(&loaded.coordinator)),
+            State::Loading(_) | State::Away => None,
+        }
+    }
+
     fn host(&self, partition: i32) -> Option<Rc<Host>> {
         self.hosts.borrow().get(&partition)?.upgrade()
     }

@@ -10,6 +10,7 @@ mod groups;
 mod memory;
 mod partitions;
 mod produce;
+pub mod stats;
 mod subscription;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -71,6 +72,7 @@ pub struct Shard {
     pub node: Arc<Node>,
     pub runtime: Rc<dyn Runtime>,
     pub memory: Memory,
+    pub requests: RefCell<stats::Requests>,
     /// One for each root.
     pub disks: Vec<Rc<dyn Disk>>,
     /// One for each root, unless it failed at the start.
@@ -99,6 +101,7 @@ impl Shard {
                 node.settings.max_groups.div_ceil(node.cores()),
             ),
             memory,
+            requests: RefCell::default(),
             stores: RefCell::new(vec![None; disks.len()]),
             image: RefCell::new(Rc::new(Image::new(node.settings.topic_defaults.clone()))),
             calls: Default::default(),

@@ -165,6 +165,7 @@ async fn fetch(slot: usize, led: Result<Led, ErrorCode>, want: Want, limit: Read
             .read(&log, want.offset, limit)
             .await
             .map_err(|error| ApiError::from(error).code)?;
+        log.count_fetched(read.bytes);
         Ok((read, log.high_watermark(), log.state().start))
     };
     match read.await {

@@ -140,7 +140,8 @@ impl Store {
             }
         };
         live.last_commit = Some(commit);
-        live.appended_bytes += header.size() as u64;
+        live.traffic.appended_bytes += header.size() as u64;
+        live.traffic.appended_records += header.record_count as u64;
         drop(live);
         self.stats.borrow_mut().appended_bytes += header.size() as u64;
         self.update(log, |state| state.append(&header, roll, address, leader.now_ms));

@@ -43,5 +43,5 @@ pub use log::{Log, LogId, LogState, Watcher};
 pub use lookup::Found;
 pub use manifest::Manifest;
 pub use read::{Read, ReadLimit};
-pub use stats::Stats;
+pub use stats::{Distribution, Levels, Share, Stats, Traffic};
 pub use store::Store;

@@ -75,7 +75,7 @@ impl Store {
         Ok(())
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.space.full.get()
     }
 

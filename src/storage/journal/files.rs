@@ -34,6 +34,12 @@ impl Store {
         Ok(())
     }
 
+    /// The size of this generation's files, those kept for another use included.
+    pub(in crate::storage) fn journal_file_bytes(&self) -> u64 {
+        let (live, spare) = (self.journal.files.live.borrow(), self.journal.files.spare.borrow());
+        live.iter().chain(&*spare).map(|id| self.journal.geometry.file_bytes(*id) as u64).sum()
+    }
+
     /// Starts on the file after the current one.
     pub(in crate::storage) fn prepare_next_file(self: &Rc<Self>) {
         let Some((current, _)) = *self.journal.files.current.borrow() else { return };
@@ -74,6 +80,7 @@ impl Store {
         let spare = pool.spare.borrow_mut().pop();
         if let Some(spare) = spare {
             self.disk.rename(&self.layout.journal_file(spare), &path).await.doing("rename", at)?;
+            self.stats.borrow_mut().journal_wraps += 1;
         }
         let file = self.disk.create(&path, Mode::Direct).await.doing("create", at)?;
         if spare.is_none() {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::Traffic;
 use super::commit::Commit;
 use super::direct::Direct;
 use super::segment::Indexer;
@@ -63,7 +64,7 @@ pub(super) struct Live {
     /// Whether the log takes no appends just now, because its end is being moved.
     pub paused: bool,
     pub deleted: bool,
-    pub appended_bytes: u64,
+    pub traffic: Traffic,
 }
 
 impl Live {
@@ -98,7 +99,7 @@ impl Log {
             open_ended: false,
             paused: false,
             deleted: false,
-            appended_bytes: 0,
+            traffic: Traffic::default(),
         };
         Rc::new(Self {
             id,
@@ -131,9 +132,12 @@ impl Log {
         self.live.borrow().durable_end
     }
 
-    /// The bytes appended since the broker started.
-    pub fn appended_bytes(&self) -> u64 {
-        self.live.borrow().appended_bytes
+    pub fn traffic(&self) -> Traffic {
+        self.live.borrow().traffic
+    }
+
+    pub fn count_fetched(&self, bytes: usize) {
+        self.live.borrow_mut().traffic.fetched_bytes += bytes as u64;
     }
 
     pub(super) async fn lock(&self) -> Permit {

@@ -1,0 +1,115 @@
+//! The HTTP port for watching a broker. Its threads gather, merge and format, so a core does no
+//! more for a scrape than copy its own counters.
+
+mod collect;
+mod http;
+mod page;
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::config::Address;
+use crate::shard::stats::Detail;
+use http::{Response, Slots};
+
+pub(super) use collect::Source;
+
+/// The most that the port takes: its connections, its listener, and files of `/proc`.
+pub(super) const DESCRIPTORS: usize = http::CONNECTIONS_MAX + 3 + PAGES_MAX;
+/// How many pages are built or sent at once, which bounds their memory.
+const PAGES_MAX: usize = 4;
+
+#[derive(Clone)]
+pub(super) enum Phase {
+    Recovering,
+    Serving(Source),
+    Stopping,
+}
+
+/// Dropping it closes the port.
+pub(super) struct Server {
+    http: http::Server,
+    routes: Arc<Routes>,
+}
+
+struct Routes {
+    phase: Mutex<Phase>,
+    pages: Slots,
+}
+
+impl Server {
+    pub fn start(address: &Address) -> anyhow::Result<Self> {
+        let listener = super::resources::bind(address, "--metrics")?;
+        let routes =
+            Arc::new(Routes { phase: Mutex::new(Phase::Recovering), pages: Slots::new(PAGES_MAX) });
+        let shared = routes.clone();
+        let http = http::Server::start(listener, move |path, query| shared.answer(path, query))?;
+        tracing::info!(address = %http.address, "serving metrics");
+        Ok(Self { http, routes })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.http.address
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        *self.routes.phase.lock().unwrap_or_else(PoisonError::into_inner) = phase;
+    }
+}
+
+impl Routes {
+    fn answer(&self, path: &str, query: &str) -> Result<Response, Response> {
+        match path {
+            "/healthz" => Ok(Response::text(http::OK, "ok")),
+            "/readyz" => readiness(&self.source()?),
+            "/metrics" => {
+                let (detail, slot) = (parse_detail(query)?, self.pages.take()?);
+                let page = page::render(self.source()?.snapshot(detail)?);
+                Ok(Response::large(page::CONTENT_TYPE, page, slot))
+            }
+            _ => Err(Response::text(http::NOT_FOUND, "try /metrics, /healthz or /readyz")),
+        }
+    }
+
+    fn source(&self) -> Result<Source, Response> {
+        match &*self.phase.lock().unwrap_or_else(PoisonError::into_inner) {
+            Phase::Serving(source) => Ok(source.clone()),
+            Phase::Recovering => Err(Response::text(http::UNAVAILABLE, "not ready: recovering")),
+            Phase::Stopping => Err(Response::text(http::UNAVAILABLE, "not ready: stopping")),
+        }
+    }
+}
+
+impl From<collect::Unanswered> for Response {
+    fn from(error: collect::Unanswered) -> Self {
+        Self::text(http::UNAVAILABLE, format!("not ready: {error}"))
+    }
+}
+
+/// A broker with a full drive stays ready, because consumers and deletions must still reach it.
+fn readiness(source: &Source) -> Result<Response, Response> {
+    let drives = source.drives()?;
+    let (status, verdict) = match drives.iter().any(|drive| drive.online) {
+        true => (http::OK, "ready"),
+        false => (http::UNAVAILABLE, "not ready: no drive is online"),
+    };
+    let troubles = drives.iter().filter(|drive| !drive.online || drive.full).map(|drive| {
+        format!("\ndrive {:?} is {}", drive.path, if drive.online { "full" } else { "offline" })
+    });
+    Ok(Response::text(status, verdict.to_owned() + &troubles.collect::<String>()))
+}
+
+/// Topic names have no character that a URL must escape.
+fn parse_detail(query: &str) -> Result<Detail, Response> {
+    match query.split_once('=') {
+        _ if query.is_empty() => Ok(Detail::None),
+        Some(("partitions", "*" | "%2A" | "%2a")) => Ok(Detail::All),
+        Some(("partitions", topic)) if !topic.is_empty() && !topic.contains(['&', '%', ',']) => {
+            Ok(Detail::Topic(topic.to_owned()))
+        }
+        _ => Err(Response::text(
+            http::BAD_REQUEST,
+            "the only parameter is partitions=TOPIC, or partitions=* for every topic",
+        )),
+    }
+}

@@ -1,0 +1,156 @@
+//! How far consumer groups are behind. A coordinator's core lists the committed offsets, and each
+//! partition's owner then measures them against its log.
+
+use std::time::Duration;
+
+use super::STRIDE;
+use crate::config::TopicConfig;
+use crate::io::{Chunk, Pacer};
+use crate::protocol::Str;
+use crate::record::{BatchHeader, Offset};
+use crate::shard::Shard;
+use crate::storage::{Log, LogId, LogState, ReadLimit, Store};
+
+/// What one core may spend in one scrape on reading batches for their times.
+const READS_MAX: usize = 256;
+const READ_BYTES_MAX: usize = 8 << 20;
+const READ_TIME_MAX: Duration = Duration::from_millis(500);
+
+/// One group's offsets in one topic.
+pub struct Subscriber {
+    pub group: Str,
+    pub topic: Str,
+    /// Each with the core that owns its partition.
+    pub positions: Vec<(usize, Position)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub log: LogId,
+    pub offset: Offset,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lag {
+    pub records: i64,
+    /// The age of the oldest record that has not been consumed.
+    pub age_ms: i64,
+    /// Records that were deleted before they were consumed.
+    pub expired_records: i64,
+    /// What is left before retention may take a record that has not been consumed.
+    pub margin_ms: Option<i64>,
+    pub margin_bytes: Option<i64>,
+}
+
+impl Lag {
+    /// Sums the records, and keeps the worst of the rest.
+    pub fn add(&mut self, other: &Self) {
+        let least = |a: Option<i64>, b: Option<i64>| a.into_iter().chain(b).min();
+        self.records = self.records.saturating_add(other.records);
+        self.expired_records = self.expired_records.saturating_add(other.expired_records);
+        self.age_ms = self.age_ms.max(other.age_ms);
+        self.margin_ms = least(self.margin_ms, other.margin_ms);
+        self.margin_bytes = least(self.margin_bytes, other.margin_bytes);
+    }
+
+    fn caught_up(config: &TopicConfig) -> Self {
+        let limit = |limit: i64| (config.cleanup_delete && limit >= 0).then_some(limit);
+        let (margin_ms, margin_bytes) = (limit(config.retention_ms), limit(config.retention_bytes));
+        Self { margin_ms, margin_bytes, ..Self::default() }
+    }
+
+    /// From memory alone: the age assumes that a segment's records came at an even pace.
+    fn estimate(
+        state: &LogState,
+        config: &TopicConfig,
+        (offset, high_watermark): (Offset, Offset),
+        now_ms: i64,
+    ) -> Self {
+        let (mut lag, next) = (Self::caught_up(config), offset.max(state.start));
+        lag.expired_records = next - offset;
+        lag.records = (high_watermark - next).max(0);
+        let index = state.segments.partition_point(|segment| segment.base <= next).max(1) - 1;
+        let Some(segment) = state.segments.get(index).filter(|_| lag.records > 0) else {
+            return lag;
+        };
+        let steps = (state.segment_end(index) - segment.base - 1).max(1);
+        let share = (next - segment.base).max(0) as f64 / steps as f64;
+        let span_ms = segment.newest_ms().saturating_sub(segment.first_ms);
+        let time_ms = segment.first_ms.saturating_add((share * span_ms as f64) as i64);
+        lag.age_ms = now_ms.saturating_sub(time_ms).max(0);
+        // Retention takes whole segments, by their newest record and by the bytes after them.
+        let idle_ms = now_ms.saturating_sub(segment.newest_ms());
+        let later = state.segments[index + 1..].iter().map(|segment| i64::from(segment.size));
+        lag.margin_ms = lag.margin_ms.map(|limit| limit.saturating_sub(idle_ms).max(0));
+        lag.margin_bytes = lag.margin_bytes.map(|limit| (limit - later.sum::<i64>()).max(0));
+        lag
+    }
+}
+
+impl Shard {
+    /// The committed offsets of the groups that this core coordinates.
+    pub async fn subscribers(&self) -> Vec<Subscriber> {
+        let (image, mut pacer) = (self.image(), Pacer::new(&*self.runtime));
+        let mut subscribers = Vec::new();
+        for host in self.group_partitions() {
+            let groups = self.groups.inspect(host, |coordinator| coordinator.group_ids());
+            for group in groups.unwrap_or_default() {
+                self.groups.inspect(host, |coordinator| {
+                    for (name, offsets) in coordinator.committed_offsets(&group) {
+                        let Some(topic) = image.topic(name) else { continue };
+                        let positions = offsets.filter_map(|(partition, offset)| {
+                            let core = self.owner(topic.partition(partition)?);
+                            let log = LogId { topic: topic.id, partition };
+                            (offset >= 0)
+                                .then_some((core, Position { log, offset: Offset(offset) }))
+                        });
+                        let (group, positions) = (group.clone(), positions.collect());
+                        subscribers.push(Subscriber { group, topic: name.clone(), positions });
+                    }
+                });
+                pacer.breathe().await;
+            }
+        }
+        subscribers
+    }
+
+    /// The lag at each position, all in this core's partitions.
+    pub async fn lags(&self, positions: Vec<Position>) -> Vec<Lag> {
+        let (image, mut pacer) = (self.image(), Pacer::new(&*self.runtime));
+        let (now_ms, deadline) = (self.runtime.wall_ms(), self.runtime.now() + READ_TIME_MAX);
+        let (mut lags, mut reads, mut read_bytes) = (Vec::with_capacity(positions.len()), 0, 0);
+        for Position { log, offset } in positions {
+            if lags.len() % STRIDE == 0 {
+                pacer.breathe().await;
+            }
+            let topic = image.topic_by_id(log.topic);
+            let Some((_, store, log)) = topic.and_then(|topic| self.find_log(topic, log.partition))
+            else {
+                lags.push(topic.map_or_else(Lag::default, |topic| Lag::caught_up(&topic.config)));
+                continue;
+            };
+            let range = (offset, log.high_watermark());
+            let mut lag = Lag::estimate(&log.state(), &log.config(), range, now_ms);
+            let affordable = reads < READS_MAX && read_bytes < READ_BYTES_MAX;
+            if lag.records > 0 && affordable && self.runtime.now() < deadline {
+                reads += 1;
+                if let Some(batch) = batch_at(&store, &log, offset + lag.expired_records).await {
+                    read_bytes += batch.size();
+                    if batch.max_timestamp >= 0 {
+                        lag.age_ms = (now_ms - batch.max_timestamp).max(0);
+                    }
+                }
+            }
+            lags.push(lag);
+        }
+        lags
+    }
+}
+
+async fn batch_at(store: &Store, log: &Log, offset: Offset) -> Option<BatchHeader> {
+    let limit = ReadLimit { max_bytes: 1, at_least_one: true, may_lend: false };
+    match store.read(log, offset, limit).await.ok()?.chunks.first()? {
+        Chunk::Memory(bytes) => BatchHeader::parse(bytes).ok(),
+        Chunk::File(_) => None,
+    }
+}
