@@ -2,6 +2,10 @@
 
 // The modules are private unless the `unstable-internals` feature opens them.
 #[cfg(feature = "unstable-internals")]
+pub mod bench;
+#[cfg(not(feature = "unstable-internals"))]
+mod bench;
+#[cfg(feature = "unstable-internals")]
 pub mod client;
 #[cfg(not(feature = "unstable-internals"))]
 mod client;

@@ -1,5 +1,8 @@
 //! The command line: arguments and printing, a file for each command.
 
+mod bench;
+mod bench_flags;
+mod bench_report;
 mod serve;
 
 use std::process::ExitCode;
@@ -18,11 +21,14 @@ struct Arguments {
 enum Command {
     /// Run a broker
     Serve(serve::Arguments),
+    /// Measure any Kafka broker, or a temporary corelog
+    Bench(Box<bench::Arguments>),
 }
 
 pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Bench(arguments) => bench::run(*arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,182 @@
+//! One run from end to end: topics, backlog, load, figures and cleaning up.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+
+use super::load::{Measured, Observer, Plan, Routes, drive};
+use super::meter::Meter;
+use super::topics::{Offsets, Topics};
+use super::{Acks, Mode, Outcome, Process, Second, Workload, assess};
+use crate::client::{Interrupt, Position};
+use crate::config::Address;
+
+/// How long the ends must stand still, if an acknowledgement does not mean that they have moved.
+const SETTLE_TIME: Duration = Duration::from_millis(200);
+
+/// Where the load goes, and where it comes from.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    pub bootstrap: Vec<Address>,
+    /// The generator pins a thread to each, if it has that many producers and consumers.
+    pub generator_cpus: Vec<usize>,
+    /// The broker's process, if it is on this machine.
+    pub process: Option<Process>,
+    /// Gives new topics a retention that keeps the broker's directory under this size.
+    pub disk_cap_bytes: Option<u64>,
+    /// What the broker was started with, for the record.
+    pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Progress<'a> {
+    /// Finding or creating topics, and waiting for their leaders.
+    Preparing,
+    /// The backlog has grown to this many bytes.
+    Filling(u64),
+    Second(&'a Second),
+    /// The producers have finished.
+    Finishing,
+}
+
+/// Runs a workload, and removes the topics that it created unless the workload keeps them.
+///
+/// Once the load has started, `cancel` ends it early with an outcome flagged as interrupted. Before
+/// that it gives an error.
+pub fn run(
+    target: &Target,
+    workload: &Workload,
+    progress: &mut dyn FnMut(Progress<'_>),
+    cancel: &Interrupt,
+) -> anyhow::Result<Outcome> {
+    workload.validate()?;
+    ensure!(!target.generator_cpus.is_empty(), "the generator has no CPU to run on");
+    target.process.map(Process::usage).transpose()?;
+    crate::io::system::descriptor_limit();
+    progress(Progress::Preparing);
+    let topics = Topics::connect(target, workload, cancel)?;
+    let mut run = Run {
+        target,
+        topics,
+        progress,
+        cancel,
+        meter: None,
+        filled: None,
+        ends: None,
+        acks: workload.acks,
+    };
+    let outcome = run.measure(workload);
+    // A broker that has died cannot remove anything, and would be retried for the whole timeout.
+    target.process.map(Process::usage).transpose()?;
+    let removed = run.topics.remove_created();
+    outcome.and_then(|outcome| removed.map(|()| outcome))
+}
+
+struct Run<'a> {
+    target: &'a Target,
+    topics: Topics,
+    progress: &'a mut dyn FnMut(Progress<'_>),
+    cancel: &'a Interrupt,
+    acks: Acks,
+    meter: Option<Meter>,
+    /// The bytes of the backlog, while it is being written.
+    filled: Option<u64>,
+    /// Once the producers have finished.
+    ends: Option<Offsets>,
+}
+
+impl Run<'_> {
+    fn measure(&mut self, workload: &Workload) -> anyhow::Result<Outcome> {
+        self.topics.prepare(self.target, workload)?;
+        let workload = &Workload { partitions: Some(self.topics.partitions), ..workload.clone() };
+        workload.validate()?;
+        // Not from the seed: an earlier run with the same one may have written to the topic.
+        let id = fastrand::u32(..);
+        let before = self.topics.offsets(Position::End)?;
+        let filled = if workload.backlog_bytes > 0 { self.fill(workload, id, &before)? } else { 0 };
+        let backlog = match workload.mode.reads_from_start() {
+            true => Some((self.topics.offsets(Position::Start)?, self.ends()?)),
+            false => None,
+        };
+        let from = backlog.as_ref().map_or(&before, |backlog| &backlog.0);
+        let mut plan = Plan::new(workload, &mut self.topics, id, from)?;
+        plan.backlog_ends = backlog.as_ref().map(|backlog| &backlog.1);
+        plan.first_producer = if filled > 0 { workload.producers } else { 0 };
+        let routes = self.routes()?;
+        let mut broker = assess::broker_facts(self.target, &mut self.topics, &routes);
+        self.ends = None;
+        let measured = self.drive(&plan, routes)?;
+        let mut outcome = assess::figures(workload, &measured, filled);
+        broker.usage = self.meter.take().map(|meter| meter.finish(&outcome)).transpose()?;
+        broker.cpus = self.target.process.map(Process::cpus);
+        outcome.broker = broker;
+        let is_interrupted = self.cancel.check().is_err();
+        if !is_interrupted {
+            let after = self.ends.take().map_or_else(|| self.ends(), Ok)?;
+            assess::growth(&mut outcome, &before, &after);
+        }
+        assess::flag(&mut outcome, is_interrupted);
+        Ok(outcome)
+    }
+
+    /// Writes the backlog at full speed, and gives its records.
+    fn fill(&mut self, workload: &Workload, id: u32, before: &Offsets) -> anyhow::Result<u64> {
+        let filling = Workload {
+            mode: Mode::Produce,
+            consumers: 0,
+            rate: None,
+            warmup: Duration::ZERO,
+            duration: None,
+            records: None,
+            bytes: Some(workload.backlog_bytes),
+            ..workload.clone()
+        };
+        self.filled = Some(0);
+        let plan = Plan::new(&filling, &mut self.topics, id, before)?;
+        let routes = self.routes()?;
+        let Measured { after_warmup, .. } = self.drive(&plan, routes)?;
+        self.filled = None;
+        self.cancel.check()?;
+        Ok(after_warmup.records_acked)
+    }
+
+    fn drive(&mut self, plan: &Plan<'_>, routes: Routes) -> anyhow::Result<Measured> {
+        let (target, cancel) = (self.target, self.cancel);
+        drive(plan, target, routes, self, cancel)
+    }
+
+    fn routes(&mut self) -> anyhow::Result<Routes> {
+        let Topics { cluster, names, partitions, .. } = &mut self.topics;
+        Routes::find(cluster, names, *partitions)
+    }
+}
+
+impl Observer for Run<'_> {
+    fn warmed_up(&mut self) -> anyhow::Result<()> {
+        self.meter = Meter::start(self.target)?;
+        Ok(())
+    }
+
+    fn second(&mut self, second: &Second) -> anyhow::Result<()> {
+        self.meter.as_mut().map(Meter::sample).transpose()?;
+        if let Some(filled) = &mut self.filled {
+            *filled += second.bytes_acked;
+        }
+        (self.progress)(self.filled.map_or(Progress::Second(second), Progress::Filling));
+        Ok(())
+    }
+
+    fn ends(&mut self) -> anyhow::Result<Offsets> {
+        (self.progress)(Progress::Finishing);
+        let deadline = Instant::now() + SETTLE_TIME * 50;
+        let mut ends = self.topics.offsets(Position::End)?;
+        while self.acks != Acks::All && Instant::now() < deadline {
+            std::thread::sleep(SETTLE_TIME);
+            if std::mem::replace(&mut ends, self.topics.offsets(Position::End)?) == ends {
+                break;
+            }
+        }
+        Ok(self.ends.insert(ends).clone())
+    }
+}
