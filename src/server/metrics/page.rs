@@ -29,8 +29,12 @@ macro_rules! labels {
 }
 
 /// A table of metrics over the same rows: the kind, the name, the value and the meaning.
+/// The encoder adds `_total` to the name of a counter.
 macro_rules! metrics {
-    ($out:ident, $row:pat in $rows:expr; $($kind:ident $name:literal = $value:expr, $help:literal;)+) => {{
+    (
+        $out:ident, $row:pat in $rows:expr;
+        $($kind:ident $name:literal = $value:expr, $help:literal;)+
+    ) => {{
         let rows = $rows;
         $($out.$kind($name, $help, rows.iter().map(|(labels, $row)| (labels, $value)))?;)+
     }};
@@ -65,7 +69,8 @@ fn broker(out: &mut Page, all: &Snapshot) -> fmt::Result {
         gauge "broker_info" = 1_u64, "The broker's version and identity.";
     }
     metrics! { out, _ in [(Labels::new(), ())];
-        counter "process_cpu_seconds_total" = cpu::process_time().as_secs_f64(), "CPU time of all threads.";
+        counter "process_cpu_seconds" = cpu::process_time().as_secs_f64(),
+            "CPU time of all threads.";
         gauge "process_resident_bytes" = resident_bytes(), "Memory that the process holds.";
         gauge "connections_limit" = all.max_connections, "The most client connections at once.";
     }
@@ -80,14 +85,17 @@ fn resident_bytes() -> Option<u64> {
 
 fn cores(out: &mut Page, all: &Snapshot) -> fmt::Result {
     let cores = || all.cores.iter().enumerate();
-    metrics! { out, core in Rows::from_iter(cores().map(|(index, core)| (labels!(core = index), core)));
-        counter "core_cpu_seconds_total" = core.cpu_time.as_secs_f64(), "CPU time of the core's thread.";
-        counter "core_messages_total" = core.report.messages_sent, "Messages sent to other cores.";
+    let rows = cores().map(|(index, core)| (labels!(core = index), core));
+    metrics! { out, core in Rows::from_iter(rows);
+        counter "core_cpu_seconds" = core.cpu_time.as_secs_f64(),
+            "CPU time of the core's thread.";
+        counter "core_messages" = core.report.messages_sent, "Messages sent to other cores.";
         gauge "connections" = core.connections, "Open client connections.";
-        counter "dropped_connections_total" = core.report.requests.dropped_connections,
+        counter "dropped_connections" = core.report.requests.dropped_connections,
             "Connections closed for a bad request or for being too slow.";
         gauge "partitions" = core.report.census.partitions, "Partitions that the core owns.";
-        gauge "fenced_partitions" = core.report.census.fenced, "Partitions out of service for damage.";
+        gauge "fenced_partitions" = core.report.census.fenced,
+            "Partitions out of service for damage.";
         gauge "offline_partitions" = core.report.census.offline,
             "Partitions whose drive has failed or is missing.";
     }
@@ -107,14 +115,14 @@ fn cores(out: &mut Page, all: &Snapshot) -> fmt::Result {
 fn requests(out: &mut Page, all: &Snapshot) -> fmt::Result {
     let apis = all.apis.iter().map(|(key, micros)| (labels!(api = key), micros));
     metrics! { out, micros in Rows::from_iter(apis);
-        counter "requests_total" = micros.count(), "Requests answered.";
+        counter "requests" = micros.count(), "Requests answered.";
         histogram "request_duration_seconds" = (*micros, MICROSECONDS),
-            "From the whole request being read to its reply being sent, waits included.";
+            "From the whole request being read to its reply being ready, waits included.";
     }
     let errors = all.errors.iter();
     let errors = errors.map(|((key, code), count)| (labels!(api = key, error = code), *count));
     metrics! { out, count in Rows::from_iter(errors);
-        counter "request_errors_total" = *count, "Replies with an error, by the first one in them.";
+        counter "request_errors" = *count, "Replies with an error, by the first one in them.";
     }
     Ok(())
 }
@@ -142,41 +150,44 @@ fn split<const N: usize>(
 
 fn commits(out: &mut Page, all: &Snapshot) -> fmt::Result {
     metrics! { out, StoreReport { stats, .. } in by_store(all);
-        counter "commits_total" = stats.commit_bytes.count(), "Group commits, to the journal or direct.";
+        counter "commits" = stats.commit_bytes.count(),
+            "Group commits, to the journal or direct.";
         histogram "commit_size_bytes" = (&stats.commit_bytes, BYTES), "The bytes in a commit.";
         histogram "commit_duration_seconds" = (&stats.commit_micros, MICROSECONDS),
             "From a commit's write to the end of its sync.";
-        counter "syncs_total" = stats.syncs, "Syncs of journals and segments.";
-        counter "checkpoints_total" = stats.checkpoints, "Checkpoints since the start.";
-        counter "appended_bytes_total" = stats.appended_bytes, "Bytes of batches appended.";
+        counter "syncs" = stats.syncs, "Syncs of journals and segments.";
+        counter "checkpoints" = stats.checkpoints, "Checkpoints since the start.";
+        counter "appended_bytes" = stats.appended_bytes, "Bytes of batches appended.";
     }
     metrics! { out, bytes in split(all, "kind", |store| written_bytes(&store.stats));
-        counter "written_bytes_total" = *bytes, "Bytes given to the disk, padding included.";
+        counter "written_bytes" = *bytes, "Bytes given to the disk, padding included.";
     }
     let routes = |StoreReport { stats, .. }: &StoreReport| {
         [("journal", stats.journal_batches), ("direct", stats.direct_batches)]
     };
     metrics! { out, count in split(all, "route", routes);
-        counter "batches_total" = *count, "Batches made durable.";
+        counter "batches" = *count, "Batches made durable.";
     }
     Ok(())
 }
 
 fn stores(out: &mut Page, all: &Snapshot) -> fmt::Result {
     metrics! { out, store in by_store(all);
-        gauge "journal_size_bytes" = store.levels.journal_file_bytes, "The size of the journal's files.";
+        gauge "journal_size_bytes" = store.levels.journal_file_bytes,
+            "The size of the journal's files.";
         gauge "journal_limit_bytes" = store.levels.journal_limit_bytes, "The journal's cap.";
-        counter "journal_wraps_total" = store.stats.journal_wraps, "Journal files taken for another use.";
+        counter "journal_wraps" = store.stats.journal_wraps,
+            "Journal files taken for another use.";
         gauge "undrained_bytes" = store.levels.undrained_bytes, "Bytes not in their segments yet.";
         gauge "direct_partitions" = store.levels.direct_logs, "Partitions that bypass the journal.";
-        counter "damage_found_total" = store.stats.damage_found, "Findings of damaged data.";
+        counter "damage_found" = store.stats.damage_found, "Findings of damaged data.";
     }
     let sources = |StoreReport { stats, .. }: &StoreReport| {
         let (journal, segment) = (stats.journal_reads, stats.segment_reads);
         [("memory", stats.memory_reads), ("journal", journal), ("segment", segment)]
     };
     metrics! { out, count in split(all, "source", sources);
-        counter "reads_total" = *count, "Reads of one partition.";
+        counter "reads" = *count, "Reads of one partition.";
     }
     Ok(())
 }
@@ -195,7 +206,8 @@ fn drives(out: &mut Page, all: &Snapshot) -> fmt::Result {
         gauge "drive_full" = u64::from(row.0.full), "1 while writes are refused for want of space.";
         gauge "drive_free_bytes" = row.0.space.map(|space| space.available), "Free space.";
         gauge "drive_size_bytes" = row.0.space.map(|space| space.total), "The file system's size.";
-        gauge "write_amplification_ratio" = row.1, "Bytes written for each appended, since the start.";
+        gauge "write_amplification_ratio" = row.1,
+            "Bytes written for each appended, since the start.";
     }
     Ok(())
 }
@@ -203,9 +215,12 @@ fn drives(out: &mut Page, all: &Snapshot) -> fmt::Result {
 fn topics(out: &mut Page, all: &Snapshot) -> fmt::Result {
     let topics = all.topics.iter().map(|(topic, usage)| (labels!(topic = topic), usage));
     metrics! { out, usage in Rows::from_iter(topics);
-        counter "topic_appended_bytes_total" = usage.traffic.appended_bytes, "Bytes of batches appended.";
-        counter "topic_appended_records_total" = usage.traffic.appended_records, "Records appended.";
-        counter "topic_fetched_bytes_total" = usage.traffic.fetched_bytes, "Bytes read for fetches.";
+        counter "topic_appended_bytes" = usage.traffic.appended_bytes,
+            "Bytes of batches appended.";
+        counter "topic_appended_records" = usage.traffic.appended_records,
+            "Records appended.";
+        counter "topic_fetched_bytes" = usage.traffic.fetched_bytes,
+            "Bytes read for fetches.";
         gauge "topic_size_bytes" = usage.size_bytes, "Bytes retained.";
         gauge "topic_partitions" = usage.partitions, "The topic's partitions.";
     }
@@ -220,12 +235,16 @@ fn partitions(out: &mut Page, all: &Snapshot) -> fmt::Result {
         })
     });
     metrics! { out, row in Rows::from_iter(rows);
-        counter "partition_appended_bytes_total" = row.usage.traffic.appended_bytes, "Bytes of batches appended.";
-        counter "partition_appended_records_total" = row.usage.traffic.appended_records, "Records appended.";
-        counter "partition_fetched_bytes_total" = row.usage.traffic.fetched_bytes, "Bytes read for fetches.";
+        counter "partition_appended_bytes" = row.usage.traffic.appended_bytes,
+            "Bytes of batches appended.";
+        counter "partition_appended_records" = row.usage.traffic.appended_records,
+            "Records appended.";
+        counter "partition_fetched_bytes" = row.usage.traffic.fetched_bytes,
+            "Bytes read for fetches.";
         gauge "partition_size_bytes" = row.usage.size_bytes, "Bytes retained.";
         gauge "partition_start_offset" = row.start, "The first offset retained.";
-        gauge "partition_high_watermark" = row.high_watermark, "The offset that consumers read up to.";
+        gauge "partition_high_watermark" = row.high_watermark,
+            "The offset that consumers read up to.";
     }
     Ok(())
 }
@@ -237,7 +256,8 @@ fn groups(out: &mut Page, all: &Snapshot) -> fmt::Result {
     metrics! { out, lag in Rows::from_iter(lags);
         gauge "group_lag_records" = lag.records, "Retained records past the committed offsets.";
         gauge "group_lag_seconds" = seconds(lag.age_ms), "The age of the oldest of them.";
-        gauge "group_expired_records" = lag.expired_records, "Records deleted before they were consumed.";
+        gauge "group_expired_records" = lag.expired_records,
+            "Records deleted before they were consumed.";
         gauge "group_retention_margin_seconds" = lag.margin_ms.map(seconds),
             "Time until retention.ms may delete a record that has not been consumed.";
         gauge "group_retention_margin_bytes" = lag.margin_bytes,
