@@ -4,6 +4,7 @@
 //! of our own to aim at.
 
 mod assess;
+pub mod doctor;
 mod latency;
 mod load;
 mod machine;

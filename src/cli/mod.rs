@@ -3,7 +3,9 @@
 mod bench;
 mod bench_flags;
 mod bench_report;
+mod doctor;
 mod serve;
+mod top;
 
 use std::process::ExitCode;
 
@@ -23,12 +25,18 @@ enum Command {
     Serve(serve::Arguments),
     /// Measure any Kafka broker, or a temporary corelog
     Bench(Box<bench::Arguments>),
+    /// Watch a broker's cores, drives, hottest partitions and groups
+    Top(top::Arguments),
+    /// Check a machine, a drive or a broker's addresses, and measure the drive
+    Doctor(doctor::Arguments),
 }
 
 pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Bench(arguments) => bench::run(*arguments),
+        Command::Top(arguments) => top::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

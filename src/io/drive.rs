@@ -67,14 +67,18 @@ impl Drive {
     }
 
     pub fn space(&self) -> io::Result<Space> {
-        // SAFETY: all zeros is a valid `statvfs`, which the call then fills.
-        let (result, stat) = unsafe {
-            let mut stat: libc::statvfs = std::mem::zeroed();
-            (libc::fstatvfs(self.lock.as_raw_fd(), &mut stat), stat)
-        };
-        check(result as isize)?;
-        Ok(Space { total: stat.f_blocks * stat.f_frsize, available: stat.f_bavail * stat.f_frsize })
+        space_of(&self.lock)
     }
+}
+
+pub(super) fn space_of(file: &fs::File) -> io::Result<Space> {
+    // SAFETY: all zeros is a valid `statvfs`, which the call then fills.
+    let (result, stat) = unsafe {
+        let mut stat: libc::statvfs = std::mem::zeroed();
+        (libc::fstatvfs(file.as_raw_fd(), &mut stat), stat)
+    };
+    check(result as isize)?;
+    Ok(Space { total: stat.f_blocks * stat.f_frsize, available: stat.f_bavail * stat.f_frsize })
 }
 
 /// Makes a directory and its parents, and syncs the parent of each that it made.
@@ -87,7 +91,7 @@ fn create_durably(path: &Path) -> io::Result<()> {
 }
 
 /// What the device asks of direct I/O, or zero where the kernel does not say.
-fn direct_alignment(file: &fs::File) -> usize {
+pub(super) fn direct_alignment(file: &fs::File) -> usize {
     // SAFETY: all zeros is a valid `statx`, which the call fills or leaves as it is.
     unsafe {
         let mut stat: libc::statx = std::mem::zeroed();

@@ -14,6 +14,7 @@ mod executor;
 mod file;
 pub mod mailbox;
 pub mod net;
+pub mod probe;
 pub mod process;
 mod residency;
 mod ring;

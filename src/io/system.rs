@@ -97,6 +97,14 @@ pub fn memory_bytes() -> u64 {
         .fold(pages as u64 * page as u64, u64::min)
 }
 
+/// The columns and lines of the terminal on standard output.
+pub fn terminal_size() -> Option<(usize, usize)> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the call writes one live `winsize`, or nothing.
+    unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCGWINSZ, &mut size) };
+    (size.ws_col > 0 && size.ws_row > 0).then(|| (size.ws_col.into(), size.ws_row.into()))
+}
+
 pub(super) fn entropy() -> io::Result<u64> {
     let mut bytes = [0; 8];
     // SAFETY: the kernel writes at most the eight bytes that it is given.

@@ -1,6 +1,6 @@
 """Tests corelog with stock Kafka clients and tools, which it installs into .cache.
 
-Needs Cargo, Go, Node.js with npm, a JDK (17 or later) and Maven;
+Needs Cargo, Go, Prometheus, Node.js with npm, a JDK (17 or later) and Maven;
 and kcat, or else apt-get to fetch it.
 """
 
@@ -13,6 +13,7 @@ from pathlib import Path
 import dump_log
 import groups
 import kcat
+import prometheus
 import tools
 from brokers import (
     HERE,
@@ -43,6 +44,7 @@ CASES: dict[str, Callable[[Broker], None]] = {
     "java": check_java,
     **tools.CASES,
     **groups.CASES,
+    "prometheus": prometheus.check,
     "dump-log": dump_log.check,
 }
 
@@ -57,6 +59,8 @@ def parse_arguments() -> argparse.Namespace:
     for name in arguments.cases:
         if name not in CASES:
             parser.error(f"there is no case {name!r}; choose from {', '.join(CASES)}")
+    if arguments.kafka and not arguments.cases:
+        arguments.cases = [name for name in CASES if name != "prometheus"]
     return arguments
 
 

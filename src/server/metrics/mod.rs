@@ -1,12 +1,15 @@
 //! The HTTP port for watching a broker. Its threads gather, merge and format, so a core does no
 //! more for a scrape than copy its own counters.
 
+pub mod activity;
 mod collect;
 mod http;
 mod page;
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use crate::config::Address;
 use crate::shard::stats::Detail;
@@ -18,6 +21,9 @@ pub(super) use collect::Source;
 pub(super) const DESCRIPTORS: usize = http::CONNECTIONS_MAX + 3 + PAGES_MAX;
 /// How many pages are built or sent at once, which bounds their memory.
 const PAGES_MAX: usize = 4;
+/// Each `top` holds a connection and a snapshot for the whole of its interval.
+const WATCHERS_MAX: usize = 4;
+pub const TOP_INTERVAL_MS: RangeInclusive<u128> = 100..=10_000;
 
 #[derive(Clone)]
 pub(super) enum Phase {
@@ -35,13 +41,17 @@ pub(super) struct Server {
 struct Routes {
     phase: Mutex<Phase>,
     pages: Slots,
+    watchers: Slots,
 }
 
 impl Server {
     pub fn start(address: &Address) -> anyhow::Result<Self> {
         let listener = super::resources::bind(address, "--metrics")?;
-        let routes =
-            Arc::new(Routes { phase: Mutex::new(Phase::Recovering), pages: Slots::new(PAGES_MAX) });
+        let routes = Arc::new(Routes {
+            phase: Mutex::new(Phase::Recovering),
+            pages: Slots::new(PAGES_MAX),
+            watchers: Slots::new(WATCHERS_MAX),
+        });
         let shared = routes.clone();
         let http = http::Server::start(listener, move |path, query| shared.answer(path, query))?;
         tracing::info!(address = %http.address, "serving metrics");
@@ -66,6 +76,12 @@ impl Routes {
                 let (detail, slot) = (parse_detail(query)?, self.pages.take()?);
                 let page = page::render(self.source()?.snapshot(detail)?);
                 Ok(Response::large(page::CONTENT_TYPE, page, slot))
+            }
+            "/top" => {
+                let (interval, slot) = (parse_interval(query)?, self.watchers.take()?);
+                let activity = activity::watch(&self.source()?, interval)?;
+                let body = serde_json::to_string(&activity).expect("it has no map to refuse");
+                Ok(Response::large("application/json", body, slot))
             }
             _ => Err(Response::text(http::NOT_FOUND, "try /metrics, /healthz or /readyz")),
         }
@@ -111,5 +127,52 @@ fn parse_detail(query: &str) -> Result<Detail, Response> {
             http::BAD_REQUEST,
             "the only parameter is partitions=TOPIC, or partitions=* for every topic",
         )),
+    }
+}
+
+fn parse_interval(query: &str) -> Result<Duration, Response> {
+    let ms = query.strip_prefix("interval_ms=").and_then(|ms| ms.parse().ok());
+    let interval = ms.map(Duration::from_millis);
+    interval
+        .filter(|interval| TOP_INTERVAL_MS.contains(&interval.as_millis()))
+        .ok_or_else(|| Response::text(http::BAD_REQUEST, "give interval_ms, from 100 to 10000"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpStream;
+
+    use super::*;
+
+    fn get(server: &Server, path: &str) -> String {
+        let (mut stream, mut reply) =
+            (TcpStream::connect(server.address()).unwrap(), String::new());
+        stream.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        reply
+    }
+
+    #[test]
+    fn a_broker_that_is_recovering_or_stopping_is_healthy_but_not_ready() {
+        let server = Server::start(&"127.0.0.1:0".parse().unwrap()).unwrap();
+        for (phase, reason) in
+            [(Phase::Recovering, "recovering\n"), (Phase::Stopping, "stopping\n")]
+        {
+            server.enter(phase);
+            assert!(get(&server, "/healthz").starts_with("HTTP/1.1 200"));
+            for reply in [get(&server, "/readyz"), get(&server, "/metrics")] {
+                assert!(reply.starts_with("HTTP/1.1 503") && reply.ends_with(reason), "{reply}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_slot_is_refused_at_the_limit_and_given_again_once_one_is_dropped() {
+        let slots = Slots::new(2);
+        let (first, second) = (slots.take(), slots.take());
+        assert!(first.is_ok() && second.is_ok() && slots.take().is_err());
+        drop(first);
+        assert!(slots.take().is_ok());
     }
 }
