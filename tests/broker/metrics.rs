@@ -176,9 +176,9 @@ fn top_names_the_hottest_partition_with_its_core_and_drive() {
     let topic = client.create_topic("skewed", 200, &[]);
     let values = |partition| batch::of(vec!["x"; if partition == 77 { 50 } else { 1 }]);
     let request = topic.produce((0..200).map(|partition| (partition, values(partition))));
+    let busy = |activity: &Value| activity["partitions"][49].is_object();
+    let look = || serde_json::from_str(&port.top(&["--json"])).ok().filter(busy);
     let activity = std::thread::scope(|scope| {
-        let busy = |activity: &Value| activity["partitions"][49].is_object();
-        let look = || serde_json::from_str(&port.top(&["--json"])).ok().filter(busy);
         let watcher = scope.spawn(move || wait_for("a busy interval", look));
         while !watcher.is_finished() {
             client.call(&request);
