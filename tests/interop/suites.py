@@ -48,6 +48,8 @@ class Suite:
     packages: tuple[str, ...]
     environment: Mapping[str, str]
     options: tuple[str, ...] = ()
+    # Tests that allow a reply so little time that they run one by one, after the others.
+    solitary: tuple[str, ...] = ()
 
 
 SUITES = {
@@ -57,6 +59,7 @@ SUITES = {
         {"KAFKA_VERSION": "4.4.0", "KAFKA_SKIP_NETTEST": "1"},
         # Three subtests call a nil function whatever the broker, which would end their siblings.
         ("-test.skip=TestReaderConsumerGroup/(verify_offset_committed|commits_on_close)",),
+        solitary=("TestCompressedMessages", "TestMixedCompressedMessages"),
     ),
     "franz-go": Suite(
         "github.com/twmb/franz-go",
@@ -147,8 +150,12 @@ def run_suite(
 
     outcomes: dict[str, Outcome] = {}
     with ThreadPoolExecutor(CONCURRENT_TESTS) as pool:
-        for each in [pool.submit(run_test, package, test) for package, test in tests]:
+        shared = [(package, test) for package, test in tests if test not in suite.solitary]
+        for each in [pool.submit(run_test, package, test) for package, test in shared]:
             outcomes.update(each.result())
+    for package, test in tests:
+        if test in suite.solitary:
+            outcomes.update(run_test(package, test))
     if not outcomes:
         raise HarnessError(f"no test of {suite.module} was selected")
     return outcomes
