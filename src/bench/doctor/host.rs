@@ -14,7 +14,7 @@ pub fn examine() -> Vec<Finding> {
         (system::descriptor_limit(), cpu::usable_count(), system::memory_bytes());
     vec![
         kernel(release.trim()),
-        io_uring(),
+        rings(),
         Finding::new("open_files", format!("up to {descriptors}")).warn_if(
             descriptors < DESCRIPTORS_ADVISED,
             "connections and open segments share this limit; raise the hard limit to 16384 or \
@@ -37,7 +37,7 @@ fn kernel(release: &str) -> Finding {
     }
 }
 
-fn io_uring() -> Finding {
+fn rings() -> Finding {
     let Err(error) = system::check_io_uring() else {
         return Finding::new("io_uring", "available, with enough locked memory");
     };
