@@ -72,6 +72,16 @@ impl Broker {
         self.shut_down().map_err(BrokerError)
     }
 
+    /// Runs `work` on the first core, and waits for it.
+    #[cfg(feature = "unstable-internals")]
+    #[doc(hidden)]
+    pub fn run<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce(Rc<Shard>) -> T + Send + 'static,
+    ) -> T {
+        self.on_first_core(work).expect("the broker is running")
+    }
+
     fn try_start(settings: &Settings) -> anyhow::Result<Self> {
         settings.check()?;
         system::check_io_uring()?;
