@@ -44,6 +44,16 @@ impl<'a> Decoder<'a> {
         Self { frame, rest: frame, budget_bytes: DECODE_BUDGET_BYTES }
     }
 
+    /// A decoder whose arrays may take no more than `budget_bytes`.
+    pub fn within(frame: &'a Bytes, budget_bytes: usize) -> Self {
+        Self { frame, rest: frame, budget_bytes: budget_bytes.min(DECODE_BUDGET_BYTES) }
+    }
+
+    /// How much more memory its arrays may take.
+    pub fn budget_bytes(&self) -> usize {
+        self.budget_bytes
+    }
+
     /// How many bytes are unread.
     #[inline]
     pub fn remaining(&self) -> usize {

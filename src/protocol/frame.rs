@@ -40,9 +40,23 @@ pub fn split_request(mut frame: Bytes) -> Result<(RequestHeader, Bytes), DecodeE
     Ok((header, frame))
 }
 
-/// Decodes the body that [`split_request`] gave. Trailing bytes are ignored, as Kafka ignores them.
+/// Decodes the body that [`split_request`] gave, within `budget_bytes` of memory, and says how many
+/// it took. Trailing bytes are ignored, as Kafka ignores them.
+pub fn decode_request_within<R: Request>(
+    body: &Bytes,
+    version: i16,
+    budget_bytes: usize,
+) -> Result<(R, usize), DecodeError> {
+    let mut decoder = Decoder::within(body, budget_bytes);
+    let before = decoder.budget_bytes();
+    let request = R::decode(&mut decoder, known_version(R::KEY, version)?)?;
+    Ok((request, before - decoder.budget_bytes()))
+}
+
+/// The same within the largest budget.
+#[cfg(feature = "unstable-internals")]
 pub fn decode_request<R: Request>(body: Bytes, version: i16) -> Result<R, DecodeError> {
-    R::from_bytes(&body, known_version(R::KEY, version)?)
+    decode_request_within(&body, version, usize::MAX).map(|(request, _)| request)
 }
 
 /// Appends a response frame.

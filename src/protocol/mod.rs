@@ -22,8 +22,11 @@ pub use decoder::{DECODE_BUDGET_BYTES, DecodeError, Decoder};
 pub use encoder::Encoder;
 pub use error_code::{ApiError, ErrorCode};
 pub use field::{Field, Message, Nodes, Records, Version};
+#[cfg(feature = "unstable-internals")]
+pub use frame::decode_request;
 pub use frame::{
-    RequestHeader, decode_request, decode_response, encode_request, encode_response, split_request,
+    RequestHeader, decode_request_within, decode_response, encode_request, encode_response,
+    split_request,
 };
 pub(crate) use schema::messages;
 pub use string::Str;

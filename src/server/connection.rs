@@ -168,10 +168,10 @@ impl Connection {
             drop(ready!(Pin::new(gate).poll(context)));
             (self.gate, self.admitted) = (None, true);
         }
-        let (frame, memory) = ready!(self.inbox.poll_frame(context, &mut self.socket, shard))?;
+        let (frame, mut memory) = ready!(self.inbox.poll_frame(context, &mut self.socket, shard))?;
         self.admitted = false;
         let started_at = self.read_clock();
-        let reply = api::start(&self.client, frame)?;
+        let reply = api::start(&self.client, frame, &mut memory)?;
         // What a parked request keeps is charged to the fetches' or the groups' share.
         self.in_flight.push_back(InFlight {
             reply,

@@ -18,6 +18,8 @@ pub struct Memory {
     pub replies: Rc<Budget>,
     /// The partitions that fetches and their sessions watch.
     pub fetches: Rc<Budget>,
+    /// The most that one request may decode into. It then counts against that request's share.
+    pub decode_bytes: usize,
     pub group_bytes: usize,
     /// For the core's stores together, which divide it further.
     pub storage_bytes: usize,
@@ -32,6 +34,7 @@ impl Memory {
             arriving: Budget::new(percent(5)),
             replies: Budget::new(percent(4)),
             fetches: Budget::new(percent(8)),
+            decode_bytes: percent(25).max(4 << 20),
             group_bytes: percent(8),
             storage_bytes: percent(70),
         }

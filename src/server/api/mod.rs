@@ -20,6 +20,7 @@ use bytes::Bytes;
 use super::connection::Close;
 use super::{Endpoint, fetch};
 use crate::io::LocalFuture;
+use crate::io::sync::Permit;
 use crate::protocol::api_versions::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
 use crate::protocol::{self, ApiKey, Encoder, ErrorCode, Request, RequestHeader};
 use crate::shard::Shard;
@@ -75,9 +76,9 @@ macro_rules! apis {
             }
         }
 
-        fn route(key: ApiKey, call: Call, body: Bytes) -> Result<LocalFuture<Result<(), Close>>, Close> {
+        fn route(key: ApiKey, call: Call, body: Bytes, memory: &mut Permit) -> Result<LocalFuture<Result<(), Close>>, Close> {
             match key {
-                $(ApiKey::$key => respond(call, body, $handler),)+
+                $(ApiKey::$key => respond(call, body, memory, $handler),)+
             }
         }
     };
@@ -126,14 +127,19 @@ pub fn versions(key: ApiKey) -> RangeInclusive<i16> {
     }
 }
 
-/// Starts a request. The future puts its reply in the client's encoder.
-pub fn start(client: &Rc<Client>, frame: Bytes) -> Result<LocalFuture<Result<(), Close>>, Close> {
+/// Starts a request, and adds what it decodes into to its `memory`. The future
+/// puts its reply in the client's encoder.
+pub fn start(
+    client: &Rc<Client>,
+    frame: Bytes,
+    memory: &mut Permit,
+) -> Result<LocalFuture<Result<(), Close>>, Close> {
     let (header, body) = protocol::split_request(frame)
         .map_err(|error| Close::BadRequest(format!("a request's header is malformed: {error}")))?;
     let (key, version) = (ApiKey::from_i16(header.api_key), header.version);
     match key {
         Some(key) if versions(key).contains(&version) => {
-            route(key, Call { client: client.clone(), header }, body)
+            route(key, Call { client: client.clone(), header }, body, memory)
         }
         Some(key @ ApiKey::ApiVersions) => {
             let (client, api_keys) = (client.clone(), vec![advertise(key)]);
@@ -164,13 +170,17 @@ pub fn start(client: &Rc<Client>, frame: Bytes) -> Result<LocalFuture<Result<(),
 fn respond<R: Request + 'static, F: Future<Output = Answer<R>> + 'static>(
     call: Call,
     body: Bytes,
+    memory: &mut Permit,
     handler: impl FnOnce(Call, R) -> F,
 ) -> Result<LocalFuture<Result<(), Close>>, Close> {
     let (client, RequestHeader { correlation_id, version, .. }) =
         (call.client.clone(), call.header.clone());
-    let request = protocol::decode_request::<R>(body, version).map_err(|error| {
-        Close::BadRequest(format!("a {} request is malformed: {error}", R::KEY.name()))
-    })?;
+    let budget_bytes = client.shard.memory.decode_bytes;
+    let (request, decoded_bytes) =
+        protocol::decode_request_within::<R>(&body, version, budget_bytes).map_err(|error| {
+            Close::BadRequest(format!("a {} request is malformed: {error}", R::KEY.name()))
+        })?;
+    memory.resize(memory.amount() + decoded_bytes);
     let answer = handler(call, request);
     Ok(Box::pin(async move {
         match answer.await {
