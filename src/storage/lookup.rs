@@ -18,6 +18,16 @@ pub struct Found {
 impl Store {
     /// The first record below the high watermark whose time is `timestamp` or later.
     pub async fn find_time(&self, log: &Rc<Log>, timestamp: i64) -> Result<Option<Found>> {
+        let start = log.state().start;
+        self.find_time_from(log, start, timestamp).await
+    }
+
+    async fn find_time_from(
+        &self,
+        log: &Rc<Log>,
+        start: Offset,
+        timestamp: i64,
+    ) -> Result<Option<Found>> {
         let end = log.high_watermark();
         let reaches = |index: usize| log.state().segments[index].peak.timestamp >= timestamp;
         if (0..log.state().segments.len()).any(reaches) {
@@ -28,7 +38,6 @@ impl Store {
             segments.retain(|segment| segment.peak.timestamp >= timestamp && segment.written > 0);
             for segment in segments {
                 let mut walk = self.walk_near(log, segment, segment.base, Some(timestamp)).await?;
-                let start = log.state().start;
                 if let Some(found) = self.first_reaching(&mut walk, start, timestamp).await? {
                     return Ok(Some(Some(found).filter(|found| found.offset < end)));
                 }
@@ -38,11 +47,12 @@ impl Store {
         self.undisturbed(log, search).await
     }
 
-    /// The first record with the largest timestamp.
+    /// The first record with the largest timestamp. As in Kafka, it may be before the log's start,
+    /// in a segment that has not gone yet.
     pub async fn find_latest_time(&self, log: &Rc<Log>) -> Result<Option<Found>> {
         let peak = log.state().segments.iter().map(|segment| segment.peak.timestamp).max();
         match peak.filter(|peak| *peak >= 0) {
-            Some(peak) => self.find_time(log, peak).await,
+            Some(peak) => self.find_time_from(log, Offset(0), peak).await,
             None => Ok(None),
         }
     }

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import differential
 import dump_log
 import groups
 import kcat
@@ -39,6 +40,7 @@ def check_java(broker: Broker) -> None:
 # The cases share a broker, so each uses topics of its own. dump-log is last because it also
 # reads whatever the others wrote.
 CASES: dict[str, Callable[[Broker], None]] = {
+    "differential": differential.check,
     "kcat": kcat.check,
     "kafka-go": check_kafka_go,
     "java": check_java,

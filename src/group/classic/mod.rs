@@ -140,7 +140,7 @@ impl ClassicGroup {
             client_id: member.profile.client_id.clone(),
             client_host: member.profile.client_host.clone(),
             member_metadata: if_stable(self.metadata_of(member)),
-            member_assignment: if_stable(Some(&member.assignment)),
+            member_assignment: member.assignment.clone(),
         });
         DescribedGroup {
             group_id: self.id.clone(),

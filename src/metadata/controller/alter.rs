@@ -133,6 +133,10 @@ fn alter(
 
 fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
     let name = alteration.name;
+    // As in Kafka, only AlterConfigs reports a bad name before a bad setting.
+    if alteration.replace && !name.is_empty() {
+        check_topic_name(name)?;
+    }
     // As in Kafka, a bad setting is reported before a missing topic.
     let topic = image.topic(name);
     let kept = topic.filter(|_| !alteration.replace).map(|topic| topic.overrides.clone());

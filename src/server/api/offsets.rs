@@ -22,16 +22,27 @@ const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 
-pub async fn list_offsets(call: Call, request: ListOffsetsRequest) -> Answer<ListOffsetsRequest> {
+pub async fn list_offsets(
+    call: Call,
+    mut request: ListOffsetsRequest,
+) -> Answer<ListOffsetsRequest> {
     let (shard, image) = (call.shard(), call.shard().image());
+    // A partition that is named twice is refused once.
+    let mut repeated = HashMap::new();
+    for topic in &mut request.topics {
+        topic.partitions.retain(|it| {
+            !*repeated
+                .entry((topic.name.clone(), it.partition_index))
+                .and_modify(|seen| *seen = true)
+                .or_insert(false)
+        });
+    }
     let asked = || {
         request
             .topics
             .iter()
             .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)))
     };
-    let mut counts = HashMap::<_, usize>::new();
-    asked().for_each(|(name, it)| *counts.entry((name, it.partition_index)).or_default() += 1);
     let items = asked().map(|(name, it)| {
         let since_version = match it.timestamp {
             EARLIEST.. => 0,
@@ -41,7 +52,7 @@ pub async fn list_offsets(call: Call, request: ListOffsetsRequest) -> Answer<Lis
             _ => i16::MAX,
         };
         match () {
-            () if counts[&(name, it.partition_index)] > 1 => Err(ErrorCode::INVALID_REQUEST),
+            () if repeated[&(name.clone(), it.partition_index)] => Err(ErrorCode::INVALID_REQUEST),
             () if call.version() < since_version => Err(ErrorCode::UNSUPPORTED_VERSION),
             () => Ok((shard.locate(&image, name, it.partition_index)?, it.clone())),
         }
@@ -69,11 +80,16 @@ pub async fn list_offsets(call: Call, request: ListOffsetsRequest) -> Answer<Lis
     Ok(ListOffsetsResponse { throttle_time_ms: 0, topics: topics.collect() })
 }
 
+/// Unlike a fetch, these requests skip the check only for -1.
+fn check_given_epoch(claimed: i32, epoch: LeaderEpoch) -> Result<(), ErrorCode> {
+    if claimed < -1 { Err(ErrorCode::FENCED_LEADER_EPOCH) } else { check_epoch(claimed, epoch) }
+}
+
 async fn find_offset(
     Led { store, log, epoch, .. }: Led,
     asked: ListOffsetsPartition,
 ) -> Result<Option<Found>, ErrorCode> {
-    check_epoch(asked.current_leader_epoch, epoch)?;
+    check_given_epoch(asked.current_leader_epoch, epoch)?;
     let at = |offset: Offset, epoch| Ok(Some(Found { offset, timestamp: -1, epoch }));
     let (start, end) = (log.state().start, log.state().end);
     let found = match asked.timestamp {
@@ -99,7 +115,7 @@ pub async fn offset_for_leader_epoch(
         .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.topic, it)));
     let items = asked.map(|(name, it)| Ok((shard.locate(&image, name, it.partition)?, it.clone())));
     let end_of_epoch = |led: Led, asked: OffsetForLeaderPartition| async move {
-        check_epoch(asked.current_leader_epoch, led.epoch)?;
+        check_given_epoch(asked.current_leader_epoch, led.epoch)?;
         let state = led.log.state();
         Ok(state.epochs.end_of(LeaderEpoch(asked.leader_epoch), led.epoch, state.end))
     };

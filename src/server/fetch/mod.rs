@@ -217,7 +217,13 @@ fn respond(session: &mut Session, gathered: Gathered, terms: Terms) -> Vec<Fetch
             high_watermark: high_watermark.0,
             last_stable_offset: high_watermark.0,
             log_start_offset: log_start.0,
-            aborted_transactions: terms.read_committed.then(Vec::new),
+            aborted_transactions: match error_code {
+                ErrorCode::NONE => terms.read_committed.then(Vec::new),
+                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID => {
+                    Some(Vec::new())
+                }
+                _ => None,
+            },
             records: Records(records),
             ..Default::default()
         });
