@@ -50,7 +50,7 @@ class CpuMeter:
         )
 
 
-def peak_resident_bytes(process_id: int) -> int:
-    """The most memory that the process has held, which leaves out the page cache."""
+def memory_bytes(process_id: int, field: str) -> int:
+    """VmRSS, or its peak VmHWM. Both leave out the page cache."""
     status = Path(f"/proc/{process_id}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024

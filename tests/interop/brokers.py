@@ -21,7 +21,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 CACHE = ROOT / ".cache"
-START_STOP_TIMEOUT_SECONDS = 120
+START_STOP_TIMEOUT_SECONDS = 600
 
 Command = Sequence[str | Path]
 
@@ -116,6 +116,9 @@ class Broker(ABC):
         self.settings = settings
         self.cpus = cpus
         self.address = ""
+        # Other drives, if they are set before the first start.
+        self.more_data_directories: Sequence[Path] = ()
+        self.spawned_at = 0.0
         self._log = directory / "broker.log"
         self._process: subprocess.Popen[str] | None = None
 
@@ -123,7 +126,10 @@ class Broker(ABC):
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        if self._process is not None:
+        self.kill()
+
+    def kill(self) -> None:
+        if self._process is not None and self._process.returncode is None:
             self._process.kill()
             self._process.communicate()
 
@@ -166,6 +172,7 @@ class Broker(ABC):
 
     def _spawn(self, command: Command, *, pipe_stdout: bool) -> "subprocess.Popen[str]":
         with self._log.open("a") as log:
+            self.spawned_at = time.monotonic()
             self._process = subprocess.Popen(
                 pinned(self.cpus, command),
                 stdin=subprocess.DEVNULL,
@@ -192,6 +199,7 @@ class Corelog(Broker):
     def start(self) -> None:
         command = [str(self.binary), "serve", "--listen", "127.0.0.1:0"]
         command += ["--data-dir", str(self.directory / "data")]
+        command += [f"--data-dir={each}" for each in self.more_data_directories]
         command += [f"--set={key}={value}" for key, value in self.settings.items()]
         stdout = self._spawn(command, pipe_stdout=True).stdout
         assert stdout is not None
@@ -254,7 +262,7 @@ class Kafka(Broker):
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.bootstrap.servers": controller,
             "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT",
-            "log.dirs": str(self.segment_directory),
+            "log.dirs": ",".join(map(str, [self.segment_directory, *self.more_data_directories])),
             "offsets.topic.replication.factor": "1",
             "transaction.state.log.replication.factor": "1",
             "transaction.state.log.min.isr": "1",

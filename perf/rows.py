@@ -1,0 +1,90 @@
+"""The table: which samples each row compares, and the target that it is held to."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    workload: str
+    measure: str
+    # The name of corelog's samples.
+    ours: str
+    # The name of the samples to compare with, or a fixed figure.
+    against: str | float
+    against_label: str
+    # Bounds on ours divided by the other. A row with neither is there to inform.
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+def versus_kafka(
+    workload: str, measure: str, name: str, at_least: float | None = None, at_most: float | None = None
+) -> Row:
+    return Row(workload, measure, f"{name}.corelog", f"{name}.Kafka", "Kafka", at_least, at_most)
+
+
+def tenfold(what: str, label: str, name: str, measure: str) -> Row:
+    samples = f"{what}.{name}"
+    return Row(label, measure, f"{samples}.tenfold", f"{samples}.once", "a tenth", at_most=12)
+
+
+LARGE = "1 KiB records, 64 KiB batches, 12 partitions"
+TAILING = "The same with a tailing consumer"
+TMPFS = "The same on tmpfs, produce alone"
+TOOL = "The same from Kafka's ProducerPerformance"
+KEYED = "Keyed 1 KiB records, 4 KiB batches, 50 partitions a request, 1,000 partitions"
+TEN_THOUSAND = "The same at 10,000 partitions"
+WIDEST = "The same at 100,000, twice round the journal"
+STEADY = "20,000 records a second, 100 producers"
+COLD = "Catch-up read of a cold backlog"
+PARTITIONS = "100,000 partitions against 10,000"
+CONNECTIONS = "10,000 connections against 1,000"
+GROUPS = "2,000 groups against 200"
+DATA = "2 GB retained against 200 MB"
+AT_100 = ("keyed-100.mb_per_s.corelog", "itself at 100")
+
+ROWS = [
+    versus_kafka(LARGE, "CPU s/GB", "large.cpu", at_most=0.5),
+    versus_kafka(LARGE, "MB/s", "large.mb_per_s"),
+    Row(LARGE, "MB/s", "large.mb_per_s.corelog", "large.mb_per_s.fio", "fio", at_least=0.8),
+    versus_kafka(TAILING, "CPU s/GB", "tailing.cpu", at_most=0.5),
+    versus_kafka(TAILING, "MB/s", "tailing.mb_per_s"),
+    Row(TAILING, "MB/s", "tailing.mb_per_s.corelog", "large.mb_per_s.fio", "fio", at_least=0.8),
+    versus_kafka(TMPFS, "CPU s/GB", "tmpfs.cpu", at_most=0.5),
+    versus_kafka(TMPFS, "MB/s", "tmpfs.mb_per_s"),
+    versus_kafka(TOOL, "CPU s/GB", "tool.cpu", at_most=0.5),
+    versus_kafka(TOOL, "MB/s", "tool.mb_per_s"),
+    versus_kafka(TOOL, "peak MiB", "tool.peak_mib", at_most=0.2),
+    versus_kafka("100 B records, one a request, 64 connections, 5 in flight", "requests/s", "small.requests", at_least=4),
+    Row(KEYED, "MB/s", "keyed-1000.mb_per_s.corelog", "synced.mb_per_s.Kafka", "Kafka, `flush.messages=1`", at_least=10),
+    versus_kafka(KEYED, "MB/s", "keyed-1000.mb_per_s"),
+    Row(TEN_THOUSAND, "MB/s", "keyed-10000.mb_per_s.corelog", *AT_100, at_least=0.8),
+    versus_kafka(TEN_THOUSAND, "MB/s", "keyed-10000.mb_per_s", at_least=1),
+    Row(WIDEST, "MB/s", "keyed-100000.mb_per_s.corelog", *AT_100, at_least=0.5),
+    Row(WIDEST, "peak MiB", "keyed-100000.peak_mib.corelog", 1024, "limit", at_most=1),
+    Row(WIDEST, "descriptors", "keyed-100000.descriptors.corelog", 4096, "limit", at_most=1),
+    Row(STEADY, "ack p99, ms", "steady.ack_ms.corelog", "steady.ack_ms.fio", "fio's write and sync", at_most=3),
+    versus_kafka(STEADY, "end-to-end p99, ms", "steady.end_to_end_ms"),
+    Row(STEADY, "end-to-end p99, ms", "steady.end_to_end_ms.corelog", "steady.end_to_end_ms.allowed", "Kafka plus two syncs", at_most=1),
+    Row("The same during a cold read, retention and compaction", "ack p99, ms", "disturbed.ack_ms.corelog", "disturbed.ack_ms.calm", "undisturbed", at_most=2),
+    versus_kafka(COLD, "MB/s", "catch_up.mb_per_s", at_least=1),
+    versus_kafka(COLD, "CPU s/GB", "catch_up.cpu", at_most=1),
+    versus_kafka("Start to first acknowledgement, empty", "s", "start.seconds", at_most=1 / 20),
+    versus_kafka("The same after `kill -9`, 10,000 partitions, 10 GB", "s", "crash.seconds", at_most=1 / 10),
+    versus_kafka("Idle", "MiB", "idle.mib", at_most=1 / 20),
+    Row("Idle", "bytes a partition", "idle.partition_bytes.corelog", 4096, "limit", at_most=1),
+    Row("Flooded by 200 producers, `memory=128MiB`", "peak MiB", "budget.peak_mib.corelog", 128, "budget", at_most=1),
+    tenfold("partitions", PARTITIONS, "create_ms", "create, ms"),
+    tenfold("partitions", PARTITIONS, "metadata_ms", "Metadata, ms"),
+    tenfold("partitions", PARTITIONS, "fetch_ms", "fetch of all, ms"),
+    tenfold("partitions", PARTITIONS, "restart_ms", "restart, ms"),
+    tenfold("partitions", PARTITIONS, "mib", "MiB"),
+    tenfold("connections", CONNECTIONS, "connect_ms", "connect all, ms"),
+    tenfold("connections", CONNECTIONS, "mib", "MiB"),
+    tenfold("groups", GROUPS, "rebalance_ms", "rebalance all, ms"),
+    tenfold("groups", GROUPS, "restart_ms", "restart, ms"),
+    tenfold("groups", GROUPS, "mib", "MiB"),
+    tenfold("data", DATA, "fetch_ms", "fetch, ms"),
+    tenfold("data", DATA, "restart_ms", "restart, ms"),
+    tenfold("data", DATA, "mib", "MiB"),
+]
