@@ -14,6 +14,8 @@ mod executor;
 mod file;
 pub mod mailbox;
 pub mod net;
+#[cfg(feature = "unstable-internals")]
+pub mod power_cut;
 pub mod probe;
 pub mod process;
 mod residency;

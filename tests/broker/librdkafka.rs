@@ -14,7 +14,7 @@ use rdkafka::{ClientConfig, ClientContext, Message, Offset, Timestamp, TopicPart
 use crate::support::batch::{self, CODECS, now_ms};
 use crate::support::{Broker, Launch, PATIENCE, wait_for};
 
-type NewRecord<'a> = BaseRecord<'a, str, str>;
+pub type NewRecord<'a> = BaseRecord<'a, str, str>;
 
 /// Collects the offset of each acknowledged record.
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl ProducerContext for Deliveries {
     }
 }
 
-fn config(broker: &Broker, settings: &[(&str, &str)]) -> ClientConfig {
+pub fn config(broker: &Broker, settings: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", broker.address());
     for (key, value) in settings {
@@ -41,7 +41,7 @@ fn config(broker: &Broker, settings: &[(&str, &str)]) -> ClientConfig {
 }
 
 /// Sends records and returns their offsets, in the order of acknowledgement.
-fn produce<'a>(
+pub fn produce<'a>(
     broker: &Broker,
     settings: &[(&str, &str)],
     records: impl IntoIterator<Item = NewRecord<'a>>,
@@ -75,7 +75,7 @@ fn consume(broker: &Broker, topic: &str, partitions: i32, count: usize) -> Vec<O
     std::iter::repeat_with(next).take(count).collect()
 }
 
-fn values(messages: &[OwnedMessage]) -> Vec<&str> {
+pub fn values(messages: &[OwnedMessage]) -> Vec<&str> {
     messages.iter().map(|message| message.payload_view().unwrap().unwrap()).collect()
 }
 

@@ -1,11 +1,16 @@
 //! Tests of the real `corelog` binary, driven over loopback as its users drive it.
 
+mod admin;
 mod crash;
 mod doctor;
 mod embedded;
+mod faults;
+mod groups;
 mod layers;
 mod librdkafka;
 mod lifecycle;
+mod lifecycle_compaction;
+mod lifecycle_retention;
 mod metrics;
 mod readers;
 mod scale;

@@ -4,6 +4,7 @@ pub mod batch;
 mod client;
 mod process;
 mod topic;
+pub mod trial;
 
 use std::time::{Duration, Instant};
 

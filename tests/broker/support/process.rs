@@ -188,6 +188,28 @@ impl Broker {
         format!("/proc/{}", self.child.id()).into()
     }
 
+    pub fn peak_memory_bytes(&self) -> u64 {
+        let status = fs::read_to_string(self.proc_directory().join("status")).unwrap();
+        let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next();
+        kibibytes.unwrap().parse::<u64>().unwrap() << 10
+    }
+
+    pub fn signal(&self, signal: &str) {
+        let kill = format!("kill -{signal} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    /// Returns once every core has stopped.
+    pub fn freeze(&self) {
+        self.signal("STOP");
+        let runs = |task: fs::DirEntry| {
+            let stat = fs::read_to_string(task.path().join("stat"));
+            stat.is_ok_and(|stat| stat.contains("(core-") && !stat.contains(") T "))
+        };
+        let tasks = || fs::read_dir(self.proc_directory().join("task")).unwrap().flatten();
+        wait_for("the broker to freeze", || (!tasks().any(runs)).then_some(()));
+    }
+
     /// `kill -9`.
     pub fn kill(mut self) {
         assert_eq!(self.child.try_wait().unwrap(), None, "the broker had already ended");
@@ -202,8 +224,7 @@ impl Broker {
     }
 
     pub fn stop_with(mut self, signal: &str) -> Totals {
-        let kill = format!("kill -{signal} {}", self.child.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        self.signal(signal);
         let status = wait_for("the broker to stop", || self.child.try_wait().unwrap());
         assert!(status.success(), "the broker ended with {status}");
         let log = self.log_without_panics();

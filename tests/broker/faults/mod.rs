@@ -1,0 +1,8 @@
+//! The real binary when the power goes, a disk fills or fails, or clients ask too much.
+
+mod drives;
+mod full_disk;
+mod limits;
+mod overload;
+mod power;
+mod volume;

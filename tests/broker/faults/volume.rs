@@ -1,0 +1,86 @@
+//! A file system of the test's own on a loop device, whose power can be cut.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::support::{scratch_directory, wait_for};
+
+pub struct Volume {
+    device: PathBuf,
+    pub mount: PathBuf,
+    _image: TempDir,
+}
+
+fn run(command: &mut Command) -> Result<String, String> {
+    let output = command.output().map_err(|error| format!("{command:?}: {error}"))?;
+    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    match output.status.success() {
+        true => Ok(text(&output.stdout)),
+        false => Err(format!("{command:?}: {}", text(&output.stderr))),
+    }
+}
+
+impl Volume {
+    /// Makes a file system and mounts it, or says that the test is skipped.
+    pub fn new(kind: &str, sector_bytes: u32, mebibytes: u64, mount: &Path) -> Option<Self> {
+        let skip = |cause| {
+            let test = std::thread::current().name().unwrap_or_default().to_owned();
+            // Written directly, because the test runner hides what a passing test prints.
+            writeln!(std::io::stderr(), "SKIPPED {test}: it needs root and a loop device: {cause}")
+                .unwrap();
+        };
+        Self::try_new(kind, sector_bytes, mebibytes, mount).map_err(skip).ok()
+    }
+
+    fn try_new(
+        kind: &str,
+        sector_bytes: u32,
+        mebibytes: u64,
+        mount: &Path,
+    ) -> Result<Self, String> {
+        let directory = scratch_directory();
+        let image = directory.path().join("image");
+        File::create(&image).unwrap().set_len(mebibytes << 20).unwrap();
+        let sector = format!("--sector-size={sector_bytes}");
+        let device = run(Command::new("losetup").args(["--find", "--show", &sector]).arg(&image))?;
+        let volume = Self { device: device.into(), mount: mount.to_owned(), _image: directory };
+        let no_root_reserve: &[_] = if kind == "ext4" { &["-m", "0", "-b", "4096"] } else { &[] };
+        run(Command::new(format!("mkfs.{kind}"))
+            .arg("-q")
+            .args(no_root_reserve)
+            .arg(&volume.device))?;
+        fs::create_dir_all(mount).unwrap();
+        run(Command::new("mount").arg(&volume.device).arg(mount))?;
+        Ok(volume)
+    }
+
+    pub fn cut_power(&self) {
+        corelog::io::power_cut::cut_power(&self.mount, &self.device).unwrap();
+    }
+
+    /// The kernel closes a dead process's ring, and so its files, a moment after it has gone.
+    pub fn unmount(&self) {
+        wait_for("the unmount", || run(Command::new("umount").arg(&self.mount)).ok());
+    }
+
+    pub fn mount(&self) {
+        run(Command::new("mount").arg(&self.device).arg(&self.mount)).unwrap();
+    }
+
+    pub fn available_bytes(&self) -> u64 {
+        let report = run(Command::new("df").args(["--output=avail", "-B1"]).arg(&self.mount));
+        report.unwrap().lines().last().unwrap().trim().parse().unwrap()
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        // The first fails if it is not mounted.
+        let _ = run(Command::new("umount").arg("--lazy").arg(&self.mount));
+        let _ = run(Command::new("losetup").arg("--detach").arg(&self.device));
+    }
+}
