@@ -82,6 +82,16 @@ impl Drive {
         self.0.volume.borrow_mut().capacity_bytes = Some(bytes);
     }
 
+    /// Sets the capacity so that only `bytes` are free, as if something else had taken the rest.
+    pub fn fill_leaving(&self, bytes: u64) {
+        let space = self.0.volume.borrow().space();
+        self.set_capacity(space.total - space.available + bytes);
+    }
+
+    pub fn clear_capacity(&self) {
+        self.0.volume.borrow_mut().capacity_bytes = None;
+    }
+
     pub fn set_health(&self, health: Health) {
         self.0.faults.borrow_mut().health = health;
     }
