@@ -5,7 +5,8 @@ use std::rc::Rc;
 use futures_util::stream::{self, StreamExt};
 
 use super::Store;
-use super::log::{Log, LogState};
+use super::log::{Change, Log, LogState};
+use super::reshape::Tails;
 use crate::config::TopicConfig;
 use crate::io::Pacer;
 use crate::record::Offset;
@@ -46,8 +47,12 @@ impl Store {
             pacer.breathe().await;
         }
         let expire = |log: Rc<Log>| async move {
-            let Some(start) = start_of(&log).filter(|_| !self.stopping.get()) else { return };
-            match self.advance_start(&log, start).await {
+            // Decided under the lock, or a cut could give the same offsets to fresh records.
+            let lock = log.lock().await;
+            let Some(start) = start_of(&log).filter(|start| *start > log.state().start) else {
+                return;
+            };
+            match self.reshape(&log, &lock, Change::Start(start), Tails::Keep).await {
                 Ok(()) => tracing::debug!(partition = %log, %start, "expired segments"),
                 Err(error) => tracing::debug!(partition = %log, "retention stopped: {error}"),
             }

@@ -48,17 +48,19 @@ impl Store {
             self.spill(log, &lock);
             self.update(log, |state| state.must_roll = true);
         }
+        // The plan holds only until something else reshapes the log.
+        let mut layout = log.live.borrow().layout;
         drop(lock);
         self.write_through(log).await?;
         loop {
-            let layout = log.live.borrow().layout;
             let keys = match self.map_keys(log, end).await {
                 _ if log.live.borrow().layout != layout => return Ok(()),
                 keys => keys.map_err(|error| self.report(log, error))?,
             };
-            if !self.rewrite_segments(log, &keys, layout).await? {
+            let Some(next) = self.rewrite_segments(log, &keys, layout).await? else {
                 return Ok(());
-            }
+            };
+            layout = next;
             self.check(log)?;
             self.record(log, Change::Cleaned(keys.end));
             tracing::debug!(partition = %log, end = %keys.end, "compacted");

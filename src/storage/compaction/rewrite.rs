@@ -59,13 +59,13 @@ impl Output {
 }
 
 impl Store {
-    /// False if the log was reshaped under it; `layout` is as it was when the keys were mapped.
+    /// Gives the log's new layout, or `None` if it is no longer the one that the keys came from.
     pub(super) async fn rewrite_segments(
         &self,
         log: &Rc<Log>,
         keys: &KeyMap,
         mut layout: u64,
-    ) -> Result<bool> {
+    ) -> Result<Option<u64>> {
         let segments = self.segments_within(log, Offset(i64::MIN), keys.end);
         // Stamping a delete horizon may make a batch larger, so a run stays well short of 2 GiB.
         let (limit, mut rest) = (log.config().segment_bytes.min(1 << 30), &segments[..]);
@@ -81,10 +81,10 @@ impl Store {
             (run, rest) = rest.split_at(fitting.count().max(1));
             match self.rewrite_run(log, (run, end_of(&run[run.len() - 1])), keys, layout).await? {
                 Some(next) => layout = next,
-                None => return Ok(false),
+                None => return Ok(None),
             }
         }
-        Ok(true)
+        Ok(Some(layout))
     }
 
     /// Gives the log's new layout, or `None` if the run is no longer what the log holds.
