@@ -91,8 +91,9 @@ impl Store {
                 drop(log.lock().await);
             }
             self.check(log)?;
+            // A swap outlasts the lock only if the store stopped before it could be finished.
             if log.state().swap.is_some() {
-                continue;
+                return Err(Error::Offline);
             }
             let layout = log.live.borrow().layout;
             match read().await {

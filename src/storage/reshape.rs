@@ -166,6 +166,7 @@ impl Store {
                     self.files.forget_segment(log.id, base);
                     let path = self.path(log, base, part);
                     self.disk.remove_file(&path).await.doing("remove", || path)?;
+                    self.forget_replaced(log, base);
                 }
             }
         }
@@ -173,6 +174,7 @@ impl Store {
             let (from, to) = (self.path(log, base, Part::Cleaned), self.path(log, base, Part::Log));
             self.files.forget_segment(log.id, base);
             self.disk.rename(&from, &to).await.doing("rename", || from)?;
+            self.forget_replaced(log, base);
         }
         if let Some(segment) = self.newest_written(log).filter(|_| tails == Tails::Cut) {
             let file = self.open_written(log, &segment, Mode::Direct).await?;
@@ -181,6 +183,12 @@ impl Store {
             self.sync_file(log, segment.base, &*file).await?;
         }
         self.sync_directory(directory).await
+    }
+
+    /// A read may have opened the old file while its name was going, or be opening it still.
+    fn forget_replaced(&self, log: &Log, base: Offset) {
+        log.live.borrow_mut().layout += 1;
+        self.files.forget_segment(log.id, base);
     }
 
     /// Removes logs whose topics are gone. Their directories are gone for good on return, so the
