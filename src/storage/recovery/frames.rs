@@ -1,12 +1,11 @@
 //! A cursor over the frames of one journal, which reads a file ahead of its parser.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use bytes::Bytes;
 
 use crate::io::sync::Promise;
-use crate::io::{Disk, Mode, Priority, Runtime};
+use crate::io::{Disk, Mode, Priority, Runtime, buffer};
 use crate::storage::address::Address;
 use crate::storage::error::{Damage, Doing, Result};
 use crate::storage::journal::FIRST_FILE_BYTES;
@@ -30,8 +29,8 @@ pub struct Frames {
     newest_file: u32,
     /// The file of the last frame read, and the size that it was given.
     sized: (u32, usize),
-    /// The files of frames that have been read and that nothing vouches for, by sequence.
-    unvouched: Vec<(u64, u32)>,
+    /// The frames that have been read and that nothing vouches for, with their sequences.
+    unvouched: Vec<(u64, Address, Bytes)>,
     current: Option<(u32, Content)>,
     ahead: Option<(u32, Rc<Promise<Result<Content>>>)>,
 }
@@ -129,11 +128,12 @@ impl Frames {
         (header.len as usize).next_multiple_of(self.manifest.block_bytes as usize)
     }
 
-    pub fn advance(&mut self, header: &FrameHeader) {
+    /// Moves past the frame at the front of `bytes`.
+    pub fn advance(&mut self, header: &FrameHeader, bytes: &Bytes) {
         self.learn(header);
         self.sized = (self.address.file(), header.file_bytes as usize);
-        self.unvouched.retain(|(sequence, _)| *sequence > self.synced);
-        self.unvouched.push((self.sequence, self.address.file()));
+        self.unvouched.retain(|(sequence, ..)| *sequence > self.synced);
+        self.unvouched.push((self.sequence, self.address, bytes.slice(..header.len as usize)));
         self.sequence += 1;
         self.address = match header.last {
             true => Address::journal(self.file_after(self.address.file()), 0),
@@ -190,17 +190,23 @@ impl Frames {
             .then(|| Damage::new(at(), size, format!("it has been cut short of {given} bytes"))))
     }
 
-    /// After `kill -9`, a frame can be read that a power cut would still take away.
+    /// After `kill -9`, a frame can be read that a power cut would still take away. After a failed
+    /// sync it may even pass for clean, so it is written again, with the bytes that it has.
     pub async fn sync_kept(&self) -> Result<()> {
-        for id in self.unvouched.iter().map(|(_, file)| *file).collect::<BTreeSet<_>>() {
-            let at = || self.layout.journal_file(id);
-            self.disk
-                .open(&at(), Mode::Direct)
-                .await
-                .doing("open", at)?
-                .sync()
-                .await
-                .doing("sync", at)?;
+        let block = self.disk.block_size();
+        for frames in self.unvouched.chunk_by(|a, b| a.1.file() == b.1.file()) {
+            let at = || self.layout.journal_file(frames[0].1.file());
+            let file = self.disk.open(&at(), Mode::Direct).await.doing("open", at)?;
+            // A copy on a drive with other blocks has been written since any failed sync.
+            for (_, address, bytes) in
+                frames.iter().filter(|_| block == self.manifest.block_bytes as usize)
+            {
+                let mut frame = buffer::aligned(bytes.len().next_multiple_of(block));
+                frame.extend_from_slice(bytes);
+                buffer::pad(&mut frame, block);
+                file.write(address.position() as u64, frame.freeze()).await.doing("write", at)?;
+            }
+            file.sync().await.doing("sync", at)?;
         }
         Ok(())
     }

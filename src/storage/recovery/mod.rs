@@ -68,7 +68,10 @@ pub async fn plan_generation(
         let path = layout.journal_file(first_file - 1);
         return Err(Damage::new(path, 0, "no journal file has so high a number").into());
     }
-    let generation = old.map_or(1, |old| old.generation.wrapping_add(1));
+    // Past every checkpoint too: if `old` is the copy, the manifest itself may name a later one.
+    let generations = names.iter().filter_map(|name| Layout::parse_checkpoint(name));
+    let generation =
+        generations.chain(old.map(|old| old.generation)).max().unwrap_or(0).wrapping_add(1);
     let block_bytes = disk.block_size() as u32;
     Ok((old, Manifest { generation, shards: shards as u32, first_file, block_bytes, salt }))
 }

@@ -101,7 +101,7 @@ impl Replay<'_> {
                     spoiled.contains(at),
                 );
             }
-            frames.advance(&frame.header);
+            frames.advance(&frame.header, &bytes);
         }
     }
 
