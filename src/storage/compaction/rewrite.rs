@@ -103,6 +103,7 @@ impl Store {
             if overtaken() {
                 return Ok(None);
             }
+            self.record(log, Change::Compacting).durable().await?;
             self.disk.remove_file(&path).await.doing("remove", at)?;
             self.disk.create(&path, Mode::Direct).await.doing("create", at)?
         };

@@ -148,6 +148,7 @@ impl Stored for Change {
             Change::Cleaned(end) => put!(7, end),
             Change::Tidied => put!(8),
             Change::Delete => put!(9),
+            Change::Compacting => put!(10),
         }
     }
 
@@ -167,6 +168,7 @@ impl Stored for Change {
             7 => Change::Cleaned(get!()),
             8 => Change::Tidied,
             9 => Change::Delete,
+            10 => Change::Compacting,
             _ => return None,
         })
     }

@@ -118,6 +118,8 @@ pub enum Change {
     Tidied,
     /// The directory is gone, durably.
     Delete,
+    /// The directory may have a `.cleaned` file that nothing needs.
+    Compacting,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -186,6 +188,7 @@ impl LogState {
             Change::Cleaned(end) => self.clean_end = end,
             Change::Tidied => (self.untidy, self.swap) = (false, None),
             Change::Delete => *self = Self::default(),
+            Change::Compacting => self.untidy = true,
         }
     }
 
