@@ -8,7 +8,7 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 
 use super::Shard;
-use crate::io::sync::{Budget, Promise};
+use crate::io::sync::Budget;
 use crate::metadata::controller::{self, Context};
 use crate::metadata::{Image, Record};
 use crate::protocol::{ApiError, ErrorCode};
@@ -54,10 +54,8 @@ impl Shard {
         decide: impl FnOnce(&Image, &Context<'_>) -> (Vec<Record>, T) + Send + 'static,
     ) -> (T, Result<(), ApiError>) {
         let change = |shard: &Rc<Shard>| {
-            let (first, answer) = (shard.clone(), Promise::new());
-            let promise = answer.clone();
-            shard.spawn(async move { promise.fulfil(first.decide(decide).await) });
-            answer.take()
+            let first = shard.clone();
+            shard.detach(async move { first.decide(decide).await })
         };
         self.call(0, change).await
     }

@@ -20,6 +20,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::config::Settings;
 use crate::io::mailbox::Mailbox;
+use crate::io::sync::Promise;
 use crate::io::{Disk, Priority, Runtime};
 use crate::metadata::Image;
 use crate::protocol::Uuid;
@@ -130,6 +131,15 @@ impl Shard {
 
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.runtime.spawn(Priority::Foreground, Box::pin(task));
+    }
+
+    /// Runs `task` to its end even if the future of its output is dropped. Work that writes files
+    /// needs this: dropped midway, it would give up its lock with a write still in flight.
+    fn detach<F: Future + 'static>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
+        let output = Promise::new();
+        let promise = output.clone();
+        self.spawn(async move { promise.fulfil(task.await) });
+        output.take()
     }
 
     pub fn new_id(&self) -> Uuid {

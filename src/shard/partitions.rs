@@ -81,7 +81,7 @@ impl Shard {
     }
 
     /// Runs `work` for each partition on its owner, with one call to each core, and gives the
-    /// results in order.
+    /// results in order. The work is finished even if the caller stops waiting.
     pub async fn on_owners<I, O, F>(
         self: &Rc<Self>,
         items: Vec<Result<(Located, I), ErrorCode>>,
@@ -101,9 +101,9 @@ impl Shard {
         let busy = by_core.into_iter().enumerate().filter(|(_, items)| !items.is_empty());
         let calls = busy.map(|(core, items)| {
             self.call(core, move |shard| {
-                let shard = shard.clone();
+                let owner = shard.clone();
                 let run = move |(index, id, input)| {
-                    let running = shard.lead(id).map(|led| work(led, input));
+                    let running = owner.lead(id).map(|led| work(led, input));
                     async move {
                         match running {
                             Ok(running) => (index, running.await),
@@ -111,7 +111,7 @@ impl Shard {
                         }
                     }
                 };
-                stream::iter(items).map(run).buffer_unordered(8).collect::<Vec<_>>()
+                shard.detach(stream::iter(items).map(run).buffer_unordered(8).collect::<Vec<_>>())
             })
         });
         for (index, result) in join_all(calls).await.into_iter().flatten() {
