@@ -99,7 +99,7 @@ impl Store {
         let (at, overtaken) = (|| path.clone(), || log.live.borrow().layout != layout);
         let file = {
             let _lock = log.lock().await;
-            self.check(log)?;
+            self.check_running(log)?;
             if overtaken() {
                 return Ok(None);
             }

@@ -180,6 +180,10 @@ impl Store {
         let close = |log: Rc<Log>| async move {
             // Waits out any retention or compaction; none can start once the store is stopping.
             let _lock = log.lock().await;
+            if log.state().untidy && self.check(&log).is_ok() {
+                // An error has been dealt with, and the next start tries again.
+                let _ = self.tidy(&log, Tails::Keep).await;
+            }
             let newest = self.newest_written(&log).filter(|newest| newest.written == newest.size);
             let open_ended = log.live.borrow().open_ended && self.check(&log).is_ok();
             if let Some(segment) = newest.filter(|_| open_ended)
