@@ -42,6 +42,11 @@ pub fn seed(salt: u64, frame: Address) -> u32 {
 }
 
 impl FrameHeader {
+    /// The header at the front of `bytes`, whether or not its frame is whole.
+    pub fn peek(bytes: &[u8]) -> Option<Self> {
+        Self::get(&mut bytes.strip_prefix(&MAGIC)?)
+    }
+
     /// Fills in the front of `frame`, given the checksum of its entries.
     pub fn finish(&self, entries_crc: u32, frame: &mut [u8]) {
         let mut header = BytesMut::with_capacity(FRAME_HEADER_BYTES);

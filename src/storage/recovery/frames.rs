@@ -119,6 +119,13 @@ impl Frames {
             .filter(|frame| frame.header.sequence == self.sequence)
     }
 
+    /// Whether a write of the expected frame had begun.
+    pub fn was_begun(&self, bytes: &[u8]) -> bool {
+        let expected = (self.manifest.generation, self.sequence);
+        FrameHeader::peek(bytes)
+            .is_some_and(|header| (header.generation, header.sequence) == expected)
+    }
+
     fn learn(&mut self, header: &FrameHeader) {
         self.synced = self.synced.max(header.synced);
         self.newest_file = self.newest_file.max(header.newest_file);

@@ -35,7 +35,7 @@ struct Replay<'a> {
     lost: Option<Box<Damage>>,
 }
 
-/// Changes no file's content. What it keeps is durable on return.
+/// Changes no byte of any file. What it keeps is durable on return.
 pub async fn replay(
     runtime: &Rc<dyn Runtime>,
     disk: &Rc<dyn Disk>,
@@ -73,7 +73,7 @@ impl Replay<'_> {
             if spoiled.as_ref().is_none_or(|spoiled| !spoiled.is_empty()) {
                 let later = frames.look_ahead().await?;
                 if !later.vouches {
-                    if frame.is_some() || later.next.is_some() {
+                    if frames.was_begun(&bytes) || later.next.is_some() {
                         let file = self.layout.journal_file(address.file());
                         let (file, position) = (file.display(), address.position());
                         tracing::warn!(%file, position, "dropping a torn tail, which was never acknowledged");
