@@ -144,11 +144,13 @@ async fn alter(machine: &Machine, (topic, id): (&TopicPlan, Uuid), rng: &mut Rng
         configs: machine.plan.topic_settings(topic, rng).into_iter().map(set).collect(),
     }];
     let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
+    let version = machine.shards[0].image().version();
     let altered = change(machine, rng, move |image, context| {
         let (records, response) = controller::incremental_alter_configs(image, context, &request);
         (records, response.responses[0].error_code)
     });
-    if altered.await {
+    // A change that changes nothing does not settle an earlier one that went unanswered.
+    if altered.await && machine.shards[0].image().version() > version {
         note_settings(machine, &topic.name);
         let logs = machine.logs().into_iter().filter(|log| log.topic == id);
         for (shard, led) in logs.filter_map(|log| machine.lead(log)) {
@@ -199,10 +201,11 @@ pub async fn commit_offset(machine: &Machine, group: usize) -> bool {
             turn.coordinator.handle_offset_commit(&request, context(turn.topics), turn.now);
         response.topics[0].partitions[0].error_code
     };
-    let acknowledged = shard.coordinate(partition, commit).await == Ok(ErrorCode::NONE);
-    if acknowledged {
+    let answer = shard.coordinate(partition, commit).await;
+    if answer == Ok(ErrorCode::NONE) {
         machine.model.borrow_mut().committers[group].promised = committed_offset;
         reach(Mark::OffsetsCommitted);
     }
-    acknowledged
+    // The least memory that a core is given holds only one group.
+    matches!(answer, Ok(ErrorCode::NONE | ErrorCode::INVALID_COMMIT_OFFSET_SIZE))
 }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use coverage::Coverage;
 use plan::{Plan, SkippedSync};
 
-const FIXED_SEEDS: Range<u64> = 0..60;
+const FIXED_SEEDS: Range<u64> = 0..80;
 
 /// What the run reached, or why it failed.
 fn run(plan: Plan) -> Result<Coverage, String> {

@@ -108,7 +108,7 @@ impl Partition {
     }
 
     pub fn promise(&mut self, end: i64) {
-        self.promised_end = self.promised_end.max(end);
+        self.promised_end = self.promised_end.max(end.min(self.end));
     }
 
     fn index_of(&self, offset: i64) -> usize {
@@ -215,7 +215,10 @@ impl Partition {
                 }
                 self.start_max = self.start_max.min(end);
                 for index in 0..self.index_of(end) {
-                    self.entries[index].excused = self.is_superseded(&self.entries[index]);
+                    let entry = &self.entries[index];
+                    // A cut may fall within a batch that compaction has removed.
+                    let removed = entry.batch_end() > end && self.may_be_compacted(entry, now_ms);
+                    self.entries[index].excused = removed || self.is_superseded(entry);
                 }
                 self.truncate(end);
             }
@@ -240,7 +243,7 @@ impl Partition {
     /// All that is left is durable.
     fn truncate(&mut self, end: i64) {
         self.entries.truncate(self.index_of(end));
-        let whole = self.entries.last().is_none_or(|last| last.batch_end() <= end);
+        let whole = self.entries.last().is_none_or(|last| last.batch_end() <= end || last.excused);
         assert!(whole, "{}: it ends at {end}, within a batch", self.name);
         self.newest_of_key =
             self.entries.iter().map(|entry| (entry.content().key, entry.offset)).collect();

@@ -126,8 +126,10 @@ impl Scenario {
     fn live_through_faults(&mut self) {
         let (machine, auditor) = self.boot();
         self.start_clients(&machine, auditor);
-        self.sim.halt_after(self.rng.u64(1..3000));
-        let stretch = self.plan.pause * self.rng.u32(5..50);
+        // A few lives are long enough to go round the journal.
+        let scale = if self.rng.u8(..16) == 0 { 6 } else { 1 };
+        self.sim.halt_after(self.rng.u64(1..3000) * u64::from(scale));
+        let stretch = self.plan.pause * self.rng.u32(5..50) * scale;
         let running = self.pass_time(stretch) && self.do_harm(&machine, stretch);
         if running && self.rng.u8(..4) == 0 {
             self.stop(&machine);
