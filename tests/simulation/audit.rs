@@ -121,5 +121,6 @@ pub fn check_drives(machine: &Machine) {
         count(Mark::JournalReads, stats.journal_reads);
         count(Mark::SegmentReads, stats.segment_reads);
         count(Mark::Checkpoints, stats.checkpoints);
+        count(Mark::JournalWraps, stats.journal_wraps);
     }
 }

@@ -20,7 +20,7 @@ marks! {
     SeedsPassed, DiskOperations, PowerCuts, Kills, CleanStops, CrashesInRecovery, CoreCountChanges,
     DrivesFailed, RefusedAsFull, TornTails, UnpromisedTailsLost,
     BatchesAcknowledged, RetriesRecognised, FollowerAppends, JournalBatches, DirectBatches,
-    SwitchesToDirect, SwitchesToJournal, Checkpoints, JournalFilesFreed, SegmentsRolled,
+    SwitchesToDirect, SwitchesToJournal, Checkpoints, JournalFilesFreed, JournalWraps, SegmentsRolled,
     RecordsChecked, MemoryReads, JournalReads, SegmentReads, TimeLookups,
     Cuts, Restarts, StartsAdvanced, Expiries, CompactionPasses, KeyMapsFilled,
     ValuesCompacted, TombstonesCompacted, TopicsDeleted, ConfigsChanged, OffsetsCommitted,

@@ -39,9 +39,12 @@ fn make_batch(machine: &Machine, led: &Led, producer: (i64, i32), rng: &mut Rng)
         builder = builder.producer(id, 0, sequence);
     }
     let mut records = Vec::new();
-    for _ in 0..pick(rng, &[1, 1, 2, 6]) {
+    // A few such batches have more keys than compaction's smallest map holds.
+    let crowded = topic.policy.compact && topic.keys > 100 && rng.u8(..12) == 0;
+    for _ in 0..if crowded { 40 } else { pick(rng, &[1, 1, 2, 6]) } {
         // A few are larger than a journal file.
         let len = match rng.u32(..3000) {
+            _ if crowded => 8,
             0 => 300_000,
             _ => rng.usize(8..machine.plan.value_bytes_max),
         };

@@ -2,6 +2,7 @@
 //! must work and every file must be accounted for.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
@@ -62,8 +63,12 @@ impl Scenario {
             drive.heal();
             drive.clear_capacity();
             if let Some(skipped) = self.plan.skipped {
-                let machine = Rc::downgrade(&machine);
-                drive.skip_syncs_when(move |kind, path| is_sync(skipped, &machine, kind, path));
+                let (machine, mut made) = (Rc::downgrade(&machine), BTreeSet::new());
+                drive.skip_syncs_when(move |kind, path| {
+                    // A journal file's first sync is part of its making, and not of a commit.
+                    is_sync(skipped, &machine, kind, path)
+                        && (skipped != SkippedSync::Journal || !made.insert(path.to_owned()))
+                });
             }
         }
         machine
