@@ -86,6 +86,19 @@ impl<T> Latencies<T> {
         Latencies { ack, send_delay, request, end_to_end }
     }
 
+    pub(super) fn try_map<U, E>(
+        &self,
+        convert: impl Fn(&T) -> Result<U, E>,
+    ) -> Result<Latencies<U>, E> {
+        let [ack, send_delay, request, end_to_end] = self.all().map(convert);
+        Ok(Latencies {
+            ack: ack?,
+            send_delay: send_delay?,
+            request: request?,
+            end_to_end: end_to_end?,
+        })
+    }
+
     pub(super) fn all(&self) -> [&T; 4] {
         [&self.ack, &self.send_delay, &self.request, &self.end_to_end]
     }

@@ -1,8 +1,16 @@
 //! What a local broker uses between the end of the warm-up and the end of the run.
 
-use std::time::Instant;
+use std::io::{self, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
 
 use super::{BrokerUsage, MB, Outcome, Process, Target, Usage, machine};
+use crate::config::Address;
+
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(10);
+const PAGE_BYTES_MAX: u64 = 64 << 20;
 
 pub(super) struct Meter {
     process: Process,
@@ -10,11 +18,16 @@ pub(super) struct Meter {
     first: Usage,
     machine_seconds: f64,
     descriptors: Option<u64>,
+    metrics: Option<(Address, Counters)>,
 }
 
 impl Meter {
     pub fn start(target: &Target) -> anyhow::Result<Option<Self>> {
         let Some(process) = target.process else { return Ok(None) };
+        let metrics = match &target.metrics {
+            Some(address) => Some((address.clone(), Counters::scrape(address)?)),
+            None => None,
+        };
         let (first, machine_seconds) = (process.usage()?, machine::busy_seconds());
         Ok(Some(Self {
             process,
@@ -22,6 +35,7 @@ impl Meter {
             first,
             machine_seconds,
             descriptors: None,
+            metrics,
         }))
     }
 
@@ -37,20 +51,58 @@ impl Meter {
         let cpu_seconds = last.cpu.saturating_sub(self.first.cpu).as_secs_f64();
         let written = last.written_bytes.zip(self.first.written_bytes);
         let written = written.map(|(last, first)| last.saturating_sub(first));
+        let machine_cpu_seconds = machine::busy_seconds() - self.machine_seconds;
+        let counted = self
+            .metrics
+            .map(|(address, first)| Counters::scrape(&address).map(|last| (first, last)));
+        let counted = counted.transpose()?;
         let per = |amount: f64, whole: f64| (whole > 0.0).then(|| amount / whole);
         let wire_bytes = outcome.wire_mb_per_s * outcome.seconds * MB;
         Ok(BrokerUsage {
             cpu_seconds,
             cpu_seconds_per_gb: per(cpu_seconds, outcome.mb_per_s * outcome.seconds / 1000.0),
             cores_busy: cpu_seconds / seconds,
-            machine_cpu_seconds: machine::busy_seconds() - self.machine_seconds,
+            machine_cpu_seconds,
             peak_memory_bytes: last.peak_memory_bytes,
             memory_bytes: last.memory_bytes,
             descriptors: self.descriptors,
             disk_bytes_written: written,
             write_amplification: written.and_then(|written| per(written as f64, wire_bytes)),
-            syncs_per_s: None,
-            checkpoints: None,
+            syncs_per_s: counted.map(|(first, last)| (last.syncs - first.syncs) / seconds),
+            checkpoints: counted.map(|(first, last)| (last.checkpoints - first.checkpoints) as u64),
         })
     }
+}
+
+/// From corelog's metrics, summed over its cores and drives.
+#[derive(Clone, Copy)]
+struct Counters {
+    syncs: f64,
+    checkpoints: f64,
+}
+
+impl Counters {
+    fn scrape(address: &Address) -> anyhow::Result<Self> {
+        let unreadable = || format!("cannot read corelog's metrics at {address}");
+        let page = get_page(address).with_context(unreadable)?;
+        let sum = |name| {
+            let samples = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+            let values = samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
+            values.reduce(|sum, value| sum + value).with_context(unreadable)
+        };
+        Ok(Self {
+            syncs: sum("corelog_syncs_total")?,
+            checkpoints: sum("corelog_checkpoints_total")?,
+        })
+    }
+}
+
+fn get_page(address: &Address) -> io::Result<String> {
+    let mut found = (address.host.as_str(), address.port).to_socket_addrs()?;
+    let first = found.next().ok_or_else(|| io::Error::other("the host has no address"))?;
+    let mut stream = TcpStream::connect_timeout(&first, SCRAPE_TIMEOUT)?;
+    stream.set_read_timeout(Some(SCRAPE_TIMEOUT))?;
+    let request = format!("GET /metrics HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes())?;
+    io::read_to_string(stream.take(PAGE_BYTES_MAX))
 }

@@ -4,24 +4,34 @@
 //! of our own to aim at.
 
 mod assess;
+mod compare;
 pub mod doctor;
+mod export;
 mod latency;
 mod load;
 mod machine;
+mod merge;
 mod meter;
+mod openmessaging;
 mod outcome;
 mod process;
 mod run;
 mod scratch;
+mod search;
 mod topics;
 mod workload;
 
+pub use compare::{Comparison, Spread, compare, median_run};
+pub use export::{hdr_log, openmessaging_result};
 pub use latency::{Distribution, Percentiles};
 pub use machine::{Machine, split_cpus};
+pub use merge::merge;
+pub use openmessaging::{WorkloadFile, read_text};
 pub use outcome::{BrokerFacts, BrokerUsage, Check, Flag, FlagKind, Generator, Outcome, Second};
 pub use process::{Process, Usage};
 pub use run::{Progress, Target, run};
 pub use scratch::{Scratch, ScratchOptions};
+pub use search::{Trial, search};
 pub use workload::{Acks, Codec, Keys, Mode, Workload};
 
 /// A megabyte, in every figure of the benchmark.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::doctor::Ceilings;
 use super::latency::Latencies;
-use super::{Distribution, Machine, Percentiles, Workload};
+use super::{Distribution, Machine, Percentiles, Spread, Trial, Workload};
 
 /// Rates and latencies leave out the warm-up. Bytes are those of values, before compression.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,10 @@ pub struct Outcome {
     /// The bytes of produce requests as sent.
     pub wire_mb_per_s: f64,
     pub requests_per_s: f64,
+    /// What the drive takes alone, if it was measured, and the share of its sequential rate that
+    /// `wire_mb_per_s` is.
+    pub ceiling: Option<Ceilings>,
+    pub ceiling_share: Option<f64>,
     pub records_per_batch: f64,
     pub batches_per_request: f64,
     pub partitions_written: u64,
@@ -49,6 +54,10 @@ pub struct Outcome {
     pub errors: BTreeMap<String, u64>,
     pub records_retried: u64,
     pub flags: Vec<Flag>,
+    /// The main figures over all the repeats, of which this is the middle one.
+    pub spread: BTreeMap<String, Spread>,
+    /// The rates that a search tried, in order.
+    pub search: Vec<Trial>,
     pub workload: Workload,
     pub machine: Machine,
     pub generator: Generator,
@@ -60,6 +69,29 @@ pub struct Outcome {
 impl Outcome {
     pub fn has_flag(&self, kind: FlagKind) -> bool {
         self.flags.iter().any(|flag| flag.kind == kind)
+    }
+
+    pub fn set_ceiling(&mut self, ceiling: Ceilings) {
+        let share = self.wire_mb_per_s / ceiling.sequential_mb_per_s;
+        self.ceiling_share = self.workload.mode.produces().then_some(share);
+        self.ceiling = Some(ceiling);
+    }
+
+    /// Adds a flag, unless there is one of its kind.
+    pub fn raise(&mut self, flag: Flag) {
+        if !self.has_flag(flag.kind) {
+            self.flags.push(flag);
+        }
+    }
+
+    /// Whether the checker, if it ran, found nothing wrong.
+    pub fn is_clean(&self) -> bool {
+        self.check.is_none_or(|check| [check.lost, check.duplicated, check.reordered] == [0; 3])
+    }
+
+    /// Whether no further run should follow this one.
+    pub fn ends_a_series(&self) -> bool {
+        !self.is_clean() || self.has_flag(FlagKind::Interrupted)
     }
 }
 
@@ -73,12 +105,6 @@ pub struct Check {
     pub reordered: u64,
     /// Deleted by retention before they could be read. They do not count as lost.
     pub expired: u64,
-}
-
-impl Check {
-    pub fn is_clean(&self) -> bool {
-        self.lost + self.duplicated + self.reordered == 0
-    }
 }
 
 /// A reason to doubt a result.
@@ -101,6 +127,7 @@ pub enum FlagKind {
     Interrupted,
     DebugBuild,
     NotSimultaneous,
+    TopicNotRemoved,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

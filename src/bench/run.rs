@@ -8,7 +8,7 @@ use anyhow::ensure;
 use super::load::{Measured, Observer, Plan, Routes, drive};
 use super::meter::Meter;
 use super::topics::{Offsets, Topics};
-use super::{Acks, Mode, Outcome, Process, Second, Workload, assess};
+use super::{Acks, Flag, FlagKind, Mode, Outcome, Process, Second, Workload, assess};
 use crate::client::{Interrupt, Position};
 use crate::config::Address;
 
@@ -23,6 +23,8 @@ pub struct Target {
     pub generator_cpus: Vec<usize>,
     /// The broker's process, if it is on this machine.
     pub process: Option<Process>,
+    /// Where the broker serves its metrics, if it is a corelog.
+    pub metrics: Option<Address>,
     /// Gives new topics a retention that keeps the broker's directory under this size.
     pub disk_cap_bytes: Option<u64>,
     /// What the broker was started with, for the record.
@@ -70,7 +72,11 @@ pub fn run(
     // A broker that has died cannot remove anything, and would be retried for the whole timeout.
     target.process.map(Process::usage).transpose()?;
     let removed = run.topics.remove_created();
-    outcome.and_then(|outcome| removed.map(|()| outcome))
+    let mut outcome = outcome?;
+    if let Err(error) = removed {
+        outcome.raise(Flag { kind: FlagKind::TopicNotRemoved, message: error.to_string() });
+    }
+    Ok(outcome)
 }
 
 struct Run<'a> {

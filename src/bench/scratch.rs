@@ -17,8 +17,8 @@ use crate::io::process::{available_bytes, tether};
 const DISK_CAP_MIN_BYTES: u64 = 64 << 20;
 /// Settings that would take the broker out of its directory or off its port, and their remedies.
 const RESERVED: [(&str, &str); 5] = [
+    ("metrics", "it takes a free local port"),
     ("log.dirs", "use --data-dir"),
-    ("log.dir", "use --data-dir"),
     ("cpus", "use --broker-cpus"),
     ("listen", "it takes a free local port"),
     ("advertise", "it takes a free local port"),
@@ -39,6 +39,7 @@ pub struct ScratchOptions {
 pub struct Scratch {
     child: Option<Child>,
     address: Address,
+    metrics: Option<Address>,
     settings: BTreeMap<String, String>,
     cpus: Vec<usize>,
     disk_cap_bytes: u64,
@@ -69,6 +70,7 @@ impl Scratch {
         let mut scratch = Self {
             child: None,
             address: Address { host: "127.0.0.1".to_owned(), port: 0 },
+            metrics: None,
             settings,
             cpus: options.cpus.clone(),
             disk_cap_bytes: options.disk_cap_bytes.unwrap_or(free_bytes / 2),
@@ -84,6 +86,7 @@ impl Scratch {
             bootstrap: vec![self.address.clone()],
             generator_cpus: generator_cpus.to_vec(),
             process: self.child.as_ref().map(|child| Process { pid: child.id() }),
+            metrics: self.metrics.clone(),
             disk_cap_bytes: Some(self.disk_cap_bytes),
             settings: self.settings.clone(),
         }
@@ -117,20 +120,21 @@ impl Scratch {
         let output = self.child.insert(child).stdout.take().context("the broker has no output")?;
         let lines = BufReader::new(output).lines().map_while(Result::ok);
         let mut addresses = lines.filter_map(|line| {
-            line.split_once("is listening on ")?.1.split(' ').next()?.parse::<Address>().ok()
+            let word = line.split_once(" on ")?.1.trim_start_matches("http://");
+            word.split([' ', '/']).next()?.parse::<Address>().ok()
         });
         let Some(address) = addresses.next() else {
             self.kill();
             bail!("the broker did not start: {}", fs::read_to_string(log)?.trim());
         };
-        self.address = address;
+        (self.address, self.metrics) = (address, addresses.next());
         Ok(started.elapsed())
     }
 
     fn command(&self) -> anyhow::Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["serve", "--listen", &self.address.to_string(), "--data-dir"]);
-        command.arg(self.directory().join("data"));
+        command.args(["serve", "--listen", &self.address.to_string(), "--metrics", "127.0.0.1:0"]);
+        command.arg("--data-dir").arg(self.directory().join("data"));
         if !self.cpus.is_empty() {
             let cpus: Vec<_> = self.cpus.iter().map(usize::to_string).collect();
             command.args(["--cpus", &cpus.join(",")]);

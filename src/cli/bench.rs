@@ -1,38 +1,202 @@
-//! `corelog bench`.
+//! `corelog bench`, with its `compare` and `merge`.
 
-use std::io::Write;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
-use super::bench_flags::{BrokerFlags, LoadFlags, interrupt_on_signal};
-use super::bench_report::{clear_progress, show_progress, write_summary};
-use crate::bench::{self, Workload};
+use super::bench_flags::{BrokerFlags, LoadFlags, interrupt_on_signal, parse_time};
+use super::bench_report::{clear_progress, show_progress, write_comparison, write_summary};
+use crate::bench::doctor::{Bounds, Ceilings, measure_ceilings};
+use crate::bench::{self, Flag, FlagKind, Outcome, Workload, WorkloadFile};
+use crate::client::Interrupt;
+use crate::config::quote;
+
+const RESULT_BYTES_MAX: u64 = 1 << 30;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Arguments {
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    runs: RunFlags,
     #[command(flatten)]
     broker: BrokerFlags,
     #[command(flatten)]
     load: LoadFlags,
 }
 
+#[derive(clap::Args)]
+struct RunFlags {
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// Run this many times; print the middle run and the spread
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    repeat: u32,
+    /// Search for the highest rate, up to --rate if given, whose ack p99 is within this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "repeat")]
+    search_p99: Option<Duration>,
+    /// First measure the drive that holds DIR, and give throughput as a share of its ceiling
+    #[arg(long, value_name = "DIR")]
+    ceiling: Option<PathBuf>,
+    /// Take the load from an OpenMessaging Benchmark workload file; flags override it
+    #[arg(long, value_name = "FILE")]
+    workload: Option<PathBuf>,
+    /// Also write the result as the OpenMessaging Benchmark does
+    #[arg(long, value_name = "FILE")]
+    openmessaging_result: Option<PathBuf>,
+    /// Also write each second's latencies as an HDR histogram log
+    #[arg(long, value_name = "FILE")]
+    hdr_log: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Say whether two results differ by more than their spread, and which settings differ
+    Compare {
+        /// A result saved from --json
+        a: PathBuf,
+        /// The one to compare with it
+        b: PathBuf,
+        /// Print the comparison as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add up the results of generators that ran at the same time
+    Merge {
+        /// Results saved from --json
+        #[arg(value_name = "FILE", num_args = 2.., required = true)]
+        files: Vec<PathBuf>,
+        /// Print the sum as JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let cancel = interrupt_on_signal();
-    let workload = arguments.load.apply(Workload::default());
-    workload.validate()?;
-    let (target, _scratch) = arguments.broker.start()?;
-    let outcome = bench::run(&target, &workload, &mut show_progress, &cancel);
-    clear_progress();
-    let (outcome, mut output) = (outcome?, std::io::stdout().lock());
-    if arguments.json {
-        writeln!(output, "{}", serde_json::to_string_pretty(&outcome)?)?;
-    } else {
-        write_summary(&mut output, &outcome)?;
+    match arguments.command {
+        None => measure(&arguments.runs, &arguments.broker, arguments.load),
+        Some(Command::Compare { a, b, json }) => {
+            let comparison = bench::compare(&read_result(&a)?, &read_result(&b)?);
+            match json {
+                true => print_json(&comparison),
+                false => Ok(write_comparison(&mut io::stdout(), &comparison)?),
+            }
+        }
+        Some(Command::Merge { files, json }) => {
+            let results: anyhow::Result<Vec<_>> =
+                files.iter().map(|file| read_result(file)).collect();
+            print_outcome(&bench::merge(&results?)?, json)
+        }
     }
-    let is_clean = outcome.check.is_none_or(|check| check.is_clean());
-    ensure!(is_clean, "records were lost, duplicated or reordered");
+}
+
+fn measure(flags: &RunFlags, broker: &BrokerFlags, load: LoadFlags) -> anyhow::Result<()> {
+    let cancel = interrupt_on_signal();
+    let file = flags.workload.as_deref().map(WorkloadFile::read).transpose()?;
+    for field in file.iter().flat_map(|file| &file.unknown) {
+        eprintln!(
+            "warning: the workload file's field {} is unknown, and has no effect",
+            quote(field)
+        );
+    }
+    let workload = load.apply(file.as_ref().map(|file| file.workload.clone()).unwrap_or_default());
+    workload.validate()?;
+    // A bad path must not cost a long run.
+    for path in [&flags.hdr_log, &flags.openmessaging_result].into_iter().flatten() {
+        OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(path)
+            .with_context(|| unwritable(path))?;
+    }
+    let ceiling = flags.ceiling.as_deref().map(measure_drive).transpose()?;
+    let once = |workload: &Workload| run_once(broker, workload, &cancel);
+    let mut outcome = match flags.search_p99 {
+        Some(p99) => {
+            ensure!(workload.mode.produces(), "--search-p99 needs a --mode with producers");
+            bench::search(&workload, p99, once)?
+        }
+        None => repeat(flags.repeat, || once(&workload), &cancel)?,
+    };
+    ceiling.into_iter().for_each(|ceiling| outcome.set_ceiling(ceiling));
+    if let Some(path) = &flags.hdr_log {
+        fs::write(path, bench::hdr_log(&outcome)?).with_context(|| unwritable(path))?;
+    }
+    if let Some(path) = &flags.openmessaging_result {
+        let name = file.as_ref().map_or("corelog bench", |file| &file.name);
+        let result = bench::openmessaging_result(&outcome, name)?;
+        fs::write(path, format!("{result:#}\n")).with_context(|| unwritable(path))?;
+    }
+    print_outcome(&outcome, flags.json)?;
+    Ok(cancel.check()?)
+}
+
+/// Each run has a temporary broker of its own, so that none inherits another's debts.
+fn run_once(
+    broker: &BrokerFlags,
+    workload: &Workload,
+    cancel: &Interrupt,
+) -> anyhow::Result<Outcome> {
+    let (target, _scratch) = broker.start()?;
+    let outcome = bench::run(&target, workload, &mut show_progress, cancel);
+    clear_progress();
+    outcome
+}
+
+/// A run that fails its check is the result. One that is interrupted counts only if it is the first.
+fn repeat(
+    count: u32,
+    once: impl Fn() -> anyhow::Result<Outcome>,
+    cancel: &Interrupt,
+) -> anyhow::Result<Outcome> {
+    let mut runs = Vec::new();
+    while runs.len() < count as usize {
+        match once() {
+            _ if cancel.check().is_err() && !runs.is_empty() => break,
+            Ok(outcome) if outcome.ends_a_series() => return Ok(outcome),
+            outcome => runs.push(outcome?),
+        }
+    }
+    let finished = runs.len();
+    let mut outcome = bench::median_run(runs).context("there was no run")?;
+    if finished < count as usize {
+        let message = format!("interrupted after {finished} of {count} runs");
+        outcome.raise(Flag { kind: FlagKind::Interrupted, message });
+    }
+    Ok(outcome)
+}
+
+fn measure_drive(directory: &Path) -> anyhow::Result<Ceilings> {
+    let bounds = Bounds { duration: Duration::from_secs(2), max_bytes: 1 << 30 };
+    measure_ceilings(directory, bounds)
+        .with_context(|| format!("cannot measure the drive that holds {}", directory.display()))
+}
+
+fn unwritable(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+fn read_result(path: &Path) -> anyhow::Result<Outcome> {
+    let text = bench::read_text(path, RESULT_BYTES_MAX);
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    serde_json::from_str(&text)
+        .with_context(|| format!("{} is not the output of `corelog bench --json`", path.display()))
+}
+
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}
+
+fn print_outcome(outcome: &Outcome, json: bool) -> anyhow::Result<()> {
+    match json {
+        true => print_json(outcome)?,
+        false => write_summary(&mut io::stdout(), outcome)?,
+    }
+    ensure!(outcome.is_clean(), "records were lost, duplicated or reordered");
     Ok(())
 }

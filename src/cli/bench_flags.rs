@@ -23,6 +23,9 @@ pub struct BrokerFlags {
     /// That broker's process, if it is local: adds its CPU, memory and disk writes
     #[arg(long, value_name = "PID", requires = "bootstrap")]
     broker_pid: Option<u32>,
+    /// Where that process serves metrics, if it is a corelog: adds its syncs and checkpoints
+    #[arg(long, value_name = "HOST:PORT", requires = "broker_pid")]
+    broker_metrics: Option<Address>,
     /// Where the temporary broker makes its directory [default: $TMPDIR or /tmp]
     #[arg(long, value_name = "DIR", conflicts_with = "bootstrap")]
     data_dir: Option<PathBuf>,
@@ -48,8 +51,11 @@ impl BrokerFlags {
         let (cpus, generator_cpus) =
             split_cpus(self.broker_cpus.clone().or(pinned), self.generator_cpus.clone());
         if !self.bootstrap.is_empty() {
-            let bootstrap = self.bootstrap.clone();
-            return Ok((Target { bootstrap, generator_cpus, process, ..Target::default() }, None));
+            let (bootstrap, metrics) = (self.bootstrap.clone(), self.broker_metrics.clone());
+            return Ok((
+                Target { bootstrap, generator_cpus, process, metrics, ..Target::default() },
+                None,
+            ));
         }
         let scratch = Scratch::start(&ScratchOptions {
             parent: self.data_dir.clone(),

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use bytesize::ByteSize;
 
-use crate::bench::{BrokerUsage, MB, Outcome, Percentiles, Progress};
+use crate::bench::{BrokerUsage, Comparison, MB, Outcome, Percentiles, Progress, Spread};
 
 /// Rewrites one line of a terminal, and elsewhere adds a line each second.
 pub fn show_progress(progress: Progress<'_>) {
@@ -77,11 +77,53 @@ pub fn write_summary(output: &mut impl Write, outcome: &Outcome) -> io::Result<(
         outcome.errors.iter().map(|(name, count)| ("Retried", format!("{count} × {name}"))),
     );
     rows.extend(outcome.broker.usage.iter().flat_map(usage_rows));
+    if let Some((share, ceiling)) = outcome.ceiling_share.zip(outcome.ceiling.as_ref()) {
+        let (percent, mb) = (share * 100.0, ceiling.sequential_mb_per_s);
+        rows.push(("Ceiling", format!("{percent:.0}% of the drive's sequential {mb:.0} MB/s")));
+    }
     let generator = &outcome.generator;
     let busy = format!("{:.0}% busy on CPUs {:?}", generator.busy_share * 100.0, generator.cpus);
     rows.push(("Generator", busy));
+    rows.extend(outcome.search.iter().map(|trial| {
+        let verdict = if trial.held { "held" } else { "missed" };
+        ("Tried", format!("{} records/s: {verdict}, p99 {}", trial.rate, time(trial.p99_us)))
+    }));
+    let repeats = outcome.spread.iter().filter(|(_, spread)| spread.values.len() > 1);
+    rows.extend(repeats.map(|(name, spread)| ("Repeats", format!("{name} {}", range(spread)))));
     rows.extend(outcome.flags.iter().map(|flag| ("Caution", flag.message.clone())));
     rows.iter().try_for_each(|(name, text)| writeln!(output, "{name:<13}{text}"))
+}
+
+pub fn write_comparison(output: &mut impl Write, comparison: &Comparison) -> io::Result<()> {
+    writeln!(output, "{:<32}{:>34}{:>34}{:>9}", "", "A", "B", "change")?;
+    for figure in &comparison.figures {
+        let verdict = match figure.exceeds_spread {
+            Some(true) => "exceeds the spread",
+            Some(false) => "within the spread",
+            None => "no spread known: use --repeat",
+        };
+        let change = (figure.b.median / figure.a.median - 1.0) * 100.0;
+        let change = if change.is_finite() { format!("{change:+.1}%") } else { String::new() };
+        let (name, a, b) =
+            (figure.name.escape_debug().to_string(), range(&figure.a), range(&figure.b));
+        writeln!(output, "{name:<32}{a:>34}{b:>34}{change:>9}  {verdict}")?;
+    }
+    if comparison.settings.is_empty() {
+        return writeln!(output, "\nNo setting differs.");
+    }
+    writeln!(output, "\nSettings that differ:")?;
+    let mut settings = comparison.settings.iter();
+    settings
+        .try_for_each(|(name, [a, b])| writeln!(output, "  {}: {a} -> {b}", name.escape_debug()))
+}
+
+fn range(spread: &Spread) -> String {
+    let digits = if spread.median < 100.0 { 2 } else { 0 };
+    let Spread { median, min, max, .. } = spread;
+    match spread.values.len() {
+        1 => format!("{median:.digits$}"),
+        _ => format!("{median:.digits$} ({min:.digits$} to {max:.digits$})"),
+    }
 }
 
 fn describe_load(outcome: &Outcome) -> String {

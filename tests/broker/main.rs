@@ -1,6 +1,8 @@
 //! Tests of the real `corelog` binary, driven over loopback as its users drive it.
 
 mod admin;
+mod bench;
+mod bench_proxy;
 mod crash;
 mod doctor;
 mod embedded;

@@ -59,7 +59,12 @@ impl Payloads {
         if let Some(path) = &workload.payload_file {
             File::open(path)
                 .and_then(|file| file.take(record_bytes as u64 + 1).read_to_end(&mut pool))
-                .with_context(|| format!("cannot read the payload file {}", path.display()))?;
+                .with_context(|| {
+                    format!(
+                        "cannot read the payload file {} (--compressibility 0 does without it)",
+                        path.display()
+                    )
+                })?;
             ensure!(
                 pool.len() == record_bytes,
                 "the payload file {} must be as long as a record, {record_bytes} bytes",
