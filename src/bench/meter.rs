@@ -1,16 +1,12 @@
 //! What a local broker uses between the end of the warm-up and the end of the run.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Context;
 
 use super::{BrokerUsage, MB, Outcome, Process, Target, Usage, machine};
+use crate::client::http_get;
 use crate::config::Address;
-
-const SCRAPE_TIMEOUT: Duration = Duration::from_secs(10);
-const PAGE_BYTES_MAX: u64 = 64 << 20;
 
 pub(super) struct Meter {
     process: Process,
@@ -84,7 +80,8 @@ struct Counters {
 impl Counters {
     fn scrape(address: &Address) -> anyhow::Result<Self> {
         let unreadable = || format!("cannot read corelog's metrics at {address}");
-        let page = get_page(address).with_context(unreadable)?;
+        let page = http_get(address, "/metrics").with_context(unreadable)?;
+        let page = String::from_utf8_lossy(&page);
         let sum = |name| {
             let samples = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
             let values = samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
@@ -95,14 +92,4 @@ impl Counters {
             checkpoints: sum("corelog_checkpoints_total")?,
         })
     }
-}
-
-fn get_page(address: &Address) -> io::Result<String> {
-    let mut found = (address.host.as_str(), address.port).to_socket_addrs()?;
-    let first = found.next().ok_or_else(|| io::Error::other("the host has no address"))?;
-    let mut stream = TcpStream::connect_timeout(&first, SCRAPE_TIMEOUT)?;
-    stream.set_read_timeout(Some(SCRAPE_TIMEOUT))?;
-    let request = format!("GET /metrics HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
-    stream.write_all(request.as_bytes())?;
-    io::read_to_string(stream.take(PAGE_BYTES_MAX))
 }

@@ -1,19 +1,16 @@
 //! `corelog top`.
 
-use std::io::{self, IsTerminal, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 
+use crate::client::http_get;
 use crate::config::{Address, parse_duration};
 use crate::io::system;
 use crate::server::metrics::TOP_INTERVAL_MS;
 use crate::server::metrics::activity::{Activity, Latency, Rates};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const REPLY_TIMEOUT: Duration = Duration::from_secs(45);
-const REPLY_MAX_BYTES: u64 = 16 << 20;
 const NAME_CHARACTERS_MAX: usize = 30;
 
 #[derive(clap::Args)]
@@ -66,7 +63,7 @@ pub fn run(Arguments { metrics, interval, count, json }: Arguments) -> anyhow::R
 
 fn fetch(address: &Address, interval: Duration) -> anyhow::Result<Activity> {
     const REMEDY: &str = "give the address that `corelog serve` was given with --metrics";
-    let reply = get(address, &format!("/top?interval_ms={}", interval.as_millis()))
+    let reply = http_get(address, &format!("/top?interval_ms={}", interval.as_millis()))
         .with_context(|| format!("no answer from {address} ({REMEDY})"))?;
     let mut headers = [httparse::EMPTY_HEADER; 32];
     let mut response = httparse::Response::new(&mut headers);
@@ -80,19 +77,6 @@ fn fetch(address: &Address, interval: Duration) -> anyhow::Result<Activity> {
         name(String::from_utf8_lossy(body).trim())
     );
     serde_json::from_slice(body).ok().with_context(|| format!("{address} is not corelog; {REMEDY}"))
-}
-
-fn get(address: &Address, target: &str) -> io::Result<Vec<u8>> {
-    let mut connected = Err(io::Error::other("the host has no address"));
-    for candidate in (address.host.as_str(), address.port).to_socket_addrs()? {
-        connected = connected.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
-    }
-    let (mut stream, mut reply) = (connected?, Vec::new());
-    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
-    let request = format!("GET {target} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
-    stream.write_all(request.as_bytes())?;
-    stream.take(REPLY_MAX_BYTES).read_to_end(&mut reply)?;
-    Ok(reply)
 }
 
 /// A heading and then rows. The first column is set to the left and the rest to the right.
