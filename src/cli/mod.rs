@@ -3,9 +3,19 @@
 mod bench;
 mod bench_flags;
 mod bench_report;
+mod completions;
+mod consume;
 mod doctor;
+mod group;
+mod json_record;
+mod lines;
+mod network;
+mod output;
+mod position;
+mod produce;
 mod serve;
 mod top;
+mod topic;
 
 use std::process::ExitCode;
 
@@ -29,6 +39,16 @@ enum Command {
     Top(top::Arguments),
     /// Check a machine, a drive or a broker's addresses, and measure the drive
     Doctor(doctor::Arguments),
+    /// Create, list, describe, alter and delete topics
+    Topic(topic::Arguments),
+    /// Send each line of standard input to a topic
+    Produce(produce::Arguments),
+    /// Print a topic's records
+    Consume(consume::Arguments),
+    /// List, describe, move and delete consumer groups
+    Group(group::Arguments),
+    /// Print a shell's completion script
+    Completions(completions::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -37,6 +57,11 @@ pub fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(*arguments),
         Command::Top(arguments) => top::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Topic(arguments) => topic::run(arguments),
+        Command::Produce(arguments) => produce::run(arguments),
+        Command::Consume(arguments) => consume::run(arguments),
+        Command::Group(arguments) => group::run(arguments),
+        Command::Completions(arguments) => completions::run::<Arguments>(arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -64,6 +64,11 @@ impl Topic {
         Ok(leader)
     }
 
+    /// The partitions that have a leader.
+    pub fn led_partitions(&self) -> Vec<i32> {
+        (0..self.partition_count()).filter(|&partition| self.leader(partition).is_ok()).collect()
+    }
+
     /// Sorts partitions by the broker that leads them, keeping their order.
     pub fn by_leader(
         &self,
@@ -88,7 +93,7 @@ impl Topic {
 pub struct Cluster {
     bootstrap: Vec<Address>,
     timeout: Duration,
-    interrupt: Interrupt,
+    pub(super) interrupt: Interrupt,
     id: Option<Str>,
     controller: i32,
     brokers: BTreeMap<i32, Address>,
@@ -174,7 +179,8 @@ impl Cluster {
             };
             self.topics.clear();
             self.coordinators.clear();
-            if Instant::now() + backoff >= deadline {
+            // A first try may have used all the time on a parked request or a dead connection.
+            if backoff > BACKOFF_MIN && Instant::now() + backoff >= deadline {
                 return Err(ClientError::GaveUp { timeout: self.timeout, last: Box::new(error) });
             }
             self.pause(backoff)?;

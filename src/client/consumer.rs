@@ -76,8 +76,13 @@ impl Consumer {
         }
     }
 
+    pub fn set_interrupt(&mut self, interrupt: Interrupt) {
+        self.cluster.set_interrupt(interrupt);
+    }
+
     /// Returns within a fraction of a second, unless the group is rebalancing or a broker is away.
     pub fn poll(&mut self) -> Result<Event> {
+        self.cluster.interrupt.check()?;
         if self.refreshed_at.elapsed() >= METADATA_INTERVAL {
             self.find_new_partitions()?;
         }

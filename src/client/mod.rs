@@ -15,6 +15,8 @@ mod membership;
 mod offsets;
 mod partitioner;
 mod producer;
+#[cfg(test)]
+mod tests;
 mod topics;
 
 pub use cluster::{Cluster, Topic};

@@ -3,6 +3,9 @@
 mod admin;
 mod bench;
 mod bench_proxy;
+mod cli;
+mod cli_groups;
+mod cli_records;
 mod crash;
 mod doctor;
 mod embedded;

@@ -1,0 +1,71 @@
+//! Lines of standard input. A thread reads ahead, so the caller can tell when it would have to wait.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
+use std::thread;
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// Kafka's default limit on a whole request.
+const LINE_BYTES_MAX: usize = 100 << 20;
+const BUFFER_BYTES: usize = 256 << 10;
+const RUNS_AHEAD_MAX: usize = 4;
+
+/// Lines that arrived together, without their endings. An error is the last of the input.
+type Run = Vec<Result<Vec<u8>>>;
+
+pub struct Lines(Receiver<Run>);
+
+impl Lines {
+    pub fn from_stdin() -> Self {
+        let (sender, receiver) = sync_channel(RUNS_AHEAD_MAX);
+        thread::spawn(move || {
+            let mut input = BufReader::with_capacity(BUFFER_BYTES, io::stdin());
+            let mut run = Run::new();
+            let mut is_first = true;
+            while let Some(line) = read_line(&mut input, is_first).transpose() {
+                let failed = line.is_err();
+                run.push(line);
+                is_first = false;
+                if !failed && input.buffer().contains(&b'\n') {
+                    continue;
+                }
+                if sender.send(std::mem::take(&mut run)).is_err() || failed {
+                    break;
+                }
+            }
+        });
+        Self(receiver)
+    }
+
+    /// The next lines, or `None` at the end. If none are ready, `before_waiting` is called first.
+    pub fn next(&self, before_waiting: impl FnOnce() -> Result<()>) -> Result<Option<Run>> {
+        match self.0.try_recv() {
+            Err(TryRecvError::Empty) => before_waiting().map(|()| self.0.recv().ok()),
+            ready => Ok(ready.ok()),
+        }
+    }
+}
+
+fn read_line(input: &mut impl BufRead, is_first: bool) -> Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    let mut bounded = input.take(LINE_BYTES_MAX as u64 + 1);
+    bounded.read_until(b'\n', &mut line).context("cannot read standard input")?;
+    ensure!(line.len() <= LINE_BYTES_MAX, "it is longer than {} MiB", LINE_BYTES_MAX >> 20);
+    if is_first {
+        match line[..] {
+            [0xef, 0xbb, 0xbf, ..] => drop(line.drain(..3)),
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+                bail!("the input is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`")
+            }
+            _ => {}
+        }
+    }
+    if line.is_empty() {
+        return Ok(None);
+    }
+    if line.pop_if(|last| *last == b'\n').is_some() {
+        line.pop_if(|last| *last == b'\r');
+    }
+    Ok(Some(line))
+}
