@@ -22,22 +22,10 @@ fn write_each(client: &mut Client, topic: &Topic, offset: i64) {
     }
 }
 
-/// Asks for all partitions at once, as a lone consumer does, until each has given its records.
 fn read_each(client: &mut Client, topic: &Topic, end_offset: i64) {
-    let mut positions = vec![0; PARTITIONS as usize];
-    while positions.iter().any(|position| *position < end_offset) {
-        let unfinished = (0..).zip(positions.clone()).filter(|(_, at)| *at < end_offset);
-        let partitions = client.call(&topic.fetch(unfinished)).responses.remove(0).partitions;
-        assert!(partitions.iter().any(|each| !batch::offsets(&each.records).is_empty()), "stalled");
-        for fetched in partitions {
-            let index = fetched.partition_index;
-            assert_eq!((fetched.error_code, fetched.high_watermark), (0, end_offset), "{index}");
-            for record in batch::records(&fetched.records) {
-                let position = &mut positions[index as usize];
-                assert_eq!(record.value.unwrap(), format!("{index} {position}"));
-                *position += 1;
-            }
-        }
+    for (index, records) in client.read_partitions(topic, 0..PARTITIONS).into_iter().enumerate() {
+        let values: Vec<_> = records.into_iter().map(|record| record.value.unwrap()).collect();
+        assert_eq!(values, Vec::from_iter((0..end_offset).map(|at| format!("{index} {at}"))));
     }
 }
 

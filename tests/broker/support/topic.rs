@@ -1,5 +1,7 @@
 //! Requests about one topic, and the client calls that most tests make with them.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
@@ -153,23 +155,37 @@ impl Client {
         self.call(&topic.fetch([(partition, offset)])).responses[0].partitions.remove(0)
     }
 
-    /// Every record of a partition, having checked that their offsets count up from 0.
+    /// Every record of each partition, having checked that its offsets count up from 0. It asks for
+    /// all of them at once, as a lone consumer does.
+    #[track_caller]
+    pub fn read_partitions(&mut self, topic: &Topic, partitions: Range<i32>) -> Vec<Vec<Record>> {
+        let mut logs = vec![Vec::new(); partitions.len()];
+        let mut positions: Vec<_> = partitions.clone().map(|index| (index, 0)).collect();
+        while !positions.is_empty() {
+            let answers = self.call(&topic.fetch(positions.clone())).responses.remove(0).partitions;
+            assert_eq!(answers.len(), positions.len());
+            let mut unfinished = Vec::new();
+            for fetched in answers {
+                let index = fetched.partition_index;
+                let log = &mut logs[(index - partitions.start) as usize];
+                assert_eq!(fetched.error_code, 0, "partition {index} at {}", log.len());
+                for record in batch::records(&fetched.records) {
+                    assert_eq!(record.offset, log.len() as i64, "in partition {index}");
+                    log.push(record);
+                }
+                if fetched.high_watermark != log.len() as i64 {
+                    unfinished.push((index, log.len() as i64));
+                }
+            }
+            assert_ne!(unfinished, positions, "the fetch made no progress");
+            positions = unfinished;
+        }
+        logs
+    }
+
     #[track_caller]
     pub fn read_all(&mut self, topic: &Topic, partition: i32) -> Vec<Record> {
-        let mut records = Vec::new();
-        loop {
-            let fetched = self.fetch(topic, partition, records.len() as i64);
-            assert_eq!(fetched.error_code, 0, "partition {partition} at {}", records.len());
-            if fetched.high_watermark == records.len() as i64 {
-                return records;
-            }
-            let more = batch::records(&fetched.records);
-            assert!(!more.is_empty(), "partition {partition} stalls at {}", records.len());
-            for record in more {
-                assert_eq!(record.offset, records.len() as i64, "in partition {partition}");
-                records.push(record);
-            }
-        }
+        self.read_partitions(topic, partition..partition + 1).remove(0)
     }
 
     /// Every value of a partition.

@@ -201,9 +201,9 @@ impl Trial {
     pub fn restart(&mut self, cores: usize, pressure: Pressure) -> Broker {
         println!("restarting on {cores} cores with {pressure:?}");
         let broker = pressure.apply(&self.launch).cores(cores).start();
-        let mut client = broker.client();
-        for partition in self.partitions.iter_mut().filter(|each| !each.sent.is_empty()) {
-            partition.verify(&client.read_all(&self.topic, partition.index));
+        let stored = broker.client().read_partitions(&self.topic, 0..self.partitions.len() as i32);
+        for (partition, records) in self.partitions.iter_mut().zip(stored) {
+            partition.verify(&records);
         }
         broker
     }
