@@ -8,12 +8,13 @@ use anyhow::{Context, bail, ensure};
 use super::workload::RECORD_OVERHEAD_BYTES;
 use super::{Target, Workload};
 use crate::client::{ClientError, Cluster, Interrupt, Isolation, Position};
+use crate::config::{parse_duration, parse_size};
 use crate::record::HEADER_BYTES;
 
 /// Kafka's controller refuses a request that makes more than 10,000 metadata records.
 const PARTITIONS_PER_REQUEST: u32 = 5000;
 /// What each partition adds to the time allowed for an admin call. Kafka makes files for each.
-const TIME_PER_PARTITION: Duration = Duration::from_millis(20);
+const TIME_PER_PARTITION: Duration = Duration::from_millis(50);
 const SEGMENT_BYTES_MAX: u64 = 1 << 30;
 
 /// An offset for each partition of each topic.
@@ -95,7 +96,7 @@ impl Topics {
         let actual = self.settings(name)?;
         for (key, value) in &workload.topic_settings {
             ensure!(
-                actual.get(key) == Some(value),
+                actual.get(key).is_some_and(|actual| means_the_same(value, actual)),
                 "topic {name:?} exists, and its {key} is {}, not {value}: leave out --topic-set or \
                  name another --topic",
                 actual.get(key).map_or("unset", String::as_str)
@@ -153,8 +154,16 @@ impl Topics {
     }
 }
 
-/// A partition holds up to `retention.bytes` and a segment more. Together the partitions get five
-/// eighths of the cap; the journal has a quarter, and the rest is for the delay of deletion.
+/// A broker reports plain bytes and milliseconds, whichever units a setting was given in.
+fn means_the_same(asked: &str, actual: &str) -> bool {
+    let milliseconds = parse_duration(asked).map(|time| time.as_millis() as u64);
+    let is_actual = |number: Result<u64, String>| number.is_ok_and(|it| actual.parse() == Ok(it));
+    asked == actual || is_actual(parse_size(asked)) || is_actual(milliseconds)
+}
+
+/// A partition holds up to `retention.bytes`, a segment more, and the space allocated for its newest
+/// segment. Together the partitions get five eighths of the cap; the journal has a quarter, and the
+/// rest is for the delay of deletion.
 fn retention_within(
     cap_bytes: u64,
     partitions: u32,
@@ -162,15 +171,16 @@ fn retention_within(
 ) -> anyhow::Result<BTreeMap<String, String>> {
     let partitions = u64::from(partitions) * u64::from(workload.topics);
     let share = cap_bytes / 8 * 5 / partitions;
-    let segment = (share / 2).min(SEGMENT_BYTES_MAX);
+    let segment = (share / 4).min(SEGMENT_BYTES_MAX);
+    let retention = share - 2 * segment;
     let record_bytes = workload.record_bytes + RECORD_OVERHEAD_BYTES;
     let batch = (HEADER_BYTES + workload.records_per_batch() * record_bytes) as u64;
     ensure!(
-        segment >= batch.max(4096) && (share - segment) * partitions >= workload.backlog_bytes,
+        segment >= batch.max(4096) && retention * partitions >= workload.backlog_bytes,
         "a cap of {} on disk space is too small for these partitions, batches and backlog: raise \
          --disk-cap",
         bytesize::ByteSize(cap_bytes)
     );
-    let settings = [("segment.bytes", segment), ("retention.bytes", share - segment)];
+    let settings = [("segment.bytes", segment), ("retention.bytes", retention)];
     Ok(settings.map(|(key, bytes)| (key.to_owned(), bytes.to_string())).into())
 }

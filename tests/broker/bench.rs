@@ -150,6 +150,7 @@ fn it_removes_only_the_topics_that_it_created() {
     assert!(
         refusal(&format!("{flags} --topic-set flush.messages=1")).contains("its flush.messages is")
     );
+    result(broker.address(), "--topic pair-0 --records 1 --topic-set segment.bytes=1GiB");
     assert_eq!(ends(&broker, "pair-0").len(), 3);
 }
 
