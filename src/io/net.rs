@@ -180,6 +180,16 @@ impl Socket {
         self.more_to_read = false;
     }
 
+    /// From now on the socket counts as readable only with this many bytes, or a full buffer.
+    pub fn wake_for(&self, bytes: usize) -> io::Result<()> {
+        let (fd, bytes) = (self.stream.as_raw_fd(), bytes as libc::c_int);
+        let (value, len) = ((&raw const bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
+        // SAFETY: the call reads one live integer.
+        check(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, len) }
+            as isize)
+        .map(drop)
+    }
+
     /// How many bytes could be read without waiting.
     pub fn readable_bytes(&self) -> usize {
         let mut bytes: libc::c_int = 0;

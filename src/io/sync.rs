@@ -104,6 +104,10 @@ impl Budget {
         self.used.get()
     }
 
+    pub fn has_room_for(&self, amount: usize) -> bool {
+        self.used.get() + amount <= self.limit && self.waiting.borrow().is_empty()
+    }
+
     pub fn is_contended(&self) -> bool {
         self.used.get() >= self.limit || !self.waiting.borrow().is_empty()
     }
@@ -170,6 +174,10 @@ pub struct Permit {
 impl Permit {
     pub fn amount(&self) -> usize {
         self.amount
+    }
+
+    pub fn is_contended(&self) -> bool {
+        self.budget.is_contended()
     }
 
     /// Changes the share to what turned out to be needed, past the limit if need be.

@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 
 use super::Endpoint;
 use super::api::{self, Class, Client};
-use super::inbox::Inbox;
+use super::inbox::{Inbox, Progress};
 use crate::io::net::Socket;
 use crate::io::sync::{Permit, Reserve};
 use crate::io::{Chunk, LocalFuture};
@@ -76,7 +76,7 @@ struct Connection {
     active_at: Duration,
     sent_bytes: usize,
     /// The bytes sent and the bytes of the current frame, at the last patrol that found any due.
-    patrolled: (Option<usize>, Option<(Duration, usize)>),
+    patrolled: (Option<usize>, Option<Progress>),
 }
 
 pub async fn serve(shard: Rc<Shard>, endpoint: Arc<Endpoint>, stream: TcpStream, peer: SocketAddr) {
@@ -272,10 +272,11 @@ impl Connection {
         let (was_sending, was_reading) = std::mem::replace(&mut self.patrolled, (sending, reading));
         let still = now - self.active_at;
         if let Some((since, bytes)) = reading {
-            let crawling = was_reading
-                .is_some_and(|was| was.0 == since && bytes - was.1 < CONTENDED_PROGRESS_BYTES);
+            let was_bytes = was_reading.filter(|was| was.0 == since).and_then(|was| was.1);
+            let crawling =
+                bytes.zip(was_bytes).is_some_and(|(now, was)| now - was < CONTENDED_PROGRESS_BYTES);
             if now - since > settings.socket_request_timeout
-                || (crawling && memory.arriving.is_contended())
+                || (crawling && self.inbox.is_in_the_way())
             {
                 return Err(Close::TooSlow("send a request"));
             }

@@ -22,6 +22,8 @@ const READ_AHEAD_BYTES: usize = 16 << 10;
 const SHORT_READ_AHEAD_BYTES: usize = 512;
 /// What a request costs beyond its bytes.
 const REQUEST_OVERHEAD_BYTES: usize = 1024;
+/// The most of a frame that the kernel is asked to hold. It covers clients' default limits.
+const GATHER_BYTES: usize = 2 << 20;
 /// A connection lets the rest of its core have a turn after reading this much.
 const TURN_BYTES: usize = 1 << 20;
 
@@ -29,10 +31,16 @@ thread_local! {
     static SCRATCH: RefCell<BytesMut> = RefCell::new(BytesMut::with_capacity(PREFIX_BYTES + READ_AHEAD_BYTES));
 }
 
+/// Since when a frame has been waited for, and how much of it has come if it holds memory.
+pub type Progress = (Duration, Option<usize>);
+
 #[derive(Default)]
 enum State {
     #[default]
     Between,
+    /// Memory for frames that are still arriving is short, so this one gathers in the kernel
+    /// first. A client that stalls then holds up nobody.
+    Gathering(Duration),
     Reserving(Reserve),
     Reading {
         frame: BytesMut,
@@ -48,6 +56,8 @@ pub struct Inbox {
     ahead: Bytes,
     state: State,
     turn_bytes: usize,
+    /// Whether its first request is behind it. Real clients open with a small one.
+    proven: bool,
 }
 
 impl Inbox {
@@ -105,6 +115,31 @@ impl Inbox {
         })
     }
 
+    fn choose_share(
+        &self,
+        socket: &mut Socket,
+        shard: &Shard,
+        may_gather: bool,
+    ) -> Result<State, Close> {
+        let (len, memory) = (self.frame_len(shard)?, &shard.memory);
+        let (missing, cost) =
+            ((4 + len).saturating_sub(self.ahead.len()), len + REQUEST_OVERHEAD_BYTES);
+        let budget = match (&self.ahead[4..]).get_i16() {
+            _ if missing > 0 && socket.readable_bytes() < missing => {
+                let budget = if self.proven { &memory.arriving } else { &memory.first_requests };
+                if may_gather && !budget.has_room_for(cost) {
+                    socket.wake_for(missing.min(GATHER_BYTES))?;
+                    socket.defer();
+                    return Ok(State::Gathering(shard.runtime.now()));
+                }
+                budget
+            }
+            key if key == ApiKey::Produce as i16 => &memory.produce,
+            _ => &memory.control,
+        };
+        Ok(State::Reserving(budget.reserve(cost)))
+    }
+
     /// The request whose key [`Inbox::poll_key`] has given, without its length.
     pub fn poll_frame(
         &mut self,
@@ -113,17 +148,16 @@ impl Inbox {
         shard: &Shard,
     ) -> Poll<Result<(Bytes, Permit), Close>> {
         if let State::Between = self.state {
-            let (len, memory) = (self.frame_len(shard)?, &shard.memory);
-            let missing = (4 + len).saturating_sub(self.ahead.len());
-            let budget = match (&self.ahead[4..]).get_i16() {
-                _ if missing > 0 && socket.readable_bytes() < missing => &memory.arriving,
-                key if key == ApiKey::Produce as i16 => &memory.produce,
-                _ => &memory.control,
-            };
-            self.state = State::Reserving(budget.reserve(len + REQUEST_OVERHEAD_BYTES));
+            self.state = self.choose_share(socket, shard, true)?;
+        }
+        if let State::Gathering(_) = self.state {
+            ready!(socket.poll_readable(context))?;
+            socket.wake_for(1)?;
+            self.state = self.choose_share(socket, shard, false)?;
         }
         if let State::Reserving(reserve) = &mut self.state {
             let permit = ready!(Pin::new(reserve).poll(context));
+            self.proven = true;
             let len = self.ahead.get_i32() as usize;
             if self.ahead.len() >= len {
                 self.state = State::Between;
@@ -151,12 +185,17 @@ impl Inbox {
         Poll::Ready(Ok((frame.freeze(), permit)))
     }
 
-    /// When the frame in progress was given its memory, and how much of it has come.
-    pub fn progress(&self) -> Option<(Duration, usize)> {
+    pub fn progress(&self) -> Option<Progress> {
         match &self.state {
-            State::Reading { frame, since, .. } => Some((*since, frame.len())),
+            State::Gathering(since) => Some((*since, None)),
+            State::Reading { frame, since, .. } => Some((*since, Some(frame.len()))),
             _ => None,
         }
+    }
+
+    /// Whether others wait for the memory that the frame in progress holds.
+    pub fn is_in_the_way(&self) -> bool {
+        matches!(&self.state, State::Reading { permit, .. } if permit.is_contended())
     }
 
     pub fn is_waiting_for_memory(&self) -> bool {

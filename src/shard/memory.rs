@@ -14,6 +14,8 @@ pub struct Memory {
     pub control: Rc<Budget>,
     /// Requests of any kind that were still arriving. Only these depend on a client's pace.
     pub arriving: Rc<Budget>,
+    /// The same for a connection's first request, so that strangers wait only for each other.
+    pub first_requests: Rc<Budget>,
     /// Replies that a socket has not taken yet.
     pub replies: Rc<Budget>,
     /// The partitions that fetches and their sessions watch.
@@ -32,11 +34,12 @@ impl Memory {
             produce: Budget::new(percent(3)),
             control: Budget::new(percent(2)),
             arriving: Budget::new(percent(5)),
+            first_requests: Budget::new(percent(1)),
             replies: Budget::new(percent(4)),
             fetches: Budget::new(percent(8)),
             decode_bytes: percent(25).max(4 << 20),
             group_bytes: percent(8),
-            storage_bytes: percent(70),
+            storage_bytes: percent(69),
         }
     }
 }

@@ -143,6 +143,7 @@ impl Shard {
             Share::of("produce", &memory.produce),
             Share::of("control", &memory.control),
             Share::of("arriving", &memory.arriving),
+            Share::of("first_requests", &memory.first_requests),
             Share::of("replies", &memory.replies),
             Share::of("fetches", &memory.fetches),
             Share { name: "groups", used_bytes, limit_bytes },
