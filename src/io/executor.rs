@@ -17,6 +17,7 @@ use slab::Slab;
 
 use super::drive::{Drive, RingDisk};
 use super::ring::Ring;
+use super::timers::Timers;
 use super::{Disk, LocalFuture, Priority, Runtime, cpu, mailbox};
 
 /// A `syncfs` or a large unlink holds one for a long time, and cold reads must get past both.
@@ -26,6 +27,7 @@ const BLOCKING_THREADS: usize = 4;
 pub struct Core {
     ring: Ring,
     started: Instant,
+    timers: Rc<Timers>,
     background: TaskQueueHandle,
     /// Always writable, so waiting on it takes exactly one turn of the reactor.
     always_ready: Rc<PollableFd<OwnedFd>>,
@@ -69,9 +71,12 @@ impl Core {
         let (shares, latency) = (Shares::Static(100), Latency::NotImportant);
         let (ring, driver) = Ring::start(cpu)?;
         let mut tasks = Slab::new();
+        let timers = Rc::new(Timers::default());
         tasks.insert(Some(driver));
+        tasks.insert(Some(glommio::spawn_local(timers.clone().drive())));
         Ok(Self {
             ring,
+            timers,
             tasks: Rc::new(RefCell::new(tasks)),
             started: Instant::now(),
             background: glommio::executor().create_task_queue(shares, latency, "background"),
@@ -95,8 +100,7 @@ impl Runtime for Core {
     }
 
     fn sleep(&self, duration: Duration) -> LocalFuture<()> {
-        // A deadline must fit an `Instant`; clients may ask for any length.
-        Box::pin(glommio::timer::sleep(duration.min(Duration::from_secs(1 << 30))))
+        Box::pin(self.timers.sleep(duration))
     }
 
     fn spawn(&self, priority: Priority, task: LocalFuture<()>) {

@@ -25,6 +25,7 @@ pub mod runtime;
 pub mod sim;
 pub mod sync;
 pub mod system;
+mod timers;
 
 pub use chunk::{Chunk, FileRange};
 pub use disk::{Disk, File, Mode, Op, Space};
