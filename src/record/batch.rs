@@ -19,7 +19,7 @@ pub(super) fn whole<'a>(header: &BatchHeader, bytes: &'a [u8]) -> Result<&'a [u8
 }
 
 pub(super) fn check_crc(header: &BatchHeader, batch: &[u8]) -> Result<(), BatchError> {
-    let computed = crc32c::crc32c(&batch[CHECKED_FROM..]);
+    let computed = super::crc_append(0, &batch[CHECKED_FROM..]);
     if computed != header.crc {
         return Err(BatchError::Checksum { stored: header.crc, computed });
     }

@@ -27,12 +27,24 @@ const fn multiply(mut left: u32, mut right: u32) -> u32 {
     product
 }
 
+/// The CRC of some bytes and then `bytes`, given the CRC of the first.
+pub fn crc_append(crc: u32, bytes: &[u8]) -> u32 {
+    // Carry-less multiplication is several times faster, once there is enough to repay its set-up.
+    if bytes.len() < 512 {
+        return crc32c::crc32c_append(crc, bytes);
+    }
+    let mut digest =
+        crc_fast::Digest::new_with_init_state(crc_fast::CrcAlgorithm::Crc32Iscsi, (!crc).into());
+    digest.update(bytes);
+    digest.finalize() as u32
+}
+
 fn of_header(header: &BatchHeader) -> u32 {
     crc32c::crc32c(&header.to_bytes()[CHECKED_FROM..])
 }
 
 pub(super) fn compute(header: &BatchHeader, body: &[u8]) -> u32 {
-    crc32c::crc32c_append(of_header(header), body)
+    crc_append(of_header(header), body)
 }
 
 /// The CRC of the batch that `old` heads once `new` heads it instead.

@@ -96,7 +96,7 @@ impl BatchHeader {
         Compression::from_id(id).map(drop).ok_or(BatchError::UnknownCompression(id))
     }
 
-    pub fn to_bytes(&self) -> [u8; HEADER_BYTES] {
+    pub fn to_bytes(self) -> [u8; HEADER_BYTES] {
         let mut bytes = [0; HEADER_BYTES];
         let mut rest = &mut bytes[..];
         rest.put_i64(self.base_offset.0);

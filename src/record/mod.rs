@@ -16,9 +16,10 @@ mod varint;
 
 pub use batch::{Batch, Batches, verify};
 pub use builder::{BatchBuilder, retain};
+pub use checksum::crc_append;
 pub use compression::{Compression, decompress};
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP};
 pub use offset::{LeaderEpoch, Offset};
-pub use records::{Header, Headers, Record, Records};
+pub use records::{Header, Record, Records};
 pub use validate::{Rejection, Rules, validate};

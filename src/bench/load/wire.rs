@@ -185,7 +185,7 @@ impl Writer {
             record_count: slots.len() as i32,
         };
         batch[..HEADER_BYTES].copy_from_slice(&header.to_bytes());
-        let crc = crc32c::crc32c(&batch[CRC.end..]);
+        let crc = crate::record::crc_append(0, &batch[CRC.end..]);
         batch[CRC].copy_from_slice(&crc.to_be_bytes());
     }
 
