@@ -14,6 +14,7 @@ mod merge;
 mod meter;
 mod openmessaging;
 mod outcome;
+pub mod plan;
 mod process;
 mod run;
 mod scratch;

@@ -43,6 +43,8 @@ pub struct Scratch {
     settings: BTreeMap<String, String>,
     cpus: Vec<usize>,
     disk_cap_bytes: u64,
+    /// Of the file system, before the broker started.
+    pub free_bytes: u64,
     directory: TempDir,
 }
 
@@ -74,6 +76,7 @@ impl Scratch {
             settings,
             cpus: options.cpus.clone(),
             disk_cap_bytes: options.disk_cap_bytes.unwrap_or(free_bytes / 2),
+            free_bytes,
             directory,
         };
         scratch.restart()?;

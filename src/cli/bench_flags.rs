@@ -46,9 +46,14 @@ pub struct BrokerFlags {
 impl BrokerFlags {
     /// The target, and the temporary broker behind it unless `--bootstrap` named another.
     pub fn start(&self) -> anyhow::Result<(Target, Option<Scratch>)> {
+        self.start_on(None)
+    }
+
+    /// The same, with a temporary broker on only the first `cores` of its CPUs.
+    pub fn start_on(&self, cores: Option<usize>) -> anyhow::Result<(Target, Option<Scratch>)> {
         let process = self.broker_pid.map(|pid| Process { pid });
         let pinned = process.map(Process::cpus).filter(|cpus| !cpus.is_empty());
-        let (cpus, generator_cpus) =
+        let (mut cpus, generator_cpus) =
             split_cpus(self.broker_cpus.clone().or(pinned), self.generator_cpus.clone());
         if !self.bootstrap.is_empty() {
             let (bootstrap, metrics) = (self.bootstrap.clone(), self.broker_metrics.clone());
@@ -57,6 +62,12 @@ impl BrokerFlags {
                 None,
             ));
         }
+        let (cores, most) = (cores.unwrap_or(cpus.len()), cpus.len());
+        anyhow::ensure!(
+            (1..=most).contains(&cores),
+            "--cores must be from 1 to {most}; give the broker more with --broker-cpus"
+        );
+        cpus.truncate(cores);
         let scratch = Scratch::start(&ScratchOptions {
             parent: self.data_dir.clone(),
             settings: self.settings.iter().cloned().collect(),
@@ -64,6 +75,22 @@ impl BrokerFlags {
             disk_cap_bytes: self.disk_cap,
         })?;
         Ok((scratch.target(&generator_cpus), Some(scratch)))
+    }
+
+    /// The words of a command line for the broker that [`BrokerFlags::start_on`] gives.
+    pub fn words(&self, cores: Option<usize>) -> Vec<String> {
+        let list = |cpus: &[usize]| cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
+        let fewer = cores.map(|cores| {
+            let (cpus, _) = split_cpus(self.broker_cpus.clone(), self.generator_cpus.clone());
+            cpus.into_iter().take(cores).collect()
+        });
+        let flags = (self.bootstrap.iter().map(|address| ("--bootstrap", address.to_string())))
+            .chain(self.data_dir.iter().map(|path| ("--data-dir", path.display().to_string())))
+            .chain(self.settings.iter().map(|(key, value)| ("--set", format!("{key}={value}"))))
+            .chain(self.disk_cap.map(|bytes| ("--disk-cap", bytes.to_string())))
+            .chain(fewer.or(self.broker_cpus.clone()).map(|cpus| ("--broker-cpus", list(&cpus))))
+            .chain(self.generator_cpus.iter().map(|cpus| ("--generator-cpus", list(cpus))));
+        flags.flat_map(|(flag, value)| [flag.to_owned(), value]).collect()
     }
 }
 
@@ -222,7 +249,7 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
     if text.trim() == "0" { Ok(Duration::ZERO) } else { parse_duration(text) }
 }
 
-fn parse_pair(text: &str) -> Result<(String, String), String> {
+pub fn parse_pair(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
 }

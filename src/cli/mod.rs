@@ -11,6 +11,7 @@ mod json_record;
 mod lines;
 mod network;
 mod output;
+mod plan;
 mod position;
 mod produce;
 mod serve;
@@ -35,6 +36,8 @@ enum Command {
     Serve(serve::Arguments),
     /// Measure any Kafka broker, or a temporary corelog
     Bench(Box<bench::Arguments>),
+    /// Sweep partition counts, and say how many a need calls for
+    Plan(Box<plan::Arguments>),
     /// Watch a broker's cores, drives, hottest partitions and groups
     Top(top::Arguments),
     /// Check a machine, a drive or a broker's addresses, and measure the drive
@@ -55,6 +58,7 @@ pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Bench(arguments) => bench::run(*arguments),
+        Command::Plan(arguments) => plan::run(*arguments),
         Command::Top(arguments) => top::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Topic(arguments) => topic::run(arguments),

@@ -17,6 +17,7 @@ mod lifecycle;
 mod lifecycle_compaction;
 mod lifecycle_retention;
 mod metrics;
+mod plan;
 mod readers;
 mod scale;
 mod start_up;

@@ -17,6 +17,8 @@ mod tally;
 mod wire;
 mod worker;
 
+pub use spread::key_bytes;
+
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, SystemTime};

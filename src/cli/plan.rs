@@ -1,0 +1,274 @@
+//! `corelog plan`.
+
+use std::fs;
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+
+use super::bench_flags::{BrokerFlags, interrupt_on_signal, parse_pair, parse_time};
+use super::bench_report::clear_progress;
+use super::output::Output;
+use crate::bench::plan::{self, COLUMNS, KeyShares, Need, Plan, Step, Sweep};
+use crate::bench::{Acks, Codec, Keys, MB, Workload};
+use crate::config::parse_size;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print the plan as JSON
+    #[arg(long)]
+    json: bool,
+    /// Write the plan as one HTML page with charts
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Write the points as CSV
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    #[command(flatten)]
+    sweep: SweepFlags,
+    #[command(flatten)]
+    need: NeedFlags,
+    #[command(flatten)]
+    broker: BrokerFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sweep")]
+struct SweepFlags {
+    /// The partition counts to measure
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "1,64,1000,10000")]
+    partitions: Vec<u32>,
+    /// Producer counts; a need is answered for the first of this list and of the next two
+    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "4")]
+    producers: Vec<u32>,
+    /// Core counts of the temporary broker [default: one for each of its CPUs]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "bootstrap")]
+    cores: Vec<usize>,
+    /// Sizes of values
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_size, default_value = "1KiB")]
+    record_size: Vec<u64>,
+    /// How long each run is measured
+    #[arg(long, value_name = "TIME", value_parser = parse_time, default_value = "10s")]
+    duration: Duration,
+    /// How long each run goes before that
+    #[arg(long, value_name = "TIME", value_parser = parse_time, default_value = "1s")]
+    warmup: Duration,
+    /// Runs of each point
+    #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u16).range(1..))]
+    repeat: u16,
+    /// The values in a full batch
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "64KiB")]
+    batch_size: u64,
+    /// At the need's rate, how long a record waits for its request to fill
+    #[arg(long, value_name = "TIME", value_parser = parse_time, default_value = "1ms")]
+    linger: Duration,
+    /// Whose word acknowledges a record
+    #[arg(long, allow_negative_numbers = true, default_value = "all")]
+    acks: Acks,
+    /// The codec of each batch
+    #[arg(long, value_name = "CODEC", default_value = "none")]
+    compression: Codec,
+    /// The share of each value that is zeros, from 0 to 1
+    #[arg(long, value_name = "SHARE", default_value = "0")]
+    compressibility: f64,
+    /// How keys are drawn
+    #[arg(long, default_value = "uniform")]
+    keys: Keys,
+    /// How many keys there are
+    #[arg(long, value_name = "N", default_value = "1000000")]
+    key_count: u32,
+    /// The skew of Zipf keys
+    #[arg(long, value_name = "S", default_value = "1")]
+    zipf_exponent: f64,
+    /// Replicas of each topic [default: the broker's]
+    #[arg(long, value_name = "N")]
+    replication_factor: Option<i16>,
+    /// A setting of each topic; repeat it for more
+    #[arg(long = "topic-set", value_name = "KEY=VALUE", value_parser = parse_pair)]
+    topic_settings: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Need")]
+struct NeedFlags {
+    /// Today's rate of values, such as 200MB/s
+    #[arg(long, value_name = "RATE", value_parser = parse_rate)]
+    need: Option<f64>,
+    /// The highest acceptable p99 of acknowledgements, such as 10ms
+    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "need")]
+    p99: Option<Duration>,
+    /// How long records are kept, such as 7d
+    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "need")]
+    retention: Option<Duration>,
+    /// The growth to plan for, such as 3x or 50%
+    #[arg(long, value_parser = parse_growth, requires = "need")]
+    growth: Option<f64>,
+    /// Members of the group that reads the topic [default: one for each partition]
+    #[arg(long, value_name = "N", requires = "need", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    consumers: Option<u32>,
+    /// What one consumer can process, such as 20MB/s
+    #[arg(long, value_name = "RATE", value_parser = parse_rate, requires = "need")]
+    consumer_rate: Option<f64>,
+    /// A sample of real keys, one a line, each as often as it occurs
+    #[arg(long, value_name = "FILE", requires = "need")]
+    key_file: Option<PathBuf>,
+}
+
+/// Gives megabytes a second.
+fn parse_rate(text: &str) -> Result<f64, String> {
+    let size = text.trim().strip_suffix("/s").filter(|size| size.ends_with('B'));
+    let bytes = parse_size(size.ok_or("expected bytes a second, such as 200MB/s")?)?;
+    if bytes == 0 { Err("it must be above zero".to_owned()) } else { Ok(bytes as f64 / MB) }
+}
+
+fn parse_growth(text: &str) -> Result<f64, String> {
+    let times = text.trim().strip_suffix('x').and_then(|times| times.parse().ok());
+    let percent = || Some(1.0 + text.trim().strip_suffix('%')?.parse::<f64>().ok()? / 100.0);
+    let growth = times.or_else(percent).filter(|growth| (1.0..=1e6).contains(growth));
+    growth.ok_or_else(|| {
+        "expected a multiple of 1x or more, or a percentage, such as 3x or 50%".to_owned()
+    })
+}
+
+impl NeedFlags {
+    fn need(&self) -> Option<Need> {
+        Some(Need {
+            mb_per_s: self.need?,
+            growth: self.growth.unwrap_or(1.0),
+            p99_ms: self.p99.map(|p99| p99.as_secs_f64() * 1e3),
+            retention: self.retention.filter(|retention| !retention.is_zero()),
+            consumers: self.consumers,
+            consumer_mb_per_s: self.consumer_rate,
+        })
+    }
+}
+
+impl SweepFlags {
+    fn sweep(self, need: Option<Need>) -> Sweep {
+        let workload = Workload {
+            duration: Some(self.duration),
+            warmup: self.warmup,
+            batch_bytes: self.batch_size as usize,
+            linger: self.linger,
+            acks: self.acks,
+            compression: self.compression,
+            compressibility: self.compressibility,
+            keys: self.keys,
+            key_count: self.key_count,
+            zipf_exponent: self.zipf_exponent,
+            replication_factor: self.replication_factor,
+            topic_settings: self.topic_settings.into_iter().collect(),
+            ..Workload::default()
+        };
+        let Self { partitions, producers, cores, .. } = self;
+        let record_bytes = self.record_size.into_iter().map(|bytes| bytes as usize).collect();
+        Sweep {
+            workload,
+            partitions,
+            producers,
+            cores,
+            record_bytes,
+            repeats: self.repeat.into(),
+            need,
+        }
+    }
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let Arguments { json, report, csv, sweep, need, broker } = arguments;
+    let (cancel, sweep) = (interrupt_on_signal(), sweep.sweep(need.need()));
+    let mut plan = sweep.begin()?;
+    let keys = need.key_file.as_deref().map(KeyShares::read).transpose()?;
+    let keys = keys.unwrap_or_else(|| KeyShares::generated(&plan.workload));
+    // Better now than after the sweep.
+    for path in [&report, &csv].into_iter().flatten() {
+        fs::File::options()
+            .append(true)
+            .create(true)
+            .open(path)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let mut shown = 0;
+    let swept = sweep.run(
+        &mut plan,
+        &|cores| broker.start_on(cores),
+        &mut |step| show_step(step, &mut shown),
+        &cancel,
+    );
+    clear_progress();
+
+    let settings = sweep
+        .workload
+        .topic_settings
+        .iter()
+        .map(|(key, value)| ["--topic-set".to_owned(), format!("{key}={value}")]);
+    let flags: Vec<_> =
+        broker.words(sweep.cores.first().copied()).into_iter().chain(settings.flatten()).collect();
+    plan.advice = plan::advise(&plan, &keys, &shlex::try_join(flags.iter().map(String::as_str))?);
+    for (path, render) in [(report, plan::html as fn(&Plan) -> String), (csv, plan::csv)] {
+        if let Some(path) = path {
+            fs::write(&path, render(&plan))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+    }
+    let mut output = Output::new();
+    if json {
+        output.json(&plan)?
+    } else {
+        print(&mut output, &plan)?
+    }
+    output.flush()?;
+    swept?;
+    ensure!(plan.complete, "interrupted; the points that were finished are kept");
+    Ok(())
+}
+
+/// Rewrites one line of a terminal, and elsewhere adds a line for each run.
+fn show_step(step: &Step, shown: &mut usize) {
+    let left = humantime::format_duration(Duration::from_secs(step.time_left.as_secs()));
+    let (trial, partitions, series) = (step.trial, step.shape.partitions, step.shape.series_name());
+    let text = format!(
+        "run {trial} of {}: {partitions} partitions, {series}; about {left} left",
+        step.trials
+    );
+    // Progress that cannot be shown is no reason to stop.
+    let _ = match std::io::stderr() {
+        mut output if output.is_terminal() => write!(output, "\r\x1b[K{text}"),
+        mut output if std::mem::replace(shown, trial) != trial => writeln!(output, "{text}"),
+        _ => Ok(()),
+    };
+}
+
+fn print(output: &mut Output, plan: &Plan) -> anyhow::Result<()> {
+    for series in plan.points.chunk_by(|a, b| a.shape.is_in_series_of(b.shape)) {
+        output.line(format!("Medians for {}", series[0].shape.series_name()))?;
+        let counts = series.iter().map(|point| format!("{:>10}", point.shape.partitions));
+        output.line(format!("{:<28}{}", "Partitions", counts.collect::<String>()))?;
+        for column in COLUMNS
+            .iter()
+            .filter(|column| series.iter().any(|point| (column.figure)(point).is_some()))
+        {
+            let cells = series.iter().map(|point| format!("{:>10}", column.cell(point)));
+            output.line(format!(
+                "{:<28}{}",
+                format!("{}, {}", column.title, column.unit),
+                cells.collect::<String>()
+            ))?;
+        }
+        for point in series {
+            point.cautions.iter().try_for_each(|it| {
+                output.line(format!("Caution at {}: {it}", point.shape.partitions))
+            })?;
+        }
+        output.line("")?;
+    }
+    if let Some(advice) = &plan.advice {
+        advice.verdict.iter().try_for_each(|sentence| output.line(sentence))?;
+        advice
+            .check_command
+            .iter()
+            .try_for_each(|command| output.line(format!("\nTo check it: {command}")))?;
+    }
+    Ok(())
+}
