@@ -29,13 +29,15 @@ def start_empty(rig: Rig) -> None:
     for _ in range(rig.repeats):
         for name in (Corelog.name, Kafka.name):
             with rig.broker(name) as broker:
-                rig.note(f"start.seconds.{name}", first_acknowledgement(broker, "first", create=True))
+                rig.note(
+                    f"start.seconds.{name}", first_acknowledgement(broker, "first", create=True)
+                )
                 time.sleep(1)
                 rig.note(f"idle.mib.{name}", memory_bytes(broker.process_id, "VmRSS") / MEBIBYTE)
 
 
 def ten_thousand(rig: Rig) -> None:
-    """Throughput with 10,000 partitions, and then the way back from `kill -9` with 10 GB in them."""
+    """Throughput with 10,000 partitions, then the way back from `kill -9` with 10 GB in them."""
     count, topic = round(10_000 * rig.scale), "keyed-10000"
     with rig.both() as brokers:
         for broker in brokers:
@@ -51,7 +53,10 @@ def ten_thousand(rig: Rig) -> None:
             for broker in brokers:
                 rig.bench(broker, topic, *KEYED, f"--duration={rig.seconds(3)}")
                 broker.kill()
-                rig.note(f"crash.seconds.{broker.name}", first_acknowledgement(broker, topic, create=False))
+                rig.note(
+                    f"crash.seconds.{broker.name}",
+                    first_acknowledgement(broker, topic, create=False),
+                )
 
 
 def budget(rig: Rig) -> None:
@@ -59,7 +64,13 @@ def budget(rig: Rig) -> None:
     for _ in range(rig.repeats):
         with rig.broker(Corelog.name, {"memory": "128MiB"}) as broker:
             broker.start()
-            flood = (*KEYED, "--partitions=2000", "--producers=200", "--in-flight=16", "--consumers=8")
+            flood = (
+                *KEYED,
+                "--partitions=2000",
+                "--producers=200",
+                "--in-flight=16",
+                "--consumers=8",
+            )
             rig.bench(broker, "flood", *flood, f"--duration={rig.seconds(3)}")
             rig.note("budget.peak_mib.corelog", memory_bytes(broker.process_id, "VmHWM") / MEBIBYTE)
 
@@ -89,7 +100,9 @@ class Growth:
 def grow_partitions(growth: Growth, tenfold: int) -> None:
     indexes, connection = range(round(10_000 * tenfold * growth.rig.scale)), growth.connection
     growth.time("create", lambda: connection.create_topic("wide", len(indexes)))
-    growth.time("metadata", lambda: connection.call(wire.METADATA, 1, wire.array([wire.string("wide")])))
+    growth.time(
+        "metadata", lambda: connection.call(wire.METADATA, 1, wire.array([wire.string("wide")]))
+    )
     if not connection.produce("wide", indexes):
         raise growth.broker.failure("refused a write")
     growth.time("fetch", lambda: connection.fetch("wide", indexes, 0))
@@ -126,7 +139,9 @@ def grow_groups(growth: Growth, tenfold: int) -> None:
 
 
 def grow_data(growth: Growth, tenfold: int) -> None:
-    growth.rig.bench(growth.broker, "deep", *LARGE, f"--bytes={growth.rig.gigabytes(0.2 * tenfold)}")
+    growth.rig.bench(
+        growth.broker, "deep", *LARGE, f"--bytes={growth.rig.gigabytes(0.2 * tenfold)}"
+    )
     growth.time("fetch", lambda: growth.connection.fetch("deep", range(12), 1000))
     growth.memory()
     growth.restart("deep")
@@ -135,7 +150,12 @@ def grow_data(growth: Growth, tenfold: int) -> None:
 def growth(rig: Rig) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    grown = {"partitions": grow_partitions, "connections": grow_connections, "groups": grow_groups, "data": grow_data}
+    grown = {
+        "partitions": grow_partitions,
+        "connections": grow_connections,
+        "groups": grow_groups,
+        "data": grow_data,
+    }
     for _ in range(rig.repeats):
         for what, grow in grown.items():
             for size, tenfold in (("once", 1), ("tenfold", 10)):

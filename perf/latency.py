@@ -31,10 +31,16 @@ def steady(rig: Rig) -> None:
                 timing = ("--warmup=1s", f"--duration={rig.seconds(8)}")
                 result = rig.bench(broker, "steady", *STEADY, "--consumers=1", *timing).result
                 rig.note(f"steady.ack_ms.{broker.name}", result["ack_latency_us"]["p99"] / 1e3)
-                rig.note(f"steady.end_to_end_ms.{broker.name}", result["end_to_end_latency_us"]["p99"] / 1e3)
+                rig.note(
+                    f"steady.end_to_end_ms.{broker.name}",
+                    result["end_to_end_latency_us"]["p99"] / 1e3,
+                )
             disk_ms = synced_write_p99_ms(rig)
             rig.note("steady.ack_ms.fio", disk_ms)
-            rig.note("steady.end_to_end_ms.allowed", rig.samples["steady.end_to_end_ms.Kafka"][-1] + 2 * disk_ms)
+            rig.note(
+                "steady.end_to_end_ms.allowed",
+                rig.samples["steady.end_to_end_ms.Kafka"][-1] + 2 * disk_ms,
+            )
 
 
 @contextmanager
@@ -86,4 +92,13 @@ def disturbed(rig: Rig) -> None:
             if any(broker.segment_directory.glob(f"expiring-{repeat}-*/*.log")):
                 raise broker.failure("did not enforce retention during the run")
             rig.note("disturbed.ack_ms.corelog", busy["ack_latency_us"]["p99"] / 1e3)
-            run([rig.binary, "topic", "delete", "--bootstrap", broker.address, f"compacting-{repeat}"])
+            run(
+                [
+                    rig.binary,
+                    "topic",
+                    "delete",
+                    "--bootstrap",
+                    broker.address,
+                    f"compacting-{repeat}",
+                ]
+            )

@@ -40,7 +40,10 @@ def table(samples: Samples) -> str:
         for found in counts
         if found
     ]
-    lines = ["| Workload | Measure | corelog | Against | Its figure | Ratio | Target |", "|---" * 7 + "|"]
+    lines = [
+        "| Workload | Measure | corelog | Against | Its figure | Ratio | Target |",
+        "|---" * 7 + "|",
+    ]
     last_workload = ""
     for row in ROWS + by_cores:
         ours = samples.get(row.ours)
@@ -48,7 +51,13 @@ def table(samples: Samples) -> str:
         if ours and theirs:
             ratio = median(ours) / median(theirs)
             workload = "" if row.workload == last_workload else row.workload
-            cells = (workload, row.measure, with_spread(ours), row.against_label, with_spread(theirs))
+            cells = (
+                workload,
+                row.measure,
+                with_spread(ours),
+                row.against_label,
+                with_spread(theirs),
+            )
             lines.append("| " + " | ".join((*cells, figure(ratio), verdict(row, ratio))) + " |")
             last_workload = row.workload
     return "\n".join(lines)
@@ -57,7 +66,9 @@ def table(samples: Samples) -> str:
 def hardware(rig: Rig) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = int(Path("/proc/meminfo").read_text().split()[1]) / 2**20
-    mounts = (run(["findmnt", "-n", "-o", "FSTYPE,SOURCE", "-T", drive]).split() for drive in rig.drives)
+    mounts = (
+        run(["findmnt", "-n", "-o", "FSTYPE,SOURCE", "-T", drive]).split() for drive in rig.drives
+    )
     drives = ", ".join(f"{kind} on {Path(source).name}" for kind, source in mounts)
     kernel = platform.release().split("-")[0]
     return (
@@ -72,7 +83,11 @@ def text(x: float, y: float, words: str, style: str = 'text-anchor="middle"') ->
 
 def panel(samples: Samples, measure: str, title: str, left: int) -> list[str]:
     series = {
-        name: [(index, samples[key]) for index, count in enumerate(COUNTS) if (key := f"keyed-{count}.{measure}.{name}") in samples]
+        name: [
+            (index, samples[key])
+            for index, count in enumerate(COUNTS)
+            if (key := f"keyed-{count}.{measure}.{name}") in samples
+        ]
         for name in COLOURS
     }
     highest = max(max(values) for points in series.values() for _, values in points)
@@ -86,7 +101,10 @@ def panel(samples: Samples, measure: str, title: str, left: int) -> list[str]:
     def y(value: float) -> float:
         return float(270 - 200 * value / (ticks * step))
 
-    shapes = [text(left - 40, 54, title, 'font-weight="bold"'), text(left + 170, 312, "partitions (log scale)")]
+    shapes = [
+        text(left - 40, 54, title, 'font-weight="bold"'),
+        text(left + 170, 312, "partitions (log scale)"),
+    ]
     for tick in range(ticks + 1):
         shapes.append(f'<path d="M{left} {y(tick * step):.1f}h340" stroke="#ddd"/>')
         shapes.append(text(left - 6, y(tick * step) + 4, figure(tick * step), 'text-anchor="end"'))
@@ -108,7 +126,8 @@ def chart(samples: Samples) -> str:
         shapes.append(text(220 + 250 * index, 22, f"&#9679; {LEGENDS[name]}", f'fill="{colour}"'))
     shapes += panel(samples, "mb_per_s", "Throughput, MB/s", 60)
     shapes += panel(samples, "p99_ms", "Acknowledgement p99 at that throughput, ms", 490)
-    head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 330" font-family="sans-serif" font-size="13">'
+    frame = 'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 330"'
+    head = f'<svg {frame} font-family="sans-serif" font-size="13">'
     return "\n".join([head, *shapes, "</svg>", ""])
 
 

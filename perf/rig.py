@@ -76,7 +76,15 @@ class Rig:
 
     def bench_command(self, broker: Broker, topic: str, flags: Sequence[str]) -> list[str]:
         target = ["--bootstrap", broker.address, "--topic", topic, "--keep-topic", "--timeout=300s"]
-        return [str(self.binary), "bench", "--json", "--generator-cpus", self.load_cpus, *target, *flags]
+        return [
+            str(self.binary),
+            "bench",
+            "--json",
+            "--generator-cpus",
+            self.load_cpus,
+            *target,
+            *flags,
+        ]
 
     def bench(self, broker: Broker, topic: str, *flags: str) -> Load:
         # Each sync charges the write-back of dirty pages to the run that dirtied them.
@@ -93,7 +101,13 @@ class Rig:
     def fio(self, *options: str) -> Mapping[str, Any]:
         """fio's report on synced direct writes to the first drive, from the broker's CPUs."""
         with scratch_directory(self.drives[0]) as directory:
-            command = ["fio", "--name=ceiling", f"--directory={directory}", "--rw=write", "--direct=1"]
+            command = [
+                "fio",
+                "--name=ceiling",
+                f"--directory={directory}",
+                "--rw=write",
+                "--direct=1",
+            ]
             command += ["--fdatasync=1", "--group_reporting", "--output-format=json"]
             command += [f"--cpus_allowed={self.broker_cpus}", *options]
             job: Mapping[str, Any] = json.loads(run(command))["jobs"][0]

@@ -18,7 +18,11 @@ class Row:
 
 
 def versus_kafka(
-    workload: str, measure: str, name: str, at_least: float | None = None, at_most: float | None = None
+    workload: str,
+    measure: str,
+    name: str,
+    at_least: float | None = None,
+    at_most: float | None = None,
 ) -> Row:
     return Row(workload, measure, f"{name}.corelog", f"{name}.Kafka", "Kafka", at_least, at_most)
 
@@ -55,25 +59,67 @@ ROWS = [
     versus_kafka(TOOL, "CPU s/GB", "tool.cpu", at_most=0.5),
     versus_kafka(TOOL, "MB/s", "tool.mb_per_s"),
     versus_kafka(TOOL, "peak MiB", "tool.peak_mib", at_most=0.2),
-    versus_kafka("100 B records, one a request, 64 connections, 5 in flight", "requests/s", "small.requests", at_least=4),
-    Row(KEYED, "MB/s", "keyed-1000.mb_per_s.corelog", "synced.mb_per_s.Kafka", "Kafka, `flush.messages=1`", at_least=10),
+    versus_kafka(
+        "100 B records, one a request, 64 connections, 5 in flight",
+        "requests/s",
+        "small.requests",
+        at_least=4,
+    ),
+    Row(
+        KEYED,
+        "MB/s",
+        "keyed-1000.mb_per_s.corelog",
+        "synced.mb_per_s.Kafka",
+        "Kafka, `flush.messages=1`",
+        at_least=10,
+    ),
     versus_kafka(KEYED, "MB/s", "keyed-1000.mb_per_s"),
     Row(TEN_THOUSAND, "MB/s", "keyed-10000.mb_per_s.corelog", *AT_100, at_least=0.8),
     versus_kafka(TEN_THOUSAND, "MB/s", "keyed-10000.mb_per_s", at_least=1),
     Row(WIDEST, "MB/s", "keyed-100000.mb_per_s.corelog", *AT_100, at_least=0.5),
     Row(WIDEST, "peak MiB", "keyed-100000.peak_mib.corelog", 1024, "limit", at_most=1),
     Row(WIDEST, "descriptors", "keyed-100000.descriptors.corelog", 4096, "limit", at_most=1),
-    Row(STEADY, "ack p99, ms", "steady.ack_ms.corelog", "steady.ack_ms.fio", "fio's write and sync", at_most=3),
+    Row(
+        STEADY,
+        "ack p99, ms",
+        "steady.ack_ms.corelog",
+        "steady.ack_ms.fio",
+        "fio's write and sync",
+        at_most=3,
+    ),
     versus_kafka(STEADY, "end-to-end p99, ms", "steady.end_to_end_ms"),
-    Row(STEADY, "end-to-end p99, ms", "steady.end_to_end_ms.corelog", "steady.end_to_end_ms.allowed", "Kafka plus two syncs", at_most=1),
-    Row("The same during a cold read, retention and compaction", "ack p99, ms", "disturbed.ack_ms.corelog", "disturbed.ack_ms.calm", "undisturbed", at_most=2),
+    Row(
+        STEADY,
+        "end-to-end p99, ms",
+        "steady.end_to_end_ms.corelog",
+        "steady.end_to_end_ms.allowed",
+        "Kafka plus two syncs",
+        at_most=1,
+    ),
+    Row(
+        "The same during a cold read, retention and compaction",
+        "ack p99, ms",
+        "disturbed.ack_ms.corelog",
+        "disturbed.ack_ms.calm",
+        "undisturbed",
+        at_most=2,
+    ),
     versus_kafka(COLD, "MB/s", "catch_up.mb_per_s", at_least=1),
     versus_kafka(COLD, "CPU s/GB", "catch_up.cpu", at_most=1),
     versus_kafka("Start to first acknowledgement, empty", "s", "start.seconds", at_most=1 / 20),
-    versus_kafka("The same after `kill -9`, 10,000 partitions, 10 GB", "s", "crash.seconds", at_most=1 / 10),
+    versus_kafka(
+        "The same after `kill -9`, 10,000 partitions, 10 GB", "s", "crash.seconds", at_most=1 / 10
+    ),
     versus_kafka("Idle", "MiB", "idle.mib", at_most=1 / 20),
     Row("Idle", "bytes a partition", "idle.partition_bytes.corelog", 4096, "limit", at_most=1),
-    Row("Flooded by 200 producers, `memory=128MiB`", "peak MiB", "budget.peak_mib.corelog", 128, "budget", at_most=1),
+    Row(
+        "Flooded by 200 producers, `memory=128MiB`",
+        "peak MiB",
+        "budget.peak_mib.corelog",
+        128,
+        "budget",
+        at_most=1,
+    ),
     tenfold("partitions", PARTITIONS, "create_ms", "create, ms"),
     tenfold("partitions", PARTITIONS, "metadata_ms", "Metadata, ms"),
     tenfold("partitions", PARTITIONS, "fetch_ms", "fetch of all, ms"),

@@ -10,8 +10,19 @@ from rig import Rig, drop_from_page_cache, expand_cpus
 from usage import CpuMeter, memory_bytes
 
 # Like the Java producer, it sends a batch for each partition in one request.
-LARGE = ("--partitions=12", "--record-size=1KiB", "--batch-size=64KiB", "--partitions-per-request=12")
-SMALL = ("--partitions=12", "--record-size=100", "--batch-size=0", "--producers=64", "--in-flight=5")
+LARGE = (
+    "--partitions=12",
+    "--record-size=1KiB",
+    "--batch-size=64KiB",
+    "--partitions-per-request=12",
+)
+SMALL = (
+    "--partitions=12",
+    "--record-size=100",
+    "--batch-size=0",
+    "--producers=64",
+    "--in-flight=5",
+)
 KEYED = ("--record-size=1KiB", "--batch-size=4KiB", "--partitions-per-request=50", "--keys=uniform")
 MEBIBYTE = 1 << 20
 
@@ -19,7 +30,9 @@ MEBIBYTE = 1 << 20
 def large_batches(rig: Rig, row: str, gigabytes: float) -> None:
     with rig.both() as brokers:
         for broker in brokers:
-            rig.bench(broker, "large", *LARGE, "--consumers=1", f"--bytes={rig.gigabytes(gigabytes)}")
+            rig.bench(
+                broker, "large", *LARGE, "--consumers=1", f"--bytes={rig.gigabytes(gigabytes)}"
+            )
         for _ in range(rig.repeats):
             for broker in brokers:
                 load = rig.bench(broker, "large", *LARGE, f"--bytes={rig.gigabytes(gigabytes)}")
@@ -31,7 +44,9 @@ def large_batches(rig: Rig, row: str, gigabytes: float) -> None:
 
 def tailing_and_fio(rig: Rig, brokers: list[Broker], gigabytes: float) -> None:
     for broker in brokers:
-        load = rig.bench(broker, "large", *LARGE, "--consumers=1", f"--bytes={rig.gigabytes(gigabytes)}")
+        load = rig.bench(
+            broker, "large", *LARGE, "--consumers=1", f"--bytes={rig.gigabytes(gigabytes)}"
+        )
         rig.note(f"tailing.mb_per_s.{broker.name}", load.result["mb_per_s"])
         rig.note(f"tailing.cpu.{broker.name}", load.cpu_seconds_per_gigabyte())
     # Four producers with five requests each keep 20 batches of a partition in flight. Half of
@@ -52,7 +67,12 @@ def tmpfs(rig: Rig) -> None:
 def small(rig: Rig) -> None:
     with rig.both() as brokers:
         for broker in brokers:
-            rig.bench(broker, "small", *SMALL, f"--duration={rig.seconds(30 if broker.name == Kafka.name else 2)}")
+            rig.bench(
+                broker,
+                "small",
+                *SMALL,
+                f"--duration={rig.seconds(30 if broker.name == Kafka.name else 2)}",
+            )
         for _ in range(rig.repeats):
             for broker in brokers:
                 load = rig.bench(broker, "small", *SMALL, f"--duration={rig.seconds(6)}")
@@ -66,7 +86,9 @@ def keyed(rig: Rig, broker: Broker, row: str, topic: str, seconds: float = 8) ->
 
 
 def warm_keyed(rig: Rig, broker: Broker, topic: str, partitions: int, *flags: str) -> None:
-    rig.bench(broker, topic, *KEYED, f"--partitions={partitions}", f"--duration={rig.seconds(8)}", *flags)
+    rig.bench(
+        broker, topic, *KEYED, f"--partitions={partitions}", f"--duration={rig.seconds(8)}", *flags
+    )
 
 
 def partitions(rig: Rig) -> None:
@@ -97,7 +119,9 @@ def hundred_thousand(rig: Rig) -> None:
             rig.note("keyed-100000.mb_per_s.corelog", result["mb_per_s"])
             rig.note("keyed-100000.p99_ms.corelog", result["ack_latency_us"]["p99"] / 1e3)
             rig.note("keyed-100000.descriptors.corelog", result["broker"]["usage"]["descriptors"])
-            rig.note("keyed-100000.peak_mib.corelog", memory_bytes(broker.process_id, "VmHWM") / MEBIBYTE)
+            rig.note(
+                "keyed-100000.peak_mib.corelog", memory_bytes(broker.process_id, "VmHWM") / MEBIBYTE
+            )
         broker.stop()
         broker.start()
         grown_bytes = memory_bytes(broker.process_id, "VmRSS") - empty_bytes
@@ -145,12 +169,22 @@ def kafka_tools(rig: Rig) -> None:
                 rig.note(f"tool.mb_per_s.{broker.name}", producer_performance(rig, broker, records))
                 os.sync()
                 cpu = meter.read()
-                rig.note(f"tool.cpu.{broker.name}", (cpu.process + cpu.kernel_workers) / (records * 1024 / 1e9))
-                rig.note(f"tool.peak_mib.{broker.name}", memory_bytes(broker.process_id, "VmHWM") / MEBIBYTE)
+                rig.note(
+                    f"tool.cpu.{broker.name}",
+                    (cpu.process + cpu.kernel_workers) / (records * 1024 / 1e9),
+                )
+                rig.note(
+                    f"tool.peak_mib.{broker.name}",
+                    memory_bytes(broker.process_id, "VmHWM") / MEBIBYTE,
+                )
         # The tool exits with 0 when sends fail, so ask each broker what it holds.
         for broker in brokers:
-            ends = run(kafka_tool("GetOffsetShell", "--bootstrap-server", broker.address, "--topic=tool"))
-            if sum(map(int, re.findall(r"^tool:\d+:(\d+)$", ends, re.M))) != records * (rig.repeats + 1):
+            ends = run(
+                kafka_tool("GetOffsetShell", "--bootstrap-server", broker.address, "--topic=tool")
+            )
+            if sum(map(int, re.findall(r"^tool:\d+:(\d+)$", ends, re.M))) != records * (
+                rig.repeats + 1
+            ):
                 raise broker.failure("does not hold every record that was sent")
 
 

@@ -77,7 +77,9 @@ class Connection:
         """Writes a record to each partition with acks=all. True if all were acknowledged."""
         batch = blob(one_record_batch())
         data = array(struct.pack(">i", index) + batch for index in partitions)
-        reply = self.call(PRODUCE, 3, struct.pack(">hhi", -1, -1, 60_000) + array([string(topic) + data]))
+        reply = self.call(
+            PRODUCE, 3, struct.pack(">hhi", -1, -1, 60_000) + array([string(topic) + data])
+        )
         answers = reply[10 + len(topic) : -4]
         return all(code == 0 for _, code, _, _ in struct.iter_unpack(">ihqq", answers))
 

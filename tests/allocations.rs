@@ -1,0 +1,110 @@
+//! Steady-state produce and fetch allocate for each request, and never for each record.
+//!
+//! The broker runs in this process under a counting allocator. The client sends bytes that it has
+//! encoded beforehand and reads into one buffer, so what is counted is the broker's.
+
+use std::alloc::System;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use bytes::{Bytes, BytesMut};
+use corelog::protocol::create_topics::{CreatableTopic, CreateTopicsRequest};
+use corelog::protocol::fetch::{FetchPartition, FetchRequest, FetchTopic};
+use corelog::protocol::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use corelog::protocol::{Encoder, Request, encode_request};
+use corelog::record::{BatchBuilder, Compression};
+use corelog::{Broker, Config};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+const VERSION: i16 = 7;
+const ROUNDS: i64 = 100;
+const VALUE_BYTES: usize = 10;
+
+fn encode<R: Request>(request: &R) -> Bytes {
+    let mut encoder = Encoder::new();
+    encode_request(&mut encoder, 0, None, VERSION, request);
+    encoder.into_bytes()
+}
+
+/// Gives the size of the reply.
+fn call(stream: &mut TcpStream, request: &[u8], buffer: &mut [u8]) -> usize {
+    stream.write_all(request).unwrap();
+    let mut prefix = [0; 4];
+    stream.read_exact(&mut prefix).unwrap();
+    let len = u32::from_be_bytes(prefix) as usize;
+    stream.read_exact(&mut buffer[..len]).unwrap();
+    len
+}
+
+/// The allocations of one produce and one fetch of a batch of `records`, once warm.
+fn allocations_per_round(stream: &mut TcpStream, records: i64, compression: Compression) -> usize {
+    let (name, mut buffer) = (format!("{records}-{}", compression.name()), vec![0; 1 << 20]);
+    let topic = CreatableTopic {
+        name: name.as_str().into(),
+        num_partitions: 1,
+        replication_factor: 1,
+        ..Default::default()
+    };
+    call(
+        stream,
+        &encode(&CreateTopicsRequest { topics: vec![topic], ..Default::default() }),
+        &mut buffer,
+    );
+
+    let (mut builder, mut batch) = (BatchBuilder::new(compression), BytesMut::new());
+    (0..records).for_each(|_| builder.push(0, Some(b"key"), Some(&[7; VALUE_BYTES]), &[]));
+    builder.finish().write_to(&mut batch);
+    let batch_bytes = batch.len();
+    let partition_data = vec![PartitionProduceData { index: 0, records: Some(batch.freeze()) }];
+    let topic_data =
+        vec![TopicProduceData { name: name.as_str().into(), partition_data, ..Default::default() }];
+    let produce = encode(&ProduceRequest { acks: -1, topic_data, ..Default::default() });
+    let fetch = |round| {
+        let partitions = vec![FetchPartition {
+            fetch_offset: round * records,
+            partition_max_bytes: 1 << 20,
+            ..Default::default()
+        }];
+        let topics =
+            vec![FetchTopic { topic: name.as_str().into(), partitions, ..Default::default() }];
+        encode(&FetchRequest { topics, ..Default::default() })
+    };
+    let fetches: Vec<_> = (0..2 * ROUNDS).map(fetch).collect();
+
+    let mut count = |fetches: &[Bytes]| {
+        let region = Region::new(ALLOCATOR);
+        for fetch in fetches {
+            call(stream, &produce, &mut buffer);
+            assert!(call(stream, fetch, &mut buffer) > batch_bytes, "the batch did not come back");
+        }
+        region.change().allocations + region.change().reallocations
+    };
+    let (warm_up, measured) = fetches.split_at(ROUNDS as usize);
+    count(warm_up);
+    count(measured) / ROUNDS as usize
+}
+
+#[test]
+fn two_thousand_records_cost_no_more_allocations_than_one() {
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let mut config = Config::default();
+    corelog::config::set_data_dirs(&mut config, vec![directory.path().to_owned()]);
+    config.set("listen", "127.0.0.1:0").unwrap();
+    config.set("cores", "1").unwrap();
+    let broker = Broker::start(config).unwrap();
+    let mut stream = TcpStream::connect(broker.address()).unwrap();
+    stream.set_nodelay(true).unwrap();
+    for compression in [Compression::None, Compression::Lz4] {
+        let [one, many] =
+            [1, 2000].map(|records| allocations_per_round(&mut stream, records, compression));
+        // A larger frame takes a buffer of its own, and may take a few more turns of the reactor.
+        assert!(
+            one > 0 && many < one + 40,
+            "{many} allocations against {one} with {compression:?}"
+        );
+    }
+    broker.stop().unwrap();
+}
