@@ -20,7 +20,7 @@ mod tests;
 mod topics;
 
 pub use cluster::{Cluster, Topic};
-pub use connection::{Connection, Interrupt, Versions};
+pub use connection::{Connection, Interrupt};
 pub use consumer::{Consumer, Event};
 pub use error::{ClientError, Result, check};
 pub use fetcher::Fetched;
@@ -29,4 +29,3 @@ pub use http::http_get;
 pub use offsets::{Isolation, Offsets, Position};
 pub use partitioner::Partitioner;
 pub use producer::{NewRecord, Producer};
-pub use topics::Setting;

@@ -18,7 +18,9 @@ use std::path::{Path, PathBuf};
 
 pub use address::Address;
 pub use broker::Settings;
-pub use kind::{Description, Source, ValueType};
+#[cfg(any(test, feature = "unstable-internals"))]
+pub use kind::ValueType;
+pub use kind::{Description, Source};
 pub use topic::{Durability, Overrides, TopicConfig};
 pub use units::{parse_cpus, parse_duration, parse_size};
 

@@ -22,7 +22,10 @@ mod timers;
 pub use budget::Budget;
 pub use coordinator::Coordinator;
 pub use fetch::refuse_offset_fetch;
-pub use host::{Context, Output, Record, Reply, Settings, Time, Token, TopicInfo, Topics};
+#[cfg(any(test, feature = "unstable-internals"))]
+pub use host::Settings;
+pub use host::{Context, Output, Record, Reply, Time, Token, TopicInfo, Topics};
+#[cfg(any(test, feature = "unstable-internals"))]
 pub use records::ReplayError;
 
 /// The partition of `__consumer_offsets` that holds a group. It is Kafka's choice, made from

@@ -3,14 +3,11 @@
 //! The queue has no limit of its own. Senders hold a share of the memory budget for each request
 //! that has a message in it.
 
-use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Poll;
 
 use crossbeam_queue::SegQueue;
-use futures_util::task::AtomicWaker;
 use glommio::io::PollableFd;
 
 use super::check;
@@ -19,7 +16,8 @@ enum Doorbell {
     /// Wakes another thread's executor.
     Event(OwnedFd),
     /// Wakes a task of the same executor.
-    Task(AtomicWaker),
+    #[cfg(any(test, feature = "unstable-internals"))]
+    Task(futures_util::task::AtomicWaker),
 }
 
 /// Messages from any core to one. Those of one sender arrive in order.
@@ -46,7 +44,7 @@ impl<T> Mailbox<T> {
     /// A mailbox for simulated cores, which share one executor.
     #[cfg(any(test, feature = "unstable-internals"))]
     pub fn between_tasks() -> Self {
-        Self::with(Doorbell::Task(AtomicWaker::new()))
+        Self::with(Doorbell::Task(Default::default()))
     }
 
     fn with(doorbell: Doorbell) -> Self {
@@ -59,6 +57,7 @@ impl<T> Mailbox<T> {
             match &self.doorbell {
                 // SAFETY: the descriptor is open, and the call takes no pointer.
                 Doorbell::Event(fd) => _ = unsafe { libc::eventfd_write(fd.as_raw_fd(), 1) },
+                #[cfg(any(test, feature = "unstable-internals"))]
                 Doorbell::Task(waker) => waker.wake(),
             }
         }
@@ -86,8 +85,10 @@ impl<T> Mailbox<T> {
                 // SAFETY: the descriptor is open, and the count is written to a live `u64`.
                 unsafe { libc::eventfd_read(fd.as_raw_fd(), &mut 0) };
             }
+            #[cfg(any(test, feature = "unstable-internals"))]
             Doorbell::Task(waker) => {
-                poll_fn(|context| {
+                use std::task::Poll;
+                std::future::poll_fn(|context| {
                     waker.register(context.waker());
                     if self.asleep.load(Ordering::SeqCst) { Poll::Pending } else { Poll::Ready(()) }
                 })

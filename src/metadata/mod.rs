@@ -9,6 +9,8 @@ pub mod record;
 #[cfg(test)]
 pub(crate) mod testing;
 
-pub use image::{ApplyError, Changes, Image, Topic};
+#[cfg(any(test, feature = "unstable-internals"))]
+pub use image::Changes;
+pub use image::{ApplyError, Image, Topic};
 pub use name::{OFFSETS_TOPIC, check_topic_name};
-pub use record::{Broker, Directory, Partition, Record, RecordError};
+pub use record::{Broker, Directory, Partition, Record};

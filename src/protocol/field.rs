@@ -44,6 +44,7 @@ pub trait Field: Default {
 /// A struct declared with `messages!`.
 pub trait Message: Field {
     /// The message alone, with no length, header or version number.
+    #[cfg(any(test, feature = "unstable-internals"))]
     fn to_bytes(&self, version: Version) -> Bytes {
         let mut encoder = Encoder::new();
         self.encode(&mut encoder, version);
@@ -76,12 +77,8 @@ pub struct Records(pub Vec<Chunk>);
 
 impl Records {
     /// The size in bytes.
-    pub fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.0.iter().map(Chunk::len).sum()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.iter().all(Chunk::is_empty)
     }
 }
 

@@ -1,5 +1,5 @@
 //! Kafka's wire messages, in both directions. Decoding slices the frame and is bounded by
-//! [`DECODE_BUDGET_BYTES`]; encoding shares large payloads and file ranges instead of copying them.
+//! a budget of memory; encoding shares large payloads and file ranges instead of copying them.
 //!
 //! Each API has a module, such as [`produce`]. Defaults are Kafka's, so some nullable fields
 //! default to an empty value and not to `None`.
@@ -18,7 +18,9 @@ mod uuid;
 
 pub use api::{ApiKey, Request};
 pub use apis::*;
-pub use decoder::{DECODE_BUDGET_BYTES, DecodeError, Decoder};
+#[cfg(any(test, feature = "unstable-internals"))]
+pub use decoder::DECODE_BUDGET_BYTES;
+pub use decoder::{DecodeError, Decoder};
 pub use encoder::Encoder;
 pub use error_code::{ApiError, ErrorCode};
 pub use field::{Field, Message, Nodes, Records, Version};
@@ -30,7 +32,7 @@ pub use frame::{
 };
 pub(crate) use schema::messages;
 pub use string::Str;
-pub use uuid::{ParseUuidError, Uuid};
+pub use uuid::Uuid;
 
 #[cfg(test)]
 mod tests {

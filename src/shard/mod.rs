@@ -26,12 +26,12 @@ use crate::metadata::Image;
 use crate::protocol::Uuid;
 use crate::storage::{SharedDrive, Store};
 
-pub use boot::{BootError, boot, stop};
+pub use boot::{boot, stop};
 pub use call::Message;
 pub use groups::Turn;
 pub use memory::Memory;
 pub use partitions::{Led, check_epoch};
-pub use produce::{Acknowledged, Append};
+pub use produce::Append;
 pub use subscription::{Fetched, Poll, SubscriptionId, Want};
 
 /// What every core of one broker knows.

@@ -61,31 +61,7 @@ impl Store {
         Ok(Appended { base_offset, max_timestamp, commit })
     }
 
-    /// Appends a verified batch with the offsets and the epoch that its leader gave it. It may
-    /// leave a gap, as the batches of a compacted log do.
-    pub fn append_as_follower(
-        &self,
-        log: &Rc<Log>,
-        batch: Batch,
-        context: Leader,
-    ) -> Result<Commit> {
-        self.check_appendable(log)?;
-        let (end, latest) = (log.state().end, log.state().epochs.latest());
-        if batch.header.base_offset < end || Some(batch.header.leader_epoch) < latest {
-            return Err(Error::OutOfRange);
-        }
-        self.take_space(batch.header.size(), context.essential)?;
-        // Recovery finds a direct tail by its unbroken offsets, so a gap must be journalled.
-        if batch.header.base_offset > end && log.live.borrow().direct.is_some() {
-            let paused = "The log is leaving the direct route; try again.";
-            self.request_journal_route(log);
-            return Err(Error::Refused(ApiError::new(ErrorCode::REQUEST_TIMED_OUT, paused)));
-        }
-        self.place(log, batch, context);
-        Ok(log.live.borrow().last_commit.clone().expect("a batch was just placed"))
-    }
-
-    fn check_appendable(&self, log: &Log) -> Result<()> {
+    pub(super) fn check_appendable(&self, log: &Log) -> Result<()> {
         self.check(log)?;
         if log.live.borrow().paused || self.stopping.get() {
             let message = "The partition takes no writes just now; try again.";
@@ -121,7 +97,7 @@ impl Store {
         }
     }
 
-    fn place(&self, log: &Rc<Log>, batch: Batch, leader: Leader) {
+    pub(super) fn place(&self, log: &Rc<Log>, batch: Batch, leader: Leader) {
         self.ensure_created(log, leader.metadata_version);
         let (header, roll) = (batch.header, must_roll(log, &batch.header, leader.now_ms));
         let mut live = log.live.borrow_mut();

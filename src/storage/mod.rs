@@ -14,6 +14,8 @@ mod drain;
 mod drive;
 mod error;
 mod files;
+#[cfg(any(test, feature = "unstable-internals"))]
+mod follower;
 pub mod identity;
 mod journal;
 mod layout;
@@ -34,7 +36,7 @@ mod stats;
 mod store;
 mod stored;
 
-pub use append::{Appended, Leader};
+pub use append::Leader;
 pub use commit::Commit;
 pub use drive::SharedDrive;
 pub use error::{Damage, Error, Result};
