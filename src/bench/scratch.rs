@@ -75,8 +75,8 @@ impl Scratch {
             metrics: None,
             settings,
             cpus: options.cpus.clone(),
-            disk_cap_bytes: options.disk_cap_bytes.unwrap_or(free_bytes / 2),
             free_bytes,
+            disk_cap_bytes: options.disk_cap_bytes.unwrap_or(round_down(free_bytes / 2)),
             directory,
         };
         scratch.restart()?;
@@ -146,6 +146,12 @@ impl Scratch {
         tether(&mut command, &self.cpus);
         Ok(command)
     }
+}
+
+/// Keeps three binary digits, so that runs on one drive get the same retention settings.
+fn round_down(bytes: u64) -> u64 {
+    let dropped = bytes.max(4).ilog2() - 2;
+    bytes >> dropped << dropped
 }
 
 impl Drop for Scratch {

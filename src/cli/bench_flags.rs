@@ -172,7 +172,7 @@ pub struct LoadFlags {
     /// The values in a full batch; 0 sends each record alone [default: 64KiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Requests")]
     batch_size: Option<u64>,
-    /// Batches in a full request [default: 1, or with --keys as the keys fall]
+    /// Batches in a full request [default: 1, or as many as --keys or a lag behind --rate fill]
     #[arg(long, value_name = "N", help_heading = "Requests")]
     partitions_per_request: Option<u32>,
     /// At a fixed rate, how long a record waits for its request to fill [default: 0ms]

@@ -186,7 +186,7 @@ impl<'a> Producer<'a> {
         let mut records = self.taken..self.taken.saturating_add(self.allowance(context));
         let schedule = self.schedule;
         if let Some(schedule) = schedule {
-            let full = context.spread.records_per_request();
+            let full = context.spread.records_to_leave();
             let departure_ns = schedule.departure_ns(&records, full, context.plan.linger_ns);
             if now_ns < departure_ns {
                 return Some(departure_ns);

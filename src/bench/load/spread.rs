@@ -5,8 +5,8 @@ use std::ops::Range;
 use crate::bench::{Keys, Workload};
 use crate::client::Partitioner;
 
-/// Where drawing keys stops if no batch fills first. It is the Java client's `max.request.size`.
-const KEYED_REQUEST_BYTES: usize = 1 << 20;
+/// The most in a request of no fixed shape. It is the Java client's `max.request.size`.
+const REQUEST_BYTES: usize = 1 << 20;
 /// How many draws a batch gets to find a partition that its request does not have yet.
 const DRAWS_PER_BATCH: usize = 8;
 
@@ -68,6 +68,7 @@ pub struct Spread<'a> {
     /// `None` if keys decide.
     batches_per_request: Option<usize>,
     records_per_request: usize,
+    records_to_leave: usize,
     /// The next partition of each topic, where they are taken in turn.
     turns: Vec<u32>,
     /// The records of each partition in the request being made, and otherwise zero.
@@ -82,11 +83,17 @@ impl<'a> Spread<'a> {
         mut random: fastrand::Rng,
     ) -> Self {
         let records_per_batch = workload.records_per_batch();
-        let unkeyed = (workload.keys == Keys::None).then_some(1);
+        let unshaped = (REQUEST_BYTES / workload.record_bytes).max(records_per_batch);
+        // Behind its schedule, a producer catches up as the Java client does, with a batch for each
+        // partition. A batch of one record asks for requests of one.
+        let catches_up = workload.rate.is_some() && records_per_batch > 1;
+        let unkeyed = if catches_up { (unshaped / records_per_batch) as u32 } else { 1 };
+        let unkeyed = (workload.keys == Keys::None).then_some(unkeyed);
         let batches = workload.partitions_per_request.or(unkeyed);
         let batches_per_request = batches.map(|batches| batches.min(partitions) as usize);
-        let keyed = (KEYED_REQUEST_BYTES / workload.record_bytes).max(records_per_batch);
         let most = records_per_batch * batches_per_request.unwrap_or(partitions as usize);
+        let records_per_request = if batches.is_some() { most } else { most.min(unshaped) };
+        let leaves_by_batch = unkeyed.is_some() && workload.partitions_per_request.is_none();
         Self {
             tables,
             keys: workload.keys,
@@ -94,7 +101,8 @@ impl<'a> Spread<'a> {
             partitions,
             records_per_batch,
             batches_per_request,
-            records_per_request: if batches.is_some() { most } else { most.min(keyed) },
+            records_per_request,
+            records_to_leave: if leaves_by_batch { records_per_batch } else { records_per_request },
             turns: (0..workload.topics).map(|_| random.u32(..partitions)).collect(),
             counts: vec![0; partitions as usize],
             random,
@@ -104,6 +112,11 @@ impl<'a> Spread<'a> {
     /// The most records that one call of `fill` takes.
     pub fn records_per_request(&self) -> usize {
         self.records_per_request
+    }
+
+    /// How many waiting records end a linger.
+    pub fn records_to_leave(&self) -> usize {
+        self.records_to_leave
     }
 
     /// Takes the first of `records`, one at least, into the empty `slots`. Each partition's records
@@ -207,6 +220,17 @@ mod tests {
             }
         }
         assert_eq!(counts, [4; 1000]);
+    }
+
+    #[test]
+    fn a_producer_behind_its_schedule_sends_a_batch_for_each_partition() {
+        let records = |rate, batch_bytes, partitions| {
+            requests(&Workload { rate, batch_bytes, ..Workload::default() }, partitions, 1)[0].len()
+        };
+        assert_eq!(records(Some(1.0), 16 << 10, 12), 12 * 16);
+        assert_eq!(records(Some(1.0), 16 << 10, 1000), 1024);
+        assert_eq!(records(Some(1.0), 0, 12), 1);
+        assert_eq!(records(None, 16 << 10, 12), 16);
     }
 
     #[test]
