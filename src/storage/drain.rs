@@ -40,7 +40,7 @@ pub struct Backlog {
     /// The logs that have been appended to since the last round began.
     listed: RefCell<Vec<Rc<Log>>>,
     last_round_logs: Cell<usize>,
-    /// The journal's sealed bytes when the latest round began, and the latest complete one.
+    /// The journal's used bytes when the latest round began, and the latest complete one.
     began_bytes: Cell<u64>,
     freed_bytes: Cell<u64>,
     /// The bytes appended when the last checkpoint began, and its size.
@@ -74,13 +74,13 @@ impl Store {
     }
 
     pub(super) fn drains_are_behind(&self) -> bool {
-        let held = self.journal.sealed_bytes() - self.backlog.freed_bytes.get();
+        let held = self.journal.used_bytes() - self.backlog.freed_bytes.get();
         let cap = self.limits.journal_bytes - 2 * self.limits.journal_file_bytes as u64;
         held > cap.min(3 * self.window_bytes()) || self.totals.get().extents > self.limits.extents
     }
 
     fn round_is_due(&self) -> bool {
-        let grown = self.journal.sealed_bytes() - self.backlog.began_bytes.get();
+        let grown = self.journal.used_bytes() - self.backlog.began_bytes.get();
         self.backlog.overdue.get()
             || grown >= self.window_bytes()
             || self.drains_are_behind()
@@ -171,7 +171,7 @@ impl Store {
         logs.iter().for_each(|log| log.live.borrow_mut().listed = false);
         self.backlog.last_round_logs.set(logs.len());
         self.backlog.overdue.set(false);
-        let (began, mark) = (self.journal.sealed_bytes(), self.journal.builder.borrow().address);
+        let (began, mark) = (self.journal.used_bytes(), self.journal.builder.borrow().address);
         self.backlog.began_bytes.set(began);
         self.flush_journal().await?;
 
@@ -182,7 +182,7 @@ impl Store {
         let (mut rest, mut waves, mut complete) = (&logs[..], FuturesUnordered::new(), true);
         while !rest.is_empty() || !waves.is_empty() {
             let done = (logs.len() - rest.len()) as u64;
-            let grown = self.journal.sealed_bytes() - began;
+            let grown = self.journal.used_bytes() - began;
             let hurry = grown * logs.len() as u64 > done * (window * 3 / 4)
                 || self.totals.get().extents > self.limits.extents * 3 / 4
                 || self.drains_are_behind()

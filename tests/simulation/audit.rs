@@ -10,8 +10,9 @@ use crate::coverage::{Mark, count, reach};
 use crate::machine::{Machine, root};
 use crate::plan::JOURNAL_BYTES_PER_CORE;
 
-/// Producers are held back only once their batches are in, and the largest is about this size.
-const OVERSHOOT_BYTES: u64 = 512 << 10;
+/// Producers are held back only once their batches are in. The largest takes a file to itself, and
+/// leaves the rest of the one before unused.
+const OVERSHOOT_BYTES: u64 = 640 << 10;
 
 fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found == extension)

@@ -83,6 +83,8 @@ pub struct Builder {
     pub wall_ms: i64,
     /// The bytes of every frame sealed so far.
     pub sealed_bytes: u64,
+    /// The bytes left unused at the ends of files.
+    pub skipped_bytes: u64,
 }
 
 impl Builder {
@@ -100,6 +102,7 @@ impl Builder {
             newest_file: geometry.first_file(),
             wall_ms,
             sealed_bytes: 0,
+            skipped_bytes: 0,
         }
     }
 
@@ -216,6 +219,10 @@ impl Builder {
         self.buffer.resize(padded, 0);
         let (bytes, waiters) = (self.buffer.split().freeze(), std::mem::take(&mut self.waiters));
         self.sealed.push(Sealed { address: self.address, header, bytes, waiters });
+        if header.last {
+            self.skipped_bytes +=
+                file_bytes.saturating_sub(self.address.position() + padded) as u64;
+        }
         self.address = match header.last {
             true => Address::journal(self.geometry.file_after(file), 0),
             false => self.address + padded,

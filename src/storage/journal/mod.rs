@@ -41,6 +41,11 @@ impl Journal {
         }
     }
 
+    /// How much of its files the journal has gone through so far.
+    pub fn used_bytes(&self) -> u64 {
+        self.sealed_bytes() + self.builder.borrow().skipped_bytes
+    }
+
     /// The bytes of every frame sealed so far.
     pub fn sealed_bytes(&self) -> u64 {
         self.builder.borrow().sealed_bytes
