@@ -237,6 +237,10 @@ impl Store {
             let mut walk = self.walk_near(log, segment, offset, None).await?;
             match walk.find(&*self.runtime, wanted).await? {
                 Some(first) => break (walk, first, written_end),
+                // The rest of this segment may have been written since, and must not be passed.
+                None if segment.written < segment.size => {
+                    return Box::pin(self.read(log, written_end.max(offset), limit)).await;
+                }
                 None => index += 1,
             }
         };
