@@ -64,7 +64,9 @@ impl Auditor {
         for drive in &machine.drives {
             let own = journal_files(drive).filter(|(path, _)| !self.inherited.contains(path));
             let (paths, sizes): (Vec<_>, Vec<_>) = own.unzip();
-            assert!(sizes.iter().sum::<u64>() <= cap, "the journal is past its cap: {sizes:?}");
+            // A full disk stops the drains, but not the entries that cut logs and so free space.
+            let within = sizes.iter().sum::<u64>() <= cap || machine.given_full_disk.get();
+            assert!(within, "the journal is past its cap: {sizes:?}");
             present.extend(paths);
         }
         count(Mark::JournalFilesFreed, self.journal_files.difference(&present).count() as u64);

@@ -216,8 +216,9 @@ impl Partition {
                 self.start_max = self.start_max.min(end);
                 for index in 0..self.index_of(end) {
                     let entry = &self.entries[index];
-                    // A cut may fall within a batch that compaction has removed.
-                    let removed = entry.batch_end() > end && self.may_be_compacted(entry, now_ms);
+                    // A cut may fall within a batch that retention or compaction has removed.
+                    let removed = entry.batch_end() > end
+                        && (start == end || self.may_be_compacted(entry, now_ms));
                     self.entries[index].excused = removed || self.is_superseded(entry);
                 }
                 self.truncate(end);
