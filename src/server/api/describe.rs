@@ -62,8 +62,8 @@ pub async fn describe_topic_partitions(
     call: Call,
     request: DescribeTopicPartitionsRequest,
 ) -> Answer<DescribeTopicPartitionsRequest> {
-    let (image, named) = (call.shard().image(), request.topics.into_iter().map(|topic| topic.name));
-    let named: BTreeSet<Str> = named.collect();
+    let image = call.shard().image();
+    let named: BTreeSet<Str> = request.topics.iter().map(|topic| topic.name.clone()).collect();
     let refusal = |name: &Str, error_code| PageTopic {
         error_code,
         name: Some(name.clone()),
@@ -73,7 +73,8 @@ pub async fn describe_topic_partitions(
         cursor.partition_index < 0 || !(named.is_empty() || named.contains(&cursor.topic_name))
     };
     if request.cursor.as_ref().is_some_and(strays) {
-        let topics = named.iter().map(|name| refusal(name, ErrorCode::INVALID_REQUEST)).collect();
+        let topics = request.topics.iter().map(|it| refusal(&it.name, ErrorCode::INVALID_REQUEST));
+        let topics = topics.collect();
         return Ok(DescribeTopicPartitionsResponse { topics, ..Default::default() });
     }
     let (cursor, mut response) =

@@ -89,6 +89,10 @@ pub async fn join_group(call: Call, request: JoinGroupRequest) -> Answer<JoinGro
 }
 
 pub async fn sync_group(call: Call, request: SyncGroupRequest) -> Answer<SyncGroupRequest> {
+    if call.version() >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
+        let error_code = ErrorCode::INCONSISTENT_GROUP_PROTOCOL;
+        return Ok(SyncGroupResponse { error_code, ..Default::default() });
+    }
     let synced = park(call, request.group_id.clone(), move |turn| {
         let now = turn.now;
         turn.park(|coordinator, token| {
