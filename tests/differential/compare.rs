@@ -104,11 +104,11 @@ fn main() -> ExitCode {
     let (mut sent, mut codes) = (BTreeSet::new(), BTreeSet::new());
     for seed in first_seed..first_seed + seeds {
         let (theirs, ours) = thread::scope(|scope| {
-            let start = |address| {
-                let thread = thread::Builder::new().name(format!("seed {seed} on {address}"));
+            let start = |broker, address| {
+                let thread = thread::Builder::new().name(format!("seed {seed} on {broker}"));
                 thread.spawn_scoped(scope, move || play(open(address, seed), steps)).unwrap()
             };
-            let (theirs, ours) = (start(&kafka), start(&corelog));
+            let (theirs, ours) = (start("Kafka", &kafka), start("corelog", &corelog));
             (theirs.join().unwrap(), ours.join().unwrap())
         });
         for difference in differences(&theirs, &ours) {

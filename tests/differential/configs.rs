@@ -45,6 +45,17 @@ pub fn is_shared(name: &str) -> bool {
     !matches!(name, "durability" | "flush.ms" | "min.insync.replicas")
 }
 
+/// A value of `SETTINGS` as DescribeConfigs spells it. Kafka's CreateTopics echoes what was sent.
+pub fn respelt(name: &str, value: &str) -> Str {
+    match (name, value) {
+        ("cleanup.policy", " delete , compact") => "delete,compact".into(),
+        ("retention.ms", " 888888888 ") => "888888888".into(),
+        ("min.cleanable.dirty.ratio", "1") => "1.0".into(),
+        ("preallocate", "FALSE") => "false".into(),
+        _ => value.into(),
+    }
+}
+
 pub fn create_fence(session: &mut Session) {
     let topics = vec![topics::plain(session.name("fence"), 1)];
     session.connection.call(7, &CreateTopicsRequest { topics, ..Default::default() });
@@ -135,7 +146,7 @@ fn alterable(session: &mut Session) -> Str {
 }
 
 pub fn alter(session: &mut Session) {
-    let resources = session.several(1..=2, |session| {
+    let mut resources = session.several(1..=2, |session| {
         let configs = session
             .several(0..=2, any)
             .into_iter()
@@ -146,6 +157,9 @@ pub fn alter(session: &mut Session) {
             resource_name: alterable(session),
         }
     });
+    // Kafka never answers if a resource is named twice: it throws while it counts the errors. To
+    // it, all unknown types are one.
+    resources.dedup_by_key(|it| (it.resource_type == TOPIC, it.resource_name.clone()));
     let validate_only = session.one_in(4);
     session.exchange(&whole::AlterConfigsRequest { resources, validate_only });
     settle(session);

@@ -1,5 +1,6 @@
 //! A blocking connection to a broker.
 
+use std::fmt::Debug;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
@@ -26,10 +27,14 @@ impl Connection {
     }
 
     /// `None` if the broker closes the connection instead of answering.
-    pub fn receive<R: Request>(&mut self, version: i16) -> Option<R::Response> {
+    pub fn receive<R: Request + Debug>(
+        &mut self,
+        version: i16,
+        request: &R,
+    ) -> Option<R::Response> {
         let mut length = [0; 4];
         if let Err(error) = self.0.read_exact(&mut length) {
-            assert_ne!(error.kind(), ErrorKind::WouldBlock, "no answer to {} v{version}", R::KEY);
+            assert!(error.kind() != ErrorKind::WouldBlock, "no answer to v{version} {request:?}");
             return None;
         }
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
@@ -37,9 +42,9 @@ impl Connection {
         Some(decode_response::<R>(frame.into(), version).unwrap().1)
     }
 
-    pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
+    pub fn call<R: Request + Debug>(&mut self, version: i16, request: &R) -> R::Response {
         self.send(version, request);
-        self.receive::<R>(version).unwrap_or_else(|| panic!("{} closed the connection", R::KEY))
+        self.receive(version, request).unwrap_or_else(|| panic!("{} closed the connection", R::KEY))
     }
 }
 

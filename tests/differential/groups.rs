@@ -114,8 +114,8 @@ fn start_join(session: &mut Session, index: usize, member: &Member) -> Joining {
 }
 
 fn finish_joins(session: &mut Session, index: usize, mut joins: Vec<Joining>) {
-    let receive = |Joining(connection, version, _): &mut Joining| {
-        connection.receive::<JoinGroupRequest>(*version).unwrap()
+    let receive = |Joining(connection, version, request): &mut Joining| {
+        connection.receive(*version, request).unwrap()
     };
     let responses: Vec<JoinGroupResponse> = joins.iter_mut().map(receive).collect();
     responses.iter().for_each(|response| session.alias(&response.member_id));
@@ -151,6 +151,11 @@ pub fn change_membership(session: &mut Session) {
     finish_joins(session, index, joins);
     session.several(0..=4, probe);
     sync_all(session, index);
+}
+
+pub fn state_of(session: &mut Session, group_id: &Str) -> String {
+    let request = DescribeGroupsRequest { groups: vec![group_id.clone()], ..Default::default() };
+    session.connection.call(0, &request).groups[0].group_state.to_string()
 }
 
 fn await_members(session: &mut Session, index: usize, count: usize) {

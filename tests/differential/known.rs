@@ -3,8 +3,12 @@
 
 use bytes::Bytes;
 use corelog::protocol::create_partitions::{CreatePartitionsRequest, CreatePartitionsTopic};
-use corelog::protocol::create_topics::CreateTopicsRequest;
+use corelog::protocol::create_topics::{CreatableTopicConfig, CreateTopicsRequest};
+use corelog::protocol::delete_groups::DeleteGroupsRequest;
 use corelog::protocol::fetch::{FetchPartition, FetchRequest, FetchTopic};
+use corelog::protocol::offset_commit::{
+    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use corelog::protocol::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 use corelog::protocol::{ErrorCode, Str};
 use corelog::record::{Batch, BatchBuilder, Compression};
@@ -39,6 +43,8 @@ const DIFFERENCES: &[(&str, Question, &str, &str)] = &[
         "[NONE, INVALID_TOPIC_EXCEPTION]",
     ),
     ("growing the offsets topic", grow_offsets_topic, "NONE", "INVALID_REQUEST"),
+    ("a ratio in the answer to CreateTopics", echoed_ratio, "1", "1.0"),
+    ("a group whose first commit is refused", refused_first_commit, "NONE", "GROUP_ID_NOT_FOUND"),
     ("durability", |session| topic_setting(session, "durability"), "", "fsync"),
     ("flush.ms", |session| topic_setting(session, "flush.ms"), "9223372036854775807", "1000"),
 ];
@@ -147,6 +153,33 @@ fn grow_offsets_topic(session: &mut Session) -> String {
     }];
     let request = CreatePartitionsRequest { topics, validate_only: true, timeout_ms: TIMEOUT_MS };
     session.connection.call(3, &request).results[0].error_code.to_string()
+}
+
+fn echoed_ratio(session: &mut Session) -> String {
+    let name = Str::from("min.cleanable.dirty.ratio");
+    let mut topic = topics::plain(session.name("ratio"), 1);
+    topic.configs.push(CreatableTopicConfig { name: name.clone(), value: Some("1".into()) });
+    let request =
+        CreateTopicsRequest { topics: vec![topic], validate_only: true, ..Default::default() };
+    let configs = session.connection.call(7, &request).topics.remove(0).configs.unwrap();
+    configs.iter().filter(|it| it.name == name).filter_map(|it| it.value.as_deref()).collect()
+}
+
+fn refused_first_commit(session: &mut Session) -> String {
+    let committed_metadata = Some("x".repeat(4097).into());
+    let partitions =
+        vec![OffsetCommitRequestPartition { committed_metadata, ..Default::default() }];
+    let topic =
+        OffsetCommitRequestTopic { name: session.name("a"), partitions, ..Default::default() };
+    let request = OffsetCommitRequest {
+        group_id: session.name("refused"),
+        generation_id_or_member_epoch: -1,
+        topics: vec![topic],
+        ..Default::default()
+    };
+    session.connection.call(8, &request);
+    let deletion = DeleteGroupsRequest { groups_names: vec![request.group_id] };
+    session.connection.call(2, &deletion).results[0].error_code.to_string()
 }
 
 fn topic_setting(session: &mut Session, name: &str) -> String {

@@ -30,6 +30,18 @@ fn any_offset(session: &mut Session) -> i64 {
     session.mostly(usual, &[-1, -2, 15, 1000])
 }
 
+/// A batch with an unknown magic byte is sent alone, because Kafka refuses its whole request.
+fn isolate_unknown_magic(topics: Vec<TopicProduceData>) -> Vec<TopicProduceData> {
+    let is_unknown = |data: &&PartitionProduceData| {
+        data.records.as_ref().and_then(|bytes| bytes.get(16)).is_some_and(|magic| *magic > 2)
+    };
+    let alone = topics.iter().find_map(|topic| {
+        let partition_data = vec![topic.partition_data.iter().find(is_unknown)?.clone()];
+        Some(vec![TopicProduceData { partition_data, ..topic.clone() }])
+    });
+    alone.unwrap_or(topics)
+}
+
 pub fn produce(session: &mut Session) {
     let topics = some_partitions(session).into_iter().map(|(name, indexes)| {
         let data = |index| PartitionProduceData {
@@ -39,7 +51,7 @@ pub fn produce(session: &mut Session) {
         let partition_data = indexes.into_iter().map(data).collect();
         TopicProduceData { topic_id: id_of(session, &name), name, partition_data }
     });
-    let topic_data = topics.collect();
+    let topic_data = isolate_unknown_magic(topics.collect());
     let acks = if session.one_in(30) { 2 } else { session.pick(&[-1, -1, 1]) };
     let request =
         ProduceRequest { transactional_id: None, acks, timeout_ms: TIMEOUT_MS, topic_data };
@@ -83,12 +95,13 @@ pub fn fetch(session: &mut Session) {
     };
     let version = session.version(ApiKey::Fetch);
     session.exchange_with(version, &request, |_, mut response| {
+        // Kafka gives a topic a second entry for the partitions that it refuses at once.
         let mut fetched = Vec::new();
-        for topic in &mut response.responses {
-            for data in &mut topic.partitions {
+        for topic in std::mem::take(&mut response.responses) {
+            for mut data in topic.partitions {
                 let batches: Vec<_> =
                     batches::take(&mut data.records).into_iter().map(batches::view).collect();
-                fetched.push((topic.topic.clone(), topic.topic_id, data.partition_index, batches));
+                fetched.push((topic.topic.clone(), topic.topic_id, data, batches));
             }
         }
         (response, fetched)

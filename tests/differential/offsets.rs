@@ -10,12 +10,15 @@ use corelog::protocol::offset_fetch::{
     OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
 };
 
-use crate::groups::{Claim, any_claim, any_group_or_none};
+use crate::groups::{Claim, any_claim, any_group_or_none, state_of};
 use crate::session::Session;
 use crate::topics::{id_of, some_partitions};
 
 pub fn commit(session: &mut Session) {
     let Claim { group_id, generation, member } = any_claim(session);
+    // Kafka would create the group even if it then refused every offset.
+    let creates_group = generation < 0 && state_of(session, &group_id) == "Dead";
+    let longest = "x".repeat(if creates_group { 4096 } else { 4097 });
     let topics = some_partitions(session).into_iter().map(|(name, indexes)| {
         let partitions = indexes.into_iter().map(|partition_index| OffsetCommitRequestPartition {
             partition_index,
@@ -23,7 +26,7 @@ pub fn commit(session: &mut Session) {
             committed_leader_epoch: session.pick(&[-1, 0, 3, -5]),
             committed_metadata: session.mostly(
                 Some("note".into()),
-                &[None, Some("".into()), Some("x".repeat(4097).into())],
+                &[None, Some("".into()), Some(longest.as_str().into())],
             ),
             ..Default::default()
         });

@@ -152,7 +152,7 @@ impl<'a> Session<'a> {
         view: impl FnOnce(&mut Self, R::Response) -> V,
     ) {
         self.connection.send(version, request);
-        let response = self.connection.receive::<R>(version);
+        let response = self.connection.receive(version, request);
         if response.is_none() {
             self.connection = Connection::open(&self.address);
         }

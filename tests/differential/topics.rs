@@ -98,6 +98,9 @@ fn send_creation(session: &mut Session, request: &CreateTopicsRequest) {
         learn_ids(session);
         for topic in &mut response.topics {
             topic.configs.iter_mut().for_each(|all| all.retain(|it| configs::is_shared(&it.name)));
+            for config in topic.configs.iter_mut().flatten() {
+                config.value = config.value.take().map(|it| configs::respelt(&config.name, &it));
+            }
             if request.validate_only && topic.topic_id != Uuid::ZERO {
                 topic.topic_id = UNKNOWN_ID;
             }
