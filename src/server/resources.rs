@@ -10,7 +10,8 @@ use crate::config::{Address, Settings};
 use crate::io::cpu::{self, Cpu};
 use crate::io::{net, system};
 
-const MEMORY_PER_CORE_BYTES: u64 = 768 << 20;
+/// It is used only as the load needs: mostly to gather each of many partitions into one write.
+const MEMORY_PER_CORE_BYTES: u64 = 4 << 30;
 /// The descriptors of a core's rings and doorbells, and a few for the process.
 const DESCRIPTORS_PER_CORE: usize = 10;
 const DESCRIPTORS_SPARE: usize = 32;

@@ -111,13 +111,14 @@ impl Cache {
         self.drained = address;
     }
 
-    /// Frames from `durable` on stay, because the disk cannot give them back yet.
-    pub fn evict(&mut self, durable: Address) {
+    /// Drops what is spare, and what is past the limit or `useful_bytes`. Frames from `durable` on
+    /// stay, because the disk cannot give them back yet.
+    pub fn evict(&mut self, durable: Address, useful_bytes: usize) {
         while self.bytes() > self.tail_bytes {
             let oldest = self.journal.spans.front().filter(|span| span.address < durable);
             let spare =
                 oldest.is_some_and(|span| span.undrained == 0 || span.address < self.drained);
-            let forced = oldest.is_some() && self.bytes() > self.limit_bytes;
+            let forced = oldest.is_some() && self.bytes() > self.limit_bytes.min(useful_bytes);
             if self.direct.bytes > self.tail_bytes {
                 self.direct.pop();
             } else if forced || (spare && self.journal.bytes > self.tail_bytes / 4) {

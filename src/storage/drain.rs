@@ -21,9 +21,11 @@ use crate::record::Offset;
 
 /// The window for each busy log: what is plenty, what is worth a read back from the journal, and
 /// what is still better than that if it fits in memory.
-const AMPLE_DRAIN_BYTES: u64 = 1 << 20;
+const AMPLE_DRAIN_BYTES: u64 = 256 << 10;
 const READ_BACK_DRAIN_BYTES: u64 = 128 << 10;
 const IN_MEMORY_DRAIN_BYTES: u64 = 16 << 10;
+/// When the window is far larger than memory, more cache than this would save few reads.
+const READ_BACK_CACHE_BYTES: usize = 256 << 20;
 const WINDOW_MIN_BYTES: u64 = 64 << 20;
 /// How much is appended between checkpoints at most, which bounds the time that recovery takes.
 const REPLAY_BYTES: u64 = 1 << 30;
@@ -59,13 +61,26 @@ impl Store {
         }
     }
 
-    pub(super) fn window_bytes(&self) -> u64 {
-        let logs =
-            self.backlog.listed.borrow().len().max(self.backlog.last_round_logs.get()) as u64;
+    fn busy_logs(&self) -> u64 {
+        self.backlog.listed.borrow().len().max(self.backlog.last_round_logs.get()) as u64
+    }
+
+    /// The largest window that memory holds, if that is large enough for the busy logs.
+    fn window_in_memory(&self) -> Option<u64> {
         let in_memory = self.limits.cache_bytes as u64 * 3 / 4;
-        let window = match logs * IN_MEMORY_DRAIN_BYTES <= in_memory {
-            true => (logs * AMPLE_DRAIN_BYTES).max(WINDOW_MIN_BYTES).min(in_memory),
-            false => logs * READ_BACK_DRAIN_BYTES,
+        (self.busy_logs() * IN_MEMORY_DRAIN_BYTES <= in_memory).then_some(in_memory)
+    }
+
+    pub(super) fn trim_cache(&self) {
+        let useful_bytes = self.window_in_memory().map_or(READ_BACK_CACHE_BYTES, |_| usize::MAX);
+        self.cache.borrow_mut().evict(self.journal.durable.get(), useful_bytes);
+    }
+
+    pub(super) fn window_bytes(&self) -> u64 {
+        let logs = self.busy_logs();
+        let window = match self.window_in_memory() {
+            Some(most) => (logs * AMPLE_DRAIN_BYTES).max(WINDOW_MIN_BYTES).min(most),
+            None => logs * READ_BACK_DRAIN_BYTES,
         };
         // Besides two windows, the journal holds the files at either end and the next one.
         window.min(
@@ -200,7 +215,7 @@ impl Store {
             }
         }
         self.cache.borrow_mut().set_drained(mark);
-        self.cache.borrow_mut().evict(self.journal.durable.get());
+        self.trim_cache();
         Ok(complete)
     }
 

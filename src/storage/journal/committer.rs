@@ -128,7 +128,7 @@ impl Store {
                 self.choose_route(&touch.log);
             }
         }
-        self.cache.borrow_mut().evict(self.journal.durable.get());
+        self.trim_cache();
         self.room.notify();
         self.wake_upkeep_if_due();
     }

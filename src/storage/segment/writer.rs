@@ -128,8 +128,8 @@ impl Store {
                 at += extent.len as usize;
             }
             state.mark_written(write.count);
-            let mut cache = self.cache.borrow_mut();
-            cache.evict(self.journal.durable.get());
+            self.trim_cache();
+            let cache = self.cache.borrow();
             state.trim_extents(|extent| !cache.holds(extent.address));
         });
         let partial = &write.buffer[at - at % self.disk.block_size()..at];
