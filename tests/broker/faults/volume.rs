@@ -30,8 +30,8 @@ impl Volume {
         let skip = |cause| {
             let test = std::thread::current().name().unwrap_or_default().to_owned();
             // Written directly, because the test runner hides what a passing test prints.
-            writeln!(std::io::stderr(), "SKIPPED {test}: it needs root and a loop device: {cause}")
-                .unwrap();
+            let line = format!("SKIPPED {test}: it needs root and a loop device: {cause}\n");
+            std::io::stderr().write_all(line.as_bytes()).unwrap();
         };
         Self::try_new(kind, sector_bytes, mebibytes, mount).map_err(skip).ok()
     }
