@@ -1,6 +1,5 @@
 //! Steps that write, read and trim partitions.
 
-use corelog::protocol::ApiKey;
 use corelog::protocol::delete_records::{
     DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic,
 };
@@ -13,6 +12,7 @@ use corelog::protocol::offset_for_leader_epoch::{
     OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use corelog::protocol::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use corelog::protocol::{ApiKey, ErrorCode};
 
 use crate::batches;
 use crate::connection::wait_until;
@@ -20,6 +20,12 @@ use crate::session::Session;
 use crate::topics::{STAMPED, TIMEOUT_MS, id_of, some_partitions};
 
 const MAX_TIMESTAMP: i64 = -3;
+/// The faults of a batch that Kafka finds before it looks at `acks`.
+const CHECKED_BEFORE_ACKS: [ErrorCode; 3] = [
+    ErrorCode::INVALID_RECORD,
+    ErrorCode::CORRUPT_MESSAGE,
+    ErrorCode::UNSUPPORTED_COMPRESSION_TYPE,
+];
 
 fn any_epoch(session: &mut Session) -> i32 {
     session.mostly(-1, &[0, 0, 1, -2])
@@ -57,9 +63,13 @@ pub fn produce(session: &mut Session) {
         ProduceRequest { transactional_id: None, acks, timeout_ms: TIMEOUT_MS, topic_data };
     let version = session.version(ApiKey::Produce);
     session.exchange_with(version, &request, |session, mut response| {
-        // Two deliberate differences: a refusal's log start, and a retry's append time.
+        // Deliberate differences: which of two faults is reported, a refusal's log start, and a
+        // retry's append time.
         for answer in response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses)
         {
+            if acks == 2 && CHECKED_BEFORE_ACKS.contains(&answer.error_code) {
+                answer.error_code = ErrorCode::INVALID_REQUIRED_ACKS;
+            }
             if !answer.error_code.is_ok() {
                 answer.log_start_offset = -1;
             }
