@@ -13,6 +13,9 @@ use crate::storage::journal::format::{Frame, FrameHeader};
 use crate::storage::layout::Layout;
 use crate::storage::{Manifest, checkpoint};
 
+/// A search ends after this many missing files in a row, whatever a frame says is the newest.
+const MISSING_FILES_MAX: usize = 1024;
+
 /// A file's content, or `None` if there is no such file.
 type Content = Option<Bytes>;
 
@@ -153,10 +156,13 @@ impl Frames {
         let block = self.manifest.block_bytes as usize;
         let (mut file, mut from, mut next) =
             (self.address.file(), self.address.position() + block, None);
+        let mut missing = 0;
         loop {
             let content = self.content(file).await?;
+            missing = if content.is_none() { missing + 1 } else { 0 };
             // One missing file may be the damage itself.
-            if content.is_none() && file > self.newest_file.max(self.address.file()) {
+            let is_past_newest = file > self.newest_file.max(self.address.file());
+            if content.is_none() && (is_past_newest || missing > MISSING_FILES_MAX) {
                 return Ok(Later { vouches: self.synced >= self.sequence, next });
             }
             let content = content.unwrap_or_default();
