@@ -7,6 +7,7 @@ mod completions;
 mod consume;
 mod doctor;
 mod group;
+mod inspect;
 mod json_record;
 mod lines;
 mod network;
@@ -52,6 +53,8 @@ enum Command {
     Group(group::Arguments),
     /// Print a shell's completion script
     Completions(completions::Arguments),
+    /// Verify, dump or repair data directories that no broker is using
+    Inspect(inspect::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -66,6 +69,7 @@ pub fn main() -> ExitCode {
         Command::Consume(arguments) => consume::run(arguments),
         Command::Group(arguments) => group::run(arguments),
         Command::Completions(arguments) => completions::run::<Arguments>(arguments),
+        Command::Inspect(arguments) => inspect::run(arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -109,6 +109,10 @@ settings! {
     "log.retention.check.interval.ms" => retention_check_interval: Duration = "5min", Millis(1, LONG);
     /// How long compaction rests when it finds nothing to do.
     "log.cleaner.backoff.ms" => cleaner_backoff: Duration = "15s", Millis(0, LONG);
+    /// How fast the scrub reads each drive's segments to look for rot. 0 turns it off.
+    "scrub.bytes.per.second" => scrub_bytes_per_second: u64 = "4MiB", Size(0, LONG);
+    /// How long the scrub rests between passes. The first starts after a hundredth of this.
+    "scrub.pause.ms" => scrub_pause: Duration = "1d", Millis(1, LONG);
     /// The partitions of the offsets topic. It has no effect once that topic exists.
     "offsets.topic.num.partitions" => offsets_topic_partitions: i32 = "50", Count(1, INT);
     /// The segment size that the offsets topic is created with.

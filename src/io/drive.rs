@@ -28,6 +28,8 @@ pub enum DriveError {
          another directory with --data-dir"
     )]
     Unwritable(PathBuf, io::Error),
+    #[error("the data directory {0} cannot be read: {1}; check its name and its permissions")]
+    Unreadable(PathBuf, io::Error),
 }
 
 /// A data directory that this process has locked.
@@ -38,6 +40,7 @@ pub struct Drive {
     pub direct: bool,
     block_size: usize,
     lock: fs::File,
+    writable: bool,
 }
 
 impl Drive {
@@ -63,7 +66,24 @@ impl Drive {
             probe.and_then(|file| file.write_all_at(&block, 0)),
             Err(error) if error.raw_os_error() == Some(libc::EINVAL)
         );
-        Ok(Self { path, direct, block_size, lock })
+        Ok(Self { path, direct, block_size, lock, writable: true })
+    }
+
+    /// Locks a directory without changing it. Its files are opened for reading only.
+    pub fn lock_to_read(path: &Path) -> Result<Self, DriveError> {
+        let unreadable = |error| DriveError::Unreadable(path.to_owned(), error);
+        let path = fs::canonicalize(path).map_err(unreadable)?;
+        // A directory with no lock file has no broker.
+        let lock_path = Some(path.join(".lock")).filter(|it| it.exists()).unwrap_or(path.clone());
+        let lock = fs::File::open(&lock_path).map_err(unreadable)?;
+        match lock.try_lock_shared() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(DriveError::Locked(path)),
+            Err(TryLockError::Error(error)) => return Err(unreadable(error)),
+        }
+        let block_size = direct_alignment(&lock).max(buffer::PAGE).next_power_of_two();
+        let probe = OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(&lock_path);
+        Ok(Self { path, direct: probe.is_ok(), block_size, lock, writable: false })
     }
 
     pub fn space(&self) -> io::Result<Space> {
@@ -132,7 +152,8 @@ impl RingDisk {
     }
 
     fn open_file(&self, path: &Path, mode: Mode, flags: i32) -> Op<Rc<dyn File>> {
-        let file = self.open_with(path, mode, libc::O_RDWR | flags);
+        let flags = if self.drive.writable { libc::O_RDWR | flags } else { libc::O_RDONLY };
+        let file = self.open_with(path, mode, flags);
         Box::pin(async move { Ok(Rc::new(file.await?) as Rc<dyn File>) })
     }
 }

@@ -78,6 +78,11 @@ pub fn out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
+/// Whether a read failed because the device, or a checksum of the file system, refused the bytes.
+pub fn is_bad_sector(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EIO | libc::ENODATA | libc::EBADMSG | libc::EILSEQ))
+}
+
 /// The machine's memory, or the tightest limit of a cgroup above this process.
 pub fn memory_bytes() -> u64 {
     // SAFETY: `sysconf` takes no pointer.

@@ -44,6 +44,11 @@ impl BatchBuilder {
         self
     }
 
+    /// Makes a batch with no records span offsets, up to this one after its base.
+    pub fn span(&mut self, last_offset_delta: i32) {
+        self.header.last_offset_delta = last_offset_delta;
+    }
+
     pub fn push(
         &mut self,
         timestamp: i64,

@@ -1,4 +1,4 @@
-//! Retention and compaction, in the core's low-priority queue.
+//! Retention, compaction and the scrub, in the core's low-priority queue.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -15,7 +15,24 @@ impl Shard {
                 store.enforce_retention().await
             });
             self.repeat(&store, settings.cleaner_backoff, async |store| store.compact().await);
+            if settings.scrub_bytes_per_second > 0 {
+                self.start_scrub(store);
+            }
         }
+    }
+
+    /// It starts early, so that a broker which never runs for a whole pause is scrubbed too.
+    fn start_scrub(&self, store: Rc<Store>) {
+        let (runtime, pause) = (self.runtime.clone(), self.settings().scrub_pause);
+        let share = self.settings().scrub_bytes_per_second / self.node.cores() as u64;
+        let task = async move {
+            runtime.sleep(pause / 100).await;
+            loop {
+                store.scrub(share).await;
+                runtime.sleep(pause).await;
+            }
+        };
+        self.runtime.spawn(Priority::Background, Box::pin(task));
     }
 
     fn repeat(&self, store: &Rc<Store>, pause: Duration, work: impl AsyncFn(&Store) + 'static) {

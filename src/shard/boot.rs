@@ -131,7 +131,7 @@ fn distribute(
     shard: &Shard,
     image: &Image,
     (drive, (manifest, journal)): (&SharedDrive, (Manifest, usize)),
-    Replayed { mut logs, lost }: Replayed,
+    Replayed { mut logs, lost, .. }: Replayed,
     by_core: &mut [Vec<Recovered>],
 ) -> Result<(), BootError> {
     if lost.is_some() {
@@ -147,7 +147,8 @@ fn distribute(
         }
     }
     for (id, mut state) in logs {
-        state.damage = state.damage.or_else(|| lost.clone());
+        // Lost frames come first, because a repair must learn that the end is in doubt.
+        state.damage = lost.clone().or(state.damage);
         let topic = image.topic_by_id(id.topic);
         match topic.and_then(|topic| Some((topic, topic.partition(id.partition)?))) {
             Some((topic, partition)) => {

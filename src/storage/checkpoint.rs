@@ -25,7 +25,7 @@ const SYNC_EACH_MAX: usize = 128;
 
 pub struct Header {
     /// The manifest's, so that a checkpoint of another drive or start is never taken for this one.
-    salt: u64,
+    pub salt: u64,
     shard: u32,
     /// The frame at which replay starts.
     pub address: Address,
@@ -57,17 +57,33 @@ pub async fn read(
     let Some(bytes) = mirror::read(disk, &path).await? else {
         return Err(Damage::new(path, 0, "it is missing, and so is its copy").into());
     };
-    let parse = || {
-        let input = &mut bytes.strip_prefix(&MAGIC)?;
-        let header = Header::get(input)?;
-        let mut snapshots = Vec::new();
-        while !input.is_empty() {
-            snapshots.push(Snapshot::get(input)?);
-        }
-        ((header.salt, header.shard) == (manifest.salt, shard as u32))
-            .then_some((header, snapshots))
-    };
-    parse().ok_or_else(|| Damage::new(path, 0, "it is not this journal's checkpoint").into())
+    parse(&bytes)
+        .filter(|(header, _)| (header.salt, header.shard) == (manifest.salt, shard as u32))
+        .ok_or_else(|| Damage::new(path, 0, "it is not this journal's checkpoint").into())
+}
+
+pub fn parse(bytes: &[u8]) -> Option<(Header, Vec<Snapshot>)> {
+    let input = &mut bytes.strip_prefix(&MAGIC)?;
+    let (header, mut snapshots) = (Header::get(input)?, Vec::new());
+    while !input.is_empty() {
+        snapshots.push(Snapshot::get(input)?);
+    }
+    Some((header, snapshots))
+}
+
+/// Writes the one checkpoint of a generation that has no journal to replay, durably.
+pub async fn write_offline(
+    disk: &dyn Disk,
+    layout: &Layout,
+    manifest: &Manifest,
+    snapshots: impl Iterator<Item = Snapshot>,
+) -> Result<()> {
+    let (mut bytes, address) =
+        (BytesMut::from(&MAGIC[..]), Address::journal(manifest.first_file, 0));
+    Header { salt: manifest.salt, shard: 0, address, sequence: 1, synced: 0, clean: true }
+        .put(&mut bytes);
+    snapshots.for_each(|snapshot| snapshot.put(&mut bytes));
+    mirror::write(disk, &layout.checkpoint(manifest.generation, 0), vec![bytes.freeze()]).await
 }
 
 /// Adds the journal files that a log cannot do without.

@@ -16,7 +16,7 @@ use crate::protocol::Uuid;
 /// The version of everything in a data directory.
 pub const FORMAT: u32 = 1;
 
-const FILE: &str = "identity";
+pub(super) const FILE: &str = "identity";
 const STAGED_FILE: &str = "identity.new";
 const FILE_BYTES_MAX: usize = 4096;
 
@@ -41,10 +41,10 @@ pub struct Identity {
 
 /// The content of one directory's file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Stamp {
-    cluster_id: Uuid,
-    node_id: i32,
-    directory_id: Uuid,
+pub(super) struct Stamp {
+    pub cluster_id: Uuid,
+    pub node_id: i32,
+    pub directory_id: Uuid,
 }
 
 /// Why a set of data directories cannot be used. Nothing in them has been changed, unless the
@@ -58,8 +58,16 @@ pub enum IdentityError {
          release that wrote it"
     )]
     NewerFormat { root: PathBuf, format: u32 },
-    #[error("{path} is damaged: restore it from a backup, or start without that data directory")]
+    #[error(
+        "{path} is damaged: run `corelog inspect` on the data directories, or restore it \
+         from a backup"
+    )]
     Damaged { path: PathBuf },
+    #[error(
+        "{path} is lost, and the metadata knows no directory there: move the directory back to \
+         where the broker used it"
+    )]
+    Lost { path: PathBuf },
     #[error(
         "{root} holds corelog data but no {FILE} file: restore that file from a backup, or give \
          an empty directory"
@@ -113,7 +121,10 @@ pub async fn establish(
     Ok(Identity { cluster_id, node_id, directories: ids.into_iter().collect::<Result<_, _>>()? })
 }
 
-fn check_together(claimed: &[(&PathBuf, Stamp)], node_id: i32) -> Result<(), IdentityError> {
+pub(super) fn check_together(
+    claimed: &[(&PathBuf, Stamp)],
+    node_id: i32,
+) -> Result<(), IdentityError> {
     for (count, &(root, stamp)) in claimed.iter().enumerate() {
         for &(earlier_root, earlier) in &claimed[..count] {
             let (first, second) = (earlier_root.clone(), root.clone());
@@ -134,7 +145,7 @@ fn check_together(claimed: &[(&PathBuf, Stamp)], node_id: i32) -> Result<(), Ide
 }
 
 /// A directory's stamp, or `None` if it is free to be claimed.
-async fn read(disk: &dyn Disk, root: &Path) -> Result<Option<Stamp>, IdentityError> {
+pub(super) async fn read(disk: &dyn Disk, root: &Path) -> Result<Option<Stamp>, IdentityError> {
     let entries = disk.list(root).await.map_err(failed("list", root))?;
     let has = |name: &str| entries.iter().any(|entry| entry == name);
     let (path, root) = (root.join(FILE), root.to_owned());
@@ -143,7 +154,9 @@ async fn read(disk: &dyn Disk, root: &Path) -> Result<Option<Stamp>, IdentityErr
         let bytes = file.read(0, FILE_BYTES_MAX).await.map_err(failed("read", &path))?;
         let text = String::from_utf8_lossy(&bytes);
         match value(&text, "format") {
-            Some(format) if format > FORMAT => Err(IdentityError::NewerFormat { root, format }),
+            Some(format) if format > FORMAT && Stamp::mend(&bytes).is_none() => {
+                Err(IdentityError::NewerFormat { root, format })
+            }
             _ => Stamp::parse(&text).map(Some).ok_or(IdentityError::Damaged { path }),
         }
     } else if KAFKA_ENTRIES.into_iter().any(has) {
@@ -156,7 +169,7 @@ async fn read(disk: &dyn Disk, root: &Path) -> Result<Option<Stamp>, IdentityErr
 }
 
 /// Puts the whole file in place or none of it. Its name is durable after the root's next sync.
-async fn write(disk: &dyn Disk, root: &Path, stamp: Stamp) -> Result<(), IdentityError> {
+pub(super) async fn write(disk: &dyn Disk, root: &Path, stamp: Stamp) -> Result<(), IdentityError> {
     let staged = root.join(STAGED_FILE);
     let steps = async {
         disk.remove_file(&staged).await?;
@@ -172,7 +185,7 @@ fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Identi
     move |source| IdentityError::Io { action, path: path.to_owned(), source }
 }
 
-fn value<T: std::str::FromStr>(text: &str, key: &str) -> Option<T> {
+pub(super) fn value<T: std::str::FromStr>(text: &str, key: &str) -> Option<T> {
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))?.parse().ok()
 }
 
@@ -184,6 +197,15 @@ impl Stamp {
              cluster.id={cluster_id}\nnode.id={node_id}\ndirectory.id={directory_id}\n"
         );
         format!("{text}crc32c={:08x}\n", crc32c::crc32c(text.as_bytes()))
+    }
+
+    /// The stamp that differs from `bytes` by one bit, if there is one.
+    pub(super) fn mend(bytes: &[u8]) -> Option<Self> {
+        (0..bytes.len() * 8).find_map(|bit| {
+            let mut bytes = bytes.to_vec();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            Self::parse(str::from_utf8(&bytes).ok()?)
+        })
     }
 
     fn parse(text: &str) -> Option<Self> {

@@ -78,6 +78,16 @@ impl Layout {
         name.strip_prefix("checkpoint-")?.split_once('-')?.0.parse().ok()
     }
 
+    /// It exists only while `corelog inspect --repair` is at work, or has been interrupted.
+    pub fn repair(&self) -> PathBuf {
+        self.journal().join("repair")
+    }
+
+    /// Where a repair keeps the bytes that it takes out.
+    pub fn damaged(&self) -> PathBuf {
+        self.0.join("damaged")
+    }
+
     /// Space that is held back, and given up when the disk fills.
     pub fn ballast(&self) -> PathBuf {
         self.journal().join("ballast")

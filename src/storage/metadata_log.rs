@@ -18,6 +18,7 @@ use futures_util::future::join_all;
 
 use self::format::{History, Mark};
 use self::replica::Replica;
+use super::Damage;
 use super::identity::Identity;
 use crate::config::Overrides;
 use crate::io::Disk;
@@ -94,6 +95,35 @@ impl MetadataLog {
         log.on_each_drive(async |replica| replica.rewrite(&snapshot).await).await?;
         let image = log.image.clone();
         Ok((log, image))
+    }
+
+    /// The image that opening the log would give, and each copy that it would mend. It writes
+    /// nothing.
+    pub(super) async fn examine(
+        drives: &[(Rc<dyn Disk>, PathBuf)],
+    ) -> Result<(Image, Vec<Damage>), MetadataLogError> {
+        let replicas = || drives.iter().map(|(disk, root)| Replica::new(disk.clone(), root));
+        let image = Image::new(Overrides::default());
+        let image = recovery::recover(replicas().collect(), image).await?.image;
+        let mut damage = Vec::new();
+        for replica in replicas() {
+            let copies = replica.read().await;
+            // A first start may be killed before it has made them.
+            let expected = replica.holds_records().await.unwrap_or(true);
+            for path in replica.paths() {
+                match copies.iter().find(|copy| copy.0 == path).map(|copy| &copy.1) {
+                    None if expected => damage.push(Damage::new(path, 0, "it is missing")),
+                    None => {}
+                    Some(Err(error)) => damage.push(Damage::new(path, 0, error)),
+                    Some(Ok(bytes)) => {
+                        if let format::State::Damaged(position, cause) = format::scan(bytes).state {
+                            damage.push(Damage::new(path, position, cause));
+                        }
+                    }
+                }
+            }
+        }
+        Ok((image, damage))
     }
 
     /// Adds the records as one entry, which a crash keeps wholly or not at all, and returns the

@@ -17,6 +17,7 @@ mod files;
 #[cfg(any(test, feature = "unstable-internals"))]
 mod follower;
 pub mod identity;
+pub mod inspect;
 mod journal;
 mod layout;
 mod limits;
@@ -30,6 +31,7 @@ pub mod recovery;
 mod reshape;
 mod retention;
 mod scan;
+mod scrub;
 mod segment;
 mod space;
 mod stats;

@@ -114,6 +114,10 @@ impl Image {
         self.partition_count
     }
 
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values()
+    }
+
     pub fn broker(&self, node_id: i32) -> Option<&Broker> {
         self.brokers.get(&node_id)
     }

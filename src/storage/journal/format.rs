@@ -114,6 +114,27 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// What can be read of a frame whose checksum cannot be confirmed, and how far that reaches.
+pub fn unchecked_entries(bytes: &[u8]) -> (Vec<(usize, LogId, Entry<'_>)>, usize) {
+    let (mut at, mut entries) = (FRAME_HEADER_BYTES, Vec::new());
+    let differences = MAGIC.iter().zip(bytes).filter(|(expected, found)| expected != found);
+    // One wrong byte of the magic may be the damage itself.
+    if differences.count() > 1 {
+        return (entries, 0);
+    }
+    while let Some((log, entry, _, len)) = bytes.get(at..).and_then(|rest| parse_entry(rest, at)) {
+        // Only a batch's own CRC says that its length is right.
+        let sound =
+            !matches!(entry, Entry::Append { bytes, .. } if crate::record::verify(bytes).is_err());
+        entries.push((at, log, entry));
+        if !sound && bytes.get(at + len..).and_then(|rest| parse_entry(rest, at)).is_none() {
+            break;
+        }
+        at += len;
+    }
+    (entries, at)
+}
+
 /// An entry, how many of its bytes the frame's checksum covers, and how many it has.
 fn parse_entry(bytes: &[u8], at: usize) -> Option<(LogId, Entry<'_>, usize, usize)> {
     let mut input = bytes;

@@ -290,6 +290,29 @@ impl LogState {
         self.segments.get(index + 1).map_or(self.end, |next| next.base)
     }
 
+    /// Whether the parts agree, as drains and reads rely on. It is a test for a state from disk.
+    pub fn is_coherent(&self) -> bool {
+        let mut extents = self.unwritten_extents().peekable();
+        let mut fits = |(index, segment): (usize, &Segment)| {
+            let (end, mut floor) = (self.segment_end(index), segment.base);
+            let mut bytes = u64::from(segment.written);
+            while let Some(extent) = extents.next_if(|extent| extent.base_offset < end) {
+                let (base, delta) = (extent.base_offset, i64::from(extent.last_offset_delta));
+                if base < floor || base.0 < 0 || !(0..end - base).contains(&delta) {
+                    return false;
+                }
+                (floor, bytes) = (extent.next_offset(), bytes + u64::from(extent.len));
+            }
+            (Offset(0)..end).contains(&segment.base) && bytes == u64::from(segment.size)
+        };
+        // No log gets this far, and arithmetic on its offsets stays clear of overflow.
+        (0..1 << 62).contains(&self.end.0)
+            && (0..=self.end.0).contains(&self.start.0)
+            && (0..=self.end.0).contains(&self.clean_end.0)
+            && self.segments.iter().enumerate().all(&mut fits)
+            && extents.next().is_none()
+    }
+
     pub fn size(&self) -> u64 {
         self.segments.iter().map(|segment| u64::from(segment.size)).sum()
     }

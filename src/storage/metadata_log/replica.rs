@@ -140,7 +140,7 @@ impl Replica {
         Ok(file)
     }
 
-    fn paths(&self) -> [PathBuf; 2] {
+    pub fn paths(&self) -> [PathBuf; 2] {
         COPIES.map(|name| self.directory.join(name))
     }
 }

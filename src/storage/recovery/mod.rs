@@ -22,10 +22,11 @@ use super::error::{Damage, Doing, Error, Result};
 use super::layout::Layout;
 use super::log::{Log, LogId, LogState};
 use super::reshape::Tails;
-use super::{Limits, Manifest, SharedDrive, Store, checkpoint, space};
+use super::{Limits, Manifest, SharedDrive, Store, checkpoint, mirror, space};
 use crate::config::TopicConfig;
 use crate::io::{Disk, Runtime};
 
+pub(super) use replay::replay_with;
 pub use replay::{Replayed, replay};
 
 /// A log for its new owner. Without a config, its topic has been deleted.
@@ -62,6 +63,10 @@ pub async fn plan_generation(
         return Err(Damage::new(layout.manifest(), 0, "it is missing, and so is its copy").into());
     }
     let names = disk.list(&layout.journal()).await.doing("list", || layout.journal())?;
+    if mirror::copies(&layout.repair()).iter().any(|copy| names.iter().any(|it| copy.ends_with(it)))
+    {
+        return Err(Damage::new(layout.repair(), 0, "a repair was interrupted").into());
+    }
     let newest = names.iter().filter_map(|name| Layout::parse_journal_file(name)).max();
     let first_file = newest.max(old.map(|old| old.first_file)).unwrap_or(0).saturating_add(1);
     if first_file > 1 << 30 {

@@ -27,6 +27,8 @@ pub struct Replayed {
     pub logs: Vec<(LogId, LogState)>,
     /// Frames were lost, and any partition that the journal served may have had entries in them.
     pub lost: Option<Box<Damage>>,
+    /// Whether the journal was closed by a clean stop.
+    pub clean: bool,
 }
 
 struct Replay<'a> {
@@ -40,7 +42,18 @@ pub async fn replay(
     runtime: &Rc<dyn Runtime>,
     disk: &Rc<dyn Disk>,
     layout: &Layout,
+    journal: (Manifest, usize),
+) -> Result<Replayed> {
+    replay_with(runtime, disk, layout, journal, true).await
+}
+
+/// Without `make_durable` it only reads.
+pub async fn replay_with(
+    runtime: &Rc<dyn Runtime>,
+    disk: &Rc<dyn Disk>,
+    layout: &Layout,
     (manifest, shard): (Manifest, usize),
+    make_durable: bool,
 ) -> Result<Replayed> {
     let (header, snapshots) = checkpoint::read(&**disk, layout, &manifest, shard).await?;
     let by_id = |Snapshot { id, head, state }| (id, (head, state));
@@ -50,18 +63,20 @@ pub async fn replay(
         let mut frames =
             Frames::new(runtime.clone(), disk.clone(), layout.clone(), manifest, &header);
         replay.run(&mut frames).await?;
-        frames.sync_kept().await?;
+        if make_durable {
+            frames.sync_kept().await?;
+        }
     }
     let Replay { logs, lost, .. } = replay;
     let finish = |(id, (_, mut state)): (LogId, (Address, LogState))| {
         state.trim_extents(|_| true);
-        if state.topic.is_empty() {
-            let cause = "it has entries of a partition that it never introduced";
+        if state.topic.is_empty() || !state.is_coherent() {
+            let cause = "it has entries of a partition that do not add up to a log";
             state.damage.get_or_insert_with(|| Box::new(Damage::new(layout.journal(), 0, cause)));
         }
         (id, state)
     };
-    Ok(Replayed { logs: logs.into_iter().map(finish).collect(), lost })
+    Ok(Replayed { logs: logs.into_iter().map(finish).collect(), lost, clean: header.clean })
 }
 
 impl Replay<'_> {

@@ -119,10 +119,23 @@ impl Walk {
         if header.size() > (self.segment.written - self.position) as usize {
             return Err(self.damage("a batch runs past the end of the segment"));
         }
+        let stop = u64::from(self.position) + header.size() as u64;
+        if self.segment.damaged_from.is_some_and(|from| stop > from.into()) {
+            return Err(self.damage("a part of this batch failed a check"));
+        }
         if header.base_offset < self.floor || header.next_offset() > self.end {
             return Err(self.damage(format_args!("a batch claims offset {}", header.base_offset)));
         }
         Ok(Some(header))
+    }
+
+    /// Whether the next batch claims to start before the end of the last one.
+    pub async fn overlaps_next(&mut self) -> Result<bool> {
+        if self.position >= self.segment.written {
+            return Ok(false);
+        }
+        let header = BatchHeader::parse(&self.bytes(HEADER_BYTES, BATCHES_READ_BYTES).await?);
+        Ok(header.is_ok_and(|header| header.base_offset < self.floor))
     }
 
     pub fn skip(&mut self, header: &BatchHeader) {
