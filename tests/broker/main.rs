@@ -7,6 +7,8 @@ mod cli;
 mod cli_groups;
 mod cli_records;
 mod crash;
+mod damage;
+mod damage_inputs;
 mod doctor;
 mod embedded;
 mod faults;

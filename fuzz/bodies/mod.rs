@@ -1,0 +1,13 @@
+//! What each fuzz target does with an input. The broker's tests run these too, on a few inputs.
+//!
+//! To fuzz on the stable toolchain: `cargo fuzz run -s none TARGET -- -max_total_time=600`.
+
+mod batch;
+mod directory;
+mod recovery;
+mod request;
+mod reseal;
+
+pub use batch::batch;
+pub use recovery::{journal, segment};
+pub use request::request;

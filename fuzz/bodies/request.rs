@@ -1,0 +1,56 @@
+//! Request decoding: any frame is refused, or decodes to something that encodes and decodes again.
+
+use bytes::Bytes;
+use corelog::protocol::*;
+
+pub fn request(input: &[u8]) {
+    let Ok((header, body)) = split_request(Bytes::copy_from_slice(input)) else { return };
+    let Some(key) = ApiKey::from_i16(header.api_key) else { return };
+    let decode = match key {
+        ApiKey::Produce => decode::<produce::ProduceRequest>,
+        ApiKey::Fetch => decode::<fetch::FetchRequest>,
+        ApiKey::ListOffsets => decode::<list_offsets::ListOffsetsRequest>,
+        ApiKey::Metadata => decode::<metadata::MetadataRequest>,
+        ApiKey::OffsetCommit => decode::<offset_commit::OffsetCommitRequest>,
+        ApiKey::OffsetFetch => decode::<offset_fetch::OffsetFetchRequest>,
+        ApiKey::FindCoordinator => decode::<find_coordinator::FindCoordinatorRequest>,
+        ApiKey::JoinGroup => decode::<join_group::JoinGroupRequest>,
+        ApiKey::Heartbeat => decode::<heartbeat::HeartbeatRequest>,
+        ApiKey::LeaveGroup => decode::<leave_group::LeaveGroupRequest>,
+        ApiKey::SyncGroup => decode::<sync_group::SyncGroupRequest>,
+        ApiKey::DescribeGroups => decode::<describe_groups::DescribeGroupsRequest>,
+        ApiKey::ListGroups => decode::<list_groups::ListGroupsRequest>,
+        ApiKey::ApiVersions => decode::<api_versions::ApiVersionsRequest>,
+        ApiKey::CreateTopics => decode::<create_topics::CreateTopicsRequest>,
+        ApiKey::DeleteTopics => decode::<delete_topics::DeleteTopicsRequest>,
+        ApiKey::DeleteRecords => decode::<delete_records::DeleteRecordsRequest>,
+        ApiKey::InitProducerId => decode::<init_producer_id::InitProducerIdRequest>,
+        ApiKey::OffsetForLeaderEpoch => {
+            decode::<offset_for_leader_epoch::OffsetForLeaderEpochRequest>
+        }
+        ApiKey::DescribeConfigs => decode::<describe_configs::DescribeConfigsRequest>,
+        ApiKey::AlterConfigs => decode::<alter_configs::AlterConfigsRequest>,
+        ApiKey::DescribeLogDirs => decode::<describe_log_dirs::DescribeLogDirsRequest>,
+        ApiKey::CreatePartitions => decode::<create_partitions::CreatePartitionsRequest>,
+        ApiKey::DeleteGroups => decode::<delete_groups::DeleteGroupsRequest>,
+        ApiKey::IncrementalAlterConfigs => {
+            decode::<incremental_alter_configs::IncrementalAlterConfigsRequest>
+        }
+        ApiKey::OffsetDelete => decode::<offset_delete::OffsetDeleteRequest>,
+        ApiKey::DescribeCluster => decode::<describe_cluster::DescribeClusterRequest>,
+        ApiKey::DescribeProducers => decode::<describe_producers::DescribeProducersRequest>,
+        ApiKey::ListConfigResources => decode::<list_config_resources::ListConfigResourcesRequest>,
+        ApiKey::DescribeTopicPartitions => {
+            decode::<describe_topic_partitions::DescribeTopicPartitionsRequest>
+        }
+    };
+    decode(body, header.version);
+}
+
+fn decode<R: Request>(body: Bytes, version: i16) {
+    let Ok(request) = decode_request::<R>(body, version) else { return };
+    let encode = |request: &R| request.to_bytes(R::KEY.version(version));
+    let encoded = encode(&request);
+    let again = decode_request::<R>(encoded.clone(), version).expect("our own encoding decodes");
+    assert_eq!(encode(&again), encoded);
+}
