@@ -211,6 +211,7 @@ fn a_description_has_plain_numbers_and_the_source_of_each() {
 fn every_described_value_fits_its_type_and_can_be_set_again() {
     let settings = with(&[
         ("advertise", "[::1]:1"),
+        ("metrics", "[::1]:2"),
         ("cores", "2"),
         ("cpus", "0-1"),
         ("memory", "8GiB"),
