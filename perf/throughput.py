@@ -107,7 +107,11 @@ def partitions(rig: Rig) -> None:
 def hundred_thousand(rig: Rig) -> None:
     """Kafka is left out: it would need a descriptor and two memory maps for each partition."""
     count, journal_gigabytes = round(100_000 * rig.scale), 3
-    settings = {"journal.max.bytes": rig.gigabytes(journal_gigabytes), "max.open.files": "3900", "memory": "1GiB"}
+    settings = {
+        "journal.max.bytes": rig.gigabytes(journal_gigabytes),
+        "max.open.files": "3900",
+        "memory": "1GiB",
+    }
     with rig.broker(Corelog.name, settings) as broker:
         broker.start()
         empty_bytes = memory_bytes(broker.process_id, "VmRSS")
