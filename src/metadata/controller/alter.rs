@@ -133,8 +133,9 @@ fn alter(
 
 fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
     let name = alteration.name;
-    // As in Kafka, only AlterConfigs reports a bad name before a bad setting.
-    if alteration.replace && !name.is_empty() {
+    // As in Kafka, a bad name is reported before a bad value, but after a bad edit of a list.
+    let edits_list = |edit: &Edit<'_>| matches!(edit.operation, APPEND | SUBTRACT);
+    if !name.is_empty() && !alteration.edits.iter().any(edits_list) {
         check_topic_name(name)?;
     }
     // As in Kafka, a bad setting is reported before a missing topic.
