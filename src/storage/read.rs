@@ -219,6 +219,7 @@ impl Store {
 
     async fn read_segments(&self, log: &Log, offset: Offset, limit: ReadLimit) -> Result<Read> {
         let (mut index, end) = (log.state().segment_of(offset), log.high_watermark());
+        let layout = log.live.borrow().layout;
         // Some clients stall on a reply of empty batches alone, so one is sent only at the end.
         let wanted = |batch: &BatchHeader| {
             batch.last_offset() >= offset && (batch.record_count > 0 || batch.next_offset() >= end)
@@ -253,6 +254,10 @@ impl Store {
         if end < written_end {
             walk.find(&*self.runtime, |batch| batch.base_offset >= end).await?;
             stop = walk.position;
+        }
+        // The caller will read again, and the file may no longer hold the range.
+        if log.live.borrow().layout != layout {
+            return Ok(read);
         }
         let max_bytes =
             if limit.may_lend { limit.max_bytes } else { limit.max_bytes.min(COPY_MAX_BYTES) };
