@@ -1,7 +1,8 @@
 //! Works out from the settings and the machine which CPUs, how much memory, how many descriptors
 //! and which address the broker has.
 
-use std::net::{TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 
@@ -15,6 +16,7 @@ const MEMORY_PER_CORE_BYTES: u64 = 4 << 30;
 /// The descriptors of a core's rings and doorbells, and a few for the process.
 const DESCRIPTORS_PER_CORE: usize = 10;
 const DESCRIPTORS_SPARE: usize = 32;
+const PORT_WAIT: Duration = Duration::from_secs(3);
 const FILES_PER_CORE_MIN: usize = 6;
 const FILES_PER_CORE_MAX: usize = 32 << 10;
 
@@ -73,6 +75,22 @@ pub fn descriptors(settings: &Settings, cores: usize) -> anyhow::Result<Descript
     })
 }
 
+/// A broker that was killed keeps its port until the kernel has taken down its rings, which is
+/// some time after the process has gone.
+fn bind_patiently(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let deadline = Instant::now() + PORT_WAIT;
+    loop {
+        match net::bind(address) {
+            Err(error)
+                if error.kind() == std::io::ErrorKind::AddrInUse && Instant::now() < deadline =>
+            {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            result => return result,
+        }
+    }
+}
+
 /// The bound listener, and the address that clients are told.
 pub fn listen(settings: &Settings) -> anyhow::Result<(TcpListener, Address)> {
     let listen = &settings.listen;
@@ -93,7 +111,9 @@ pub fn bind(listen: &Address, flag: &str) -> anyhow::Result<TcpListener> {
     let resolved: Vec<_> =
         resolved.with_context(|| format!("cannot resolve {listen}; check {flag}"))?.collect();
     let address = resolved.iter().find(|address| address.is_ipv4()).or(resolved.first());
-    match net::bind(*address.with_context(|| format!("{listen} has no address; check {flag}"))?) {
+    match bind_patiently(
+        *address.with_context(|| format!("{listen} has no address; check {flag}"))?,
+    ) {
         Err(error) if error.kind() == std::io::ErrorKind::AddrInUse => {
             bail!(
                 "{listen} is already in use; stop what is listening there, or choose another port with {flag}"

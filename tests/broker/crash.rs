@@ -59,3 +59,16 @@ fn a_retry_is_recognised_after_a_kill_or_a_stop() {
         ids.push(fresh);
     }
 }
+
+#[test]
+fn a_killed_broker_can_be_started_on_its_port_at_once() {
+    let launch = Launch::new();
+    let mut broker = launch.start();
+    let launch = launch.listen(broker.address());
+    let topic = broker.client().create_topic("again", 1, &[]);
+    for offset in 0..10 {
+        assert_eq!(broker.client().append(&topic, 0, Batch::of(["x"]).encode()), offset);
+        broker.kill();
+        broker = launch.start();
+    }
+}
