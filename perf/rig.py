@@ -109,7 +109,9 @@ class Rig:
                 "--direct=1",
             ]
             command += ["--fdatasync=1", "--group_reporting", "--output-format=json"]
-            command += [f"--cpus_allowed={self.broker_cpus}", *options]
+            # Buffers in huge pages, as corelog's are, so that fio is at its best.
+            command = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", *command]
+            command += ["--iomem_align=2097152", f"--cpus_allowed={self.broker_cpus}", *options]
             job: Mapping[str, Any] = json.loads(run(command))["jobs"][0]
         os.sync()
         return job
