@@ -4,13 +4,16 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
+use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
-use glommio::io::{PollState, PollableFd};
+use glommio::io::PollableFd;
 use smallvec::SmallVec;
 use socket2::{Domain, SockRef, Type};
 
+use super::ring::{Readiness, Ring};
 use super::{Chunk, FileRange, Op, check, residency};
 
 /// The most of a file that is checked for residency, or read in, at a time.
@@ -49,13 +52,12 @@ impl Listener {
 
 /// A connection, on the core that serves it.
 pub struct Socket {
-    // Declared first, so that their polls are cancelled before the descriptor closes.
-    readable: PollState,
-    writable: PollState,
-    stream: PollableFd<TcpStream>,
+    stream: Rc<TcpStream>,
+    readable: Option<Readiness<TcpStream>>,
+    /// Set while the socket's buffer is full.
+    writable: Option<Readiness<TcpStream>>,
     /// Whether the last read filled its buffer, so that another is worth a try without a poll.
     more_to_read: bool,
-    blocked: bool,
     /// How much of the file range at the front of the queue is known to be in the page cache.
     resident_bytes: usize,
     warming: Option<Op<usize>>,
@@ -67,11 +69,10 @@ impl Socket {
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_keepalive(true)?;
         Ok(Self {
-            readable: PollState::new(),
-            writable: PollState::new(),
-            stream: PollableFd::new(stream)?,
+            stream: Rc::new(stream),
+            readable: None,
+            writable: None,
             more_to_read: true,
-            blocked: false,
             resident_bytes: 0,
             warming: None,
         })
@@ -80,8 +81,10 @@ impl Socket {
     /// Resolves when a read is likely to give bytes or the end of the stream.
     pub fn poll_readable(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.more_to_read {
-            ready!(self.stream.poll_readable(context, &mut self.readable))?;
-            self.more_to_read = true;
+            let wait = || Ring::current().readiness(&self.stream, libc::POLLIN);
+            let result = ready!(Pin::new(self.readable.get_or_insert_with(wait)).poll(context));
+            (self.readable, self.more_to_read) = (None, true);
+            result?;
         }
         Poll::Ready(Ok(()))
     }
@@ -92,7 +95,7 @@ impl Socket {
         let spare = buffer.spare_capacity_mut();
         let len = spare.len().min(limit);
         assert!(len > 0, "a read needs room");
-        let result = SockRef::from(self.stream.get_ref()).recv(&mut spare[..len]);
+        let result = SockRef::from(&*self.stream).recv(&mut spare[..len]);
         self.more_to_read = matches!(result, Ok(read) if read == len);
         match result {
             Ok(read) => {
@@ -112,9 +115,10 @@ impl Socket {
         queue: &mut VecDeque<Chunk>,
     ) -> Poll<io::Result<usize>> {
         loop {
-            if self.blocked {
-                ready!(self.stream.poll_writable(context, &mut self.writable))?;
-                self.blocked = false;
+            if let Some(writable) = &mut self.writable {
+                let result = ready!(Pin::new(writable).poll(context));
+                self.writable = None;
+                result?;
             }
             let result = match queue.front() {
                 Some(Chunk::File(range)) if range.len > 0 => {
@@ -128,7 +132,9 @@ impl Socket {
                     advance(queue, sent);
                     return Poll::Ready(Ok(sent));
                 }
-                Err(error) if retriable(&error) => self.blocked = true,
+                Err(error) if retriable(&error) => {
+                    self.writable = Some(Ring::current().readiness(&self.stream, libc::POLLOUT));
+                }
                 Err(error) => return Poll::Ready(Err(error)),
             }
         }
@@ -171,7 +177,7 @@ impl Socket {
         });
         let slices: SmallVec<[_; 16]> = slices.collect();
         let more = if slices.len() < queue.len() { libc::MSG_MORE } else { 0 };
-        let socket = SockRef::from(self.stream.get_ref());
+        let socket = SockRef::from(&*self.stream);
         socket.send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL | more)
     }
 

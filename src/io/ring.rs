@@ -1,7 +1,8 @@
-//! A core's io_uring for files, driven by one task on its executor.
+//! A core's io_uring for files and sockets, driven by one task on its executor.
 //!
 //! glommio's own files take only buffers that cannot leave their core. This ring takes `Bytes`,
-//! so the buffer that was written is the one that later fetches are served from.
+//! so the buffer that was written is the one that later fetches are served from. A turn of it is
+//! also at most one system call, where one of glommio's reactor is several.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -9,14 +10,21 @@ use std::future::{Future, poll_fn};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::pin::Pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
 use glommio::io::{PollState, PollableFd};
-use io_uring::{IoUring, squeue};
+use io_uring::{IoUring, opcode, squeue, types};
 use slab::Slab;
 
 const DEPTH: u32 = 128;
+/// How long a busy ring may keep glommio's timers, doorbells and background tasks waiting.
+const SLICE: Duration = Duration::from_micros(500);
+
+thread_local! {
+    static CURRENT: RefCell<Weak<RefCell<State>>> = const { RefCell::new(Weak::new()) };
+}
 
 enum Slot {
     Waiting(Option<Waker>),
@@ -42,7 +50,12 @@ pub struct Ring(Rc<RefCell<State>>);
 impl Ring {
     /// Makes a ring whose kernel workers run on `cpu`, and the task that drives it.
     pub fn start(cpu: usize) -> io::Result<(Self, glommio::Task<()>)> {
-        let ring = IoUring::builder().setup_cqsize(DEPTH * 4).build(DEPTH)?;
+        let mut builder = IoUring::builder();
+        builder.setup_cqsize(DEPTH * 4);
+        // From Linux 5.19, a completion can wait for the core's next system call to be posted
+        // instead of interrupting it.
+        let ring = builder.clone().setup_coop_taskrun().setup_taskrun_flag().build(DEPTH);
+        let ring = ring.or_else(|_| builder.build(DEPTH))?;
         if let Some(set) = super::cpu::set_of(cpu) {
             // Without it the workers run on any CPU, which is slower but correct.
             let _ = ring.submitter().register_iowq_aff(&set);
@@ -51,10 +64,24 @@ impl Ring {
         let state =
             State { ring, slots: Slab::new(), overflow: Vec::new(), in_flight: 0, driver: None };
         let this = Self(Rc::new(RefCell::new(state)));
+        CURRENT.set(Rc::downgrade(&this.0));
         let driver = this.clone();
-        let mut poll = PollState::new();
-        let drive = poll_fn(move |context| driver.drive(context, &ready, &mut poll));
+        let (mut poll, mut slice_end) = (PollState::new(), Instant::now());
+        let drive =
+            poll_fn(move |context| driver.drive(context, &ready, &mut poll, &mut slice_end));
         Ok((this, glommio::spawn_local(drive)))
+    }
+
+    /// The ring of the core that this thread is.
+    pub fn current() -> Self {
+        Self(CURRENT.with_borrow(Weak::upgrade).expect("only a core has a ring"))
+    }
+
+    /// Resolves when `source` has one of the `events` of `poll(2)`, an error or a hang-up.
+    pub fn readiness<T: AsRawFd>(&self, source: &Rc<T>, events: i16) -> Readiness<T> {
+        let entry = opcode::PollAdd::new(types::Fd(source.as_raw_fd()), events as u32);
+        // SAFETY: the operation owns the descriptor, and names no buffer.
+        Readiness(unsafe { self.submit(entry.build(), source.clone()) })
     }
 
     /// Queues an operation. Its result comes back with `resources`.
@@ -77,42 +104,56 @@ impl Ring {
         Submitted { ring: self.clone(), slot, resources: Some(resources) }
     }
 
-    /// Runs after the tasks that queued work, so that one system call submits it all.
+    /// Runs after the tasks that queued work, so that one system call submits it all. While
+    /// operations keep finishing it runs again after their tasks, without glommio's reactor.
     fn drive(
         &self,
         context: &mut Context<'_>,
         ready: &PollableFd<i32>,
         poll: &mut PollState,
+        slice_end: &mut Instant,
     ) -> Poll<()> {
+        let mut state = self.0.borrow_mut();
         loop {
-            let mut state = self.0.borrow_mut();
-            state.turn();
+            state.enter();
+            let woke = Instant::now() < *slice_end && state.reap();
             if !state.overflow.is_empty() || !state.ring.submission().is_empty() {
-                context.waker().wake_by_ref();
-                return Poll::Pending;
+                // A full completion queue is one reason for the kernel to refuse entries.
+                state.reap();
+            } else if !woke {
+                state.driver = Some(context.waker().clone());
+                if state.in_flight == 0 || ready.poll_readable(context, poll).is_pending() {
+                    return Poll::Pending;
+                }
+                *slice_end = Instant::now() + SLICE;
+                continue;
             }
-            state.driver = Some(context.waker().clone());
-            if state.in_flight == 0 || ready.poll_readable(context, poll).is_pending() {
-                return Poll::Pending;
-            }
+            context.waker().wake_by_ref();
+            return Poll::Pending;
         }
     }
 }
 
 impl State {
-    fn turn(&mut self) {
+    /// Hands the kernel what is queued, and has it post what it has finished.
+    fn enter(&mut self) {
         let mut queue = self.ring.submission();
         let count = self.overflow.len().min(queue.capacity() - queue.len());
         // SAFETY: the callers of `submit` keep what these entries name alive until completion.
         if unsafe { queue.push_multiple(&self.overflow[..count]) }.is_ok() {
             self.overflow.drain(..count);
         }
-        let enter = !queue.is_empty() || queue.cq_overflow();
+        let enter = !queue.is_empty() || queue.cq_overflow() || queue.taskrun();
         drop(queue);
         if enter {
             // A refusal (EBUSY, EAGAIN, EINTR) leaves the entries queued for the next turn.
             let _ = self.ring.submit();
         }
+    }
+
+    /// Wakes the owners of finished operations, and says whether there were any.
+    fn reap(&mut self) -> bool {
+        let before = self.in_flight;
         for completion in self.ring.completion() {
             self.in_flight -= 1;
             let index = completion.user_data() as usize;
@@ -121,16 +162,18 @@ impl State {
                 _ => drop(self.slots.remove(index)),
             }
         }
+        self.in_flight < before
     }
 }
 
 impl Drop for State {
     /// Buffers of abandoned operations must outlive the kernel's use of them.
     fn drop(&mut self) {
-        self.turn();
         while self.in_flight > 0 {
-            let _ = self.ring.submit_and_wait(1);
-            self.turn();
+            self.enter();
+            if !self.reap() {
+                let _ = self.ring.submit_and_wait(1);
+            }
         }
     }
 }
@@ -166,6 +209,28 @@ impl<R> Drop for Submitted<R> {
             slots.remove(self.slot);
         } else {
             slots[self.slot] = Slot::Abandoned { _resources: Box::new(resources) };
+        }
+    }
+}
+
+/// A wait for a descriptor. It might never end, so dropping it calls it off.
+pub struct Readiness<T: 'static>(Submitted<Rc<T>>);
+
+impl<T> Future for Readiness<T> {
+    type Output = io::Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|(result, _)| result.map(drop))
+    }
+}
+
+impl<T> Drop for Readiness<T> {
+    fn drop(&mut self) {
+        let Submitted { ring, slot, resources } = &self.0;
+        if resources.is_some() && matches!(ring.0.borrow().slots[*slot], Slot::Waiting(_)) {
+            // SAFETY: it names no descriptor or buffer. Entries reach the kernel in order, so it
+            // cannot meet a later use of the slot.
+            drop(unsafe { ring.submit(opcode::AsyncCancel::new(*slot as u64).build(), ()) });
         }
     }
 }
