@@ -64,6 +64,8 @@ pub trait File {
     fn read(&self, position: u64, len: usize) -> Op<Bytes>;
     /// Writes all of `bytes`. After an error, any part of them may have been written.
     fn write(&self, position: u64, bytes: Bytes) -> Op<()>;
+    /// Like [`File::write`], and the bytes are durable on return. Earlier writes may not be.
+    fn write_durably(&self, position: u64, bytes: Bytes) -> Op<()>;
     /// Makes completed writes and the length durable.
     fn sync(&self) -> Op<()>;
     fn size(&self) -> Op<u64>;

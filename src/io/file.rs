@@ -63,10 +63,11 @@ impl RingFile {
         Ok(buffer.freeze())
     }
 
-    async fn write_all(self, mut position: u64, mut bytes: Bytes) -> io::Result<()> {
+    async fn write_all(self, mut position: u64, mut bytes: Bytes, flags: i32) -> io::Result<()> {
         while !bytes.is_empty() {
             let len = bytes.len().min(TRANSFER_MAX_BYTES) as u32;
             let entry = opcode::Write::new(self.target(), bytes.as_ptr(), len).offset(position);
+            let entry = entry.rw_flags(flags);
             // SAFETY: the operation owns the descriptor and the bytes.
             let (written, resources) =
                 unsafe { self.ring.submit(entry.build(), (self.fd.clone(), bytes)) }.await;
@@ -99,7 +100,11 @@ impl File for RingFile {
     }
 
     fn write(&self, position: u64, bytes: Bytes) -> Op<()> {
-        Box::pin(self.clone().write_all(position, bytes))
+        Box::pin(self.clone().write_all(position, bytes, 0))
+    }
+
+    fn write_durably(&self, position: u64, bytes: Bytes) -> Op<()> {
+        Box::pin(self.clone().write_all(position, bytes, libc::RWF_DSYNC))
     }
 
     fn sync(&self) -> Op<()> {

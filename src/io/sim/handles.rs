@@ -114,6 +114,7 @@ fn sync(fate: Fate, succeed: impl FnOnce(), fail: impl FnOnce()) -> io::Result<(
     Ok(())
 }
 
+#[derive(Clone)]
 struct OpenFile {
     drive: Drive,
     generation: u64,
@@ -184,6 +185,14 @@ impl File for OpenFile {
                 _ if fits < bytes.len() as u64 => os_error(libc::ENOSPC),
                 _ => Ok(()),
             }
+        })
+    }
+
+    fn write_durably(&self, position: u64, bytes: Bytes) -> Op<()> {
+        let (written, file) = (self.write(position, bytes), self.clone());
+        Box::pin(async move {
+            written.await?;
+            file.sync().await
         })
     }
 

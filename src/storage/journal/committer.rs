@@ -5,8 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use rustc_hash::FxHashMap;
 
-use super::builder::{Sealed, Waiters};
+use super::builder::{Sealed, Touch, Waiters};
 use crate::storage::Store;
 use crate::storage::commit::Commit;
 use crate::storage::error::{Doing, Error, Result};
@@ -101,20 +102,26 @@ impl Store {
             let (file, at) = (self.journal_file(id, end).await?, || self.layout.journal_file(id));
             let write =
                 |frame: &Sealed| file.write(frame.address.position() as u64, frame.bytes.clone());
-            try_join_all(frames.iter().map(write)).await.doing("write", at)?;
-            file.sync().await.doing("sync", at)?;
+            if let [frame] = frames {
+                // Every earlier frame is synced, and this spares a turn and a kernel worker.
+                let position = frame.address.position() as u64;
+                file.write_durably(position, frame.bytes.clone()).await.doing("write", at)?;
+            } else {
+                try_join_all(frames.iter().map(write)).await.doing("write", at)?;
+                file.sync().await.doing("sync", at)?;
+            }
             self.stats.borrow_mut().syncs += 1;
         }
         Ok(())
     }
 
     fn finish_frames(self: &Rc<Self>, frames: Vec<Sealed>) {
-        for Sealed { address, header, bytes, waiters } in frames {
+        for Sealed { address, header, bytes, waiters } in &frames {
             self.journal.durable.set(match header.last {
                 true => {
                     super::Address::journal(self.journal.geometry.file_after(address.file()), 0)
                 }
-                false => address + bytes.len(),
+                false => *address + bytes.len(),
             });
             self.journal.durable_bytes.update(|durable| durable + bytes.len() as u64);
             self.journal.builder.borrow_mut().synced = header.sequence;
@@ -123,10 +130,10 @@ impl Store {
             stats.journal_batches += u64::from(waiters.batches);
             drop(stats);
             waiters.finish(true);
-            for touch in waiters.touches {
-                touch.log.made_durable(touch.end, touch.bytes);
-                self.choose_route(&touch.log);
-            }
+        }
+        for touch in merge(frames) {
+            touch.log.made_durable(touch.end, touch.bytes);
+            self.choose_route(&touch.log);
         }
         self.trim_cache();
         self.room.notify();
@@ -150,6 +157,23 @@ impl Store {
         }
         self.commit_by(Duration::ZERO);
     }
+}
+
+/// One touch for each log. Its route depends on its share of the whole commit, and it is the
+/// busiest logs whose commits span many frames.
+fn merge(mut frames: Vec<Sealed>) -> Vec<Touch> {
+    if let [frame] = &mut frames[..] {
+        return std::mem::take(&mut frame.waiters.touches);
+    }
+    let (mut merged, mut places) = (Vec::<Touch>::new(), FxHashMap::default());
+    for touch in frames.into_iter().flat_map(|frame| frame.waiters.touches) {
+        let place = *places.entry(Rc::as_ptr(&touch.log)).or_insert(merged.len());
+        match merged.get_mut(place) {
+            Some(known) => (known.end, known.bytes) = (touch.end, known.bytes + touch.bytes),
+            None => merged.push(touch),
+        }
+    }
+    merged
 }
 
 impl Waiters {
