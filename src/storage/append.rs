@@ -132,7 +132,7 @@ impl Store {
     pub fn has_room(&self) -> bool {
         let unsynced = self.journal.sealed_bytes() - self.journal.durable_bytes.get();
         let backlogged = unsynced as usize + self.staged_bytes.get() > self.limits.unsynced_bytes;
-        !(backlogged || self.drains_are_behind()) || self.drive.has_failed() || self.is_full()
+        !(backlogged || self.journal_is_crowded()) || self.drive.has_failed() || self.is_full()
     }
 
     pub async fn room(&self) {

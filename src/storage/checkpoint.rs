@@ -103,7 +103,7 @@ impl Store {
             (builder.address, builder.sequence)
         };
         let (logs, appended) = (self.logs(), self.stats.borrow().appended_bytes);
-        let (mut pieces, needed) = self.snapshot(&logs).await;
+        let (mut pieces, needed, pinned_bytes) = self.snapshot(&logs).await;
         self.sync_logs(logs).await?;
         self.flush_journal().await?;
         if self.drive.has_failed() {
@@ -126,10 +126,15 @@ impl Store {
             stats.checkpoint_bytes += 2 * size;
         }
         let spare_bytes = if clean || self.is_full() { 0 } else { self.window_bytes() * 3 / 2 };
-        self.free_journal_files(address.file(), &needed, spare_bytes).await
+        self.free_journal_files(address.file(), &needed, spare_bytes).await?;
+        self.backlog.pinned_bytes.set(pinned_bytes);
+        Ok(())
     }
 
-    async fn snapshot(&self, logs: &[Rc<Log>]) -> (Vec<Bytes>, BTreeSet<u32>) {
+    /// The logs' records, the journal files that they need, and the size of those that logs on
+    /// their way out need.
+    async fn snapshot(&self, logs: &[Rc<Log>]) -> (Vec<Bytes>, BTreeSet<u32>, u64) {
+        let (mut pinned, mut pinned_bytes) = (BTreeSet::new(), 0);
         let (mut pieces, mut piece, mut needed) = (Vec::new(), BytesMut::new(), BTreeSet::new());
         let mut pacer = Pacer::new(&*self.runtime);
         let crowded = self.totals.get().extents > self.limits.extents / 3;
@@ -148,6 +153,12 @@ impl Store {
                     add_needed_files(state, &mut needed);
                 }
             });
+            if log.live.borrow().deleted {
+                add_needed_files(&log.state(), &mut pinned);
+                pinned_bytes = (pinned.len() * self.limits.journal_file_bytes) as u64;
+                // At once, so that a deletion that ends during this checkpoint asks for another.
+                self.backlog.pinned_bytes.update(|bytes| bytes.max(pinned_bytes));
+            }
             {
                 let mut live = log.live.borrow_mut();
                 if !live.listed && !live.unsynced && live.direct.is_none() {
@@ -161,7 +172,7 @@ impl Store {
             pacer.breathe().await;
         }
         pieces.push(piece.freeze());
-        (pieces, needed)
+        (pieces, needed, pinned_bytes)
     }
 
     /// Makes all that has been written to the logs' files durable.

@@ -45,6 +45,10 @@ pub struct Backlog {
     /// The journal's used bytes when the latest round began, and the latest complete one.
     began_bytes: Cell<u64>,
     freed_bytes: Cell<u64>,
+    /// Journal files that no round can free, because they hold logs that are being deleted.
+    pub pinned_bytes: Cell<u64>,
+    /// Room that the round under way gives to producers only as it advances.
+    withheld_bytes: Cell<u64>,
     /// The bytes appended when the last checkpoint began, and its size.
     pub checkpointed: Cell<(u64, u64)>,
     /// Set when a round is wanted whatever the journal's size.
@@ -88,10 +92,23 @@ impl Store {
         )
     }
 
-    pub(super) fn drains_are_behind(&self) -> bool {
-        let held = self.journal.used_bytes() - self.backlog.freed_bytes.get();
-        let cap = self.limits.journal_bytes - 2 * self.limits.journal_file_bytes as u64;
-        held > cap.min(3 * self.window_bytes()) || self.totals.get().extents > self.limits.extents
+    fn held_bytes(&self) -> u64 {
+        self.journal.used_bytes() - self.backlog.freed_bytes.get()
+    }
+
+    fn held_max_bytes(&self) -> u64 {
+        self.limits.journal_bytes - 2 * self.limits.journal_file_bytes as u64
+    }
+
+    fn drains_are_behind(&self) -> bool {
+        let held = self.held_bytes() + self.backlog.withheld_bytes.get();
+        held > self.held_max_bytes().min(3 * self.window_bytes())
+            || self.totals.get().extents > self.limits.extents
+    }
+
+    pub(super) fn journal_is_crowded(&self) -> bool {
+        self.drains_are_behind()
+            || self.held_bytes() + self.backlog.pinned_bytes.get() > self.held_max_bytes()
     }
 
     fn round_is_due(&self) -> bool {
@@ -197,6 +214,10 @@ impl Store {
         let (mut rest, mut waves, mut complete) = (&logs[..], FuturesUnordered::new(), true);
         while !rest.is_empty() || !waves.is_empty() {
             let done = (logs.len() - rest.len()) as u64;
+            // A round frees nothing until it ends, so producers that outran it would stop dead
+            // for the rest of it. The last quarter of a window is for the checkpoint.
+            let ahead = window * 5 / 8 * rest.len() as u64 / logs.len() as u64;
+            self.backlog.withheld_bytes.set(window / 4 + ahead);
             let grown = self.journal.used_bytes() - began;
             let hurry = grown * logs.len() as u64 > done * (window * 3 / 4)
                 || self.totals.get().extents > self.limits.extents * 3 / 4
@@ -214,6 +235,8 @@ impl Store {
                 self.room.notify();
             }
         }
+        self.backlog.withheld_bytes.set(0);
+        self.room.notify();
         self.cache.borrow_mut().set_drained(mark);
         self.trim_cache();
         Ok(complete)

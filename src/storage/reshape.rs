@@ -139,7 +139,10 @@ impl Store {
             }
             self.logs.borrow_mut().remove(&log.id);
         }
-        self.backlog.overdue.set(self.backlog.overdue.get() || self.is_full());
+        if self.is_full() || self.backlog.pinned_bytes.get() > 0 {
+            self.backlog.overdue.set(true);
+            self.backlog.wake.notify();
+        }
         self.flush_journal().await
     }
 

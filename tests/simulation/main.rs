@@ -22,6 +22,8 @@ use coverage::Coverage;
 use plan::{Plan, SkippedSync};
 
 const FIXED_SEEDS: Range<u64> = 0..80;
+/// Seeds beyond those that have found a fault.
+const PROVEN_SEEDS: [u64; 1] = [4190];
 
 /// What the run reached, or why it failed.
 fn run(plan: Plan) -> Result<Coverage, String> {
@@ -45,8 +47,10 @@ fn nothing_promised_is_lost() {
     let first = first.unwrap_or(FIXED_SEEDS.start);
     let count = count.unwrap_or(if limit.is_some() { u64::MAX } else { FIXED_SEEDS.end });
 
+    let proven = PROVEN_SEEDS.into_iter().filter(|_| fixed);
+
     let (mut coverage, mut failures, started) = (Coverage::default(), Vec::new(), Instant::now());
-    for seed in first..first.saturating_add(count) {
+    for seed in (first..first.saturating_add(count)).chain(proven) {
         match run(Plan::new(seed)) {
             Ok(reached) => coverage.merge(&reached),
             Err(why) => failures.push(format!(

@@ -19,6 +19,8 @@ pub struct Pool {
     /// This generation's files that a checkpoint may still need, oldest first.
     live: RefCell<VecDeque<u32>>,
     spare: RefCell<Vec<u32>>,
+    /// Live files that one large entry has stretched. Used again, they would stay that large.
+    stretched: RefCell<BTreeSet<u32>>,
     /// Files of earlier generations that this store's logs still need.
     inherited: RefCell<BTreeSet<u32>>,
 }
@@ -65,6 +67,7 @@ impl Store {
             }
         };
         if end > self.journal.geometry.file_bytes(id) {
+            pool.stretched.borrow_mut().insert(id);
             let at = || self.layout.journal_file(id);
             self.outlast_shortage(|| async {
                 file.allocate(0, end as u64).await.doing("allocate", at)
@@ -114,7 +117,8 @@ impl Store {
             let free = *file < replay_from && !needed.contains(file);
             if free {
                 self.files.forget_journal(*file);
-                match geometry.file_bytes(*file) == geometry.file_max_bytes {
+                let stretched = pool.stretched.borrow_mut().remove(file);
+                match !stretched && geometry.file_bytes(*file) == geometry.file_max_bytes {
                     true => pool.spare.borrow_mut().push(*file),
                     false => unwanted.push(*file),
                 }
