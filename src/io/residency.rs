@@ -43,6 +43,9 @@ pub fn is_resident(range: &FileRange) -> bool {
 pub fn read_in(mut range: FileRange) -> Op<usize> {
     blocking(move || {
         let (sink, len) = (std::fs::File::options().write(true).open("/dev/null")?, range.len);
+        // This doubles the read-ahead, which keeps the drive busy while the range is sent.
+        // SAFETY: the range holds its descriptor open, and the call takes no pointer.
+        unsafe { libc::posix_fadvise(range.file.as_raw_fd(), 0, 0, libc::POSIX_FADV_SEQUENTIAL) };
         while range.len > 0 {
             let sent = send_file(sink.as_raw_fd(), &range)?;
             range.position += sent as u64;
