@@ -7,6 +7,7 @@ use anyhow::Context;
 use tracing_subscriber::EnvFilter;
 
 use crate::config::{self, Config, Durability, Overrides, TopicConfig};
+use crate::io::heap;
 use crate::io::system::StopSignals;
 use crate::server::Broker;
 
@@ -74,6 +75,7 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    heap::start_in_small_pages();
     let signals = StopSignals::block();
     start_logging(arguments.log_format);
     let config = arguments.config()?;

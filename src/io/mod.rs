@@ -12,6 +12,7 @@ pub mod disk;
 pub mod drive;
 mod executor;
 mod file;
+pub mod heap;
 pub mod mailbox;
 pub mod net;
 #[cfg(feature = "unstable-internals")]

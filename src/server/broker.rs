@@ -15,7 +15,7 @@ use crate::config::{Config, Settings};
 use crate::io::cpu::Cpu;
 use crate::io::drive::{Drive, DriveError};
 use crate::io::mailbox::Mailbox;
-use crate::io::{Core, system};
+use crate::io::{Core, heap, system};
 use crate::shard::{self, Node, Shard};
 use crate::storage::Stats;
 
@@ -108,9 +108,11 @@ impl Broker {
             metrics,
             _drives: drives.clone(),
         };
+        let no_huge_pages = heap::NoHugePages::begin();
         for (index, cpu) in cpus.iter().enumerate() {
             broker.start_core(index, *cpu, drives.clone())?;
         }
+        drop(no_huge_pages);
         let endpoint = Arc::new(Endpoint {
             host: advertised.host.as_str().into(),
             port: advertised.port.into(),
@@ -160,7 +162,7 @@ impl Broker {
         Ok(())
     }
 
-    fn on_first_core<T: Send + 'static>(
+    pub(crate) fn on_first_core<T: Send + 'static>(
         &self,
         work: impl AsyncFnOnce(Rc<Shard>) -> T + Send + 'static,
     ) -> anyhow::Result<T> {
