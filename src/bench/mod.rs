@@ -6,6 +6,7 @@
 mod assess;
 mod compare;
 pub mod doctor;
+pub mod engine;
 mod export;
 mod latency;
 mod load;

@@ -6,6 +6,7 @@ mod bench_report;
 mod completions;
 mod consume;
 mod doctor;
+mod engine;
 mod group;
 mod inspect;
 mod json_record;
@@ -55,6 +56,9 @@ enum Command {
     Completions(completions::Arguments),
     /// Verify, dump or repair data directories that no broker is using
     Inspect(inspect::Arguments),
+    /// Measure the storage engine without the network, and calls between cores
+    #[command(hide = true)]
+    Engine(engine::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -70,6 +74,7 @@ pub fn main() -> ExitCode {
         Command::Group(arguments) => group::run(arguments),
         Command::Completions(arguments) => completions::run::<Arguments>(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
+        Command::Engine(arguments) => engine::run(arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
