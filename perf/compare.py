@@ -14,6 +14,7 @@ from pathlib import Path
 import footprint
 import latency
 import report
+import scaling
 import throughput
 from brokers import CACHE, ROOT, HarnessError, build_corelog
 from rig import Rig, expand_cpus
@@ -32,6 +33,8 @@ SCENARIOS = {
     "start": footprint.start_empty,
     "budget": footprint.budget,
     "growth": footprint.growth,
+    "engine": scaling.engine,
+    "messages": scaling.messages,
     "cores": throughput.cores,
 }
 QUICK = ("large", "small", "partitions", "steady")
@@ -73,7 +76,7 @@ def main() -> None:
             SAMPLES.write_text(json.dumps(kept | rig.samples))
     print(html.unescape(report.table(rig.samples)))
     rig.samples = kept | rig.samples
-    if not arguments.quick and (keeps or not arguments.scenarios):
+    if not arguments.quick and report.has_every_row(rig.samples):
         report.write_page(ROOT / "docs" / "performance.md", rig)
 
 

@@ -48,7 +48,8 @@ def ten_thousand(rig: Rig) -> None:
         for broker in brokers:
             held = sum(path.stat().st_size for path in broker.directory.rglob(f"{topic}-*/*.log"))
             if (missing := round(10e9 * rig.scale) - held) > 0:
-                rig.bench(broker, topic, *KEYED, f"--bytes={missing}")
+                # This is not timed, and Kafka takes large batches far sooner.
+                rig.bench(broker, topic, *LARGE[1:], f"--bytes={missing}")
         for _ in range(rig.repeats):
             for broker in brokers:
                 rig.bench(broker, topic, *KEYED, f"--duration={rig.seconds(3)}")

@@ -33,6 +33,10 @@ def verdict(row: Row, ratio: float) -> str:
     return ""
 
 
+def has_every_row(samples: Samples) -> bool:
+    return all(row.ours in samples for row in ROWS)
+
+
 def table(samples: Samples) -> str:
     counts = (re.fullmatch(r"cores-(\d+)\.mb_per_s\.corelog", name) for name in samples)
     by_cores = [

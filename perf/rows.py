@@ -38,13 +38,16 @@ TMPFS = "The same on tmpfs, produce alone"
 TOOL = "The same from Kafka's ProducerPerformance"
 KEYED = "Keyed 1 KiB records, 4 KiB batches, 50 partitions a request, 1,000 partitions"
 TEN_THOUSAND = "The same at 10,000 partitions"
-WIDEST = "The same at 100,000, twice round the journal"
+WIDEST = "The same at 100,000, twice round a 6 GB journal"
 STEADY = "20,000 records a second, 100 producers"
 COLD = "Catch-up read of a cold backlog"
 PARTITIONS = "100,000 partitions against 10,000"
 CONNECTIONS = "10,000 connections against 1,000"
 GROUPS = "2,000 groups against 200"
 DATA = "2 GB retained against 200 MB"
+ENGINE = "The engine without the network, on tmpfs, on two cores"
+CALL = "A call to another core and back"
+MESSAGES = "Messages between two cores"
 AT_100 = ("keyed-100.mb_per_s.corelog", "itself at 100")
 
 ROWS = [
@@ -133,4 +136,8 @@ ROWS = [
     tenfold("data", DATA, "fetch_ms", "fetch, ms"),
     tenfold("data", DATA, "restart_ms", "restart, ms"),
     tenfold("data", DATA, "mib", "MiB"),
+    Row(ENGINE, "MB/s", "engine.mb_per_s.2", "engine.mb_per_s.1", "one core", at_least=1.8),
+    Row(CALL, "&micro;s, 256 at once", "engine.busy_call_us.2", "engine.lone_call_us.2", "alone"),
+    Row(MESSAGES, "a request of 1 partition", "messages.small", 2, "there and back"),
+    Row(MESSAGES, "a request of 50 partitions", "messages.keyed", 2, "there and back"),
 ]

@@ -106,7 +106,7 @@ def partitions(rig: Rig) -> None:
 
 def hundred_thousand(rig: Rig) -> None:
     """Kafka is left out: it would need a descriptor and two memory maps for each partition."""
-    count, journal_gigabytes = round(100_000 * rig.scale), 3
+    count, journal_gigabytes = round(100_000 * rig.scale), 6
     settings = {
         "journal.max.bytes": rig.gigabytes(journal_gigabytes),
         "max.open.files": "3900",
