@@ -44,7 +44,7 @@ def ten_thousand(rig: Rig) -> None:
             warm_keyed(rig, broker, topic, count)
         for _ in range(rig.repeats):
             for broker in brokers:
-                keyed(rig, broker, topic, topic, 10)
+                keyed(rig, broker, topic, count, 10)
         for broker in brokers:
             held = sum(path.stat().st_size for path in broker.directory.rglob(f"{topic}-*/*.log"))
             if (missing := round(10e9 * rig.scale) - held) > 0:

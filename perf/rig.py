@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -97,6 +98,18 @@ class Rig:
         if result["log_growth_records"] not in (None, result["records_acked"]):
             raise HarnessError(f"{broker.name} does not hold the records that it acknowledged")
         return Load(result, cpu.process + cpu.kernel_workers)
+
+    def empty_topic(self, broker: Broker, topic: str) -> None:
+        """Gives the drive a topic's space back. The next run makes the topic again.
+
+        It is not for Kafka, which would remove the files a minute later, during another run.
+        """
+        run([self.binary, "topic", "delete", "--bootstrap", broker.address, topic])
+        deadline = time.monotonic() + 120
+        while any(broker.segment_directory.glob(f"{topic}-*")):
+            if time.monotonic() > deadline:
+                raise broker.failure(f"did not remove the files of {topic}")
+            time.sleep(0.1)
 
     def fio(self, *options: str) -> Mapping[str, Any]:
         """fio's report on synced direct writes to the first drive, from the broker's CPUs."""

@@ -34,6 +34,7 @@ def large_batches(rig: Rig, row: str, gigabytes: float) -> None:
                 broker, "large", *LARGE, "--consumers=1", f"--bytes={rig.gigabytes(gigabytes)}"
             )
         for _ in range(rig.repeats):
+            rig.empty_topic(brokers[0], "large")
             for broker in brokers:
                 load = rig.bench(broker, "large", *LARGE, f"--bytes={rig.gigabytes(gigabytes)}")
                 rig.note(f"{row}.mb_per_s.{broker.name}", load.result["mb_per_s"])
@@ -79,8 +80,10 @@ def small(rig: Rig) -> None:
                 rig.note(f"small.requests.{broker.name}", load.result["requests_per_s"])
 
 
-def keyed(rig: Rig, broker: Broker, row: str, topic: str, seconds: float = 8) -> None:
-    load = rig.bench(broker, topic, *KEYED, f"--duration={rig.seconds(seconds)}")
+def keyed(rig: Rig, broker: Broker, row: str, partitions: int, seconds: float = 8) -> None:
+    """The topic has the row's name."""
+    shape = (*KEYED, f"--partitions={partitions}")
+    load = rig.bench(broker, row, *shape, f"--duration={rig.seconds(seconds)}")
     rig.note(f"{row}.mb_per_s.{broker.name}", load.result["mb_per_s"])
     rig.note(f"{row}.p99_ms.{broker.name}", load.result["ack_latency_us"]["p99"] / 1e3)
 
@@ -98,10 +101,11 @@ def partitions(rig: Rig) -> None:
                 warm_keyed(rig, broker, f"keyed-{count}", count)
         warm_keyed(rig, brokers[1], "synced", 1000, "--topic-set=flush.messages=1")
         for _ in range(rig.repeats):
+            rig.empty_topic(brokers[0], "keyed-100")
             for count in (100, 1000):
                 for broker in brokers:
-                    keyed(rig, broker, f"keyed-{count}", f"keyed-{count}")
-            keyed(rig, brokers[1], "synced", "synced", 4)
+                    keyed(rig, broker, f"keyed-{count}", count)
+            keyed(rig, brokers[1], "synced", 1000, 4)
 
 
 def hundred_thousand(rig: Rig) -> None:
