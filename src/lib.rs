@@ -34,6 +34,11 @@ pub mod protocol;
 #[cfg(not(feature = "unstable-internals"))]
 mod protocol;
 #[cfg(feature = "unstable-internals")]
+pub mod quorum;
+#[cfg(not(feature = "unstable-internals"))]
+mod quorum;
+
+#[cfg(feature = "unstable-internals")]
 pub mod record;
 #[cfg(not(feature = "unstable-internals"))]
 mod record;

@@ -89,8 +89,13 @@ async fn create_topic(drive: &Drive) {
     let drives = [(drive.disk(), PathBuf::from(ROOT))];
     let identity = identity::establish(&drives, 1, &|| ID).await.unwrap();
     let mut log = MetadataLog::open(&drives, &identity, Default::default(), 1).await.unwrap().0;
-    let partition =
-        |slot| Partition { slot, directory: ID, leader_epoch: EPOCH, ..Default::default() };
+    let partition = |slot| Partition {
+        slot,
+        replicas: [1][..].into(),
+        directories: vec![ID],
+        leader_epoch: EPOCH,
+        ..Default::default()
+    };
     let mut record = Record::TopicCreated(Default::default());
     if let Record::TopicCreated(topic) = &mut record {
         (topic.id, topic.name) = (ID, TOPIC.into());

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use corelog::io::sim::{Drive, Sim};
 use corelog::record::Offset;
 use corelog::storage::inspect::{self, Task};
-use corelog::storage::{self, ReadLimit, Store};
+use corelog::storage::{self, ReadLimit, Reader, Store};
 
 use super::directory::{self, Files, PARTITIONS, ROOT, SALT};
 use super::reseal;
@@ -156,7 +156,11 @@ async fn contents(store: &Store, partition: i32) -> storage::Result<(Offset, Vec
 
 async fn fetch(store: &Store, partition: i32) {
     let log = directory::log(store, partition);
-    let limit = ReadLimit { max_bytes: 1000, at_least_one: true, may_lend: false };
+    let limit = ReadLimit {
+        max_bytes: 1000,
+        at_least_one: true,
+        reader: Reader::Consumer { may_lend: false },
+    };
     for offset in (0..90).step_by(11) {
         let _ = store.read(&log, Offset(offset), limit).await;
     }

@@ -36,6 +36,15 @@ pub fn request(input: &[u8]) {
         ApiKey::IncrementalAlterConfigs => {
             decode::<incremental_alter_configs::IncrementalAlterConfigsRequest>
         }
+        ApiKey::ElectLeaders => decode::<elect_leaders::ElectLeadersRequest>,
+        ApiKey::AlterPartitionReassignments => {
+            decode::<alter_partition_reassignments::AlterPartitionReassignmentsRequest>
+        }
+        ApiKey::ListPartitionReassignments => {
+            decode::<list_partition_reassignments::ListPartitionReassignmentsRequest>
+        }
+        ApiKey::DescribeQuorum => decode::<describe_quorum::DescribeQuorumRequest>,
+        ApiKey::UnregisterBroker => decode::<unregister_broker::UnregisterBrokerRequest>,
         ApiKey::OffsetDelete => decode::<offset_delete::OffsetDeleteRequest>,
         ApiKey::DescribeCluster => decode::<describe_cluster::DescribeClusterRequest>,
         ApiKey::DescribeProducers => decode::<describe_producers::DescribeProducersRequest>,

@@ -9,11 +9,11 @@ use anyhow::Context;
 use tempfile::TempDir;
 
 use crate::config::{Config, set_data_dirs};
-use crate::metadata::controller;
 use crate::protocol::ApiError;
+use crate::protocol::peer::AutoCreateRequest;
 use crate::record::{Batch, BatchBuilder, Compression};
 use crate::server::Broker;
-use crate::shard::{Append, Shard};
+use crate::shard::{Acks, Append, Shard};
 
 const TOPIC: &str = "append";
 const PARTITIONS_PER_CORE: usize = 50;
@@ -45,11 +45,7 @@ impl Engine {
         }
         let broker = Broker::start(config)?;
         broker.on_first_core(async |shard| {
-            let names = [TOPIC.into()];
-            let created = shard.change_metadata(move |image, context| {
-                controller::auto_create_topics(image, context, &names)
-            });
-            created.await.1
+            shard.ask(AutoCreateRequest { names: vec![TOPIC.into()], internal: false }, 0).await.1
         })??;
         Ok(Self { broker, cores, _directory: directory })
     }
@@ -100,7 +96,7 @@ async fn append_rounds(shard: Rc<Shard>, rounds: u64) -> Result<(), ApiError> {
     let mut in_flight = VecDeque::new();
     for round in 1..=rounds {
         let appends = logs.iter().map(|log| Append { tag: (), log: *log, batch: batch.clone() });
-        in_flight.push_back(shard.append(appends.collect()));
+        in_flight.push_back(shard.append(appends.collect(), Acks::Leader));
         while in_flight.len() >= if round == rounds { 1 } else { IN_FLIGHT } {
             for (_, outcome) in in_flight.pop_front().expect("one is in flight").await {
                 outcome?;

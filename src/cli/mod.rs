@@ -3,6 +3,7 @@
 mod bench;
 mod bench_flags;
 mod bench_report;
+mod cluster;
 mod completions;
 mod consume;
 mod doctor;
@@ -36,6 +37,8 @@ struct Arguments {
 enum Command {
     /// Run a broker
     Serve(serve::Arguments),
+    /// Try out a cluster, see its state, and take nodes out of it
+    Cluster(cluster::Arguments),
     /// Measure any Kafka broker, or a temporary corelog
     Bench(Box<bench::Arguments>),
     /// Sweep partition counts, and say how many a need calls for
@@ -64,6 +67,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Cluster(arguments) => cluster::run(arguments),
         Command::Bench(arguments) => bench::run(*arguments),
         Command::Plan(arguments) => plan::run(*arguments),
         Command::Top(arguments) => top::run(arguments),

@@ -2,6 +2,8 @@
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 
 use anyhow::Context;
 use tracing_subscriber::EnvFilter;
@@ -25,6 +27,15 @@ pub struct Arguments {
     /// The address that clients are told to connect to [default: the listen address]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
+    /// This broker's id, which no other node of its cluster has [default: 1]
+    #[arg(long, value_name = "N")]
+    node_id: Option<String>,
+    /// The nodes that keep a cluster's metadata, separated by commas [default: none; run alone]
+    #[arg(long, value_name = "ID@HOST:PORT")]
+    voters: Option<String>,
+    /// The address to accept other nodes on [default: this node's entry in --voters]
+    #[arg(long, value_name = "HOST:PORT")]
+    peer_listen: Option<String>,
     /// Serve /metrics, /healthz and /readyz over HTTP here; port 0 picks a free one [default: off]
     #[arg(long, value_name = "HOST:PORT")]
     metrics: Option<String>,
@@ -60,6 +71,9 @@ impl Arguments {
         let flags = [
             ("listen", self.listen),
             ("advertise", self.advertise),
+            ("node.id", self.node_id),
+            ("voters", self.voters),
+            ("peer.listen", self.peer_listen),
             ("metrics", self.metrics),
             ("cores", self.cores),
             ("cpus", self.cpus),
@@ -90,18 +104,40 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             )
         }
     };
+    let awaits_others = Arc::new(AtomicBool::new(!config.settings().voters.is_empty()));
+    let stop = watch(signals, awaits_others.clone());
     let broker = Broker::start(config)?;
+    awaits_others.store(false, Ordering::SeqCst);
     // Whoever started the broker may have stopped reading, and it must serve all the same.
     let _ =
         writeln!(std::io::stdout(), "corelog is listening on {} ({durability})", broker.address());
     if let Some(address) = broker.metrics_address() {
         let _ = writeln!(std::io::stdout(), "corelog metrics are on http://{address}/metrics");
     }
-    signals.wait();
+    let _ = stop.recv();
     tracing::info!(
         "stopping; a second signal ends the process at once, which loses nothing acknowledged"
     );
     Ok(broker.stop()?)
+}
+
+/// Tells of the first signal. A start that may be waiting for other nodes is simply ended, which is
+/// as safe as any crash.
+fn watch(signals: StopSignals, awaits_others: Arc<AtomicBool>) -> mpsc::Receiver<()> {
+    let (tell, told) = mpsc::channel();
+    std::thread::spawn(move || {
+        signals.wait();
+        if awaits_others.load(Ordering::SeqCst) {
+            tracing::info!("stopped before it had joined its cluster");
+            std::process::exit(0);
+        }
+        let _ = tell.send(());
+        // Only this thread takes a second signal.
+        loop {
+            std::thread::park();
+        }
+    });
+    told
 }
 
 fn start_logging(format: LogFormat) {

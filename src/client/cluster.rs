@@ -323,6 +323,6 @@ impl Cluster {
 }
 
 /// A port out of range becomes 0, which fails at connection with the address in the message.
-fn address(host: &str, port: i32) -> Address {
+pub(super) fn address(host: &str, port: i32) -> Address {
     Address { host: host.to_owned(), port: port.try_into().unwrap_or(0) }
 }

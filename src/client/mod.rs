@@ -1,7 +1,8 @@
 //! A small blocking client for any Kafka broker from 0.11 on.
 //!
 //! A [`Connection`] talks to one broker. A [`Cluster`] finds the broker for each request, retries,
-//! and carries the admin calls. [`Producer`] and [`Consumer`] each own a cluster.
+//! and carries the admin calls. [`Producer`] and [`Consumer`] each own a cluster. Brokers call each other
+//! through [`peer`].
 
 mod assignor;
 mod cluster;
@@ -12,8 +13,10 @@ mod fetcher;
 mod groups;
 mod http;
 mod membership;
+mod nodes;
 mod offsets;
 mod partitioner;
+pub mod peer;
 mod producer;
 #[cfg(test)]
 mod tests;
@@ -26,6 +29,7 @@ pub use error::{ClientError, Result, check};
 pub use fetcher::Fetched;
 pub use groups::{GroupOffsets, GroupSummary};
 pub use http::http_get;
+pub use nodes::{Move, NodeInfo};
 pub use offsets::{Isolation, Offsets, Position};
 pub use partitioner::Partitioner;
 pub use producer::{NewRecord, Producer};

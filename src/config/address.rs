@@ -1,4 +1,4 @@
-//! A host and a port, as given to `listen` and `advertise`.
+//! A host and a port, as given to `listen` and `advertise`, and a voter as given to `voters`.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
@@ -36,6 +36,37 @@ impl FromStr for Address {
             _ => return Err(FORM.to_owned()),
         };
         Ok(Self { host: host.to_owned(), port })
+    }
+}
+
+/// `ID@HOST:PORT`: a node, and where its peers reach it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Voter {
+    pub node_id: i32,
+    pub address: Address,
+}
+
+pub(super) fn parse_voters(items: &[&str]) -> Result<Vec<Voter>, String> {
+    const FORM: &str = "expected a list of ID@HOST:PORT, such as 1@10.0.0.1:9093,2@10.0.0.2:9093";
+    let mut voters = Vec::<Voter>::new();
+    for item in items {
+        let (id, address) = item.split_once('@').ok_or(FORM)?;
+        let node_id = id.trim().parse().ok().filter(|id| *id >= 0).ok_or(FORM)?;
+        let address: Address = address.parse()?;
+        if address.is_wildcard() || address.port == 0 {
+            return Err(format!("peers cannot connect to {address}: give its real host and port"));
+        }
+        if voters.iter().any(|known| known.node_id == node_id || known.address == address) {
+            return Err(format!("{node_id}@{address} repeats an id or an address"));
+        }
+        voters.push(Voter { node_id, address });
+    }
+    Ok(voters)
+}
+
+impl fmt::Display for Voter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.node_id, self.address)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::kind::Kind::{self, Auto, Count, Flag, Millis, Periods, Size};
 use super::kind::{Description, INT, Input, KIB, LONG, MIB, MINUTE_MS, Source, Value};
 use super::units::CPUS_MAX;
-use super::{Address, ConfigError, Overrides, TopicConfig, bad_value, kafka, topic_table};
+use super::{Address, ConfigError, Overrides, TopicConfig, Voter, bad_value, kafka, topic_table};
 
 pub(super) struct BrokerSetting {
     pub name: &'static str,
@@ -59,6 +59,20 @@ settings! {
     "metrics" => metrics: Option<Address> = "off", Kind::Optional(&Kind::Address);
     /// This broker's id. The data directories record it at first use.
     "node.id" => node_id: i32 = "1", Count(0, INT);
+    /// The nodes that keep the cluster's metadata, as ID@HOST:PORT. With none, the broker is alone.
+    "voters" => voters: Vec<Voter> = "", Kind::Voters;
+    /// The address to accept other brokers on; by default, this node's entry in voters.
+    "peer.listen" => peer_listen: Option<Address> = "auto", Auto(&Kind::Address);
+    /// This broker's rack or zone. A partition's replicas are spread over as many as there are.
+    "broker.rack" => rack: Option<String> = "off", Kind::Optional(&Kind::Name);
+    /// The controller moves partitions away from a broker that has been silent for this long.
+    "broker.session.timeout.ms" => session_timeout: Duration = "2s", Millis(1000, INT);
+    /// A follower leaves the in-sync set when it has not caught up for this long.
+    "replica.lag.time.max.ms" => replica_lag_time_max: Duration = "10s", Millis(1000, LONG);
+    /// Whether the controller gives partitions back to their first replicas.
+    "auto.leader.rebalance.enable" => auto_leader_rebalance: bool = "true", Flag;
+    /// How often it does so.
+    "leader.imbalance.check.interval.seconds" => leader_rebalance_interval: Duration = "30s", Periods(1000, 1);
     /// How many cores to run on; by default, all that the affinity mask and cgroup allow.
     "cores" => cores: Option<usize> = "auto", Auto(&Count(1, CPUS_MAX as i64));
     /// The CPUs to pin the cores to, such as 0-3,8.
@@ -115,6 +129,8 @@ settings! {
     "scrub.pause.ms" => scrub_pause: Duration = "1d", Millis(1, LONG);
     /// The partitions of the offsets topic. It has no effect once that topic exists.
     "offsets.topic.num.partitions" => offsets_topic_partitions: i32 = "50", Count(1, INT);
+    /// The replicas that the offsets topic grows to, as the cluster gains brokers.
+    "offsets.topic.replication.factor" => offsets_topic_replication_factor: i16 = "3", Count(1, 32767);
     /// The segment size that the offsets topic is created with.
     "offsets.topic.segment.bytes" => offsets_topic_segment_bytes: u64 = "100MiB", Size(KIB, INT);
     /// How long a group's offsets outlive its last member.
@@ -159,10 +175,37 @@ impl Settings {
             "num.partitions is above max.partitions: lower it"
         } else if self.advertise.as_ref().is_some_and(|to| to.is_wildcard() || to.port == 0) {
             "advertise must be an address that clients can connect to, not a wildcard or port 0"
+        } else if self.voters.is_empty() && self.peer_listen.is_some() {
+            "peer.listen is set, but voters is not: name the cluster's voters with --voters"
+        } else if !self.voters.is_empty() && self.peer_listen.is_none() && !self.is_voter() {
+            "node.id is not among the voters: correct it, or give --peer-listen to join without a vote"
+        } else if self.peer_listen.as_ref().is_some_and(|address| address.port == 0) {
+            "peer.listen cannot have port 0, because a node is known by its address: choose a port"
         } else {
             return TopicConfig::resolve(&self.topic_defaults, &Overrides::default()).check();
         };
         Err(ConfigError(problem.to_owned()))
+    }
+
+    /// A node's address as `voters` gives it.
+    pub fn voter_address(&self, node_id: i32) -> Option<&Address> {
+        self.voters.iter().find(|voter| voter.node_id == node_id).map(|voter| &voter.address)
+    }
+
+    /// Where the other nodes reach this one, given the address that clients are told.
+    pub fn peer_address(&self, advertised: &Address) -> Address {
+        match (self.voter_address(self.node_id), &self.peer_listen) {
+            (Some(address), _) => address.clone(),
+            (None, Some(listen)) if listen.is_wildcard() => {
+                Address { port: listen.port, ..advertised.clone() }
+            }
+            (None, listen) => listen.as_ref().unwrap_or(advertised).clone(),
+        }
+    }
+
+    /// Whether this node is to have a vote. A lone one has the only one.
+    pub fn is_voter(&self) -> bool {
+        self.voters.is_empty() || self.voter_address(self.node_id).is_some()
     }
 
     /// Every setting of the broker, with topics' defaults under Kafka's broker names.
@@ -220,6 +263,8 @@ fields! {
     Duration: Number, |ms| Duration::from_millis(ms as u64), |time: Self| time.as_millis() as i64;
     Address: Address, From::from, From::from;
     Vec<PathBuf>: Paths, From::from, From::from;
+    Vec<Voter>: Voters, From::from, From::from;
+    String: Name, From::from, From::from;
     Vec<usize>: Cpus, From::from, From::from;
 }
 

@@ -8,6 +8,8 @@ const REPLACED: &[(&str, &str)] = &[
     ("advertised.listeners", "advertise"),
     ("background.threads", "cores"),
     ("broker.id", "node.id"),
+    ("controller.quorum.bootstrap.servers", "voters"),
+    ("controller.quorum.voters", "voters"),
     ("listeners", "listen"),
     ("log.cleaner.dedupe.buffer.size", "memory"),
     ("log.dir", "log.dirs"),
@@ -28,20 +30,20 @@ const FAMILIES: &str = "
     sasl. security. share. ssl. transaction. unstable. zookeeper.";
 
 const OTHERS: &str = "
-    authorizer.class.name auto.leader.rebalance.enable broker.heartbeat.interval.ms broker.rack
-    broker.session.timeout.ms client.quota.callback.class config.providers
+    authorizer.class.name broker.heartbeat.interval.ms
+    client.quota.callback.class config.providers
     connection.failed.authentication.delay.ms connections.max.reauth.ms
     controlled.shutdown.enable cordoned.log.dirs create.topic.policy.class.name
     delete.records.purgatory.purge.interval.requests early.start.listeners
     fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
     initial.broker.registration.timeout.ms inter.broker.listener.name
-    leader.imbalance.check.interval.seconds log.cleaner.enable log.cleaner.threads
+    log.cleaner.enable log.cleaner.threads
     log.dir.failure.timeout.ms log.flush.start.offset.checkpoint.interval.ms
     log.initial.task.delay.ms max.connection.creation.rate max.connections.per.ip
     max.connections.per.ip.overrides max.request.partition.size.limit metric.reporters
     num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers
     offsets.commit.timeout.ms offsets.load.buffer.size offsets.topic.compression.codec
-    offsets.topic.replication.factor principal.builder.class process.roles
+    principal.builder.class process.roles
     producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests
     remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms request.timeout.ms
     server.max.startup.time.ms socket.connection.setup.timeout.max.ms

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::{Address, parse_cpus, parse_duration, parse_size};
+use super::address::parse_voters;
+use super::{Address, Voter, parse_cpus, parse_duration, parse_size};
 
 pub const INT: i64 = i32::MAX as i64;
 pub const LONG: i64 = i64::MAX;
@@ -31,6 +32,8 @@ pub enum Value {
     Paths(Vec<PathBuf>),
     Cpus(Vec<usize>),
     Address(Address),
+    Voters(Vec<Voter>),
+    Name(String),
 }
 
 /// What a setting accepts. Bounds are inclusive.
@@ -50,6 +53,9 @@ pub enum Kind {
     Paths,
     Cpus,
     Address,
+    Voters,
+    /// A short label.
+    Name,
     /// `auto`, or a value of the inner kind.
     Auto(&'static Kind),
     /// `off`, or a value of the inner kind.
@@ -71,6 +77,8 @@ pub enum ValueType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic = 1,
+    /// It was set on one broker while that ran.
+    Running = 2,
     Broker = 4,
     Default = 5,
 }
@@ -118,6 +126,7 @@ impl Kind {
             (Self::Auto(inner) | Self::Optional(inner), _) => inner.parse(input),
             (Self::AnyOf(words), _) => any_of(words, &input.items()),
             (Self::Replicas, _) => replicas(&input.items()),
+            (Self::Voters, _) => parse_voters(&input.items()).map(Value::Voters),
             (Self::Paths, _) => paths(&input.items()),
             (Self::Cpus, _) => parse_cpus(text).map(Value::Cpus),
             (_, Input::List(_)) => Err("expected one value, not a list".to_owned()),
@@ -142,6 +151,12 @@ impl Kind {
                 .map(|word| Value::Word(word))
                 .ok_or_else(|| format!("expected one of {}", words.join(", "))),
             (Self::Address, _) => text.parse().map(Value::Address),
+            (Self::Name, _)
+                if (1..=255).contains(&text.len()) && !text.contains(char::is_control) =>
+            {
+                Ok(Value::Name(text.to_owned()))
+            }
+            (Self::Name, _) => Err("expected a name of 1 to 255 bytes".to_owned()),
         }
     }
 
@@ -169,6 +184,8 @@ impl Kind {
             (_, Value::Paths(paths)) => join(paths.iter().map(|path| path.display())),
             (_, Value::Cpus(cpus)) => join(cpus.iter()),
             (_, Value::Address(address)) => address.to_string(),
+            (_, Value::Voters(voters)) => join(voters.iter()),
+            (_, Value::Name(name)) => name.clone(),
         })
     }
 
@@ -182,8 +199,10 @@ impl Kind {
                 ValueType::Int
             }
             Self::Ratio => ValueType::Double,
-            Self::OneOf(_) | Self::Address => ValueType::String,
-            Self::AnyOf(_) | Self::Replicas | Self::Paths | Self::Cpus => ValueType::List,
+            Self::OneOf(_) | Self::Address | Self::Name => ValueType::String,
+            Self::AnyOf(_) | Self::Replicas | Self::Paths | Self::Cpus | Self::Voters => {
+                ValueType::List
+            }
             Self::Auto(inner) | Self::Optional(inner) => inner.value_type(),
         }
     }

@@ -16,11 +16,9 @@ mod units;
 
 use std::path::{Path, PathBuf};
 
-pub use address::Address;
+pub use address::{Address, Voter};
 pub use broker::Settings;
-#[cfg(any(test, feature = "unstable-internals"))]
-pub use kind::ValueType;
-pub use kind::{Description, Source};
+pub use kind::{Description, Source, ValueType};
 pub use topic::{Durability, Overrides, TopicConfig};
 pub use units::{parse_cpus, parse_duration, parse_size};
 

@@ -40,6 +40,8 @@ fn accepts(kind: Kind) -> String {
         Kind::Paths => "list of paths".to_owned(),
         Kind::Cpus => "list of CPUs".to_owned(),
         Kind::Address => "`HOST:PORT`".to_owned(),
+        Kind::Voters => "list of `ID@HOST:PORT`".to_owned(),
+        Kind::Name => "text".to_owned(),
         Kind::Auto(inner) | Kind::Optional(inner) => accepts(*inner),
     }
 }

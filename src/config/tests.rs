@@ -212,6 +212,9 @@ fn every_described_value_fits_its_type_and_can_be_set_again() {
     let settings = with(&[
         ("advertise", "[::1]:1"),
         ("metrics", "[::1]:2"),
+        ("peer.listen", "[::1]:3"),
+        ("voters", "1@[::1]:3,2@host:4"),
+        ("broker.rack", "a"),
         ("cores", "2"),
         ("cpus", "0-1"),
         ("memory", "8GiB"),

@@ -43,6 +43,7 @@ pub struct TopicConfig {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub min_insync_replicas: i32,
+    pub unclean_election: bool,
 }
 
 impl Default for TopicConfig {
@@ -75,6 +76,7 @@ impl TopicConfig {
             min_compaction_lag_ms: 0,
             max_compaction_lag_ms: 0,
             min_insync_replicas: 0,
+            unclean_election: false,
         };
         for (row, setting) in TABLE.iter().enumerate() {
             if let Effect::Honoured(store) = setting.effect {

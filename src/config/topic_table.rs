@@ -81,6 +81,9 @@ const CLEANUP_POLICY: Effect = Effect::Honoured(|config, value| {
     }
 });
 
+const UNCLEAN_ELECTION: Effect =
+    Effect::Honoured(|config, value| config.unclean_election = *value == Value::Flag(true));
+
 const DIRTY_RATIO: Effect = Effect::Honoured(|config, value| {
     if let &Value::Ratio(ratio) = value {
         config.min_cleanable_dirty_ratio = ratio;
@@ -157,11 +160,11 @@ pub(super) static TABLE: &[TopicSetting] = table! {
     "segment.index.bytes" | "log.index.size.max.bytes", Size(4, INT), "10MiB", Effect::Inert;
     /// Space is taken as a partition is written, so that an idle one takes none.
     "preallocate" | "log.preallocate", Flag, "false", Effect::Inert;
-    /// A single node has no other replica to elect.
-    "unclean.leader.election.enable", Flag, "false", Effect::Inert;
-    /// A single node has no replication to throttle.
+    /// Whether a replica that may lack acknowledged records leads when no other can.
+    "unclean.leader.election.enable", Flag, "false", UNCLEAN_ELECTION;
+    /// It applies only with a throttled rate, which brokers refuse.
     "leader.replication.throttled.replicas", Replicas, "", Effect::Inert;
-    /// A single node has no replication to throttle.
+    /// It applies only with a throttled rate, which brokers refuse.
     "follower.replication.throttled.replicas", Replicas, "", Effect::Inert;
     /// It applies only with remote storage.
     "local.retention.bytes" | "log.local.retention.bytes", Size(-2, LONG), "-2", Effect::Inert;

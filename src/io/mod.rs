@@ -15,6 +15,7 @@ mod file;
 pub mod heap;
 pub mod mailbox;
 pub mod net;
+pub mod network;
 #[cfg(feature = "unstable-internals")]
 pub mod power_cut;
 pub mod probe;
@@ -26,11 +27,13 @@ pub mod runtime;
 pub mod sim;
 pub mod sync;
 pub mod system;
+pub mod tcp;
 mod timers;
 
 pub use chunk::{Chunk, FileRange};
 pub use disk::{Disk, File, Mode, Op, Space};
 pub use executor::Core;
+pub use network::{Link, Network};
 pub use runtime::{LocalFuture, Pacer, Priority, Runtime};
 
 /// Turns a system call's return value into a result.

@@ -196,6 +196,11 @@ impl Socket {
         .map(drop)
     }
 
+    /// Another descriptor of the same connection, which may go to any core.
+    pub fn duplicate(&self) -> io::Result<TcpStream> {
+        self.stream.try_clone()
+    }
+
     /// How many bytes could be read without waiting.
     pub fn readable_bytes(&self) -> usize {
         let mut bytes: libc::c_int = 0;

@@ -1,9 +1,9 @@
-//! What the benchmark needs of the kernel: a precise timer, CPU clocks, and a tethered child.
+//! What the commands need of the kernel: a precise timer, CPU clocks, and a tethered child.
 
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::ptr;
 use std::time::Duration;
 
@@ -85,6 +85,14 @@ pub fn tether(command: &mut Command, cpus: &[usize]) {
             }
             check(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) as isize).map(drop)
         });
+    }
+}
+
+/// Sends SIGTERM to a child that is still running.
+pub fn terminate(child: &mut Child) {
+    if matches!(child.try_wait(), Ok(None)) {
+        // SAFETY: the call takes no pointer, and the id is the child's until it has been waited for.
+        unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) };
     }
 }
 

@@ -110,7 +110,7 @@ pub fn terminal_size() -> Option<(usize, usize)> {
     (size.ws_col > 0 && size.ws_row > 0).then(|| (size.ws_col.into(), size.ws_row.into()))
 }
 
-pub(super) fn entropy() -> io::Result<u64> {
+pub fn entropy() -> io::Result<u64> {
     let mut bytes = [0; 8];
     // SAFETY: the kernel writes at most the eight bytes that it is given.
     check(unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), 0) })?;

@@ -1,42 +1,46 @@
-//! How many partitions each drive and each core has, and the choice of a drive for the next one.
+//! How many replicas each drive and each core has, and the choice of a drive for the next one.
 
 use rustc_hash::FxHashMap;
 
-use super::Partition;
+use super::{Broker, Partition};
 use crate::protocol::Uuid;
 
-/// Partition counts by data directory and core, for one core count.
-#[derive(Clone, Debug, PartialEq)]
+/// Replica counts by data directory and core.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Load {
-    cores: u32,
+    /// The core count of each directory's broker.
+    cores: FxHashMap<Uuid, u32>,
     by_directory: FxHashMap<Uuid, usize>,
     by_pair: FxHashMap<(Uuid, u32), usize>,
 }
 
 impl Load {
-    pub fn new(cores: u32) -> Self {
-        Self {
-            cores: cores.max(1),
-            by_directory: FxHashMap::default(),
-            by_pair: FxHashMap::default(),
-        }
+    /// A load of nothing.
+    pub fn on<'a>(brokers: impl Iterator<Item = &'a Broker>) -> Self {
+        let cores = brokers.flat_map(|broker| {
+            broker.directories.iter().map(|directory| (directory.id, broker.cores.max(1)))
+        });
+        Self { cores: cores.collect(), ..Self::default() }
     }
 
-    pub fn cores(&self) -> u32 {
-        self.cores
+    /// Whether the counts still hold with this registration.
+    pub fn suits(&self, broker: &Broker) -> bool {
+        broker.directories.iter().all(|known| self.cores.get(&known.id) == Some(&broker.cores))
     }
 
-    pub fn add(&mut self, partitions: &[Partition]) {
-        for partition in partitions {
-            *self.by_directory.entry(partition.directory).or_default() += 1;
-            *self.by_pair.entry(self.pair(partition.directory, partition.slot)).or_default() += 1;
-        }
+    pub fn add(&mut self, partition: &Partition) {
+        partition.directories.iter().for_each(|directory| self.add_one(*directory, partition.slot));
     }
 
-    pub fn remove(&mut self, partitions: &[Partition]) {
-        for partition in partitions {
-            *self.by_directory.entry(partition.directory).or_default() -= 1;
-            *self.by_pair.entry(self.pair(partition.directory, partition.slot)).or_default() -= 1;
+    pub fn add_one(&mut self, directory: Uuid, slot: u32) {
+        *self.by_directory.entry(directory).or_default() += 1;
+        *self.by_pair.entry(self.pair(directory, slot)).or_default() += 1;
+    }
+
+    pub fn remove(&mut self, partition: &Partition) {
+        for &directory in &partition.directories {
+            *self.by_directory.entry(directory).or_default() -= 1;
+            *self.by_pair.entry(self.pair(directory, partition.slot)).or_default() -= 1;
         }
     }
 
@@ -44,8 +48,8 @@ impl Load {
         self.by_directory.get(&directory).copied().unwrap_or(0)
     }
 
-    /// The directory for the partition in `slot`, of a topic that will have `count` partitions and
-    /// whose own load so far is `topic`.
+    /// The directory for the replica in `slot`, of a topic that will have `count` replicas on the
+    /// broker and whose own load so far is `topic`.
     ///
     /// One topic is often all of the traffic, so its spread comes first: a drive takes only its
     /// share of the topic. Among those with room, the emptiest for this core wins.
@@ -64,6 +68,6 @@ impl Load {
     }
 
     fn pair(&self, directory: Uuid, slot: u32) -> (Uuid, u32) {
-        (directory, slot % self.cores)
+        (directory, slot % self.cores.get(&directory).unwrap_or(&1))
     }
 }

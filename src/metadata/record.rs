@@ -4,7 +4,7 @@
 //! flexible encoding. A field that older releases may ignore is added as a tag; any other change
 //! takes a new version, which they refuse.
 
-use bytes::Bytes;
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use crate::protocol::{DecodeError, Decoder, Encoder, Field, Nodes, Str, Uuid, Version, messages};
 use crate::record::LeaderEpoch;
@@ -14,16 +14,48 @@ const VERSION: Version = Version::flexible(0);
 messages! {
     /// Where a partition lives and who leads it.
     pub struct Partition {
+        /// The first is the preferred leader.
         replicas: Nodes,
+        /// The data directory that holds each replica.
+        directories: Vec<Uuid>,
         isr: Nodes,
+        /// -1 if there is none.
         leader: i32,
         leader_epoch: LeaderEpoch,
         /// Rises with every change to the partition.
         partition_epoch: i32,
-        /// An ordinal among all partitions. The owning core is `slot % cores`.
+        /// On each of its brokers, the owning core is `slot % cores`.
         slot: u32,
-        /// The id of the data directory that holds it.
-        directory: Uuid,
+        /// The high watermark stands still while `isr` is smaller. It is here, and not only in the
+        /// settings, so that the leader and the controller cannot disagree on it.
+        min_isr: i32 = 1,
+        /// The replicas outside `isr` that have every committed record.
+        eligible: Nodes [0.., tag 0],
+        /// Those that had, and have since restarted without a clean stop.
+        last_known: Nodes [0.., tag 1],
+        /// What replicas have reported of their logs while none could lead.
+        log_ends: Vec<LogEnd> [0.., tag 2],
+        /// The replicas that a reassignment is adding, and those that it will then remove.
+        adding: Nodes [0.., tag 3],
+        removing: Nodes [0.., tag 4],
+        /// The last epoch whose leader may have lacked committed records.
+        unclean_epoch: LeaderEpoch [0.., tag 5],
+    }
+
+    pub struct LogEnd {
+        node_id: i32,
+        last_epoch: i32,
+        end: i64,
+    }
+
+    pub struct PartitionsChanged {
+        topic_id: Uuid,
+        changes: Vec<PartitionChange>,
+    }
+
+    pub struct PartitionChange {
+        index: i32,
+        partition: Partition,
     }
 
     /// A topic setting's name and plain value.
@@ -62,11 +94,34 @@ messages! {
         next_producer_id: i64,
     }
 
-    /// A broker as of its latest start.
+    /// A node that keeps the metadata log.
+    pub struct Member {
+        /// Its id in Raft. A node that loses its log comes back under another.
+        id: u64,
+        node_id: i32,
+        /// Where its peers reach it. A lone node has no such address.
+        address: Str,
+        is_voter: bool,
+        wants_vote: bool,
+    }
+
+    pub struct MembersChanged {
+        members: Vec<Member>,
+    }
+
+    /// A broker as of its latest registration.
     pub struct Broker {
         node_id: i32,
-        /// Rises with each start.
+        /// Rises with each registration.
         epoch: i64,
+        /// Tells one run of the process from another.
+        incarnation: u64,
+        state: BrokerState,
+        /// Whether it is to get no new replicas.
+        cordoned: bool,
+        host: Str,
+        port: i32,
+        rack: Option<Str>,
         cores: u32,
         /// Those it started with, and then any absent ones that still hold partitions.
         directories: Vec<Directory>,
@@ -76,14 +131,29 @@ messages! {
         id: Uuid,
         /// Where it was last seen, for messages.
         path: Str,
+        online: bool,
+    }
+
+    pub struct BrokerRemoved {
+        node_id: i32,
     }
 
     /// What the other records of a snapshot do not imply.
     pub struct SnapshotEnded {
         version: u64,
-        next_slot: u32,
+        partitions_made: u32,
         next_producer_id: i64,
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BrokerState {
+    #[default]
+    Active = 0,
+    /// It has gone silent, and is active again once it is heard.
+    Fenced = 1,
+    /// Only a new registration brings it back.
+    Stopped = 2,
 }
 
 /// Why some bytes are not a record.
@@ -127,9 +197,95 @@ records! {
     3 => TopicDeleted(TopicDeleted),
     4 => TopicSettingsChanged(TopicSettingsChanged),
     5 => ProducerIdsTaken(ProducerIdsTaken),
-    /// Also raises the leader epoch of each partition that the broker leads.
+    /// Also raises the leader epoch of each partition that the broker leads. Those are only the
+    /// ones with no other replica.
     6 => BrokerStarted(Broker),
     7 => SnapshotEnded(SnapshotEnded),
+    8 => PartitionsChanged(PartitionsChanged),
+    9 => BrokerChanged(Broker),
+    10 => BrokerRemoved(BrokerRemoved),
+    11 => MembersChanged(MembersChanged),
+}
+
+/// Records one after another, each with four bytes of length first.
+pub fn pack(records: &[Record]) -> Bytes {
+    let mut packed = BytesMut::new();
+    records.iter().for_each(|record| pack_into(&mut packed, record));
+    packed.freeze()
+}
+
+pub fn pack_into(packed: &mut BytesMut, record: &Record) {
+    let bytes = record.to_bytes();
+    packed.put_u32(bytes.len() as u32);
+    packed.put(bytes);
+}
+
+pub fn unpack(mut packed: Bytes) -> impl Iterator<Item = Result<Record, RecordError>> {
+    std::iter::from_fn(move || {
+        packed.first()?;
+        Some(match packed.try_get_u32() {
+            Ok(len) if len as usize <= packed.len() => {
+                Record::from_bytes(&packed.split_to(len as usize))
+            }
+            _ => {
+                packed.clear();
+                Err(DecodeError::Truncated.into())
+            }
+        })
+    })
+}
+
+impl Partition {
+    /// The directory in which a broker keeps the partition, if it is a replica.
+    pub fn directory_on(&self, node_id: i32) -> Option<Uuid> {
+        self.directories.get(self.replicas.iter().position(|node| *node == node_id)?).copied()
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        self.replicas.len() > 1
+    }
+
+    pub fn is_under_min_isr(&self) -> bool {
+        (self.isr.len() as i32) < self.min_isr
+    }
+
+    /// Replicas that a reassignment has only begun to fill do not count.
+    pub fn is_under_replicated(&self) -> bool {
+        self.isr.len() < self.replicas.len().saturating_sub(self.adding.len())
+    }
+
+    pub fn is_moving(&self) -> bool {
+        !(self.adding.is_empty() && self.removing.is_empty())
+    }
+
+    /// Whether no replica is known to have every committed record, so their logs must be compared.
+    pub fn is_recovering(&self) -> bool {
+        self.isr.is_empty() && self.eligible.is_empty()
+    }
+}
+
+impl Broker {
+    pub fn is_active(&self) -> bool {
+        self.state == BrokerState::Active
+    }
+
+    pub fn has_online(&self, directory: Uuid) -> bool {
+        self.directories.iter().any(|known| known.id == directory && known.online)
+    }
+}
+
+impl Field for BrokerState {
+    fn encode(&self, encoder: &mut Encoder, version: Version) {
+        (*self as i8).encode(encoder, version);
+    }
+
+    fn decode(decoder: &mut Decoder<'_>, version: Version) -> Result<Self, DecodeError> {
+        let number = i8::decode(decoder, version)?;
+        let mut states = [Self::Active, Self::Fenced, Self::Stopped].into_iter();
+        states
+            .find(|state| *state as i8 == number)
+            .ok_or(DecodeError::UnsupportedVersion(number.into()))
+    }
 }
 
 fn encode(kind: i16, body: &impl Field) -> Bytes {
@@ -159,20 +315,56 @@ mod tests {
     /// One record of each kind with its stored form, which must never change.
     fn samples() -> Vec<(Record, String)> {
         let (topic_id, id) = (Uuid([0xaa; 16]), "aa".repeat(16));
-        let partitions = vec![Partition {
-            replicas: smallvec![1, 2],
-            isr: smallvec![2],
-            leader: 2,
+        let plain = Partition {
+            replicas: smallvec![1],
+            directories: vec![topic_id],
+            isr: smallvec![1],
+            leader: 1,
             leader_epoch: LeaderEpoch(3),
             partition_epoch: 4,
             slot: 5,
-            directory: topic_id,
-        }];
-        let partition = format!(
-            "02 03 00000001 00000002 02 00000002 00000002 00000003 00000004 00000005 {id} 00"
-        );
+            ..Partition::default()
+        };
+        let fields =
+            format!("02 00000001 02 {id} 02 00000001 00000001 00000003 00000004 00000005 00000001");
+        let (partitions, partition) = (vec![plain.clone()], format!("02 {fields} 00"));
+        let troubled = Partition {
+            eligible: smallvec![6],
+            last_known: smallvec![7],
+            log_ends: vec![LogEnd { node_id: 7, last_epoch: 8, end: 9 }],
+            adding: smallvec![10],
+            removing: smallvec![11],
+            unclean_epoch: LeaderEpoch(12),
+            ..plain
+        };
+        let tags = "06 0005 0200000006 0105 0200000007 0212 02 00000007 00000008 0000000000000009 00 \
+                    0305 020000000a 0405 020000000b 0504 0000000c";
+        let changes = vec![PartitionChange { index: 1, partition: troubled }];
         let settings = vec![Setting { name: "a".into(), value: "b".into() }];
-        let directories = vec![Directory { id: topic_id, path: "/".into() }];
+        let directories = vec![Directory { id: topic_id, path: "/".into(), online: true }];
+        let broker = Broker {
+            node_id: 1,
+            epoch: 2,
+            incarnation: 3,
+            state: BrokerState::Fenced,
+            cordoned: false,
+            host: "h".into(),
+            port: 4,
+            rack: None,
+            cores: 5,
+            directories,
+        };
+        let registration = format!(
+            "00000001 0000000000000002 0000000000000003 01 00 0268 00000004 00 00000005 \
+             02 {id} 022f 01 00 00"
+        );
+        let members = vec![Member {
+            id: 1,
+            node_id: 2,
+            address: "a".into(),
+            is_voter: false,
+            wants_vote: true,
+        }];
         let created = TopicCreated {
             id: topic_id,
             name: "t".into(),
@@ -186,8 +378,16 @@ mod tests {
             Record::TopicDeleted(TopicDeleted { topic_id }),
             Record::TopicSettingsChanged(TopicSettingsChanged { topic_id, settings }),
             Record::ProducerIdsTaken(ProducerIdsTaken { node_id: 1, next_producer_id: 2 }),
-            Record::BrokerStarted(Broker { node_id: 1, epoch: 2, cores: 3, directories }),
-            Record::SnapshotEnded(SnapshotEnded { version: 1, next_slot: 2, next_producer_id: 3 }),
+            Record::BrokerStarted(broker.clone()),
+            Record::SnapshotEnded(SnapshotEnded {
+                version: 1,
+                partitions_made: 2,
+                next_producer_id: 3,
+            }),
+            Record::PartitionsChanged(PartitionsChanged { topic_id, changes }),
+            Record::BrokerChanged(broker),
+            Record::BrokerRemoved(BrokerRemoved { node_id: 1 }),
+            Record::MembersChanged(MembersChanged { members }),
         ];
         let stored = [
             format!("0001 0000 {id} 0274 01 02 0261 0262 00 {partition} 00"),
@@ -195,8 +395,12 @@ mod tests {
             format!("0003 0000 {id} 00"),
             format!("0004 0000 {id} 02 0261 0262 00 00"),
             "0005 0000 00000001 0000000000000002 00".to_owned(),
-            format!("0006 0000 00000001 0000000000000002 00000003 02 {id} 022f 00 00"),
+            format!("0006 0000 {registration}"),
             "0007 0000 0000000000000001 00000002 0000000000000003 00".to_owned(),
+            format!("0008 0000 {id} 02 00000001 {fields} {tags} 00 00"),
+            format!("0009 0000 {registration}"),
+            "000a 0000 00000001 00".to_owned(),
+            "000b 0000 02 0000000000000001 00000002 0261 00 01 00 00".to_owned(),
         ];
         records.into_iter().zip(stored).collect()
     }

@@ -1,13 +1,13 @@
-//! A one-node cluster for tests, which applies whatever its controller decides.
+//! A cluster for tests, of one node at first, which applies whatever its controller decides.
 
 use std::cell::Cell;
-use std::path::Path;
 
-use super::controller::{self, Context};
+use super::controller::{self, Context, Standing};
 use super::{Image, Record};
 use crate::config::Config;
 use crate::protocol::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
 use crate::protocol::delete_topics::DeleteTopicsRequest;
+use crate::protocol::peer::{JoinRequest, OpenDirectory, RegisterRequest};
 use crate::protocol::{ErrorCode, Uuid};
 
 pub const NODE: i32 = 1;
@@ -17,7 +17,8 @@ pub struct Cluster {
     pub config: Config,
     pub cores: usize,
     pub directories: Vec<Uuid>,
-    /// Every record so far.
+    pub standing: Standing,
+    /// The records since the first broker started.
     pub log: Vec<Record>,
     ids: Cell<u64>,
 }
@@ -37,13 +38,28 @@ pub fn topic(name: &str, partitions: i32, settings: &[(&str, &str)]) -> Creatabl
 }
 
 impl Cluster {
-    /// A cluster with two cores and one drive.
+    /// A started broker with two cores and one drive.
     pub fn new(settings: &[(&str, &str)]) -> Self {
+        let mut cluster = Self::empty(settings);
+        cluster.start();
+        cluster.log.clear();
+        cluster
+    }
+
+    pub fn empty(settings: &[(&str, &str)]) -> Self {
         let mut config = Config::default();
         settings.iter().for_each(|(key, value)| config.set(key, value).unwrap());
         let image = Image::new(config.settings().topic_defaults.clone());
         let directories = vec![Uuid([1; 16])];
-        Self { image, config, cores: 2, directories, log: Vec::new(), ids: Cell::new(0) }
+        Self {
+            image,
+            config,
+            cores: 2,
+            directories,
+            standing: Standing::default(),
+            log: Vec::new(),
+            ids: Cell::new(0),
+        }
     }
 
     pub fn ask<T>(&self, question: impl FnOnce(&Image, &Context<'_>) -> T) -> T {
@@ -53,8 +69,8 @@ impl Cluster {
         };
         let context = Context {
             node_id: NODE,
-            cores: self.cores,
-            directories: &self.directories,
+            failed_directories: &[],
+            quorum: &self.standing,
             settings: self.config.settings(),
             new_id: &new_id,
         };
@@ -71,17 +87,61 @@ impl Cluster {
         reply
     }
 
+    /// Starts the first node, as after a crash.
     pub fn start(&mut self) {
-        self.run(|image, context| {
-            let directories = context.directories.iter().map(|&id| (id, Path::new("/data")));
-            (vec![controller::start_broker(image, context, directories)], ())
-        });
+        self.register(self.registration(NODE, &self.directories));
+    }
+
+    pub fn registration(&self, node_id: i32, directories: &[Uuid]) -> RegisterRequest {
+        let directories =
+            directories.iter().map(|&id| OpenDirectory { id, path: "/data".into() }).collect();
+        let (member_id, incarnation, cores) =
+            (node_id as u64, self.image.version() + 1, self.cores as u32);
+        RegisterRequest {
+            member_id,
+            node_id,
+            incarnation,
+            stopped_epoch: -1,
+            cores,
+            directories,
+            ..Default::default()
+        }
+    }
+
+    pub fn register(&mut self, request: RegisterRequest) {
+        let RegisterRequest { member_id, node_id, .. } = request;
+        let join = JoinRequest {
+            member_id,
+            node_id,
+            address: format!("node{node_id}:9093").into(),
+            wants_vote: true,
+        };
+        assert!(
+            self.run(|image, context| controller::join(image, context, &join)).error_code.is_ok()
+        );
+        assert!(
+            self.run(|image, context| controller::register(image, context, &request))
+                .error_code
+                .is_ok()
+        );
     }
 
     pub fn create(&mut self, topic: CreatableTopic) -> ErrorCode {
         let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
         self.run(|image, context| controller::create_topics(image, context, &request)).topics[0]
             .error_code
+    }
+
+    pub fn create_offsets_topic(&mut self) {
+        let request = crate::protocol::peer::AutoCreateRequest {
+            names: vec![super::OFFSETS_TOPIC.into()],
+            internal: true,
+        };
+        assert_eq!(
+            self.run(|image, context| controller::auto_create_topics(image, context, &request))
+                .topics,
+            []
+        );
     }
 
     pub fn delete(&mut self, name: &str) -> ErrorCode {

@@ -1,9 +1,12 @@
-//! What a partition remembers of its batches: who produced them, and under which leader.
+//! What a partition remembers of its batches: who produced them, under which leader, and which
+//! followers have them.
 //!
 //! These are state machines. They see batch headers and the time, and touch no file or clock.
 
 mod epochs;
+mod leadership;
 mod producers;
 
-pub use epochs::{EpochStart, Epochs};
+pub use epochs::{Agreement, EpochStart, Epochs};
+pub use leadership::{Leadership, Moment, Position};
 pub use producers::{Producer, Producers, SentBatch, Verdict};

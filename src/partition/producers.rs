@@ -70,6 +70,12 @@ impl Producers {
         Ok(Verdict::Append)
     }
 
+    /// Whether a retry of this batch would be recognised.
+    pub fn remembers(&self, batch: &BatchHeader) -> bool {
+        let sent = self.find(batch.producer_id).map_or(&[][..], |index| &self.0[index].batches);
+        sent.iter().any(|sent| sent.base_offset == batch.base_offset)
+    }
+
     /// Takes note of a batch that is in the log.
     pub fn observe(&mut self, batch: &BatchHeader, now_ms: i64) {
         let (id, epoch) = (batch.producer_id, batch.producer_epoch);
@@ -101,18 +107,17 @@ impl Producers {
         });
     }
 
-    /// Forgets the batches from `end` on, so that their retries are appended again.
+    /// Forgets the batches from `end` on, so that their retries are appended again, in order.
+    ///
+    /// A batch older than those remembered was acknowledged, so only an unclean election cuts it.
     pub fn cut(&mut self, end: Offset) {
-        self.0.retain_mut(|producer| {
+        for producer in &mut self.0 {
             let kept = producer.batches.partition_point(|batch| batch.base_offset < end);
             if let Some(first_cut) = producer.batches.get(kept) {
                 producer.next_sequence = first_cut.base_sequence;
             }
-            // With every remembered batch gone, the cut may reach further back than is known.
-            let known = kept > 0 || producer.batches.len() < BATCHES_KEPT;
             producer.batches.truncate(kept);
-            known
-        });
+        }
     }
 
     /// Forgets the producers that have sent nothing since `before_ms`.

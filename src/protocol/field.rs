@@ -44,7 +44,6 @@ pub trait Field: Default {
 /// A struct declared with `messages!`.
 pub trait Message: Field {
     /// The message alone, with no length, header or version number.
-    #[cfg(any(test, feature = "unstable-internals"))]
     fn to_bytes(&self, version: Version) -> Bytes {
         let mut encoder = Encoder::new();
         self.encode(&mut encoder, version);

@@ -12,6 +12,7 @@ mod encoder;
 mod error_code;
 mod field;
 mod frame;
+pub mod peer;
 pub(crate) mod schema;
 mod string;
 mod uuid;

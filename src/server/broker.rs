@@ -1,8 +1,8 @@
 //! A running broker: its threads, from start to clean stop.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicI32, AtomicUsize};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::{fmt, io};
@@ -15,6 +15,7 @@ use crate::config::{Config, Settings};
 use crate::io::cpu::Cpu;
 use crate::io::drive::{Drive, DriveError};
 use crate::io::mailbox::Mailbox;
+use crate::io::tcp::Tcp;
 use crate::io::{Core, heap, system};
 use crate::shard::{self, Node, Shard};
 use crate::storage::Stats;
@@ -52,7 +53,8 @@ impl fmt::Display for BrokerError {
 impl std::error::Error for BrokerError {}
 
 impl Broker {
-    /// Recovers the data directories, and returns once clients can connect.
+    /// Recovers the data directories, and returns once clients can connect. A node of a cluster
+    /// waits until a majority of the voters is running.
     pub fn start(config: Config) -> Result<Self, BrokerError> {
         Self::try_start(config.settings()).map_err(BrokerError)
     }
@@ -89,6 +91,7 @@ impl Broker {
         let descriptors = resources::descriptors(settings, cpus.len())?;
         let memory_bytes = resources::memory_bytes(settings, cpus.len());
         let (socket, advertised) = resources::listen(settings)?;
+        let mut peer_socket = resources::listen_for_peers(settings)?;
         let drives = lock_drives(settings)?;
         let metrics = settings.metrics.as_ref().map(metrics::Server::start).transpose()?;
         let node = Arc::new(Node {
@@ -97,6 +100,9 @@ impl Broker {
             mailboxes: cpus.iter().map(|_| Mailbox::between_threads()).collect::<Result<_, _>>()?,
             memory_bytes: memory_bytes / cpus.len(),
             files: descriptors.files_per_core,
+            advertised: advertised.clone(),
+            incarnation: system::entropy()?,
+            controller_id: AtomicI32::new(-1),
             storage: OnceLock::new(),
         });
         let address = socket.local_addr()?;
@@ -110,12 +116,10 @@ impl Broker {
         };
         let no_huge_pages = heap::NoHugePages::begin();
         for (index, cpu) in cpus.iter().enumerate() {
-            broker.start_core(index, *cpu, drives.clone())?;
+            broker.start_core(index, *cpu, drives.clone(), peer_socket.take())?;
         }
         drop(no_huge_pages);
         let endpoint = Arc::new(Endpoint {
-            host: advertised.host.as_str().into(),
-            port: advertised.port.into(),
             max_connections: descriptors.connections,
             connections: cpus.iter().map(|_| AtomicUsize::new(0)).collect(),
             fetch_sessions: AtomicUsize::new(0),
@@ -138,13 +142,18 @@ impl Broker {
         index: usize,
         cpu: Cpu,
         drives: Vec<Arc<Drive>>,
+        peer_socket: Option<TcpListener>,
     ) -> anyhow::Result<()> {
         let (node, (ready, started)) = (self.node.clone(), mpsc::channel());
         let main = move |core: Rc<Core>| async move {
             let disks =
                 drives.into_iter().map(|drive| core.disk(drive)).collect::<io::Result<_>>()?;
+            let shard = Shard::new(index, node, core, disks);
+            if !shard.settings().voters.is_empty() {
+                shard.attach(Rc::new(Tcp::new(peer_socket)?));
+            }
             let _ = ready.send(());
-            Shard::new(index, node, core, disks).run().await;
+            shard.run().await;
             Ok(())
         };
         let thread =

@@ -12,15 +12,10 @@ mod resources;
 
 use std::sync::atomic::AtomicUsize;
 
-use crate::protocol::Str;
-
 pub use broker::{Broker, BrokerError};
 
 /// What every connection knows of the listener that it came from.
 struct Endpoint {
-    /// The address that clients are told.
-    host: Str,
-    port: i32,
     max_connections: usize,
     /// How many connections each core has.
     connections: Vec<AtomicUsize>,

@@ -16,6 +16,9 @@ const MEMORY_PER_CORE_BYTES: u64 = 4 << 30;
 /// The descriptors of a core's rings and doorbells, and a few for the process.
 const DESCRIPTORS_PER_CORE: usize = 10;
 const DESCRIPTORS_SPARE: usize = 32;
+/// A cluster's node has links to the others' cores, and for the controller's business.
+const PEER_DESCRIPTORS_PER_CORE: usize = 16;
+const PEER_DESCRIPTORS: usize = 64;
 const PORT_WAIT: Duration = Duration::from_secs(3);
 const FILES_PER_CORE_MIN: usize = 6;
 const FILES_PER_CORE_MAX: usize = 32 << 10;
@@ -58,7 +61,12 @@ pub struct Descriptors {
 pub fn descriptors(settings: &Settings, cores: usize) -> anyhow::Result<Descriptors> {
     let (limit, drives) = (system::descriptor_limit() as usize, settings.data_dirs.len());
     let spare = DESCRIPTORS_SPARE + settings.metrics.as_ref().map_or(0, |_| metrics::DESCRIPTORS);
-    let fixed = spare + cores * (DESCRIPTORS_PER_CORE + 3 * drives) + 3 * drives;
+    let peers = if settings.voters.is_empty() {
+        0
+    } else {
+        PEER_DESCRIPTORS + cores * PEER_DESCRIPTORS_PER_CORE
+    };
+    let fixed = spare + peers + cores * (DESCRIPTORS_PER_CORE + 3 * drives) + 3 * drives;
     let free = limit.saturating_sub(fixed);
     let automatic = (free / 3).min(FILES_PER_CORE_MAX * cores);
     let files =
@@ -103,6 +111,12 @@ pub fn listen(settings: &Settings) -> anyhow::Result<(TcpListener, Address)> {
     let listener = bind(listen, "--listen")?;
     let port = if advertised.port == 0 { listener.local_addr()?.port() } else { advertised.port };
     Ok((listener, Address { host: advertised.host.clone(), port }))
+}
+
+/// The listener for the other nodes, unless this one is alone.
+pub fn listen_for_peers(settings: &Settings) -> anyhow::Result<Option<TcpListener>> {
+    let address = settings.peer_listen.as_ref().or(settings.voter_address(settings.node_id));
+    address.map(|address| bind(address, "--peer-listen")).transpose()
 }
 
 /// Listens on the address that `flag` sets.

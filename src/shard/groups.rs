@@ -1,7 +1,7 @@
 //! Hosts the group coordinators of this core's partitions of `__consumer_offsets`.
 //!
 //! A coordinator's records go through the same group commit as any produce, and nothing that it
-//! says is sent until every record before it is durable.
+//! says is sent until every record before it is committed. A host lasts one leader epoch.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use slab::Slab;
 
+use super::replica::Pending;
 use super::{Led, Shard};
 use crate::group::{
     self, Budget, Coordinator, Output, Record, Reply, Time, Token, TopicInfo, Topics,
@@ -18,13 +19,15 @@ use crate::io::LocalFuture;
 use crate::io::sync::{Notify, Promise};
 use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::protocol::{ErrorCode, Str, Uuid};
-use crate::record::{BatchBuilder, Compression};
-use crate::storage::{self, Commit};
+use crate::record::{BatchBuilder, Compression, LeaderEpoch};
+use crate::storage;
 
 /// A run of tombstones is cut into batches of about this size.
 const BATCH_BYTES: usize = 1 << 20;
 /// How long a coordinator that could not load or write stays away.
-const RELOAD_WAIT: Duration = Duration::from_secs(1);
+const RELOAD_WAIT: Duration = Duration::from_millis(500);
+/// How long a reply waits for the followers. It is Kafka's `offsets.commit.timeout.ms`.
+const COMMIT_TIME_MAX: Duration = Duration::from_secs(5);
 
 impl Topics for Image {
     fn find(&self, name: &str) -> Option<TopicInfo> {
@@ -45,8 +48,9 @@ pub struct Turn<'a> {
     parked: &'a mut Slab<Rc<Answer<Reply>>>,
 }
 
-/// A value, and the commit that must be durable before it is told.
-type Answer<T> = Promise<Result<(T, Option<Commit>), ErrorCode>>;
+/// A value, and what must be committed, by when, before it is told.
+type Answer<T> = Promise<Result<(T, Barrier), ErrorCode>>;
+type Barrier = (Pending, Duration);
 type Job = Box<dyn FnOnce(&Host)>;
 
 impl Turn<'_> {
@@ -58,17 +62,18 @@ impl Turn<'_> {
         let answer = Promise::new();
         let key = self.parked.insert(answer.clone());
         if let Some(reply) = handle(self.coordinator, Token(key as u64)) {
-            self.parked.remove(key).fulfil(Ok((reply, None)));
+            self.parked.remove(key).fulfil(Ok((reply, Barrier::default())));
         }
         Box::pin(when_durable(answer))
     }
 }
 
 async fn when_durable<T>(answer: Rc<Answer<T>>) -> Result<T, ErrorCode> {
-    let (value, commit) = answer.take().await?;
-    if let Some(commit) = commit {
-        commit.durable().await.map_err(|_| ErrorCode::COORDINATOR_NOT_AVAILABLE)?;
-    }
+    let (value, (pending, deadline)) = answer.take().await?;
+    pending.committed(deadline).await.map_err(|error| match error.code {
+        ErrorCode::NOT_LEADER_OR_FOLLOWER => ErrorCode::NOT_COORDINATOR,
+        _ => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+    })?;
     Ok(value)
 }
 
@@ -77,17 +82,21 @@ enum State {
     Loading(VecDeque<Job>),
     Ready(Box<Loaded>),
     Away,
+    /// Its leader epoch is over.
+    Retired,
 }
 
 struct Loaded {
     coordinator: Coordinator,
     led: Led,
     parked: Slab<Rc<Answer<Reply>>>,
-    last_commit: Option<Commit>,
+    /// All of the log so far.
+    written: Pending,
 }
 
 struct Host {
     shard: Rc<Shard>,
+    epoch: LeaderEpoch,
     state: RefCell<State>,
     /// When the timer will fire, so that it is woken only for an earlier deadline.
     alarm_ms: Cell<u64>,
@@ -112,7 +121,7 @@ impl Groups {
     pub fn inspect<T>(&self, partition: i32, look: impl FnOnce(&Coordinator) -> T) -> Option<T> {
         match &*self.host(partition)?.state.borrow() {
             State::Ready(loaded) => Some(look(&loaded.coordinator)),
-            State::Loading(_) | State::Away => None,
+            State::Loading(_) | State::Away | State::Retired => None,
         }
     }
 
@@ -130,17 +139,9 @@ impl Shard {
         Ok((partition, self.owner(&topic.partitions[partition as usize])))
     }
 
-    /// The partitions of `__consumer_offsets` that this core owns.
+    /// The partitions of `__consumer_offsets` that this core leads.
     pub fn group_partitions(&self) -> Vec<i32> {
-        let image = self.image.borrow();
-        let partitions = image
-            .topic(OFFSETS_TOPIC)
-            .into_iter()
-            .flat_map(|topic| topic.partitions.iter().zip(0..));
-        partitions
-            .filter(|(partition, _)| self.owner(partition) == self.index)
-            .map(|(_, index)| index)
-            .collect()
+        self.groups.hosts.borrow().keys().copied().collect()
     }
 
     /// Runs `handle` on a coordinator of this core's, in the order of the calls. The future gives
@@ -161,23 +162,40 @@ impl Shard {
         when_durable(answer)
     }
 
-    /// Starts the coordinators that the image gives this core, and tells them of deleted topics.
+    /// Starts and ends coordinators as the image says, and tells them of deleted topics.
     pub(super) fn update_groups(self: &Rc<Self>, topics_deleted: bool) {
-        if !topics_deleted && !self.groups.hosts.borrow().is_empty() {
-            return;
-        }
-        for partition in self.group_partitions() {
-            if self.groups.host(partition).is_some() {
-                drop(self.coordinate(partition, |turn| {
-                    turn.coordinator.forget_deleted_topics(turn.topics)
-                }));
-                continue;
+        let image = self.image();
+        let partitions = image
+            .topic(OFFSETS_TOPIC)
+            .into_iter()
+            .flat_map(|topic| topic.partitions.iter().zip(0..));
+        for (partition, index) in partitions.filter(|(it, _)| self.owner(it) == self.index) {
+            let leads = partition.leader == self.node_id() && self.registration().is_some();
+            let epoch = leads.then_some(partition.leader_epoch);
+            match self.groups.host(index).filter(|host| !host.is_retired()) {
+                Some(host) if Some(host.epoch) == epoch => {
+                    if topics_deleted {
+                        drop(self.coordinate(index, |turn| {
+                            turn.coordinator.forget_deleted_topics(turn.topics)
+                        }));
+                    }
+                    continue;
+                }
+                Some(host) => host.retire(),
+                None => {}
             }
+            self.groups.hosts.borrow_mut().remove(&index);
+            let Some(epoch) = epoch else { continue };
             let (state, alarm_ms) = (RefCell::new(State::Loading(VecDeque::new())), Cell::new(0));
-            let host =
-                Rc::new(Host { shard: self.clone(), state, alarm_ms, wake: Notify::default() });
-            self.groups.hosts.borrow_mut().insert(partition, Rc::downgrade(&host));
-            self.spawn(async move { host.serve(partition).await });
+            let host = Rc::new(Host {
+                shard: self.clone(),
+                epoch,
+                state,
+                alarm_ms,
+                wake: Notify::default(),
+            });
+            self.groups.hosts.borrow_mut().insert(index, Rc::downgrade(&host));
+            self.spawn(async move { host.serve(index).await });
         }
     }
 }
@@ -190,6 +208,19 @@ impl Host {
         }
     }
 
+    fn is_retired(&self) -> bool {
+        matches!(*self.state.borrow(), State::Retired)
+    }
+
+    fn retire(&self) {
+        match self.state.replace(State::Retired) {
+            State::Loading(waiting) => waiting.into_iter().for_each(|job| job(self)),
+            State::Ready(mut loaded) => loaded.fail_parked(ErrorCode::NOT_COORDINATOR),
+            State::Away | State::Retired => {}
+        }
+        self.wake.notify();
+    }
+
     fn submit(&self, job: Job) {
         if let State::Loading(waiting) = &mut *self.state.borrow_mut() {
             return waiting.push_back(job);
@@ -197,12 +228,13 @@ impl Host {
         job(self);
     }
 
-    fn run<T>(
-        &self,
-        handle: impl FnOnce(&mut Turn<'_>) -> T,
-    ) -> Result<(T, Option<Commit>), ErrorCode> {
+    fn run<T>(&self, handle: impl FnOnce(&mut Turn<'_>) -> T) -> Result<(T, Barrier), ErrorCode> {
         let state = &mut *self.state.borrow_mut();
-        let State::Ready(loaded) = state else { return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE) };
+        let loaded = match state {
+            State::Ready(loaded) => loaded,
+            State::Retired => return Err(ErrorCode::NOT_COORDINATOR),
+            State::Loading(_) | State::Away => return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
+        };
         let (image, now) = (self.shard.image(), self.now());
         let value = handle(&mut Turn {
             coordinator: &mut loaded.coordinator,
@@ -213,34 +245,39 @@ impl Host {
         let Output { records, replies } = loaded.coordinator.drain();
         if let Err(error) = loaded.write(&records, now.unix_ms) {
             tracing::warn!(partition = %loaded.led.log, "a group coordinator cannot write: {error}");
-            loaded
-                .parked
-                .drain()
-                .for_each(|answer| answer.fulfil(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)));
+            loaded.fail_parked(ErrorCode::COORDINATOR_NOT_AVAILABLE);
             *state = State::Away;
             self.wake.notify();
             return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE);
         }
+        let barrier =
+            (loaded.written.clone(), Duration::from_millis(now.monotonic_ms) + COMMIT_TIME_MAX);
         for (Token(key), reply) in replies {
-            loaded.parked.remove(key as usize).fulfil(Ok((reply, loaded.last_commit.clone())));
+            loaded.parked.remove(key as usize).fulfil(Ok((reply, barrier.clone())));
         }
         if loaded.coordinator.next_deadline().is_some_and(|deadline| deadline < self.alarm_ms.get())
         {
             self.alarm_ms.set(0);
             self.wake.notify();
         }
-        Ok((value, loaded.last_commit.clone()))
+        Ok((value, barrier))
     }
 
     async fn serve(&self, partition: i32) {
         loop {
             let loaded = self.load(partition).await;
+            if self.is_retired() {
+                return;
+            }
             let next = loaded.map_or(State::Away, State::Ready);
             if let State::Loading(waiting) = self.state.replace(next) {
                 waiting.into_iter().for_each(|job| job(self));
             }
             self.keep_time().await;
-            self.shard.runtime.sleep(RELOAD_WAIT).await;
+            self.shard.runtime.timeout(RELOAD_WAIT, self.wake.until(|| self.is_retired())).await;
+            if self.is_retired() {
+                return;
+            }
             self.state.replace(State::Loading(VecDeque::new()));
         }
     }
@@ -248,7 +285,7 @@ impl Host {
     async fn load(&self, partition: i32) -> Option<Box<Loaded>> {
         let shard = &self.shard;
         let (id, _) = shard.locate(&shard.image(), OFFSETS_TOPIC, partition).ok()?;
-        let led = shard.lead(id).ok()?;
+        let led = shard.lead(id).ok().filter(|led| led.epoch == self.epoch)?;
         let mut coordinator = Coordinator::new(
             shard.settings().into(),
             shard.groups.budget.clone(),
@@ -266,7 +303,9 @@ impl Host {
         }
         coordinator.loaded(self.now());
         coordinator.forget_deleted_topics(&*shard.image());
-        Some(Box::new(Loaded { coordinator, led, parked: Slab::new(), last_commit: None }))
+        // An earlier leader's last records may not be committed yet.
+        let written = led.pending(led.log.unsettled(), led.log.state().end);
+        Some(Box::new(Loaded { coordinator, led, parked: Slab::new(), written }))
     }
 
     /// Fires the coordinator's timers for as long as it is in service.
@@ -278,7 +317,8 @@ impl Host {
         while let Ok((deadline_ms, _)) = self.run(next_deadline) {
             self.alarm_ms.set(deadline_ms);
             let changed = self.wake.until(|| {
-                self.alarm_ms.get() != deadline_ms || matches!(*self.state.borrow(), State::Away)
+                self.alarm_ms.get() != deadline_ms
+                    || !matches!(*self.state.borrow(), State::Ready(_))
             });
             match deadline_ms.saturating_sub(self.now().monotonic_ms) {
                 0 => self.shard.runtime.yield_now().await,
@@ -292,6 +332,10 @@ impl Host {
 }
 
 impl Loaded {
+    fn fail_parked(&mut self, code: ErrorCode) {
+        self.parked.drain().for_each(|answer| answer.fulfil(Err(code)));
+    }
+
     fn write(&mut self, records: &[Record], now_ms: i64) -> storage::Result<()> {
         let Led { store, log, .. } = &self.led;
         let mut records = records.iter().peekable();
@@ -303,7 +347,8 @@ impl Loaded {
                     break;
                 }
             }
-            self.last_commit = store.append(log, batch.finish(), self.led.leader(now_ms))?.commit;
+            let commit = store.append(log, batch.finish(), self.led.leader(now_ms))?.commit;
+            self.written = self.led.pending(commit, log.state().end);
         }
         store.check(log)
     }

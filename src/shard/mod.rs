@@ -1,37 +1,43 @@
-//! One core: its mailbox, its partitions' stores, and its share of the coordinators.
+//! One core: its mailbox, its partitions' stores and replicas, and its share of the coordinators.
 //!
 //! Cores share nothing that changes. They ask each other for work with [`Shard::call`].
 
+mod apply;
 mod background;
 mod boot;
 mod call;
-mod controller;
+mod cluster;
 mod groups;
 mod memory;
 mod partitions;
 mod produce;
+mod recover;
+mod replica;
 pub mod stats;
 mod subscription;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::atomic::AtomicI32;
 use std::sync::{Arc, OnceLock};
 
-use crate::config::Settings;
+use crate::client::peer::Dialer;
+use crate::config::{Address, Settings};
 use crate::io::mailbox::Mailbox;
 use crate::io::sync::Promise;
-use crate::io::{Disk, Priority, Runtime};
+use crate::io::{Disk, Network, Priority, Runtime};
 use crate::metadata::Image;
 use crate::protocol::Uuid;
 use crate::storage::{SharedDrive, Store};
 
 pub use boot::{boot, stop};
 pub use call::Message;
+pub use cluster::Question;
 pub use groups::Turn;
 pub use memory::Memory;
 pub use partitions::{Led, check_epoch};
-pub use produce::Append;
+pub use produce::{Acks, Append};
 pub use subscription::{Fetched, Poll, SubscriptionId, Want};
 
 /// What every core of one broker knows.
@@ -43,6 +49,12 @@ pub struct Node {
     /// Each core's share of memory, and of descriptors for files.
     pub memory_bytes: usize,
     pub files: usize,
+    /// The address that clients are told.
+    pub advertised: Address,
+    /// Random for each start.
+    pub incarnation: u64,
+    /// The controller as the first core last saw it, or -1.
+    pub controller_id: AtomicI32,
     pub storage: OnceLock<Storage>,
 }
 
@@ -80,9 +92,13 @@ pub struct Shard {
     stores: RefCell<Vec<Option<Rc<Store>>>>,
     image: RefCell<Rc<Image>>,
     calls: call::Calls,
+    /// A lone node has none.
+    dialer: OnceCell<Rc<Dialer>>,
     /// The first core alone has it.
-    controller: OnceCell<controller::Controller>,
-    producer_ids: controller::ProducerIds,
+    seat: OnceCell<cluster::Seat>,
+    applied: apply::Applied,
+    replicas: replica::Replicas,
+    producer_ids: produce::ProducerIds,
     subscriptions: subscription::Subscriptions,
     groups: groups::Groups,
     running: Cell<bool>,
@@ -106,7 +122,10 @@ impl Shard {
             stores: RefCell::new(vec![None; disks.len()]),
             image: RefCell::new(Rc::new(Image::new(node.settings.topic_defaults.clone()))),
             calls: Default::default(),
-            controller: OnceCell::new(),
+            dialer: OnceCell::new(),
+            seat: OnceCell::new(),
+            applied: Default::default(),
+            replicas: replica::Replicas::new(runtime.clone()),
             producer_ids: Default::default(),
             subscriptions: Default::default(),
             running: Cell::new(true),
@@ -115,6 +134,18 @@ impl Shard {
             runtime,
             disks,
         })
+    }
+
+    /// Gives the core its way to the other nodes. A cluster's node needs it before it boots.
+    pub fn attach(&self, network: Rc<dyn Network>) {
+        let settings = self.settings();
+        let address = settings.peer_address(&self.node.advertised).to_string().into();
+        let dialer = Dialer::new(self.runtime.clone(), network, settings.node_id, address);
+        self.dialer.get_or_init(|| Rc::new(dialer));
+    }
+
+    pub fn node_id(&self) -> i32 {
+        self.node.settings.node_id
     }
 
     pub fn settings(&self) -> &Settings {

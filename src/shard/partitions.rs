@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use futures_util::stream::{self, StreamExt};
 
 use super::Shard;
+use super::replica::Replica;
 use crate::metadata::{Image, Partition};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::LeaderEpoch;
@@ -21,7 +22,9 @@ pub struct Led {
     pub store: Rc<Store>,
     pub log: Rc<Log>,
     pub epoch: LeaderEpoch,
-    metadata_version: u64,
+    /// `None` if the partition has no other replica.
+    pub(super) replica: Option<Rc<Replica>>,
+    pub(super) metadata_version: u64,
     internal: bool,
 }
 
@@ -34,6 +37,10 @@ impl Led {
             essential: self.internal,
         }
     }
+}
+
+pub(super) fn not_leader() -> ApiError {
+    ApiError::new(ErrorCode::NOT_LEADER_OR_FOLLOWER, "This broker does not lead the partition.")
 }
 
 /// Checks the epoch that a client believes in. A negative one asks for no check.
@@ -59,25 +66,34 @@ impl Shard {
         located.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     }
 
-    /// A partition of this core's, if it is in service.
+    /// This core's store on the drive that has the broker's replica, even if that drive has failed.
+    pub(super) fn store_of(&self, partition: &Partition) -> Option<Rc<Store>> {
+        let directory = partition.directory_on(self.node_id())?;
+        let drive = self.node.storage().drives.iter().position(|drive| drive.id == directory)?;
+        self.stores.borrow()[drive].clone()
+    }
+
+    /// A partition of this core's, if the broker leads it and it is in service.
     pub fn lead(&self, id: LogId) -> Result<Led, ApiError> {
         let image = self.image.borrow();
         let topic = image.topic_by_id(id.topic).ok_or(storage::Error::Deleted)?;
         let partition = topic.partition(id.partition).ok_or(storage::Error::Deleted)?;
         assert_eq!(self.owner(partition), self.index, "{id:?} was routed to the wrong core");
-        let drive = self.node.online_drive(partition.directory);
-        let store = drive
-            .and_then(|drive| self.stores.borrow()[drive].clone())
-            .ok_or(storage::Error::Offline)?;
-        let log = store.log(id, &topic.name, &topic.config);
+        if !partition.replicas.contains(&self.node_id()) {
+            return Err(not_leader());
+        }
+        let store = self.store_of(partition).ok_or(storage::Error::Offline)?;
+        let (log, epoch) = (store.log(id, &topic.name, &topic.config), partition.leader_epoch);
         store.check(&log)?;
-        Ok(Led {
-            store,
-            log,
-            epoch: partition.leader_epoch,
-            metadata_version: image.version(),
-            internal: topic.internal,
-        })
+        let replica = self.replicas.get(id);
+        let leads = match &replica {
+            Some(replica) => replica.leading(epoch, |_| ()).is_some(),
+            None => partition.leader == self.node_id() && self.registration().is_some(),
+        };
+        let (metadata_version, internal) = (image.version(), topic.internal);
+        leads
+            .then(|| Led { store, log, epoch, replica, metadata_version, internal })
+            .ok_or_else(not_leader)
     }
 
     /// Runs `work` for each partition on its owner, with one call to each core, and gives the

@@ -14,7 +14,7 @@ use crate::io::sync::Notify;
 use crate::io::{Chunk, Pacer};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::Offset;
-use crate::storage::{LogId, Read, ReadLimit, Watcher};
+use crate::storage::{LogId, Read, ReadLimit, Reader, Watcher};
 
 /// The core that made it, and a number that that core never uses again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -107,16 +107,23 @@ impl Subscription {
         }
         let watched = match known {
             Some(Entry { want: old, watched: Ok(watched) }) if old.log == want.log => Ok(watched),
-            _ => shard
-                .lead(want.log)
-                .map_err(|error| error.code)
-                .map(|led| Watched { key: led.log.watch(self, slot), led }),
+            _ => self.watch(shard, slot, want),
         };
         entries.insert(slot, Entry { want, watched });
         self.ready.borrow_mut().replace(slot);
     }
 
-    async fn read(&self, shard: &Shard, turn: u64, poll: Poll) -> Vec<Fetched> {
+    fn watch(
+        self: &Rc<Self>,
+        shard: &Shard,
+        slot: usize,
+        want: Want,
+    ) -> Result<Watched, ErrorCode> {
+        let led = shard.lead(want.log).map_err(|error| error.code)?;
+        Ok(Watched { key: led.log.watch(self, slot), led })
+    }
+
+    async fn read(self: &Rc<Self>, shard: &Shard, turn: u64, poll: Poll) -> Vec<Fetched> {
         self.arrived_bytes.set(0);
         let slots: Vec<_> = self.ready.borrow().iter().copied().collect();
         let (mut fetched, mut pacer) = (Vec::new(), Pacer::new(&*shard.runtime));
@@ -128,11 +135,23 @@ impl Subscription {
                 break;
             }
             let (want, led) = {
-                let Entry { want, watched } = &self.entries.borrow()[&slot];
+                let mut entries = self.entries.borrow_mut();
+                let Entry { want, watched } =
+                    entries.get_mut(&slot).expect("only a newer poll removes one");
+                if watched
+                    .as_ref()
+                    .is_ok_and(|it| it.led.metadata_version != shard.image.borrow().version())
+                {
+                    *watched = self.watch(shard, slot, *want);
+                }
                 (*want, watched.as_ref().map(|watched| watched.led.clone()).map_err(|code| *code))
             };
             let max_bytes = want.max_bytes.min(poll.max_bytes.saturating_sub(bytes));
-            let limit = ReadLimit { max_bytes, at_least_one: bytes == 0, may_lend: loans > 0 };
+            let limit = ReadLimit {
+                max_bytes,
+                at_least_one: bytes == 0,
+                reader: Reader::Consumer { may_lend: loans > 0 },
+            };
             let one = fetch(slot, led, want, limit).await;
             if let Ok(read) = &one.read
                 && self.polls.get() == turn

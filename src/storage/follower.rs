@@ -1,5 +1,4 @@
-//! What a replica does to follow its leader. The journal and recovery support it, and the simulator
-//! exercises it; a broker on its own has no use for it.
+//! What a replica does to follow its leader.
 
 use std::rc::Rc;
 
@@ -82,6 +81,36 @@ impl Store {
         .await
     }
 
+    /// Drops the whole log even if it is damaged, which it then no longer is. It is durable on
+    /// return.
+    pub async fn discard(&self, log: &Rc<Log>) -> Result<()> {
+        let lock = self.pause(log).await;
+        let discarded = async {
+            self.flush_journal().await?;
+            // Nothing runs between this and the entry that drops what was damaged.
+            self.update(log, |state| state.damage = None);
+            self.ensure_created(log, 0);
+            self.reshape(log, &lock, Change::Restart(Offset(0)), Tails::Cut).await
+        };
+        let untouched = log.state().topic.is_empty() && log.state().damage.is_none();
+        let result = if untouched { Ok(()) } else { discarded.await };
+        self.resume(log);
+        result
+    }
+
+    /// Locks the log, off the direct route. Appends are refused until [`Store::resume`].
+    async fn pause(&self, log: &Log) -> Permit {
+        self.room.until(|| !log.live.borrow().paused).await;
+        log.live.borrow_mut().paused = true;
+        self.leave_direct_route(log).await;
+        log.lock().await
+    }
+
+    fn resume(&self, log: &Log) {
+        log.live.borrow_mut().paused = false;
+        self.room.notify();
+    }
+
     /// Runs `work` with the log locked, off the direct route, and with every batch durable.
     async fn with_appends_paused(
         &self,
@@ -89,17 +118,13 @@ impl Store {
         work: impl AsyncFnOnce(&Permit) -> Result<()>,
     ) -> Result<()> {
         self.check(log)?;
-        self.room.until(|| !log.live.borrow().paused).await;
-        log.live.borrow_mut().paused = true;
-        self.leave_direct_route(log).await;
-        let lock = log.lock().await;
+        let lock = self.pause(log).await;
         let ready = self.flush_journal().await.and_then(|()| self.check(log));
         let result = match ready {
             Ok(()) => work(&lock).await.inspect_err(|error| self.settle(log, error)),
             refused => refused,
         };
-        log.live.borrow_mut().paused = false;
-        self.room.notify();
+        self.resume(log);
         result
     }
 }

@@ -91,8 +91,26 @@ pub enum IdentityError {
     Duplicate { first: PathBuf, second: PathBuf },
 }
 
+/// Whether any of the directories has been claimed.
+pub async fn is_claimed(drives: &[(Rc<dyn Disk>, PathBuf)]) -> Result<bool, IdentityError> {
+    let found = join_all(drives.iter().map(|(disk, root)| read(&**disk, root))).await;
+    found.into_iter().try_fold(false, |claimed, stamp| Ok(stamp?.is_some() || claimed))
+}
+
+/// Whether a broker has ever opened its stores in any of the directories.
+pub async fn holds_data(drives: &[(Rc<dyn Disk>, PathBuf)]) -> Result<bool, IdentityError> {
+    for (disk, root) in drives {
+        let entries = disk.list(root).await.map_err(failed("list", root))?;
+        if entries.iter().any(|entry| DATA_ENTRIES.contains(&entry.as_str())) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Checks that the directories belong together and to this node, and claims those that are new.
-/// Every identity is durable on return. The roots must exist and be locked.
+/// Every identity is durable on return. The roots must exist and be locked. If all are new, the
+/// first of `new_id` is the cluster's.
 pub async fn establish(
     drives: &[(Rc<dyn Disk>, PathBuf)],
     node_id: i32,

@@ -1,4 +1,4 @@
-//! The metadata log: the durable form of the [`Image`], whole and twice over on every drive.
+//! The metadata log: the durable form of the [`State`], whole and twice over on every drive.
 //!
 //! A copy is a snapshot and the entries since. Opening the log takes the newest whole copy and
 //! rewrites all of them from it. That one step cuts a torn tail, mends damage, brings a stale or
@@ -7,6 +7,7 @@
 mod format;
 mod recovery;
 mod replica;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -22,8 +23,11 @@ use super::Damage;
 use super::identity::Identity;
 use crate::config::Overrides;
 use crate::io::Disk;
-use crate::metadata::{ApplyError, Image, Record};
+use crate::metadata::{Image, Record, record};
+use crate::protocol::peer::Entry;
 use crate::protocol::{ApiError, ErrorCode};
+
+pub use state::{Ballot, MemberChanges, State, Update};
 
 #[derive(Debug, thiserror::Error)]
 pub enum MetadataLogError {
@@ -54,7 +58,7 @@ pub enum MetadataLogError {
     )]
     Offline,
     #[error("a change does not fit the metadata: {0}")]
-    Misfit(#[from] ApplyError),
+    Misfit(String),
 }
 
 impl From<MetadataLogError> for ApiError {
@@ -65,11 +69,8 @@ impl From<MetadataLogError> for ApiError {
 
 pub struct MetadataLog {
     replicas: Vec<Replica>,
-    image: Image,
+    state: State,
     history: History,
-    /// The term of the last entry, and the term and run that new ones get.
-    last_term: u64,
-    term: u64,
     run: u64,
 }
 
@@ -85,16 +86,21 @@ impl MetadataLog {
         random: u64,
     ) -> Result<(Self, Image), MetadataLogError> {
         let replicas = drives.iter().map(|(disk, root)| Replica::new(disk.clone(), root));
-        let recovery::Recovered { replicas, image, history, term } =
+        let recovery::Recovered { replicas, mut state, history } =
             recovery::recover(replicas.collect(), Image::new(defaults)).await?;
-        warn_of_absent_directories(&image, identity);
-        // A lone voter wins a new term at each start.
-        let (last_term, term) = (term, term + 1);
-        let mut log = Self { replicas, image, history, last_term, term, run: random };
+        warn_of_absent_directories(&state.image, identity);
+        if state.ballot.member_id == 0 {
+            state.ballot.member_id = random.max(1);
+        }
+        let mut log = Self { replicas, state, history, run: random };
         let snapshot = log.snapshot();
         log.on_each_drive(async |replica| replica.rewrite(&snapshot).await).await?;
-        let image = log.image.clone();
+        let image = log.state.image.clone();
         Ok((log, image))
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
     }
 
     /// The image that opening the log would give, and each copy that it would mend. It writes
@@ -104,7 +110,7 @@ impl MetadataLog {
     ) -> Result<(Image, Vec<Damage>), MetadataLogError> {
         let replicas = || drives.iter().map(|(disk, root)| Replica::new(disk.clone(), root));
         let image = Image::new(Overrides::default());
-        let image = recovery::recover(replicas().collect(), image).await?.image;
+        let image = recovery::recover(replicas().collect(), image).await?.state.image;
         let mut damage = Vec::new();
         for replica in replicas() {
             let copies = replica.read().await;
@@ -126,20 +132,27 @@ impl MetadataLog {
         Ok((image, damage))
     }
 
-    /// Adds the records as one entry, which a crash keeps wholly or not at all, and returns the
-    /// image that follows. The entry is then durable on every drive that still works.
+    /// Commits records on this node's word alone, as the founding of a cluster does, and returns
+    /// the image that follows.
+    pub async fn append(&mut self, records: &[Record]) -> Result<Image, MetadataLogError> {
+        let old = &self.state.ballot;
+        let ballot = Ballot { term: old.term.max(1), commit: old.commit + 1, ..old.clone() };
+        let (term, index, records) = (ballot.term, ballot.commit, record::pack(records));
+        let entries = vec![Entry { term, index, changes_members: false, records }];
+        self.write(&Update { ballot, snapshot: None, entries }).await?;
+        Ok(self.state.image.clone())
+    }
+
+    /// Adds one entry to the copies. It is then durable on every drive that still works.
     ///
     /// A drive that fails is dropped until the next start, and one that is full until it has room.
     /// An error means that no drive took the entry, though it may still show up after a restart.
     /// Dropping the future midway drops every drive.
-    pub async fn append(&mut self, records: &[Record]) -> Result<Image, MetadataLogError> {
-        let mut image = self.image.clone();
-        if records.is_empty() {
-            return Ok(image);
-        }
-        records.iter().try_for_each(|record| image.apply(record))?;
+    pub async fn write(&mut self, update: &Update) -> Result<MemberChanges, MetadataLogError> {
+        let mut state = self.state.clone();
+        let changes = state.apply(update).map_err(MetadataLogError::Misfit)?;
         let mark = Mark { run: self.run, index: self.history.last().index + 1 };
-        let entry = format::entry(mark, self.term, records);
+        let entry = format::entry(mark, &update.encode());
         let snapshot = self.replicas.iter().any(Replica::wants_snapshot).then(|| self.snapshot());
         let outcome = self
             .on_each_drive(async |replica| replica.append(snapshot.as_ref(), mark, &entry).await);
@@ -149,13 +162,12 @@ impl MetadataLog {
             return Err(error);
         }
         self.history.advance(mark);
-        self.last_term = self.term;
-        self.image = image.clone();
-        Ok(image)
+        self.state = state;
+        Ok(changes)
     }
 
     fn snapshot(&self) -> bytes::Bytes {
-        format::snapshot(&self.history, self.last_term, &self.image.snapshot())
+        format::snapshot(&self.history, &self.state.whole().encode())
     }
 
     /// Runs `step` on all drives at once. It is an error only if it fails on all of them.

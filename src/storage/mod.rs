@@ -14,7 +14,6 @@ mod drain;
 mod drive;
 mod error;
 mod files;
-#[cfg(any(test, feature = "unstable-internals"))]
 mod follower;
 pub mod identity;
 pub mod inspect;
@@ -46,6 +45,6 @@ pub use limits::Limits;
 pub use log::{Log, LogId, LogState, Watcher};
 pub use lookup::Found;
 pub use manifest::Manifest;
-pub use read::{Read, ReadLimit};
+pub use read::{Read, ReadLimit, Reader};
 pub use stats::{Distribution, Levels, Share, Stats, Traffic};
 pub use store::Store;

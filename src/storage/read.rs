@@ -3,16 +3,17 @@
 
 use std::future::Future;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 use super::Store;
 use super::address::Address;
-use super::error::{Doing, Error, Result};
+use super::error::{Damage, Doing, Error, Result};
 use super::layout::Part;
 use super::log::{Extent, Log};
 use crate::io::Chunk;
+use crate::partition::Epochs;
 use crate::protocol::{ApiError, ErrorCode};
-use crate::record::{BatchHeader, Offset};
+use crate::record::{self, BatchHeader, Offset};
 
 /// Less than this is cheaper to copy than to send from its file.
 const LEND_MIN_BYTES: usize = 32 << 10;
@@ -24,8 +25,16 @@ pub struct ReadLimit {
     pub max_bytes: usize,
     /// Whether the first batch is given whole even if it is larger.
     pub at_least_one: bool,
-    /// Whether the answer may hold a descriptor.
-    pub may_lend: bool,
+    pub reader: Reader,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reader {
+    /// It reads below the high watermark. `may_lend` says whether the answer may hold a descriptor.
+    Consumer { may_lend: bool },
+    /// It reads to the log's end, in whole batches that have been checked. It gets copies, because
+    /// a cut could change a file's pages on their way to a socket.
+    Follower,
 }
 
 /// Batches from the one that holds the wanted offset. The last may be cut short.
@@ -34,8 +43,10 @@ pub struct Read {
     pub chunks: Vec<Chunk>,
     pub bytes: usize,
     pub first_batch_bytes: usize,
-    /// Whether there is more below the high watermark.
+    /// Whether the reader could have had more.
     pub more: bool,
+    /// For a follower, where to read next.
+    pub next_offset: Option<Offset>,
 }
 
 impl Read {
@@ -46,16 +57,20 @@ impl Read {
 }
 
 impl ReadLimit {
+    fn end(&self, log: &Log) -> Offset {
+        if self.reader == Reader::Follower { log.state().end } else { log.high_watermark() }
+    }
+
     fn allows(&self, bytes_so_far: usize, len: u32) -> bool {
         bytes_so_far + len as usize <= self.max_bytes || (self.at_least_one && bytes_so_far == 0)
     }
 }
 
 impl Store {
-    /// Reads below the high watermark. Any other call may run beside it.
+    /// Any other call may run beside it.
     pub async fn read(&self, log: &Log, offset: Offset, limit: ReadLimit) -> Result<Read> {
         self.check_offset(log, offset)?;
-        if offset >= log.high_watermark() {
+        if offset >= limit.end(log) {
             return Ok(Read::default());
         }
         if let Some(read) = self.read_memory(log, offset, limit) {
@@ -130,11 +145,12 @@ impl Store {
                 tracing::error!(partition = %log, %base, %end, "the rest of a segment is fenced: {error}");
             }
         });
+        log.signal(usize::MAX);
         Error::Refused(ApiError::new(ErrorCode::CORRUPT_MESSAGE, error.to_string()))
     }
 
     fn read_memory(&self, log: &Log, offset: Offset, limit: ReadLimit) -> Option<Read> {
-        let (state, end) = (log.state(), log.high_watermark());
+        let (state, end) = (log.state(), limit.end(log));
         if offset < state.extents.front()?.base_offset && offset < state.written_end() {
             return None;
         }
@@ -147,8 +163,8 @@ impl Store {
             }
             let allowed = limit.allows(read.bytes, extent.len);
             let from_end = state.extents.len() - first - index;
-            match allowed.then(|| self.in_memory(log, extent, from_end)) {
-                Some(Some(bytes)) => read.push(Chunk::Memory(bytes)),
+            match allowed.then(|| self.take_from_memory(log, extent, from_end, &mut read)) {
+                Some(Some(())) => read.next_offset = Some(extent.next_offset()),
                 Some(None) if index == 0 => return None,
                 _ => {
                     read.more = true;
@@ -160,18 +176,27 @@ impl Store {
         Some(read)
     }
 
-    fn in_memory(&self, log: &Log, extent: &Extent, from_end: usize) -> Option<Bytes> {
+    fn take_from_memory(
+        &self,
+        log: &Log,
+        extent: &Extent,
+        from_end: usize,
+        read: &mut Read,
+    ) -> Option<()> {
         let (address, len) = (extent.address, extent.len as usize);
         if address == Address::STAGED {
             let live = log.live.borrow();
-            let (staged, mut bytes) = (&live.direct.as_ref()?.staged, BytesMut::with_capacity(len));
-            staged[staged.len() - from_end].0.write_to(&mut bytes);
-            return Some(bytes.freeze());
+            let staged = &live.direct.as_ref()?.staged;
+            let (batch, _) = &staged[staged.len() - from_end];
+            read.push(Chunk::Memory(Bytes::copy_from_slice(&batch.header.to_bytes())));
+            read.push(Chunk::Memory(batch.body.clone()));
+            return Some(());
         }
         let unsealed = || {
             self.journal.builder.borrow().bytes_at(address, len).filter(|_| address.is_journal())
         };
-        self.cache.borrow().get(address, len).or_else(unsealed)
+        read.push(Chunk::Memory(self.cache.borrow().get(address, len).or_else(unsealed)?));
+        Some(())
     }
 
     async fn read_journal(
@@ -180,7 +205,7 @@ impl Store {
         offset: Offset,
         limit: ReadLimit,
     ) -> Result<Option<Read>> {
-        let (mut bytes, end) = (0, log.high_watermark());
+        let (mut bytes, end) = (0, limit.end(log));
         let limit = ReadLimit {
             max_bytes: limit.max_bytes.min(COPY_MAX_BYTES),
             at_least_one: true,
@@ -209,7 +234,8 @@ impl Store {
         }
         outcome?;
         let more = last.next_offset() < end;
-        let mut read = Read { first_batch_bytes: first.len as usize, more, ..Read::default() };
+        let (first_batch_bytes, next_offset) = (first.len as usize, Some(last.next_offset()));
+        let mut read = Read { first_batch_bytes, more, next_offset, ..Read::default() };
         let batches =
             extents.iter().filter_map(|extent| loaded.get(extent.address, extent.len as usize));
         batches.for_each(|bytes| read.push(Chunk::Memory(bytes)));
@@ -218,11 +244,14 @@ impl Store {
     }
 
     async fn read_segments(&self, log: &Log, offset: Offset, limit: ReadLimit) -> Result<Read> {
-        let (mut index, end) = (log.state().segment_of(offset), log.high_watermark());
+        let (mut index, end) = (log.state().segment_of(offset), limit.end(log));
         let layout = log.live.borrow().layout;
         // Some clients stall on a reply of empty batches alone, so one is sent only at the end.
         let wanted = |batch: &BatchHeader| {
-            batch.last_offset() >= offset && (batch.record_count > 0 || batch.next_offset() >= end)
+            let skipped = batch.record_count == 0
+                && batch.next_offset() < end
+                && limit.reader != Reader::Follower;
+            batch.last_offset() >= offset && !skipped
         };
         let (mut walk, first, written_end) = loop {
             let (segment, written_end) =
@@ -236,7 +265,12 @@ impl Store {
             };
             let written_end = written_end.min(log.state().segment_end(index));
             let mut walk = self.walk_near(log, segment, offset, None).await?;
-            match walk.find(&*self.runtime, wanted).await? {
+            let from = walk.position;
+            let found = walk.find(&*self.runtime, wanted).await?;
+            if found.map_or(written_end, |first| first.base_offset) > offset {
+                walk.check_gap(from).await?;
+            }
+            match found {
                 Some(first) => break (walk, first, written_end),
                 // The rest of this segment may have been written since, and must not be passed.
                 None if segment.written < segment.size => {
@@ -259,18 +293,55 @@ impl Store {
         if log.live.borrow().layout != layout {
             return Ok(read);
         }
+        let may_lend = limit.reader == Reader::Consumer { may_lend: true };
         let max_bytes =
-            if limit.may_lend { limit.max_bytes } else { limit.max_bytes.min(COPY_MAX_BYTES) };
+            if may_lend { limit.max_bytes } else { limit.max_bytes.min(COPY_MAX_BYTES) };
         let available = (stop - start) as usize;
         let len = available.min(max_bytes).max(first.size());
         read.more = len < available || written_end < end;
-        read.push(if limit.may_lend && len >= LEND_MIN_BYTES {
+        let chunk = if may_lend && len >= LEND_MIN_BYTES {
             walk.file.lend(start.into(), len)
         } else {
-            let bytes = walk.file.read(start.into(), len).await;
-            Chunk::Memory(bytes.doing("read", || self.path(log, segment.base, Part::Log))?)
-        });
+            let path = || self.path(log, segment.base, Part::Log);
+            let mut bytes = walk.file.read(start.into(), len).await.doing("read", path)?;
+            if limit.reader == Reader::Follower {
+                let next = keep_sound_batches(&mut bytes, &log.state().epochs);
+                read.next_offset =
+                    Some(next.map_err(|cause| Damage::new(path(), start.into(), cause))?);
+            }
+            Chunk::Memory(bytes)
+        };
+        read.push(chunk);
         self.stats.borrow_mut().segment_reads += 1;
         Ok(read)
     }
+}
+
+/// Cuts `bytes` after their last sound batch, and gives the offset that follows it.
+///
+/// No checksum covers a batch's epoch or offset, and rot in them must not spread to a follower. A
+/// batch after a gap is believed only once the next is seen to follow it.
+fn keep_sound_batches(bytes: &mut Bytes, epochs: &Epochs) -> std::result::Result<Offset, String> {
+    let verify = |bytes: &[u8]| {
+        let batch = record::verify(bytes).map_err(|error| error.to_string())?;
+        let (offset, epoch) = (batch.last_offset(), batch.leader_epoch);
+        match epochs.at(offset).is_none_or(|known| known == epoch) {
+            true => Ok(batch),
+            false => Err(format!("the batch that ends at offset {offset} claims epoch {epoch}")),
+        }
+    };
+    let mut last = verify(bytes)?;
+    let mut len = last.size();
+    let mut sound = (len, last.next_offset());
+    while let Some(next) =
+        verify(&bytes[len..]).ok().filter(|it| it.base_offset >= last.next_offset())
+    {
+        sound = match next.base_offset == last.next_offset() {
+            true => (len + next.size(), next.next_offset()),
+            false => (len, last.next_offset()),
+        };
+        (last, len) = (next, len + next.size());
+    }
+    bytes.truncate(sound.0);
+    Ok(sound.1)
 }

@@ -55,7 +55,7 @@ impl Store {
             let (mut live, end) = (log.live.borrow_mut(), log.state().end);
             live.layout += 1;
             if live.paused && tails == Tails::Cut {
-                (live.durable_end, live.high_watermark) = (end, end);
+                live.durable_end = end;
             }
             if self.newest_written(log) != newest {
                 live.leave_file();

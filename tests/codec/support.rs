@@ -37,10 +37,15 @@ macro_rules! with_every_api {
             describe_log_dirs::DescribeLogDirsRequest
             create_partitions::CreatePartitionsRequest
             delete_groups::DeleteGroupsRequest
+            elect_leaders::ElectLeadersRequest
             incremental_alter_configs::IncrementalAlterConfigsRequest
+            alter_partition_reassignments::AlterPartitionReassignmentsRequest
+            list_partition_reassignments::ListPartitionReassignmentsRequest
             offset_delete::OffsetDeleteRequest
+            describe_quorum::DescribeQuorumRequest
             describe_cluster::DescribeClusterRequest
             describe_producers::DescribeProducersRequest
+            unregister_broker::UnregisterBrokerRequest
             list_config_resources::ListConfigResourcesRequest
             describe_topic_partitions::DescribeTopicPartitionsRequest
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use corelog::config::TopicConfig;
 use corelog::group::Context;
-use corelog::metadata::{Image, OFFSETS_TOPIC, Record, controller};
+use corelog::metadata::{Image, OFFSETS_TOPIC};
 use corelog::protocol::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
 use corelog::protocol::delete_topics::DeleteTopicsRequest;
 use corelog::protocol::incremental_alter_configs::{
@@ -15,8 +15,9 @@ use corelog::protocol::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use corelog::protocol::offset_fetch::OffsetFetchRequestGroup;
+use corelog::protocol::peer::AutoCreateRequest;
 use corelog::protocol::{ErrorCode, Uuid};
-use corelog::shard::Turn;
+use corelog::shard::{Question, Turn};
 use fastrand::Rng;
 
 use crate::coverage::{Mark, reach};
@@ -50,12 +51,14 @@ impl Topics {
 }
 
 /// Whether the change was acknowledged.
-async fn change(
+async fn change<Q: Question>(
     machine: &Machine,
     rng: &mut Rng,
-    decide: impl FnOnce(&Image, &controller::Context<'_>) -> (Vec<Record>, ErrorCode) + Send + 'static,
+    question: Q,
+    code: fn(Q::Answer) -> ErrorCode,
 ) -> bool {
-    let (code, stored) = machine.any_shard(rng).change_metadata(decide).await;
+    let (answer, stored) = machine.any_shard(rng).ask(question, 5).await;
+    let code = code(answer);
     let acknowledged = code == ErrorCode::NONE && stored.is_ok();
     assert!(acknowledged || machine.is_troubled(), "a change was refused: {code}, {stored:?}");
     acknowledged
@@ -73,11 +76,9 @@ pub async fn create_missing_topics(machine: &Machine, rng: &mut Rng) {
         }
     }
     if machine.shards[0].image().topic(OFFSETS_TOPIC).is_none() {
-        change(machine, rng, |image, context| {
-            match controller::create_offsets_topic(image, context) {
-                Ok(records) => (records, ErrorCode::NONE),
-                Err(error) => (Vec::new(), error.code),
-            }
+        let request = AutoCreateRequest { names: vec![OFFSETS_TOPIC.into()], internal: true };
+        change(machine, rng, request, |refused| {
+            refused.topics.first().map(|it| it.error_code).unwrap_or_default()
         })
         .await;
     }
@@ -96,10 +97,7 @@ async fn create(machine: &Machine, topic: &TopicPlan, rng: &mut Rng) {
         configs: machine.plan.topic_settings(topic, rng).into_iter().map(config).collect(),
     }];
     let request = CreateTopicsRequest { topics, ..Default::default() };
-    let created = change(machine, rng, move |image, context| {
-        let (records, response) = controller::create_topics(image, context, &request);
-        (records, response.topics[0].error_code)
-    });
+    let created = change(machine, rng, request, |response| response.topics[0].error_code);
     if created.await {
         note_settings(machine, &topic.name);
     }
@@ -121,10 +119,7 @@ async fn delete(machine: &Machine, (topic, id): (&TopicPlan, Uuid), rng: &mut Rn
     machine.model.borrow_mut().topics.created.remove(&id);
     let topic_names = vec![topic.name.as_str().into()];
     let request = DeleteTopicsRequest { topic_names, ..Default::default() };
-    let deleted = change(machine, rng, move |image, context| {
-        let (records, response) = controller::delete_topics(image, context, &request, 5);
-        (records, response.responses[0].error_code)
-    });
+    let deleted = change(machine, rng, request, |response| response.responses[0].error_code);
     if deleted.await {
         machine.model.borrow_mut().topics.deleted.insert(id);
         reach(Mark::TopicsDeleted);
@@ -145,10 +140,7 @@ async fn alter(machine: &Machine, (topic, id): (&TopicPlan, Uuid), rng: &mut Rng
     }];
     let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
     let version = machine.shards[0].image().version();
-    let altered = change(machine, rng, move |image, context| {
-        let (records, response) = controller::incremental_alter_configs(image, context, &request);
-        (records, response.responses[0].error_code)
-    });
+    let altered = change(machine, rng, request, |response| response.responses[0].error_code);
     // A change that changes nothing does not settle an earlier one that went unanswered.
     if altered.await && machine.shards[0].image().version() > version {
         note_settings(machine, &topic.name);

@@ -80,7 +80,7 @@ impl Auditor {
             for (partition, placed) in (0..).zip(&topic.partitions) {
                 let shard = &machine.shards[machine.shards[0].owner(placed)];
                 let led = shard.lead(LogId { topic: topic.id, partition }).unwrap();
-                let drive = shard.node.online_drive(placed.directory).unwrap();
+                let drive = shard.node.online_drive(placed.directories[0]).unwrap();
                 let directory = root(drive).join(format!("segments/{}", led.log));
                 for segment in &led.log.state().segments {
                     let path = directory.join(format!("{:020}.log", segment.base.0));

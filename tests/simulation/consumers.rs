@@ -7,7 +7,7 @@ use corelog::io::Chunk;
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::record::Offset;
 use corelog::shard::{Led, Poll, Want};
-use corelog::storage::{self, LogId, Read, ReadLimit};
+use corelog::storage::{self, LogId, Read, ReadLimit, Reader};
 use fastrand::Rng;
 
 use crate::coverage::{Mark, reach};
@@ -65,7 +65,11 @@ impl<'a> Reading<'a> {
 
     async fn read(&self, offset: i64, rng: &mut Rng) -> Option<(Vec<i64>, i64)> {
         let max_bytes = pick(rng, &[5000, 100_000, 1 << 20]);
-        let limit = ReadLimit { max_bytes, at_least_one: true, may_lend: rng.bool() };
+        let limit = ReadLimit {
+            max_bytes,
+            at_least_one: true,
+            reader: Reader::Consumer { may_lend: rng.bool() },
+        };
         let read = self.led.store.read(&self.led.log, Offset(offset), limit).await;
         self.check(offset, read.map_err(ApiError::from))
     }

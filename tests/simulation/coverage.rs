@@ -1,7 +1,6 @@
-//! Counts what runs have reached, so that a pass is known to mean something.
+//! What a run has reached.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::sync::Once;
 
@@ -12,7 +11,7 @@ macro_rules! marks {
     ($($mark:ident),+ $(,)?) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Mark { $($mark),+ }
-        const MARKS: &[Mark] = &[$(Mark::$mark),+];
+        pub const MARKS: &[Mark] = &[$(Mark::$mark),+];
     };
 }
 
@@ -26,25 +25,7 @@ marks! {
     ValuesCompacted, TombstonesCompacted, TopicsDeleted, ConfigsChanged, OffsetsCommitted,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Coverage(BTreeMap<Mark, u64>);
-
-impl Coverage {
-    pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(mark, count)| *self.0.entry(*mark).or_default() += count);
-    }
-
-    pub fn missed(&self) -> Vec<Mark> {
-        let missed = |mark: &Mark| self.0.get(mark).is_none_or(|count| *count == 0);
-        MARKS.iter().copied().filter(missed).collect()
-    }
-}
-
-impl fmt::Display for Coverage {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(mark, count)| writeln!(out, "{count:>12} {mark:?}"))
-    }
-}
+pub type Coverage = crate::seeds::Coverage<Mark>;
 
 thread_local! {
     static COVERAGE: RefCell<Coverage> = RefCell::default();
@@ -52,7 +33,7 @@ thread_local! {
 }
 
 pub fn count(mark: Mark, count: u64) {
-    COVERAGE.with_borrow_mut(|coverage| *coverage.0.entry(mark).or_default() += count);
+    COVERAGE.with_borrow_mut(|coverage| *coverage.entry(mark).or_default() += count);
 }
 
 pub fn reach(mark: Mark) {

@@ -13,10 +13,9 @@ mod plan;
 mod producers;
 mod reshapes;
 mod scenario;
+mod seeds;
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
 
 use coverage::Coverage;
 use plan::{Plan, SkippedSync};
@@ -25,47 +24,14 @@ const FIXED_SEEDS: Range<u64> = 0..80;
 /// Seeds beyond those that have found a fault.
 const PROVEN_SEEDS: [u64; 1] = [4190];
 
-/// What the run reached, or why it failed.
 fn run(plan: Plan) -> Result<Coverage, String> {
-    catch_unwind(AssertUnwindSafe(|| scenario::run(plan))).map_err(|panic| {
-        let text = panic.downcast_ref::<&str>().map(|text| text.to_string());
-        text.or(panic.downcast_ref::<String>().cloned()).unwrap_or_default()
-    })
-}
-
-fn variable(name: &str) -> Option<u64> {
-    let text = std::env::var(name).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
+    seeds::attempt(|| scenario::run(plan))
 }
 
 #[test]
 fn nothing_promised_is_lost() {
-    const FAILURES_MAX: usize = 10;
-    let (first, count) = (variable("SIMULATION_FIRST_SEED"), variable("SIMULATION_SEEDS"));
-    let limit = variable("SIMULATION_SECONDS").map(Duration::from_secs);
-    let fixed = first.is_none() && count.is_none() && limit.is_none();
-    let first = first.unwrap_or(FIXED_SEEDS.start);
-    let count = count.unwrap_or(if limit.is_some() { u64::MAX } else { FIXED_SEEDS.end });
-
-    let proven = PROVEN_SEEDS.into_iter().filter(|_| fixed);
-
-    let (mut coverage, mut failures, started) = (Coverage::default(), Vec::new(), Instant::now());
-    for seed in (first..first.saturating_add(count)).chain(proven) {
-        match run(Plan::new(seed)) {
-            Ok(reached) => coverage.merge(&reached),
-            Err(why) => failures.push(format!(
-                "seed {seed}: {why}\n  replay it with: tests/simulation/soak --replay {seed}"
-            )),
-        }
-        if failures.len() == FAILURES_MAX || limit.is_some_and(|limit| started.elapsed() > limit) {
-            break;
-        }
-    }
-    println!("{coverage}in {:.1?}", started.elapsed());
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
-    if fixed {
-        assert_eq!(coverage.missed(), [], "the fixed seeds no longer reach everything");
-    }
+    let run = |seed| scenario::run(Plan::new(seed));
+    seeds::run_all((FIXED_SEEDS, &PROVEN_SEEDS), "", coverage::MARKS, run);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use corelog::config::Durability;
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::record::{BatchBuilder, Compression};
-use corelog::shard::{Append, Led, Shard};
+use corelog::shard::{Acks, Append, Led, Shard};
 use corelog::storage::{self, LogId};
 use fastrand::Rng;
 
@@ -68,7 +68,8 @@ fn send<'a>(
     sent: Rc<Sent>,
 ) -> impl Future<Output = Result<(), ApiError>> + use<'a> {
     let (id, relaxed, (_, end)) = (led.log.id, is_relaxed(led), bounds(led));
-    let answer = shard.append(vec![Append { tag: (), log: id, batch: sent.batch.clone() }]);
+    let answer =
+        shard.append(vec![Append { tag: (), log: id, batch: sent.batch.clone() }], Acks::Leader);
     let mut partition = machine.partition(id);
     let is_idempotent = sent.batch.header.producer_id >= 0;
     let mut offset = is_idempotent.then(|| partition.offset_of(&sent)).flatten();

@@ -1,7 +1,7 @@
 //! A single-threaded executor that polls runnable tasks in seeded order under a virtual clock.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -48,13 +48,18 @@ impl Wake for Signal {
 /// When an event is due, and an id that keeps simultaneous ones apart.
 type EventKey = (Duration, u64);
 
+pub(super) type MachineId = usize;
+
 pub(super) struct Executor {
     rng: RefCell<Rng>,
     now: Cell<Duration>,
     wall_start_ms: Cell<i64>,
     next_id: Cell<u64>,
-    /// A task's slot is empty while it is polled.
-    tasks: RefCell<BTreeMap<u64, Option<LocalFuture<()>>>>,
+    /// Each with its machine. A task's slot is empty while it is polled.
+    tasks: RefCell<BTreeMap<u64, (MachineId, Option<LocalFuture<()>>)>>,
+    paused: RefCell<BTreeSet<MachineId>>,
+    /// The tasks that were woken while their machines were paused.
+    held: RefCell<Vec<Waker>>,
     runnable: RunQueue,
     events: RefCell<BTreeMap<EventKey, Event>>,
     operations: Cell<u64>,
@@ -74,6 +79,8 @@ impl Executor {
             wall_start_ms: Cell::new(START_WALL_MS),
             next_id: Cell::default(),
             tasks: RefCell::default(),
+            paused: RefCell::default(),
+            held: RefCell::default(),
             runnable: RunQueue::default(),
             events: RefCell::default(),
             operations: Cell::default(),
@@ -158,14 +165,41 @@ impl Executor {
     }
 
     fn poll_task(&self, id: u64, context: &mut Context<'_>) {
-        let Some(mut task) = self.tasks.borrow_mut().get_mut(&id).and_then(Option::take) else {
-            return;
+        let task = match self.tasks.borrow_mut().get_mut(&id) {
+            Some((machine, _)) if self.paused.borrow().contains(machine) => {
+                return self.held.borrow_mut().push(context.waker().clone());
+            }
+            found => found.and_then(|(_, slot)| slot.take()),
         };
+        let Some(mut task) = task else { return };
         if task.as_mut().poll(context).is_ready() {
             self.tasks.borrow_mut().remove(&id);
-        } else if let Some(slot) = self.tasks.borrow_mut().get_mut(&id) {
+        } else if let Some((_, slot)) = self.tasks.borrow_mut().get_mut(&id) {
             *slot = Some(task);
         }
+    }
+
+    pub fn set_paused(&self, machine: MachineId, paused: bool) {
+        if paused {
+            self.paused.borrow_mut().insert(machine);
+        } else if self.paused.borrow_mut().remove(&machine) {
+            self.held.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Drops one machine's tasks, as [`Executor::crash`] drops them all.
+    pub fn crash_machine(&self, machine: MachineId) {
+        let halt_at = self.halt_at.replace(0);
+        loop {
+            let mut tasks = self.tasks.borrow_mut();
+            let doomed: Vec<_> = tasks.extract_if(.., |_, task| task.0 == machine).collect();
+            drop(tasks);
+            if doomed.is_empty() {
+                break;
+            }
+        }
+        self.halt_at.set(halt_at);
+        self.set_paused(machine, false);
     }
 
     /// Moves the clock to the next event and fires all that are due, so that their tasks race.
@@ -231,7 +265,7 @@ impl Drop for Sleep {
     }
 }
 
-pub(super) struct Core(pub Rc<Executor>);
+pub(super) struct Core(pub Rc<Executor>, pub MachineId);
 
 impl Runtime for Core {
     fn now(&self) -> Duration {
@@ -251,13 +285,13 @@ impl Runtime for Core {
 
     /// A priority promises no order, so both kinds of task race alike.
     fn spawn(&self, _: Priority, task: LocalFuture<()>) {
-        self.0.tasks.borrow_mut().insert(self.0.enqueue(), Some(task));
+        self.0.tasks.borrow_mut().insert(self.0.enqueue(), (self.1, Some(task)));
     }
 
     /// A short sleep: it ends only once nothing else is runnable, and a loop that yields while it
     /// waits for the disk lets the clock reach the completion.
     fn yield_now(&self) -> LocalFuture<()> {
-        let core = Core(self.0.clone());
+        let core = Core(self.0.clone(), self.1);
         Box::pin(async move { core.sleep(Duration::from_micros(10)).await })
     }
 

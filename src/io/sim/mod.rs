@@ -12,6 +12,10 @@ mod extents;
 mod faults;
 mod handles;
 mod loss;
+#[cfg(feature = "unstable-internals")]
+mod machine;
+#[cfg(feature = "unstable-internals")]
+mod network;
 #[cfg(test)]
 mod tests;
 mod volume;
@@ -25,11 +29,14 @@ pub use drive::Drive;
 pub use executor::Stop;
 pub use faults::{Health, OpKind};
 pub use loss::Loss;
+#[cfg(feature = "unstable-internals")]
+pub use {machine::Machine, network::Net};
 
 use self::executor::{Core, Executor};
 use super::Runtime;
 
-/// One simulated machine. It prints its seed if it is dropped by a panic.
+/// A simulated world: one machine, and any others that [`Sim::machine`] adds. It prints its seed
+/// if it is dropped by a panic.
 pub struct Sim {
     seed: u64,
     executor: Rc<Executor>,
@@ -43,7 +50,7 @@ impl Sim {
 
     /// A core. All cores share one clock and one pool of tasks.
     pub fn runtime(&self) -> Rc<dyn Runtime> {
-        Rc::new(Core(self.executor.clone()))
+        Rc::new(Core(self.executor.clone(), 0))
     }
 
     /// A new drive, with a namespace of its own that holds only the durable directory `root`.

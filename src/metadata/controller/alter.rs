@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::create::INTERNAL_SETTINGS;
-use super::describe::check_broker_name;
-use super::{BROKER, Context, TOPIC, check_request_size, code_and_message, invalid_config};
+use super::describe::{CORDONED, named_broker};
+use super::{BROKER, Context, Draft, TOPIC, check_request_size, code_and_message, invalid_config};
 use super::{invalid_request, once, tally, unknown_resource_type, unknown_topic};
 use crate::config::{Overrides, TopicConfig, quote};
 use crate::metadata::image::stored_settings;
 use crate::metadata::record::TopicSettingsChanged;
-use crate::metadata::{Image, Record, check_topic_name};
+use crate::metadata::{Broker, Image, Record, check_topic_name};
 use crate::protocol::{
     ApiError, ErrorCode, Str, alter_configs as whole, incremental_alter_configs as incremental,
 };
@@ -87,14 +87,14 @@ fn alter_all<'a>(
 ) -> (Vec<Record>, Vec<whole::AlterConfigsResourceResponse>) {
     let alterations: Vec<_> = alterations.collect();
     let counts = tally(alterations.iter().map(|each| (each.resource_type, each.name)));
-    let mut records = Vec::new();
+    let mut draft = Draft::new(image);
     let responses = alterations.iter().map(|alteration| {
         let &Alteration { resource_type, name, .. } = alteration;
         let outcome = check_request_size(alterations.len())
             .and(once(counts[&(resource_type, name)]))
-            .and_then(|()| alter(image, context, alteration));
+            .and_then(|()| alter(image, alteration));
         let (error_code, error_message) = code_and_message(&outcome);
-        records.extend(outcome.ok().flatten().filter(|_| !validate_only));
+        outcome.ok().flatten().into_iter().for_each(|record| draft.add(record));
         let resource_name = name.clone();
         whole::AlterConfigsResourceResponse {
             error_code,
@@ -104,15 +104,14 @@ fn alter_all<'a>(
         }
     });
     let responses = responses.collect();
-    (records, responses)
+    if !draft.records.is_empty() {
+        draft.settle_all(context);
+    }
+    (draft.finish(validate_only), responses)
 }
 
 /// The record for one resource, if anything changes.
-fn alter(
-    image: &Image,
-    context: &Context<'_>,
-    alteration: &Alteration<'_>,
-) -> Result<Option<Record>, ApiError> {
+fn alter(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
     let edits = &alteration.edits;
     if tally(edits.iter().map(|edit| edit.name)).len() < edits.len() {
         return Err(invalid_request("a setting is named more than once"));
@@ -120,15 +119,47 @@ fn alter(
     if let Some(edit) = edits.iter().find(|edit| edit.value.is_none() && edit.operation != DELETE) {
         return Err(invalid_request(format!("{} has no value", quote(edit.name))));
     }
-    match (alteration.resource_type, edits.first()) {
-        (TOPIC, _) => alter_topic(image, alteration),
-        (BROKER, None) => check_broker_name(context, alteration.name).map(|()| None),
-        (BROKER, Some(edit)) => Err(invalid_request(format!(
-            "{} cannot change while the broker runs: change its settings and restart it",
-            quote(edit.name)
-        ))),
-        (other, _) => Err(unknown_resource_type(other)),
+    match alteration.resource_type {
+        TOPIC => alter_topic(image, alteration),
+        BROKER => alter_broker(image, alteration),
+        other => Err(unknown_resource_type(other)),
     }
+}
+
+fn alter_broker(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
+    // Kafka's reassignment tool clears these when it has verified a move.
+    const THROTTLES: [&str; 3] = [
+        "leader.replication.throttled.rate",
+        "follower.replication.throttled.rate",
+        "replica.alter.log.dirs.io.max.bytes.per.second",
+    ];
+    let broker = named_broker(image, alteration.name)?;
+    let mut cordoned = broker.is_some_and(|broker| broker.cordoned) && !alteration.replace;
+    for edit in &alteration.edits {
+        match (edit.name, edit.operation, edit.value.map(str::trim)) {
+            (name, DELETE, _) if THROTTLES.contains(&name) => {}
+            (CORDONED, SET, Some("*")) if broker.is_some() => cordoned = true,
+            (CORDONED, DELETE, _) | (CORDONED, SET, Some("")) => cordoned = false,
+            (CORDONED, ..) => {
+                return Err(invalid_request(format!(
+                    "{CORDONED} takes a broker's id, and * for all of its directories"
+                )));
+            }
+            (name, ..) if THROTTLES.contains(&name) => {
+                return Err(invalid_request(format!(
+                    "{name} is not supported: move fewer partitions at a time"
+                )));
+            }
+            (name, ..) => {
+                return Err(invalid_request(format!(
+                    "{} cannot change while the broker runs: change its settings and restart it",
+                    quote(name)
+                )));
+            }
+        }
+    }
+    let changed = broker.filter(|broker| broker.cordoned != cordoned);
+    Ok(changed.map(|broker| Record::BrokerChanged(Broker { cordoned, ..broker.clone() })))
 }
 
 fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {

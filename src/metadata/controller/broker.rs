@@ -1,42 +1,136 @@
-//! The records that a broker asks for on its own behalf.
+//! A broker's life: registration, fencing and removal, and the blocks of producer ids that it takes.
 
-use std::ops::Range;
-use std::path::Path;
-
-use super::Context;
-use crate::metadata::record::ProducerIdsTaken;
-use crate::metadata::{Broker, Directory, Image, Record};
-use crate::protocol::Uuid;
+use super::{Context, Draft, code_and_message, invalid_request, outcome};
+use crate::metadata::record::{BrokerRemoved, MembersChanged, ProducerIdsTaken};
+use crate::metadata::{Broker, BrokerState, Directory, Image, Partition, Record, Topic};
+use crate::protocol::peer::{
+    OpenDirectory, Outcome, ProducerIds, ProducerIdsRequest, RegisterRequest,
+};
+use crate::protocol::unregister_broker::{UnregisterBrokerRequest, UnregisterBrokerResponse};
+use crate::protocol::{ApiError, ErrorCode};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
-/// The record that must be durable before a broker serves: with it, no partition resumes a leader
-/// epoch of an earlier run. `directories` are those that the broker has opened.
-pub fn start_broker<'a>(
+/// Must be durable before a broker serves. Its earlier run is first taken out of every in-sync set
+/// that it shares, so no partition resumes a leader epoch of that run.
+pub fn register(
     image: &Image,
     context: &Context<'_>,
-    directories: impl IntoIterator<Item = (Uuid, &'a Path)>,
-) -> Record {
-    let directory =
-        |(id, path): (_, &Path)| Directory { id, path: path.display().to_string().into() };
-    let mut directories: Vec<_> = directories.into_iter().map(directory).collect();
-    let cores = context.cores as u32;
-    if let Some(earlier) = image.broker(context.node_id) {
-        let load = image.load(earlier.cores);
+    request: &RegisterRequest,
+) -> (Vec<Record>, Outcome) {
+    let RegisterRequest { member_id, node_id, incarnation, port, cores, .. } = *request;
+    if image.member(node_id).is_none_or(|member| member.id != member_id) {
+        let refusal = ApiError::new(ErrorCode::BROKER_ID_NOT_REGISTERED, "the node has not joined");
+        return (Vec::new(), outcome(Err(refusal)));
+    }
+    let (mut draft, earlier) = (Draft::new(image), image.broker(node_id));
+    let open = |it: &OpenDirectory| Directory { id: it.id, path: it.path.clone(), online: true };
+    let mut directories: Vec<_> = request.directories.iter().map(open).collect();
+    if let Some(earlier) = earlier {
+        if earlier.incarnation == incarnation {
+            return (Vec::new(), Outcome::default());
+        }
+        retire(&mut draft, context, earlier, request.stopped_epoch == earlier.epoch);
         for old in &earlier.directories {
-            if load.on_directory(old.id) > 0 && directories.iter().all(|new| new.id != old.id) {
-                directories.push(old.clone());
+            if image.load().on_directory(old.id) > 0
+                && directories.iter().all(|new| new.id != old.id)
+            {
+                directories.push(Directory { online: false, ..old.clone() });
             }
         }
     }
-    let epoch = image.version() as i64;
-    Record::BrokerStarted(Broker { node_id: context.node_id, epoch, cores, directories })
+    draft.add(Record::BrokerStarted(Broker {
+        node_id,
+        epoch: draft.image.version() as i64,
+        incarnation,
+        state: BrokerState::Active,
+        cordoned: earlier.is_some_and(|earlier| earlier.cordoned),
+        host: request.host.clone(),
+        port,
+        rack: request.rack.clone(),
+        cores: cores.max(1),
+        directories,
+    }));
+    draft.settle_all(context);
+    (draft.records, Outcome::default())
+}
+
+fn retire(draft: &mut Draft, context: &Context<'_>, earlier: &Broker, stopped_cleanly: bool) {
+    let node = earlier.node_id;
+    // A partition with no other replica has nobody to hand over to, or to be compared with.
+    let shared = |_: &Topic, it: &Partition| it.is_replicated() && it.replicas.contains(&node);
+    if !draft.image.topics().any(|topic| topic.partitions.iter().any(|it| shared(topic, it))) {
+        return;
+    }
+    draft.add(Record::BrokerChanged(Broker { state: BrokerState::Stopped, ..earlier.clone() }));
+    draft.edit_each(context, shared, |edit| {
+        edit.settle();
+        let partition = &mut edit.partition;
+        partition.log_ends.retain(|end| end.node_id != node);
+        if !stopped_cleanly && partition.eligible.contains(&node) {
+            partition.eligible.retain(|eligible| *eligible != node);
+            partition.last_known.push(node);
+        }
+    });
+}
+
+/// Gives brokers new states, if they are still as described, and moves their partitions to match.
+pub fn set_states(
+    image: &Image,
+    context: &Context<'_>,
+    changes: &[(Broker, BrokerState)],
+) -> Vec<Record> {
+    let mut draft = Draft::new(image);
+    for (seen, state) in changes.iter().filter(|(seen, _)| image.broker(seen.node_id) == Some(seen))
+    {
+        draft.add(Record::BrokerChanged(Broker { state: *state, ..seen.clone() }));
+    }
+    draft.settle_all(context);
+    draft.records
+}
+
+pub fn unregister(
+    image: &Image,
+    context: &Context<'_>,
+    request: &UnregisterBrokerRequest,
+) -> (Vec<Record>, UnregisterBrokerResponse) {
+    let outcome = remove(image, context, request.broker_id);
+    let (error_code, error_message) = code_and_message(&outcome);
+    let response = UnregisterBrokerResponse { throttle_time_ms: 0, error_code, error_message };
+    (outcome.unwrap_or_default(), response)
+}
+
+fn remove(image: &Image, context: &Context<'_>, node_id: i32) -> Result<Vec<Record>, ApiError> {
+    let (broker, member) = (image.broker(node_id), image.member(node_id));
+    if broker.is_none() && member.is_none() {
+        return Err(ApiError::new(
+            ErrorCode::BROKER_ID_NOT_REGISTERED,
+            format!("there is no node {node_id}"),
+        ));
+    }
+    if node_id == context.node_id || broker.is_some_and(Broker::is_active) {
+        return Err(invalid_request(format!("node {node_id} is running: stop it first")));
+    }
+    let partitions = image.topics().flat_map(|topic| &topic.partitions);
+    let held = partitions.filter(|partition| partition.replicas.contains(&node_id)).count();
+    if held > 0 {
+        return Err(invalid_request(format!(
+            "node {node_id} is a replica of {held} partitions: run `corelog cluster drain {node_id}` first"
+        )));
+    }
+    let members = image.members().iter().filter(|it| it.node_id != node_id).cloned().collect();
+    let left = member.map(|_| Record::MembersChanged(MembersChanged { members }));
+    Ok(left.into_iter().chain([Record::BrokerRemoved(BrokerRemoved { node_id })]).collect())
 }
 
 /// A block of producer ids, which may be handed out once the record is durable.
-pub fn take_producer_ids(image: &Image, context: &Context<'_>) -> (Vec<Record>, Range<i64>) {
+pub fn take_producer_ids(
+    image: &Image,
+    _: &Context<'_>,
+    request: &ProducerIdsRequest,
+) -> (Vec<Record>, ProducerIds) {
     let first = image.next_producer_id();
-    let next_producer_id = first.saturating_add(PRODUCER_ID_BLOCK);
-    let taken = ProducerIdsTaken { node_id: context.node_id, next_producer_id };
-    (vec![Record::ProducerIdsTaken(taken)], first..next_producer_id)
+    let end = first.saturating_add(PRODUCER_ID_BLOCK);
+    let taken = ProducerIdsTaken { node_id: request.node_id, next_producer_id: end };
+    (vec![Record::ProducerIdsTaken(taken)], ProducerIds { first, end })
 }

@@ -1,6 +1,7 @@
 //! Creates topics: on request, on first mention, and for the broker's own use.
 
-use super::partitions::{check_assignment, check_room, invalid_assignment, place};
+use super::partitions::{Layout, check_room, invalid_assignment, place};
+use super::place::Ring;
 use super::{Context, Draft, TOPICS_PER_REQUEST_MAX, check_request_size, code_and_message};
 use super::{distinct, invalid_config, invalid_request, unknown_topic};
 use crate::config::{Overrides, TopicConfig, quote};
@@ -12,6 +13,7 @@ use crate::protocol::create_topics::{
     CreatableTopic, CreatableTopicConfigs, CreatableTopicResult, CreateTopicsRequest,
     CreateTopicsResponse,
 };
+use crate::protocol::peer::{AutoCreateRequest, Refusal, Refusals};
 use crate::protocol::{ApiError, ErrorCode, Str};
 
 /// What an internal topic always overrides, so that no default of the broker can lose its records.
@@ -42,19 +44,19 @@ pub fn create_topics(
     (draft.finish(request.validate_only), response)
 }
 
-/// Creates those of `names` that do not exist, with the broker's defaults, if its settings allow.
+/// Creates those of the topics that do not exist, with the broker's defaults, if its settings allow.
 /// Beside the records it returns each name that will still not exist, with the reason.
 pub fn auto_create_topics(
     image: &Image,
     context: &Context<'_>,
-    names: &[Str],
-) -> (Vec<Record>, Vec<(Str, ApiError)>) {
+    request: &AutoCreateRequest,
+) -> (Vec<Record>, Refusals) {
     let mut draft = Draft::new(image);
     let mut refused = Vec::new();
-    for name in names {
+    for name in &request.names {
         let outcome = if draft.image.topic(name).is_some() {
             Ok(())
-        } else if !context.settings.auto_create_topics
+        } else if !(context.settings.auto_create_topics || request.internal)
             || draft.records.len() == TOPICS_PER_REQUEST_MAX
         {
             // Clients retry on this code, so the rest of a long list gets its turn.
@@ -70,33 +72,33 @@ pub fn auto_create_topics(
             };
             create(&mut draft, context, &topic)
         };
-        refused.extend(outcome.err().map(|error| (name.clone(), error)));
+        refused.extend(outcome.err().map(|error| Refusal {
+            name: name.clone(),
+            error_code: error.code,
+            error_message: error.message.into(),
+        }));
     }
-    (draft.records, refused)
+    (draft.records, Refusals { topics: refused })
 }
 
-/// The records that create `__consumer_offsets`: none if it exists. `max.partitions` does not stop
-/// it, or a full broker could have no groups.
-pub fn create_offsets_topic(image: &Image, context: &Context<'_>) -> Result<Vec<Record>, ApiError> {
-    match image.topic(OFFSETS_TOPIC) {
-        Some(_) => Ok(Vec::new()),
-        None => Ok(vec![offsets_topic(image, context)?]),
-    }
-}
-
+/// `max.partitions` does not stop it, or a full broker could have no groups. Nor does a small
+/// cluster: the topic gains replicas later.
 fn offsets_topic(image: &Image, context: &Context<'_>) -> Result<Record, ApiError> {
     let segment_bytes = context.settings.offsets_topic_segment_bytes.to_string();
     let mut overrides = Overrides::default();
     for (name, value) in INTERNAL_SETTINGS.into_iter().chain([("segment.bytes", &*segment_bytes)]) {
         overrides.set(name, value).map_err(invalid_config)?;
     }
-    let count = context.settings.offsets_topic_partitions as usize;
+    let added = context.settings.offsets_topic_partitions as usize;
+    let wanted = context.settings.offsets_topic_replication_factor as usize;
+    let layout = Layout::Spread { added, factor: wanted.min(Ring::new(image, context).active()) };
+    let min_isr = TopicConfig::resolve(image.defaults(), &overrides).min_insync_replicas;
     Ok(Record::TopicCreated(TopicCreated {
         id: (context.new_id)(),
         name: Str::from_static(OFFSETS_TOPIC),
         internal: true,
         settings: stored_settings(&overrides),
-        partitions: place(image, context, OFFSETS_TOPIC, &[], count)?,
+        partitions: place(image, context, (OFFSETS_TOPIC, &[]), min_isr, layout)?,
     }))
 }
 
@@ -109,13 +111,14 @@ fn create(
     let image = &draft.image;
     check_new_name(image, &topic.name)?;
     let overrides = overrides(image, topic)?;
-    let count = if topic.assignments.is_empty() {
-        requested_count(context, topic)?
+    let layout = if topic.assignments.is_empty() {
+        requested_layout(image, context, topic)?
     } else {
-        assigned_count(context, topic)?
+        assigned_layout(image, topic)?
     };
-    check_room(image, context, count)?;
-    let partitions = place(image, context, &topic.name, &[], count)?;
+    check_room(image, context, layout.len())?;
+    let min_isr = TopicConfig::resolve(image.defaults(), &overrides).min_insync_replicas;
+    let partitions = place(image, context, (&topic.name, &[]), min_isr, layout)?;
     draft.push(Record::TopicCreated(TopicCreated {
         id: (context.new_id)(),
         name: topic.name.clone(),
@@ -157,7 +160,11 @@ fn overrides(image: &Image, topic: &CreatableTopic) -> Result<Overrides, ApiErro
     Ok(overrides)
 }
 
-fn requested_count(context: &Context<'_>, topic: &CreatableTopic) -> Result<usize, ApiError> {
+fn requested_layout(
+    image: &Image,
+    context: &Context<'_>,
+    topic: &CreatableTopic,
+) -> Result<Layout, ApiError> {
     let bad_factor =
         |message: String| ApiError::new(ErrorCode::INVALID_REPLICATION_FACTOR, message);
     let factor = match topic.replication_factor {
@@ -173,27 +180,23 @@ fn requested_count(context: &Context<'_>, topic: &CreatableTopic) -> Result<usiz
             return Err(ApiError::new(ErrorCode::INVALID_PARTITIONS, message));
         }
     };
-    if factor > 1 {
-        return Err(bad_factor(format!(
-            "a replication factor of {factor} needs {factor} brokers, and there is only one"
-        )));
-    }
-    Ok(count as usize)
+    Ring::new(image, context).check_factor(factor as usize)?;
+    Ok(Layout::Spread { added: count as usize, factor: factor as usize })
 }
 
-fn assigned_count(context: &Context<'_>, topic: &CreatableTopic) -> Result<usize, ApiError> {
+fn assigned_layout(image: &Image, topic: &CreatableTopic) -> Result<Layout, ApiError> {
     if topic.replication_factor != UNSET || topic.num_partitions != i32::from(UNSET) {
         return Err(invalid_request(
             "with an assignment, the partition count and replication factor must be -1",
         ));
     }
-    topic.assignments.iter().try_for_each(|each| check_assignment(context, &each.broker_ids))?;
-    let mut indexes: Vec<_> = topic.assignments.iter().map(|each| each.partition_index).collect();
-    indexes.sort_unstable();
-    if !indexes.iter().copied().eq(0..indexes.len() as i32) {
+    let mut assignments: Vec<_> = topic.assignments.iter().collect();
+    assignments.sort_unstable_by_key(|each| each.partition_index);
+    if !assignments.iter().map(|each| each.partition_index).eq(0..assignments.len() as i32) {
         return Err(invalid_assignment("assign each partition once, from 0 up with no gap"));
     }
-    Ok(indexes.len())
+    let lists = assignments.iter().map(|each| each.broker_ids[..].into()).collect();
+    Layout::given(image, lists, assignments[0].broker_ids.len())
 }
 
 fn describe_created(image: &Image, topic: &Topic) -> CreatableTopicResult {

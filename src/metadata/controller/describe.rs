@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{BROKER, Context, TOPIC, code_and_message};
 use super::{invalid_request, unknown_resource_type, unknown_topic};
-use crate::config::{Description, Source, quote};
-use crate::metadata::{Image, check_topic_name};
+use crate::config::{Description, Source, ValueType, quote};
+use crate::metadata::{Broker, Image, check_topic_name};
 use crate::protocol::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
     DescribeConfigsResponse, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -15,6 +15,8 @@ use crate::protocol::list_config_resources::{
 };
 use crate::protocol::{ApiError, ErrorCode, Str};
 
+/// The one setting of a broker that changes while it runs.
+pub(super) const CORDONED: &str = "cordoned.log.dirs";
 /// Kafka's other resource types: broker loggers, client metrics and groups. None exists here.
 const EMPTY_TYPES: [i8; 3] = [8, 16, 32];
 
@@ -52,7 +54,6 @@ pub fn describe_configs(
 
 pub fn list_config_resources(
     image: &Image,
-    context: &Context<'_>,
     request: &ListConfigResourcesRequest,
     version: i16,
 ) -> ListConfigResourcesResponse {
@@ -66,8 +67,11 @@ pub fn list_config_resources(
     let wanted =
         |resource_type| version > 0 && (types.is_empty() || types.contains(&resource_type));
     if wanted(BROKER) {
-        let resource_name = context.node_id.to_string().into();
-        response.config_resources.push(ConfigResource { resource_name, resource_type: BROKER });
+        let brokers = image.brokers().map(|broker| ConfigResource {
+            resource_name: broker.node_id.to_string().into(),
+            resource_type: BROKER,
+        });
+        response.config_resources.extend(brokers);
     }
     if wanted(TOPIC) {
         let topics = (image.topics()).map(|topic| ConfigResource {
@@ -79,12 +83,25 @@ pub fn list_config_resources(
     response
 }
 
-/// Accepts this broker's id, or the empty name that stands for all brokers.
-pub(super) fn check_broker_name(context: &Context<'_>, name: &str) -> Result<(), ApiError> {
-    if name.is_empty() || name.parse() == Ok(context.node_id) {
-        return Ok(());
+/// The broker with an id, or none for the empty name that stands for all brokers.
+pub(super) fn named_broker<'a>(
+    image: &'a Image,
+    name: &str,
+) -> Result<Option<&'a Broker>, ApiError> {
+    match name.parse().ok().and_then(|id| image.broker(id)) {
+        None if !name.is_empty() => {
+            Err(invalid_request(format!("there is no broker {}", quote(name))))
+        }
+        found => Ok(found),
     }
-    Err(invalid_request(format!("this is broker {}, not {}", context.node_id, quote(name))))
+}
+
+fn cordon(broker: &Broker) -> Description {
+    let source = if broker.cordoned { Source::Running } else { Source::Default };
+    let value = Some(if broker.cordoned { "*" } else { "" }.to_owned());
+    let doc = "With *, the broker gets no new replicas.";
+    let synonyms = vec![(CORDONED, value.clone(), source)];
+    Description { name: CORDONED, value, source, value_type: ValueType::List, doc, synonyms }
 }
 
 fn settings_of(
@@ -101,7 +118,13 @@ fn settings_of(
         }
         // The empty name asks for what was set on all brokers while they ran, which nothing can be.
         BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER => check_broker_name(context, name).map(|()| context.settings.describe()),
+        BROKER if name.parse() == Ok(context.node_id) => {
+            let cordon = image.broker(context.node_id).map(cordon);
+            Ok(context.settings.describe().into_iter().chain(cordon).collect())
+        }
+        BROKER => {
+            Err(invalid_request(format!("this is broker {}, not {}", context.node_id, quote(name))))
+        }
         other => Err(unknown_resource_type(other)),
     }
 }
@@ -120,7 +143,7 @@ fn entry(
     DescribeConfigsResourceResult {
         name: Str::from_static(setting.name),
         value: setting.value.map(Str::from),
-        read_only,
+        read_only: read_only && setting.name != CORDONED,
         is_default: setting.source == Source::Default,
         config_source: setting.source as i8,
         is_sensitive: false,

@@ -1,28 +1,43 @@
-//! Decides administrative requests. Each function takes an image and a request, and returns the
+//! Decides the requests of clients and brokers. Each function takes an image and a request, and returns the
 //! records that carry it out with the reply to send once they are durable.
 //!
 //! The records fit only the image that they were made from, so decide one request at a time.
+//! They are in an order in which every prefix is safe, so they may be stored as several entries.
 
 mod alter;
 mod broker;
 mod create;
 mod delete;
 mod describe;
+mod draft;
+mod elect;
+mod members;
 mod partitions;
+mod place;
+mod reassign;
+mod report;
+mod settle;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub use alter::{alter_configs, incremental_alter_configs};
-pub use broker::{start_broker, take_producer_ids};
-pub use create::{auto_create_topics, create_offsets_topic, create_topics};
+pub use broker::{register, set_states, take_producer_ids, unregister};
+pub use create::{auto_create_topics, create_topics};
 pub use delete::delete_topics;
 pub use describe::{describe_configs, list_config_resources};
+pub use elect::{elect_leaders, prefer_leaders};
+pub use members::{adjust_votes, describe_quorum, join};
 pub use partitions::create_partitions;
+pub use reassign::{list_reassignments, reassign, widen_internal_topics};
+pub use report::report;
 
+use self::draft::Draft;
 use super::{Image, Record};
 use crate::config::{ConfigError, Settings, quote};
+use crate::protocol::peer::Outcome;
 use crate::protocol::{ApiError, ErrorCode, Str, Uuid};
 
 /// The resource types of the config APIs that have settings here.
@@ -36,37 +51,47 @@ const TOPICS_PER_REQUEST_MAX: usize = 10_000;
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub node_id: i32,
-    /// As given to [`start_broker`]. With another count, each new topic recounts every partition.
-    pub cores: usize,
-    /// The ids of the data directories that can take new partitions.
-    pub directories: &'a [Uuid],
+    /// This node's directories that have failed, of which the image may not know yet.
+    pub failed_directories: &'a [Uuid],
+    pub quorum: &'a Standing,
     pub settings: &'a Settings,
     /// Gives a fresh random id at each call.
     pub new_id: &'a dyn Fn() -> Uuid,
 }
 
-/// The records of a request so far and the image that they lead to, so that each part of the
-/// request is judged with the earlier parts in place.
-struct Draft {
-    image: Image,
-    records: Vec<Record>,
+/// The metadata log's group, as its leader sees it.
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    pub term: u64,
+    pub commit: u64,
+    pub now_ms: i64,
+    /// By member id.
+    pub members: BTreeMap<u64, Contact>,
 }
 
-impl Draft {
-    fn new(image: &Image) -> Self {
-        Self { image: image.clone(), records: Vec::new() }
-    }
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Contact {
+    /// The last entry that the member is known to have.
+    pub matched: u64,
+    pub silence: Duration,
+    /// The run that sent its last message, if any has come in this term.
+    pub incarnation: Option<u64>,
+}
 
-    fn push(&mut self, record: Record) -> Result<(), ApiError> {
-        (self.image.apply(&record))
-            .map_err(|error| ApiError::new(ErrorCode::UNKNOWN_SERVER_ERROR, error.to_string()))?;
-        self.records.push(record);
-        Ok(())
-    }
+/// The records that finish whatever an earlier controller left half done.
+pub fn settle_all(image: &Image, context: &Context<'_>) -> Vec<Record> {
+    let mut draft = Draft::new(image);
+    draft.settle_all(context);
+    draft.records
+}
 
-    fn finish(self, validate_only: bool) -> Vec<Record> {
-        if validate_only { Vec::new() } else { self.records }
-    }
+fn outcome(result: Result<(), ApiError>) -> Outcome {
+    let refusal = |error: ApiError| Outcome {
+        error_code: error.code,
+        error_message: error.message.into(),
+        ..Outcome::default()
+    };
+    result.err().map(refusal).unwrap_or_default()
 }
 
 /// The first item with each key, in order, and an error for those whose key came again.

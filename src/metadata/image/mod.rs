@@ -1,6 +1,8 @@
 //! The metadata at one point of the log. Its maps are persistent, so a copy costs almost nothing
 //! and shares all that a later record does not touch.
 
+mod nodes;
+
 use std::sync::Arc;
 
 use imbl::OrdMap;
@@ -10,7 +12,10 @@ use rustc_hash::FxBuildHasher;
 
 use super::load::Load;
 use super::name::{check_topic_name, collision_key};
-use super::record::{Broker, Directory, Partition, Record, Setting, SnapshotEnded, TopicCreated};
+use super::record::{
+    Broker, Member, MembersChanged, Partition, PartitionsChanged, Record, Setting, SnapshotEnded,
+    TopicCreated,
+};
 use crate::config::{Overrides, TopicConfig};
 use crate::protocol::{Str, Uuid};
 
@@ -24,7 +29,8 @@ pub struct Topic {
     pub overrides: Overrides,
     /// The overrides laid over the broker's defaults.
     pub config: Arc<TopicConfig>,
-    pub partitions: Vec<Partition>,
+    /// Shared, so that a change to a few costs little, and shows which they are.
+    pub partitions: Vec<Arc<Partition>>,
 }
 
 /// The topics that differ between two images.
@@ -60,16 +66,17 @@ pub struct Image {
     in_order: OrdMap<Str, Arc<Topic>>,
     by_collision_key: HashMap<String, Str>,
     brokers: OrdMap<i32, Broker>,
+    members: Arc<[Member]>,
     load: Arc<Load>,
     partition_count: usize,
-    next_slot: u32,
+    partitions_made: u32,
     next_producer_id: i64,
 }
 
 impl Topic {
     /// The partition with an index from the wire, if there is one.
     pub fn partition(&self, index: i32) -> Option<&Partition> {
-        self.partitions.get(usize::try_from(index).ok()?)
+        self.partitions.get(usize::try_from(index).ok()?).map(|partition| &**partition)
     }
 }
 
@@ -85,9 +92,10 @@ impl Image {
             in_order: OrdMap::new(),
             by_collision_key: HashMap::default(),
             brokers: OrdMap::new(),
-            load: Arc::new(Load::new(1)),
+            members: Arc::default(),
+            load: Arc::default(),
             partition_count: 0,
-            next_slot: 0,
+            partitions_made: 0,
             next_producer_id: 0,
         }
     }
@@ -105,6 +113,10 @@ impl Image {
         self.by_id.get(&key(id)).map(|shared| &shared.0)
     }
 
+    pub fn partition(&self, topic: Uuid, index: i32) -> Option<&Partition> {
+        self.topic_by_id(topic)?.partition(index)
+    }
+
     /// Every topic, in name order.
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.in_order.values()
@@ -112,14 +124,6 @@ impl Image {
 
     pub fn partition_count(&self) -> usize {
         self.partition_count
-    }
-
-    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
-        self.brokers.values()
-    }
-
-    pub fn broker(&self, node_id: i32) -> Option<&Broker> {
-        self.brokers.get(&node_id)
     }
 
     /// The work is in proportion to the changes if this image was made from `older`. If it was
@@ -137,22 +141,35 @@ impl Image {
         changes
     }
 
+    /// This image with some topics gone, as a step on the way to a later one.
+    pub fn without(&self, topics: &[Uuid]) -> Self {
+        let mut image = self.clone();
+        topics.iter().for_each(|id| drop(image.delete(*id)));
+        image
+    }
+
+    /// An empty image with the same defaults.
+    pub fn emptied(&self) -> Self {
+        Self::new(Overrides::clone(&self.defaults))
+    }
+
     /// The records that turn an empty image into this one.
     pub fn snapshot(&self) -> Vec<Record> {
-        // Brokers come first, when there is no partition whose epoch their start would raise.
-        let brokers = self.brokers.values().cloned().map(Record::BrokerStarted);
+        let members = Record::MembersChanged(MembersChanged { members: self.members.to_vec() });
+        let brokers = self.brokers.values().cloned().map(Record::BrokerChanged);
         let topics = self.topics().map(|topic| {
             Record::TopicCreated(TopicCreated {
                 id: topic.id,
                 name: topic.name.clone(),
                 internal: topic.internal,
                 settings: stored_settings(&topic.overrides),
-                partitions: topic.partitions.clone(),
+                partitions: topic.partitions.iter().map(|it| Partition::clone(it)).collect(),
             })
         });
-        let &Self { version, next_slot, next_producer_id, .. } = self;
-        let end = Record::SnapshotEnded(SnapshotEnded { version, next_slot, next_producer_id });
-        brokers.chain(topics).chain([end]).collect()
+        let &Self { version, partitions_made, next_producer_id, .. } = self;
+        let end =
+            Record::SnapshotEnded(SnapshotEnded { version, partitions_made, next_producer_id });
+        [members].into_iter().chain(brokers).chain(topics).chain([end]).collect()
     }
 
     /// The only way in which an image changes. An error leaves it as it was.
@@ -161,8 +178,7 @@ impl Image {
             Record::TopicCreated(created) => self.create(created)?,
             Record::PartitionsAdded(added) => {
                 let mut topic = Topic::clone(self.existing(added.topic_id)?);
-                topic.partitions.extend_from_slice(&added.partitions);
-                self.count_in(&added.partitions);
+                topic.partitions.extend(self.count_in(&added.partitions)?);
                 self.put(topic);
             }
             Record::TopicDeleted(deleted) => self.delete(deleted.topic_id)?,
@@ -177,9 +193,13 @@ impl Image {
                 }
                 self.next_producer_id = taken.next_producer_id;
             }
+            Record::PartitionsChanged(changed) => self.change(changed)?,
             Record::BrokerStarted(broker) => self.start(broker),
+            Record::BrokerChanged(broker) => self.put_broker(broker),
+            Record::BrokerRemoved(removed) => drop(self.brokers.remove(&removed.node_id)),
+            Record::MembersChanged(changed) => self.set_members(&changed.members),
             Record::SnapshotEnded(end) => {
-                self.next_slot = end.next_slot;
+                self.partitions_made = end.partitions_made;
                 self.next_producer_id = end.next_producer_id;
                 self.version = end.version;
                 return Ok(());
@@ -193,8 +213,9 @@ impl Image {
         &self.defaults
     }
 
-    pub(super) fn next_slot(&self) -> u32 {
-        self.next_slot
+    /// How many there have ever been. It wraps.
+    pub(super) fn partitions_made(&self) -> u32 {
+        self.partitions_made
     }
 
     pub(super) fn next_producer_id(&self) -> i64 {
@@ -206,14 +227,8 @@ impl Image {
         self.by_collision_key.get(&collision_key(name))
     }
 
-    /// It is kept up to date for the core count of the latest start, and counted afresh for others.
-    pub(super) fn load(&self, cores: u32) -> Load {
-        if cores == self.load.cores() {
-            return Load::clone(&self.load);
-        }
-        let mut load = Load::new(cores);
-        self.topics().for_each(|topic| load.add(&topic.partitions));
-        load
+    pub(super) fn load(&self) -> &Load {
+        &self.load
     }
 
     fn create(&mut self, created: &TopicCreated) -> Result<(), ApplyError> {
@@ -223,8 +238,7 @@ impl Image {
             return Err(ApplyError(format!("topic {name} with id {id} is created twice")));
         }
         let (overrides, config) = self.resolve(settings)?;
-        let (name, partitions) = (name.detached(), partitions.clone());
-        self.count_in(&partitions);
+        let (name, partitions) = (name.detached(), self.count_in(partitions)?);
         self.by_collision_key.insert(collision_key(&name), name.clone());
         self.put(Topic { id: *id, name, internal: *internal, overrides, config, partitions });
         Ok(())
@@ -237,26 +251,32 @@ impl Image {
         self.in_order.remove(&topic.name);
         self.by_collision_key.remove(&collision_key(&topic.name));
         self.partition_count -= topic.partitions.len();
-        Arc::make_mut(&mut self.load).remove(&topic.partitions);
+        let load = Arc::make_mut(&mut self.load);
+        topic.partitions.iter().for_each(|partition| load.remove(partition));
         Ok(())
     }
 
-    fn start(&mut self, broker: &Broker) {
-        let leads = |partition: &Partition| partition.leader == broker.node_id;
-        let before = self.in_order.clone();
-        for topic in before.values().filter(|topic| topic.partitions.iter().any(leads)) {
-            let mut topic = Topic::clone(topic);
-            for partition in topic.partitions.iter_mut().filter(|partition| leads(partition)) {
-                partition.leader_epoch.0 = partition.leader_epoch.0.saturating_add(1);
-                partition.partition_epoch = partition.partition_epoch.saturating_add(1);
-            }
-            self.put(topic);
+    fn change(&mut self, changed: &PartitionsChanged) -> Result<(), ApplyError> {
+        let mut topic = Topic::clone(self.existing(changed.topic_id)?);
+        for change in &changed.changes {
+            let (name, index) = (&topic.name, change.index);
+            topic
+                .partition(index)
+                .ok_or_else(|| ApplyError(format!("{name} has no partition {index}")))?;
+            check_partition(&change.partition)?;
         }
-        self.load = Arc::new(self.load(broker.cores));
-        let directories = (broker.directories.iter())
-            .map(|directory| Directory { id: directory.id, path: directory.path.detached() });
-        let broker = Broker { directories: directories.collect(), ..*broker };
-        self.brokers.insert(broker.node_id, broker);
+        for change in &changed.changes {
+            let old = &mut topic.partitions[change.index as usize];
+            if (&old.directories, old.slot)
+                != (&change.partition.directories, change.partition.slot)
+            {
+                Arc::make_mut(&mut self.load).remove(old);
+                Arc::make_mut(&mut self.load).add(&change.partition);
+            }
+            *old = Arc::new(change.partition.clone());
+        }
+        self.put(topic);
+        Ok(())
     }
 
     fn existing(&self, id: Uuid) -> Result<&Arc<Topic>, ApplyError> {
@@ -276,12 +296,13 @@ impl Image {
         Ok((overrides, config))
     }
 
-    fn count_in(&mut self, partitions: &[Partition]) {
+    fn count_in(&mut self, partitions: &[Partition]) -> Result<Vec<Arc<Partition>>, ApplyError> {
+        partitions.iter().try_for_each(check_partition)?;
         self.partition_count += partitions.len();
-        Arc::make_mut(&mut self.load).add(partitions);
-        if let Some(last) = partitions.last() {
-            self.next_slot = last.slot.wrapping_add(1);
-        }
+        self.partitions_made = self.partitions_made.wrapping_add(partitions.len() as u32);
+        let load = Arc::make_mut(&mut self.load);
+        partitions.iter().for_each(|partition| load.add(partition));
+        Ok(partitions.iter().cloned().map(Arc::new).collect())
     }
 
     fn put(&mut self, topic: Topic) {
@@ -290,6 +311,14 @@ impl Image {
         self.by_name.insert(topic.name.clone(), Arc::clone(&topic));
         self.in_order.insert(topic.name.clone(), topic);
     }
+}
+
+fn check_partition(partition: &Partition) -> Result<(), ApplyError> {
+    let Partition { replicas, directories, isr, leader, .. } = partition;
+    let whole = replicas.len() == directories.len()
+        && isr.iter().all(|node| replicas.contains(node))
+        && (isr.is_empty() || isr.contains(leader));
+    whole.then_some(()).ok_or_else(|| ApplyError(format!("{partition:?} contradicts itself")))
 }
 
 /// Integers compare faster than arrays of bytes.

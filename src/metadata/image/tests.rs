@@ -1,10 +1,15 @@
 //! Images are built by the controller's records, and then compared with each other.
 
 use super::*;
-use crate::metadata::controller::take_producer_ids;
+use crate::metadata::controller::{self, Context};
 use crate::metadata::record::{ProducerIdsTaken, TopicDeleted, TopicSettingsChanged};
 use crate::metadata::testing::{Cluster, NODE, topic};
 use crate::record::LeaderEpoch;
+
+fn take_producer_ids(image: &Image, context: &Context<'_>) -> (Vec<Record>, std::ops::Range<i64>) {
+    let (records, block) = controller::take_producer_ids(image, context, &Default::default());
+    (records, block.first..block.end)
+}
 
 #[test]
 fn an_image_is_not_touched_by_what_follows_it() {
@@ -15,9 +20,9 @@ fn an_image_is_not_touched_by_what_follows_it() {
     cluster.delete("b");
     let older = std::thread::spawn(move || older).join().unwrap();
     assert_eq!(older.topics().map(|topic| &*topic.name).collect::<Vec<_>>(), ["a", "b"]);
-    assert_eq!((older.version(), older.partition_count()), (2, 3));
+    assert_eq!((older.version(), older.partition_count()), (4, 3));
     assert_eq!(older.topic_by_id(b), older.topic("b"));
-    assert_eq!((cluster.image.version(), cluster.image.partition_count()), (3, 1));
+    assert_eq!((cluster.image.version(), cluster.image.partition_count()), (5, 1));
     assert_eq!((cluster.image.topic_by_id(b), cluster.image.topic("b")), (None, None));
 }
 
@@ -66,7 +71,7 @@ fn a_snapshot_restores_topics_epochs_and_counters() {
     cluster.image.snapshot().iter().for_each(|record| restored.apply(record).unwrap());
     assert!(restored.topics().eq(cluster.image.topics()));
     assert_eq!(restored.broker(NODE), cluster.image.broker(NODE));
-    assert_eq!((restored.version(), restored.partition_count()), (6, 5));
+    assert_eq!((restored.version(), restored.partition_count()), (8, 5));
     cluster.image = restored;
     assert_eq!(cluster.run(take_producer_ids), 1000..2000);
     cluster.create(topic("next", 1, &[]));
@@ -78,7 +83,7 @@ fn topics_follow_the_defaults_of_the_broker_that_loads_them() {
     let mut cluster = Cluster::new(&[]);
     cluster.create(topic("plain", 1, &[]));
     cluster.create(topic("own", 1, &[("retention.ms", "5")]));
-    let mut image = Cluster::new(&[("retention.ms", "9"), ("segment.ms", "8")]).image;
+    let mut image = Cluster::empty(&[("retention.ms", "9"), ("segment.ms", "8")]).image;
     cluster.log.iter().for_each(|record| image.apply(record).unwrap());
     let times = |name| image.topic(name).map(|t| (t.config.retention_ms, t.config.segment_ms));
     assert_eq!((times("plain"), times("own")), (Some((9, 8)), Some((5, 8))));
@@ -91,7 +96,7 @@ fn a_record_that_does_not_fit_changes_nothing() {
     let settings = vec![Setting { name: "retention.ms".into(), value: "soon".into() }];
     let before = cluster.image.snapshot();
     for record in [
-        cluster.log[0].clone(),
+        cluster.log.last().unwrap().clone(),
         Record::TopicCreated(TopicCreated { name: "../t".into(), ..Default::default() }),
         Record::TopicDeleted(TopicDeleted { topic_id: Uuid([9; 16]) }),
         Record::TopicSettingsChanged(TopicSettingsChanged { topic_id: cluster.id("t"), settings }),

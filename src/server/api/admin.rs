@@ -1,8 +1,7 @@
 //! Requests about topics and their settings. The controller decides them; this only carries them there.
 
 use super::{Answer, Call};
-use crate::metadata::controller::{self, Context};
-use crate::metadata::{Image, Record};
+use crate::metadata::controller;
 use crate::protocol::alter_configs::AlterConfigsRequest;
 use crate::protocol::create_partitions::CreatePartitionsRequest;
 use crate::protocol::create_topics::CreateTopicsRequest;
@@ -11,24 +10,23 @@ use crate::protocol::describe_configs::DescribeConfigsRequest;
 use crate::protocol::incremental_alter_configs::IncrementalAlterConfigsRequest;
 use crate::protocol::list_config_resources::ListConfigResourcesRequest;
 use crate::protocol::{ApiError, ErrorCode, Request, Str};
+use crate::shard::Question;
 
-/// Has the controller decide. If its records cannot be stored, `fail` spoils the answer.
-async fn decide<R: Request<Response: Send> + Send + 'static>(
+/// Has the controller decide. If its records are not committed, `fail` spoils the answer.
+pub(super) async fn decide<R: Request + Question<Answer = R::Response>>(
     call: &Call,
     request: R,
-    decide: impl FnOnce(&Image, &Context<'_>, &R) -> (Vec<Record>, R::Response) + Send + 'static,
     fail: impl FnOnce(&mut R::Response, &ApiError),
 ) -> Answer<R> {
-    let (mut response, stored) =
-        call.shard().change_metadata(move |image, context| decide(image, context, &request)).await;
-    if let Err(error) = stored {
+    let (mut response, committed) = call.shard().ask(request, call.version()).await;
+    if let Err(error) = committed {
         fail(&mut response, &error);
     }
     Ok(response)
 }
 
 /// Turns a success that could not be stored into its error.
-fn spoil(code: &mut ErrorCode, message: &mut Option<Str>, error: &ApiError) {
+pub(super) fn spoil(code: &mut ErrorCode, message: &mut Option<Str>, error: &ApiError) {
     if code.is_ok() {
         (*code, *message) = (error.code, Some(error.message.as_str().into()));
     }
@@ -38,7 +36,7 @@ pub async fn create_topics(
     call: Call,
     request: CreateTopicsRequest,
 ) -> Answer<CreateTopicsRequest> {
-    decide(&call, request, controller::create_topics, |response, error| {
+    decide(&call, request, |response, error| {
         response
             .topics
             .iter_mut()
@@ -51,11 +49,7 @@ pub async fn delete_topics(
     call: Call,
     request: DeleteTopicsRequest,
 ) -> Answer<DeleteTopicsRequest> {
-    let version = call.version();
-    let delete = move |image: &Image, context: &Context<'_>, request: &_| {
-        controller::delete_topics(image, context, request, version)
-    };
-    decide(&call, request, delete, |response, error| {
+    decide(&call, request, |response, error| {
         response
             .responses
             .iter_mut()
@@ -68,7 +62,7 @@ pub async fn create_partitions(
     call: Call,
     request: CreatePartitionsRequest,
 ) -> Answer<CreatePartitionsRequest> {
-    decide(&call, request, controller::create_partitions, |response, error| {
+    decide(&call, request, |response, error| {
         response
             .results
             .iter_mut()
@@ -81,7 +75,7 @@ pub async fn alter_configs(
     call: Call,
     request: AlterConfigsRequest,
 ) -> Answer<AlterConfigsRequest> {
-    decide(&call, request, controller::alter_configs, |response, error| {
+    decide(&call, request, |response, error| {
         response
             .responses
             .iter_mut()
@@ -94,7 +88,7 @@ pub async fn incremental_alter_configs(
     call: Call,
     request: IncrementalAlterConfigsRequest,
 ) -> Answer<IncrementalAlterConfigsRequest> {
-    decide(&call, request, controller::incremental_alter_configs, |response, error| {
+    decide(&call, request, |response, error| {
         response
             .responses
             .iter_mut()
@@ -116,7 +110,5 @@ pub async fn list_config_resources(
     call: Call,
     request: ListConfigResourcesRequest,
 ) -> Answer<ListConfigResourcesRequest> {
-    Ok(call.shard().with_context(|image, context| {
-        controller::list_config_resources(image, context, &request, call.version())
-    }))
+    Ok(controller::list_config_resources(&call.shard().image(), &request, call.version()))
 }

@@ -1,8 +1,10 @@
-//! Requests that describe the broker: its cluster, its topics page by page, and its drives.
+//! Requests that describe the cluster, its topics page by page, and this broker's drives.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::metadata::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, describe_partition, operations};
+use super::metadata::{
+    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, brokers, controller_id, describe_partition, operations,
+};
 use super::{Answer, Call};
 use crate::metadata::{Image, Topic, check_topic_name};
 use crate::protocol::describe_cluster::{
@@ -17,7 +19,7 @@ use crate::protocol::describe_topic_partitions::{
     DescribeTopicPartitionsResponsePartition as PagePartition,
     DescribeTopicPartitionsResponseTopic as PageTopic,
 };
-use crate::protocol::{ErrorCode, Nodes, Str, Uuid};
+use crate::protocol::{ErrorCode, Str, Uuid};
 use crate::shard::Shard;
 use crate::storage::LogId;
 
@@ -30,7 +32,7 @@ pub async fn describe_cluster(
     call: Call,
     request: DescribeClusterRequest,
 ) -> Answer<DescribeClusterRequest> {
-    let (shard, endpoint) = (call.shard(), &call.client.endpoint);
+    let (shard, image) = (call.shard(), call.shard().image());
     if request.endpoint_type != BROKER_ENDPOINT {
         let error_code = match request.endpoint_type {
             CONTROLLER_ENDPOINT => ErrorCode::MISMATCHED_ENDPOINT_TYPE,
@@ -40,16 +42,18 @@ pub async fn describe_cluster(
             Some("This is a broker; ask for its endpoints, as --bootstrap-server does.".into());
         return Ok(DescribeClusterResponse { error_code, error_message, ..Default::default() });
     }
-    let (broker_id, host) = (shard.settings().node_id, endpoint.host.clone());
+    let brokers =
+        brokers(shard, &image, request.include_fenced_brokers).map(|it| DescribeClusterBroker {
+            broker_id: it.node_id,
+            host: it.host.clone(),
+            port: it.port,
+            rack: it.rack.clone(),
+            is_fenced: !it.is_active(),
+        });
     Ok(DescribeClusterResponse {
         cluster_id: shard.node.storage().cluster_id.to_string().into(),
-        controller_id: broker_id,
-        brokers: vec![DescribeClusterBroker {
-            broker_id,
-            host,
-            port: endpoint.port,
-            ..Default::default()
-        }],
+        controller_id: controller_id(shard, &image),
+        brokers: brokers.collect(),
         cluster_authorized_operations: operations(
             request.include_cluster_authorized_operations,
             CLUSTER_OPERATIONS,
@@ -100,7 +104,7 @@ pub async fn describe_topic_partitions(
             continue;
         };
         let first = if *name == cursor.topic_name { cursor.partition_index as usize } else { 0 };
-        let page = describe_page(call.shard(), topic, first, room);
+        let page = describe_page(call.shard(), &image, topic, first, room);
         let next = first + page.partitions.len();
         room -= page.partitions.len();
         response.topics.push(page);
@@ -113,9 +117,16 @@ pub async fn describe_topic_partitions(
     Ok(response)
 }
 
-fn describe_page(shard: &Shard, topic: &Topic, first: usize, most: usize) -> PageTopic {
+fn describe_page(
+    shard: &Shard,
+    image: &Image,
+    topic: &Topic,
+    first: usize,
+    most: usize,
+) -> PageTopic {
     let partitions = (first..topic.partitions.len()).take(most).map(|index| {
-        let described = describe_partition(shard, &topic.partitions[index], index as i32);
+        let partition = &topic.partitions[index];
+        let described = describe_partition(shard, image, partition, index as i32);
         PagePartition {
             error_code: ErrorCode::NONE,
             partition_index: described.partition_index,
@@ -123,8 +134,8 @@ fn describe_page(shard: &Shard, topic: &Topic, first: usize, most: usize) -> Pag
             leader_epoch: described.leader_epoch,
             replica_nodes: described.replica_nodes,
             isr_nodes: described.isr_nodes,
-            eligible_leader_replicas: Some(Nodes::new()),
-            last_known_elr: Some(Nodes::new()),
+            eligible_leader_replicas: Some(partition.eligible.clone()),
+            last_known_elr: Some(partition.last_known.clone()),
             offline_replicas: described.offline_replicas,
         }
     });
@@ -191,7 +202,7 @@ fn topics_on(
 ) -> Vec<DescribeLogDirsTopic> {
     let topics = image.topics().map(|topic| {
         let here = topic.partitions.iter().zip(0..).filter(|(partition, index)| {
-            partition.directory == directory && is_wanted(&topic.name, *index)
+            partition.directories.contains(&directory) && is_wanted(&topic.name, *index)
         });
         let partitions = here.map(|(_, partition)| {
             let partition_size =

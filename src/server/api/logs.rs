@@ -1,6 +1,7 @@
 //! Administration of single logs, which their owners carry out.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::{Answer, Call};
 use crate::protocol::delete_records::{
@@ -26,9 +27,10 @@ pub async fn delete_records(
         .topics
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)));
+    let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
     let items = asked.map(|(name, it)| match image.topic(name) {
         Some(topic) if topic.internal => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
-        _ => Ok((shard.locate(&image, name, it.partition_index)?, it.offset)),
+        _ => Ok((shard.locate(&image, name, it.partition_index)?, (it.offset, timeout))),
     });
     let mut results = shard.on_owners(items.collect(), delete_before).await.into_iter();
     let topics = request.topics.iter().map(|topic| {
@@ -44,7 +46,8 @@ pub async fn delete_records(
     Ok(DeleteRecordsResponse { throttle_time_ms: 0, topics: topics.collect() })
 }
 
-async fn delete_before(Led { store, log, .. }: Led, offset: i64) -> Result<Offset, ErrorCode> {
+async fn delete_before(led: Led, (offset, timeout): (i64, Duration)) -> Result<Offset, ErrorCode> {
+    let Led { store, log, .. } = &led;
     let config = log.config();
     let start = match offset {
         _ if config.cleanup_compact && !config.cleanup_delete => {
@@ -54,7 +57,11 @@ async fn delete_before(Led { store, log, .. }: Led, offset: i64) -> Result<Offse
         ..0 => return Err(ErrorCode::OFFSET_OUT_OF_RANGE),
         offset => Offset(offset),
     };
-    store.advance_start(&log, start).await.map_err(|error| ApiError::from(error).code)?;
+    if start > log.high_watermark() && !led.knows_high_watermark() {
+        return Err(ErrorCode::LEADER_NOT_AVAILABLE);
+    }
+    store.advance_start(log, start).await.map_err(|error| ApiError::from(error).code)?;
+    led.followers_start_at(start, timeout).await?;
     Ok(log.state().start)
 }
 

@@ -1,15 +1,18 @@
 //! Metadata, which any core answers from its own image.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use rustc_hash::FxHashMap;
 
 use super::{Answer, Call};
 use crate::io::Pacer;
-use crate::metadata::{OFFSETS_TOPIC, Partition, Topic, check_topic_name, controller};
+use crate::metadata::{Broker, Image, OFFSETS_TOPIC, Partition, Topic, check_topic_name};
 use crate::protocol::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
     MetadataResponsePartition, MetadataResponseTopic,
 };
-use crate::protocol::{ErrorCode, Nodes, Str, Uuid};
+use crate::protocol::peer::AutoCreateRequest;
+use crate::protocol::{ErrorCode, Str, Uuid};
 use crate::shard::Shard;
 
 /// Every operation that applies, as a bit for each of Kafka's codes: nothing is forbidden here.
@@ -21,32 +24,32 @@ pub fn operations(wanted: bool, operations: i32) -> i32 {
 }
 
 pub async fn metadata(call: Call, request: MetadataRequest) -> Answer<MetadataRequest> {
-    let (shard, endpoint) = (call.shard(), &call.client.endpoint);
+    let (shard, image) = (call.shard(), call.shard().image());
     let mut topics = Vec::new();
     match request.topics.filter(|topics| !topics.is_empty() || call.version() > 0) {
         None => {
-            let (image, mut pacer) = (shard.image(), Pacer::new(&*shard.runtime));
+            let mut pacer = Pacer::new(&*shard.runtime);
             for topic in image.topics() {
-                topics.push(describe(shard, topic));
+                topics.push(describe(shard, &image, topic));
                 pacer.breathe().await;
             }
         }
         Some(wanted) => {
-            topics = describe_wanted(&call, wanted, request.allow_auto_topic_creation).await
+            topics = describe_wanted(&call, &image, wanted, request.allow_auto_topic_creation).await
         }
     }
     let allowed = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = allowed);
-    let node_id = shard.settings().node_id;
+    let brokers = brokers(shard, &image, false).map(|it| MetadataResponseBroker {
+        node_id: it.node_id,
+        host: it.host.clone(),
+        port: it.port,
+        rack: it.rack.clone(),
+    });
     Ok(MetadataResponse {
-        brokers: vec![MetadataResponseBroker {
-            node_id,
-            host: endpoint.host.clone(),
-            port: endpoint.port,
-            rack: None,
-        }],
+        brokers: brokers.collect(),
         cluster_id: Some(shard.node.storage().cluster_id.to_string().into()),
-        controller_id: node_id,
+        controller_id: controller_id(shard, &image),
         topics,
         cluster_authorized_operations: operations(
             request.include_cluster_authorized_operations,
@@ -56,12 +59,30 @@ pub async fn metadata(call: Call, request: MetadataRequest) -> Answer<MetadataRe
     })
 }
 
+/// The brokers that clients may use. This one stands in if there is no other.
+pub fn brokers<'a>(
+    shard: &Shard,
+    image: &'a Image,
+    with_fenced: bool,
+) -> impl Iterator<Item = &'a Broker> + use<'a> {
+    let stand_in = Some(shard.node_id()).filter(|_| !image.brokers().any(Broker::is_active));
+    image.brokers().filter(move |it| with_fenced || it.is_active() || Some(it.node_id) == stand_in)
+}
+
+/// Where clients send their admin requests. Any broker will do when the controller is not known.
+pub fn controller_id(shard: &Shard, image: &Image) -> i32 {
+    let likely = [shard.node.controller_id.load(Relaxed), shard.node_id()];
+    let mut candidates = likely.iter().filter_map(|id| image.broker(*id)).chain(image.brokers());
+    candidates.find(|it| it.is_active()).map_or(shard.node_id(), |it| it.node_id)
+}
+
 async fn describe_wanted(
     call: &Call,
+    image: &Image,
     mut wanted: Vec<MetadataRequestTopic>,
     may_create: bool,
 ) -> Vec<MetadataResponseTopic> {
-    let (shard, image) = (call.shard(), call.shard().image());
+    let shard = call.shard();
     // A name that is repeated must not multiply a large topic's share of the reply.
     let mut seen = std::collections::HashSet::new();
     wanted.retain_mut(|topic| {
@@ -92,7 +113,7 @@ async fn describe_wanted(
         let is_internal = name.as_deref() == Some(OFFSETS_TOPIC);
         found.map_or(
             MetadataResponseTopic { error_code, name, topic_id, is_internal, ..Default::default() },
-            |topic| describe(shard, topic),
+            |topic| describe(shard, image, topic),
         )
     };
     wanted.into_iter().map(describe_one).collect()
@@ -100,21 +121,16 @@ async fn describe_wanted(
 
 /// Gives the reason for each topic that could not be made.
 async fn create(call: &Call, names: Vec<Str>) -> FxHashMap<Str, ErrorCode> {
-    let (refused, _) = call
-        .shard()
-        .change_metadata(move |image, context| {
-            controller::auto_create_topics(image, context, &names)
-        })
-        .await;
-    refused.into_iter().map(|(name, error)| (name, error.code)).collect()
+    let (refused, _) = call.shard().ask(AutoCreateRequest { names, internal: false }, 0).await;
+    refused.topics.into_iter().map(|refusal| (refusal.name, refusal.error_code)).collect()
 }
 
-fn describe(shard: &Shard, topic: &Topic) -> MetadataResponseTopic {
+fn describe(shard: &Shard, image: &Image, topic: &Topic) -> MetadataResponseTopic {
     let partitions = topic
         .partitions
         .iter()
         .zip(0..)
-        .map(|(partition, index)| describe_partition(shard, partition, index));
+        .map(|(partition, index)| describe_partition(shard, image, partition, index));
     MetadataResponseTopic {
         name: Some(topic.name.clone()),
         topic_id: topic.id,
@@ -126,17 +142,24 @@ fn describe(shard: &Shard, topic: &Topic) -> MetadataResponseTopic {
 
 pub fn describe_partition(
     shard: &Shard,
+    image: &Image,
     partition: &Partition,
     partition_index: i32,
 ) -> MetadataResponsePartition {
-    let online = shard.node.online_drive(partition.directory).is_some();
+    // This broker knows of its own drives' failures before the image does.
+    let has_failed = |node: i32| {
+        node == shard.node_id()
+            && partition.directory_on(node).and_then(|id| shard.node.online_drive(id)).is_none()
+    };
+    let is_offline = |node: &i32| has_failed(*node) || image.serving(partition, *node).is_none();
+    let led = !is_offline(&partition.leader);
     MetadataResponsePartition {
-        error_code: if online { ErrorCode::NONE } else { ErrorCode::LEADER_NOT_AVAILABLE },
+        error_code: if led { ErrorCode::NONE } else { ErrorCode::LEADER_NOT_AVAILABLE },
         partition_index,
-        leader_id: if online { partition.leader } else { -1 },
+        leader_id: if led { partition.leader } else { -1 },
         leader_epoch: partition.leader_epoch.0,
         replica_nodes: partition.replicas.clone(),
         isr_nodes: partition.isr.clone(),
-        offline_replicas: if online { Nodes::new() } else { partition.replicas.clone() },
+        offline_replicas: partition.replicas.iter().copied().filter(is_offline).collect(),
     }
 }

@@ -1,6 +1,7 @@
 //! The APIs that the broker serves, a file for each family, and the table that routes to them.
 
 mod admin;
+mod cluster;
 mod coordinator;
 mod describe;
 mod groups;
@@ -112,6 +113,11 @@ apis! {
     AlterConfigs Light admin::alter_configs;
     IncrementalAlterConfigs Light admin::incremental_alter_configs;
     ListConfigResources Bulky admin::list_config_resources;
+    ElectLeaders Bulky cluster::elect_leaders;
+    AlterPartitionReassignments Light cluster::reassign;
+    ListPartitionReassignments Bulky cluster::list_reassignments;
+    DescribeQuorum Light cluster::describe_quorum;
+    UnregisterBroker Light cluster::unregister_broker;
     DescribeCluster Light describe::describe_cluster;
     DescribeLogDirs Bulky describe::describe_log_dirs;
     DescribeTopicPartitions Bulky describe::describe_topic_partitions;

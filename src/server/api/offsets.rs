@@ -54,7 +54,9 @@ pub async fn list_offsets(
         match () {
             () if repeated[&(name.clone(), it.partition_index)] => Err(ErrorCode::INVALID_REQUEST),
             () if call.version() < since_version => Err(ErrorCode::UNSUPPORTED_VERSION),
-            () => Ok((shard.locate(&image, name, it.partition_index)?, it.clone())),
+            () => {
+                Ok((shard.locate(&image, name, it.partition_index)?, (it.clone(), call.version())))
+            }
         }
     });
     let mut results = shard.on_owners(items.collect(), find_offset).await.into_iter();
@@ -86,10 +88,21 @@ fn check_given_epoch(claimed: i32, epoch: LeaderEpoch) -> Result<(), ErrorCode> 
 }
 
 async fn find_offset(
-    Led { store, log, epoch, .. }: Led,
-    asked: ListOffsetsPartition,
+    led: Led,
+    (asked, version): (ListOffsetsPartition, i16),
 ) -> Result<Option<Found>, ErrorCode> {
-    check_given_epoch(asked.current_leader_epoch, epoch)?;
+    check_given_epoch(asked.current_leader_epoch, led.epoch)?;
+    // A new leader's answer could otherwise be lower than one that the last has given.
+    if !matches!(asked.timestamp, EARLIEST | EARLIEST_LOCAL | LATEST_TIERED)
+        && !led.knows_high_watermark()
+    {
+        return Err(if version >= 5 {
+            ErrorCode::OFFSET_NOT_AVAILABLE
+        } else {
+            ErrorCode::LEADER_NOT_AVAILABLE
+        });
+    }
+    let Led { store, log, epoch, .. } = led;
     let at = |offset: Offset, epoch| Ok(Some(Found { offset, timestamp: -1, epoch }));
     let (start, end) = (log.state().start, log.state().end);
     let found = match asked.timestamp {

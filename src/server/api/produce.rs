@@ -1,6 +1,8 @@
 //! Produce and InitProducerId. The connection's core validates each batch in place, and sends each
 //! owning core one message.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use smallvec::SmallVec;
 
@@ -14,7 +16,7 @@ use crate::protocol::produce::{
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{self, Batch, Rejection, Rules};
 use crate::server::connection::Close;
-use crate::shard::Append;
+use crate::shard::{Acks, Append};
 use crate::storage::LogId;
 
 /// Where in the response a batch's outcome goes, and whether the broker stamps its time.
@@ -27,8 +29,14 @@ pub fn produce(
     request: ProduceRequest,
 ) -> impl Future<Output = Answer<ProduceRequest>> {
     let acks = request.acks;
+    let awaited = if acks == -1 {
+        Acks::All(Duration::from_millis(request.timeout_ms.max(0) as u64))
+    } else {
+        Acks::Leader
+    };
     let (mut responses, by_owner) = validate_all(&call, request);
-    let append = |(core, appends)| call.shard().call(core, move |shard| shard.append(appends));
+    let append =
+        |(core, appends)| call.shard().call(core, move |shard| shard.append(appends, awaited));
     let calls: SmallVec<[_; 1]> = by_owner.into_iter().map(append).collect();
     async move {
         for call in calls {

@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use super::cluster::Cluster;
 use crate::io::{Space, cpu};
+use crate::metadata::Image;
 use crate::protocol::{ApiKey, ErrorCode, Str};
 use crate::server::Endpoint;
 use crate::shard::stats::{CoreReport, Detail, Lag, Subscriber, Usage};
@@ -29,6 +31,7 @@ pub(in crate::server) struct Source {
 pub struct Snapshot {
     pub cluster_id: String,
     pub node_id: i32,
+    pub cluster: Cluster,
     pub max_connections: usize,
     pub cores: Vec<Core>,
     /// The node's roots in order, and then the directories that are missing.
@@ -118,7 +121,7 @@ impl Source {
         Ok(drives)
     }
 
-    /// Everything but the groups' lag, which costs more.
+    /// Everything but the cluster's state and the groups' lag, which cost more.
     pub(super) fn counters(&self, detail: Detail) -> Result<Snapshot, Unanswered> {
         let reports = self.on_cores(std::iter::repeat(detail), async |shard, detail| {
             (shard.report(detail).await, cpu::thread_time())
@@ -126,6 +129,7 @@ impl Source {
         let mut snapshot = Snapshot {
             cluster_id: self.node.storage().cluster_id.to_string(),
             node_id: self.node.settings.node_id,
+            cluster: Cluster::default(),
             max_connections: self.endpoint.max_connections,
             cores: Vec::new(),
             drives: self.drives()?,
@@ -143,7 +147,19 @@ impl Source {
 
     pub(super) fn snapshot(&self, detail: Detail) -> Result<Snapshot, Unanswered> {
         let counters = self.counters(detail)?;
-        Ok(Snapshot { lags: self.lags()?, ..counters })
+        Ok(Snapshot { cluster: self.cluster()?, lags: self.lags()?, ..counters })
+    }
+
+    fn cluster(&self) -> Result<Cluster, Unanswered> {
+        let look =
+            async |shard: Rc<Shard>, ()| (Image::clone(&shard.image()), shard.metadata_term());
+        let ((image, term), node) = (self.on_cores([()], look)?.remove(0), &self.node);
+        Ok(Cluster::of(
+            &image,
+            node.settings.node_id,
+            node.controller_id.load(Relaxed),
+            term.unwrap_or(0),
+        ))
     }
 
     fn lags(&self) -> Result<BTreeMap<(Str, Str), Lag>, Unanswered> {

@@ -2,6 +2,7 @@
 //! more for a scrape than copy its own counters.
 
 pub mod activity;
+mod cluster;
 mod collect;
 mod http;
 mod page;

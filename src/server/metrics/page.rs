@@ -57,7 +57,7 @@ impl Collector for Snapshot {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let out = &mut Page(encoder);
         let sections =
-            [broker, cores, requests, commits, stores, drives, topics, partitions, groups];
+            [broker, cluster, cores, requests, commits, stores, drives, topics, partitions, groups];
         sections.iter().try_for_each(|section| section(out, self))
     }
 }
@@ -73,6 +73,28 @@ fn broker(out: &mut Page, all: &Snapshot) -> fmt::Result {
             "CPU time of all threads.";
         gauge "process_resident_bytes" = resident_bytes(), "Memory that the process holds.";
         gauge "connections_limit" = all.max_connections, "The most client connections at once.";
+    }
+    Ok(())
+}
+
+fn cluster(out: &mut Page, all: &Snapshot) -> fmt::Result {
+    let nodes = all.cluster.nodes.iter().map(|node| (labels!(node = node.0), node));
+    metrics! { out, node in Rows::from_iter(nodes);
+        gauge "cluster_node_active" = u64::from(node.1), "0 if the node is fenced or has stopped.";
+        gauge "cluster_node_voter" = u64::from(node.2), "1 if the node has a vote on the metadata.";
+    }
+    metrics! { out, it in [(Labels::new(), &all.cluster)];
+        gauge "cluster_controller_id" = i64::from(it.controller_id),
+            "The controller's node id, or -1 if this broker hears none.";
+        gauge "cluster_term" = it.term, "It rises with each election of a controller.";
+        gauge "cluster_metadata_version" = it.metadata_version, "Changes that this broker has seen.";
+        gauge "cluster_leaderless_partitions" = it.leaderless, "Partitions that have no leader.";
+        gauge "cluster_under_replicated_partitions" = it.under_replicated,
+            "Partitions with a replica out of sync.";
+        gauge "cluster_under_min_isr_partitions" = it.under_min_isr,
+            "Partitions with fewer in sync than min.insync.replicas.";
+        gauge "cluster_moving_partitions" = it.moving, "Partitions that are being reassigned.";
+        gauge "led_partitions" = it.led_here, "Partitions that this broker leads.";
     }
     Ok(())
 }
@@ -93,7 +115,7 @@ fn cores(out: &mut Page, all: &Snapshot) -> fmt::Result {
         gauge "connections" = core.connections, "Open client connections.";
         counter "dropped_connections" = core.report.requests.dropped_connections,
             "Connections closed for a bad request or for being too slow.";
-        gauge "partitions" = core.report.census.partitions, "Partitions that the core owns.";
+        gauge "partitions" = core.report.census.partitions, "Replicas that the core owns.";
         gauge "fenced_partitions" = core.report.census.fenced,
             "Partitions out of service for damage.";
         gauge "offline_partitions" = core.report.census.offline,
@@ -222,7 +244,7 @@ fn topics(out: &mut Page, all: &Snapshot) -> fmt::Result {
         counter "topic_fetched_bytes" = usage.traffic.fetched_bytes,
             "Bytes read for fetches.";
         gauge "topic_size_bytes" = usage.size_bytes, "Bytes retained.";
-        gauge "topic_partitions" = usage.partitions, "The topic's partitions.";
+        gauge "topic_partitions" = usage.partitions, "The topic's replicas here.";
     }
     Ok(())
 }

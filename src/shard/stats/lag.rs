@@ -9,7 +9,7 @@ use crate::io::{Chunk, Pacer};
 use crate::protocol::Str;
 use crate::record::{BatchHeader, Offset};
 use crate::shard::Shard;
-use crate::storage::{Log, LogId, LogState, ReadLimit, Store};
+use crate::storage::{Log, LogId, LogState, ReadLimit, Reader, Store};
 
 /// What one core may spend in one scrape on reading batches for their times.
 const READS_MAX: usize = 256;
@@ -99,13 +99,19 @@ impl Shard {
                     for (name, offsets) in coordinator.committed_offsets(&group) {
                         let Some(topic) = image.topic(name) else { continue };
                         let positions = offsets.filter_map(|(partition, offset)| {
-                            let core = self.owner(topic.partition(partition)?);
+                            // Only a replica knows where the log ends.
+                            let here = topic
+                                .partition(partition)
+                                .filter(|it| it.replicas.contains(&self.node_id()));
+                            let core = self.owner(here?);
                             let log = LogId { topic: topic.id, partition };
                             (offset >= 0)
                                 .then_some((core, Position { log, offset: Offset(offset) }))
                         });
-                        let (group, positions) = (group.clone(), positions.collect());
-                        subscribers.push(Subscriber { group, topic: name.clone(), positions });
+                        let (group, positions) = (group.clone(), positions.collect::<Vec<_>>());
+                        if !positions.is_empty() {
+                            subscribers.push(Subscriber { group, topic: name.clone(), positions });
+                        }
                     }
                 });
                 pacer.breathe().await;
@@ -148,7 +154,11 @@ impl Shard {
 }
 
 async fn batch_at(store: &Store, log: &Log, offset: Offset) -> Option<BatchHeader> {
-    let limit = ReadLimit { max_bytes: 1, at_least_one: true, may_lend: false };
+    let limit = ReadLimit {
+        max_bytes: 1,
+        at_least_one: true,
+        reader: Reader::Consumer { may_lend: false },
+    };
     match store.read(log, offset, limit).await.ok()?.chunks.first()? {
         Chunk::Memory(bytes) => BatchHeader::parse(bytes).ok(),
         Chunk::File(_) => None,

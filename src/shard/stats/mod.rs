@@ -173,8 +173,10 @@ impl Shard {
             };
             let mut total = Usage::default();
             for (partition, index) in topic.partitions.iter().zip(0..) {
-                if self.owner(partition) == self.index {
-                    total.add(&self.enrol(&mut census, topic, index, listed));
+                if self.owner(partition) == self.index
+                    && partition.replicas.contains(&self.node_id())
+                {
+                    total.add(&self.count(&mut census, topic, index, listed));
                 }
                 steps += 1;
                 if steps % STRIDE == 0 {
@@ -187,9 +189,9 @@ impl Shard {
         census
     }
 
-    fn enrol(&self, census: &mut Census, topic: &Topic, partition: i32, listed: bool) -> Usage {
-        let directory = topic.partitions[partition as usize].directory;
-        census.offline += u64::from(self.node.online_drive(directory).is_none());
+    fn count(&self, census: &mut Census, topic: &Topic, partition: i32, listed: bool) -> Usage {
+        let directory = topic.partitions[partition as usize].directory_on(self.node_id());
+        census.offline += u64::from(directory.and_then(|id| self.node.online_drive(id)).is_none());
         let Some((drive, _, log)) = self.find_log(topic, partition) else {
             return Usage { partitions: 1, ..Usage::default() };
         };
@@ -209,7 +211,7 @@ impl Shard {
 
     /// Unlike [`Shard::lead`], it makes no log, and finds one that is out of service.
     fn find_log(&self, topic: &Topic, partition: i32) -> Option<(usize, Rc<Store>, Rc<Log>)> {
-        let directory = topic.partition(partition)?.directory;
+        let directory = topic.partition(partition)?.directory_on(self.node_id())?;
         let drive = self.node.storage().drives.iter().position(|drive| drive.id == directory)?;
         let store = self.stores.borrow()[drive].clone()?;
         let log = store.find(LogId { topic: topic.id, partition })?;

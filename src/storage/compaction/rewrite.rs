@@ -153,7 +153,9 @@ impl Store {
                 let batch = self.clean_batch(log, &batch, keys, &mut output.segment)?;
                 // The log's last batch stays even when empty, so that a reader can reach the end.
                 let last_of_log = batch.header.next_offset() == end && end >= log.high_watermark();
-                if batch.header.record_count > 0 || last_of_log {
+                // So do a producer's last ones, from which a new replica learns its sequence.
+                let is_needed = last_of_log || log.state().producers.remembers(&batch.header);
+                if batch.header.record_count > 0 || is_needed {
                     if batch.header.size() as u64 > self.spare_bytes() {
                         return Err(Error::Full);
                     }

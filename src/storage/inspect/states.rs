@@ -167,7 +167,7 @@ impl Directory {
     fn doubt(&self, image: &Image, logs: &mut Logs, chosen: impl Fn(u32) -> bool) {
         for topic in image.topics() {
             for (partition, placed) in (0..).zip(&topic.partitions) {
-                if placed.directory == self.stamp.directory_id && chosen(placed.slot) {
+                if placed.directories.contains(&self.stamp.directory_id) && chosen(placed.slot) {
                     let unknown = || (LogState::default(), Knowledge::Partial);
                     let id = LogId { topic: topic.id, partition };
                     logs.entry(id).or_insert_with(unknown).1 = Knowledge::Partial;

@@ -1,5 +1,6 @@
 //! One partition's log on its owning core: the state that survives a restart, and what does not.
 
+mod marks;
 mod state;
 mod watch;
 
@@ -37,8 +38,12 @@ pub(super) struct Live {
     pub config: Arc<TopicConfig>,
     /// Every batch below this would survive a power cut.
     pub durable_end: Offset,
-    /// Consumers read below this.
-    pub high_watermark: Offset,
+    /// How far other replicas let the high watermark go. A log with none has no such limit.
+    pub ceiling: Option<Offset>,
+    /// The high watermark that the log was recovered with.
+    pub checkpointed_mark: Offset,
+    /// What has been made durable since the high watermark last moved.
+    pub unpublished_bytes: usize,
     /// The commit that holds the newest batch.
     pub last_commit: Option<Commit>,
     pub direct: Option<Box<Direct>>,
@@ -79,12 +84,15 @@ impl Log {
         id: LogId,
         topic: Str,
         config: Arc<TopicConfig>,
-        state: LogState,
+        mut state: LogState,
     ) -> Rc<Self> {
+        let checkpointed_mark = std::mem::replace(&mut state.high_watermark, state.end);
         let live = Live {
             config,
             durable_end: state.end,
-            high_watermark: state.end,
+            ceiling: None,
+            checkpointed_mark,
+            unpublished_bytes: 0,
             last_commit: None,
             direct: None,
             commit_bytes: 0,
@@ -124,14 +132,6 @@ impl Log {
         self.live.borrow_mut().config = config;
     }
 
-    pub fn high_watermark(&self) -> Offset {
-        self.live.borrow().high_watermark
-    }
-
-    pub fn durable_end(&self) -> Offset {
-        self.live.borrow().durable_end
-    }
-
     pub fn traffic(&self) -> Traffic {
         self.live.borrow().traffic
     }
@@ -142,23 +142,6 @@ impl Log {
 
     pub(super) async fn lock(&self) -> Permit {
         self.lock.reserve(1).await
-    }
-
-    /// Notes that `bytes` more, up to `end`, are on disk.
-    pub(super) fn made_durable(&self, end: Offset, bytes: usize) {
-        let mut live = self.live.borrow_mut();
-        live.durable_end = live.durable_end.max(end);
-        live.commit_bytes = (live.commit_bytes * 3 + bytes) / 4;
-        drop(live);
-        self.publish(end, bytes);
-    }
-
-    /// Lets consumers read `bytes` more, up to `end`.
-    pub(super) fn publish(&self, end: Offset, bytes: usize) {
-        if end > self.high_watermark() {
-            self.live.borrow_mut().high_watermark = end;
-            self.signal(bytes);
-        }
     }
 }
 

@@ -8,7 +8,7 @@ use bytes::BytesMut;
 
 use crate::partition::{Epochs, Producers};
 use crate::protocol::{Str, Uuid};
-use crate::record::{BatchHeader, Offset};
+use crate::record::{BatchHeader, LeaderEpoch, Offset};
 use crate::storage::Damage;
 use crate::storage::address::Address;
 use crate::storage::stored::{Stored, get_all, put_all, stored};
@@ -105,7 +105,7 @@ pub enum Change {
         size: u32,
         peak: Peak,
     },
-    /// Drops everything, and goes on at this offset.
+    /// Drops everything, damage included, and goes on at this offset.
     Restart(Offset),
     /// Compaction's output replaces the segments from its base up to `end`, exclusive.
     Swap {
@@ -131,6 +131,8 @@ pub struct LogState {
     pub start: Offset,
     pub end: Offset,
     pub clean_end: Offset,
+    /// Consumers read below this. No entry records it, so after a crash it is the checkpoint's.
+    pub high_watermark: Offset,
     pub segments: Vec<Segment>,
     /// The newest batches, without a gap. The last `unwritten` are not in their segments yet.
     pub extents: VecDeque<Extent>,
@@ -166,9 +168,10 @@ impl LogState {
         self.extents.push_back(Extent { base_offset, last_offset_delta, len, address });
         self.unwritten += 1;
         self.unwritten_bytes += u64::from(len);
+        // Compaction on the leader may have left a gap, in which this epoch may have begun.
+        self.epochs.observe(batch.leader_epoch, self.end.min(base_offset));
         self.end = batch.next_offset();
         self.producers.observe(batch, now_ms);
-        self.epochs.observe(batch.leader_epoch, base_offset);
     }
 
     pub fn apply(&mut self, change: &Change) {
@@ -183,6 +186,7 @@ impl LogState {
                 self.cut(Offset(i64::MIN), 0, Peak::NONE);
                 self.producers = Producers::default();
                 (self.start, self.end, self.clean_end) = (offset, offset, offset);
+                (self.high_watermark, self.damage) = (offset, None);
             }
             Change::Swap { segment, end } => self.swap(segment, end),
             Change::Cleaned(end) => self.clean_end = end,
@@ -216,6 +220,7 @@ impl LogState {
         }
         (self.end, self.start, self.clean_end) =
             (end, self.start.min(end), self.clean_end.min(end));
+        self.high_watermark = self.high_watermark.min(end);
         self.producers.cut(end);
         self.epochs.cut(end);
         (self.untidy, self.must_roll) = (true, true);
@@ -313,6 +318,16 @@ impl LogState {
             && extents.next().is_none()
     }
 
+    /// Whether any of the log cannot be served.
+    pub fn has_damage(&self) -> bool {
+        self.damage.is_some() || self.segments.iter().any(|segment| segment.damaged_from.is_some())
+    }
+
+    /// The epoch of the last batch, unless the log is empty.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.latest().filter(|_| self.start < self.end)
+    }
+
     pub fn size(&self) -> u64 {
         self.segments.iter().map(|segment| u64::from(segment.size)).sum()
     }
@@ -327,7 +342,8 @@ impl Stored for LogState {
     fn put(&self, out: &mut BytesMut) {
         self.topic.put(out);
         self.metadata_version.put(out);
-        [self.start, self.end, self.clean_end].iter().for_each(|offset| offset.put(out));
+        let offsets = [self.start, self.end, self.clean_end, self.high_watermark];
+        offsets.iter().for_each(|offset| offset.put(out));
         [self.direct, self.must_roll, self.untidy].iter().for_each(|flag| flag.put(out));
         self.swap.put(out);
         self.damage.put(out);
@@ -344,6 +360,7 @@ impl Stored for LogState {
             start: Stored::get(input)?,
             end: Stored::get(input)?,
             clean_end: Stored::get(input)?,
+            high_watermark: Stored::get(input)?,
             direct: Stored::get(input)?,
             must_roll: Stored::get(input)?,
             untidy: Stored::get(input)?,

@@ -8,6 +8,9 @@ pub trait Watcher {
     /// The log known as `slot` has `bytes` more to read. `usize::MAX` means that something else
     /// has happened, which must be reported at once. The call must not touch the log.
     fn signal(&self, slot: usize, bytes: usize);
+
+    /// A replicated log may have more for its followers.
+    fn grown(&self, _slot: usize) {}
 }
 
 pub(super) type Watchers = slab::Slab<(Weak<dyn Watcher>, usize)>;
@@ -27,7 +30,15 @@ impl Log {
         }
     }
 
-    pub(in crate::storage) fn signal(&self, bytes: usize) {
+    pub(in crate::storage) fn signal_growth(&self) {
+        if self.live.borrow().ceiling.is_some() {
+            let watchers = self.watchers.borrow();
+            let alive = watchers.iter().filter_map(|(_, (it, slot))| Some((it.upgrade()?, *slot)));
+            alive.for_each(|(watcher, slot)| watcher.grown(slot));
+        }
+    }
+
+    pub fn signal(&self, bytes: usize) {
         for (_, (watcher, slot)) in self.watchers.borrow().iter() {
             if let Some(watcher) = watcher.upgrade() {
                 watcher.signal(*slot, bytes);

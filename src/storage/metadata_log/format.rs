@@ -2,10 +2,9 @@
 //!
 //! ```text
 //! header    magic [8], format u32, run u64, index u64, CRC-32C of those u32
-//! frame     CRC-32C of the rest u32, payload length u64, run u64, index u64, term u64, payload
-//! snapshot  the first frame's payload: a count u32, that many (run u64, index u64), records
-//! entry     any later frame's payload: records
-//! record    length u32, bytes
+//! frame     CRC-32C of the rest u32, payload length u64, run u64, index u64, payload
+//! snapshot  the first frame's payload: a count u32, that many (run u64, index u64), an update
+//! entry     any later frame's payload: an update
 //! ```
 //!
 //! The header is rewritten after each sync to vouch for the last entry, and an entry vouches for
@@ -13,18 +12,16 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-use crate::metadata::Record;
-
 const MAGIC: &[u8; 8] = b"clogmeta";
 const FORMAT: u32 = 1;
 pub const HEADER_BYTES: usize = 32;
-const FRAME_HEADER_BYTES: usize = 36;
+const FRAME_HEADER_BYTES: usize = 28;
 
 /// A drive that has missed more runs than this can no longer be told from one that has diverged.
 const RUNS_MAX: usize = 4096;
 
 /// Names one entry. A run is the random id of one opening of the log: two drives that are used
-/// apart count the same indexes and terms, but not in the same run.
+/// apart count the same indexes, but not in the same run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
     pub run: u64,
@@ -58,7 +55,7 @@ impl History {
 pub struct Frame {
     pub position: u64,
     pub mark: Mark,
-    pub term: u64,
+
     pub payload: Bytes,
 }
 
@@ -89,19 +86,19 @@ pub fn header(vouched: Mark) -> Bytes {
 }
 
 /// A whole copy that holds only a snapshot.
-pub fn snapshot(history: &History, term: u64, records: &[Record]) -> Bytes {
+pub fn snapshot(history: &History, update: &[u8]) -> Bytes {
     let mut bytes = BytesMut::from(&header(history.last())[..]);
-    put_frame(&mut bytes, history.last(), term, |payload| {
+    put_frame(&mut bytes, history.last(), |payload| {
         payload.put_u32(history.0.len() as u32);
         history.0.iter().for_each(|&mark| put_mark(payload, mark));
-        put_records(payload, records);
+        payload.put_slice(update);
     });
     bytes.freeze()
 }
 
-pub fn entry(mark: Mark, term: u64, records: &[Record]) -> Bytes {
+pub fn entry(mark: Mark, update: &[u8]) -> Bytes {
     let mut bytes = BytesMut::new();
-    put_frame(&mut bytes, mark, term, |payload| put_records(payload, records));
+    put_frame(&mut bytes, mark, |payload| payload.put_slice(update));
     bytes.freeze()
 }
 
@@ -109,12 +106,6 @@ pub fn entry(mark: Mark, term: u64, records: &[Record]) -> Bytes {
 pub fn take_history(payload: &mut Bytes) -> Option<History> {
     let count = payload.try_get_u32().ok()?;
     (0..count).map(|_| take_mark(payload)).collect::<Option<_>>().map(History)
-}
-
-/// Takes one record's bytes off the front of a payload.
-pub fn take_record(payload: &mut Bytes) -> Option<Bytes> {
-    let len = payload.try_get_u32().ok()? as usize;
-    (len <= payload.len()).then(|| payload.split_to(len))
 }
 
 pub fn scan(file: &Bytes) -> Scan {
@@ -165,31 +156,24 @@ fn read_frame(file: &Bytes, position: usize, index: Option<u64>) -> Option<Frame
     let crc = rest.try_get_u32().ok()?;
     let checked = rest;
     let len = usize::try_from(rest.try_get_u64().ok()?).ok()?;
-    let (mark, term) = (take_mark(&mut rest)?, rest.try_get_u64().ok()?);
+    let mark = take_mark(&mut rest)?;
     let payload = rest.get(..len)?;
     let valid = index.is_none_or(|index| index == mark.index)
-        && mark.index.max(term) < COUNT_MAX
+        && mark.index < COUNT_MAX
         && crc32c::crc32c(&checked[..checked.len() - rest.len() + len]) == crc;
-    valid.then(|| Frame { position: position as u64, mark, term, payload: file.slice_ref(payload) })
+    valid.then(|| Frame { position: position as u64, mark, payload: file.slice_ref(payload) })
 }
 
-fn put_frame(bytes: &mut BytesMut, mark: Mark, term: u64, fill: impl FnOnce(&mut BytesMut)) {
+fn put_frame(bytes: &mut BytesMut, mark: Mark, fill: impl FnOnce(&mut BytesMut)) {
     let start = bytes.len();
     bytes.put_bytes(0, size_of::<u32>() + size_of::<u64>());
     put_mark(bytes, mark);
-    bytes.put_u64(term);
+
     fill(bytes);
     let len = bytes.len() - start - FRAME_HEADER_BYTES;
     let (mut crc, checked) = bytes[start..].split_at_mut(size_of::<u32>());
     (&mut checked[..]).put_u64(len as u64);
     crc.put_u32(crc32c::crc32c(checked));
-}
-
-fn put_records(bytes: &mut BytesMut, records: &[Record]) {
-    for record in records.iter().map(Record::to_bytes) {
-        bytes.put_u32(record.len() as u32);
-        bytes.put(record);
-    }
 }
 
 fn put_mark(bytes: &mut BytesMut, mark: Mark) {

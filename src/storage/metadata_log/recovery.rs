@@ -10,14 +10,14 @@ use futures_util::future::join_all;
 use super::MetadataLogError as Error;
 use super::format::{self, History, Mark, Scan, State};
 use super::replica::Replica;
-use crate::metadata::{Image, Record};
+use super::state::{self, Update};
+use crate::metadata::Image;
 
 pub struct Recovered {
     /// The drives that could be read. One that could not may hold a newer log, so it is left alone.
     pub replicas: Vec<Replica>,
-    pub image: Image,
+    pub state: state::State,
     pub history: History,
-    pub term: u64,
 }
 
 struct Copy {
@@ -27,8 +27,11 @@ struct Copy {
 
 pub async fn recover(replicas: Vec<Replica>, empty: Image) -> Result<Recovered, Error> {
     let contents = join_all(replicas.iter().map(Replica::read)).await;
-    let mut recovered =
-        Recovered { replicas: Vec::new(), image: empty, history: History::default(), term: 0 };
+    let mut recovered = Recovered {
+        replicas: Vec::new(),
+        state: state::State::new(empty),
+        history: History::default(),
+    };
     let (mut copies, mut read_errors) = (Vec::new(), Vec::new());
     for (replica, files) in replicas.into_iter().zip(contents) {
         if files.is_empty() || files.iter().any(|(_, content)| content.is_ok()) {
@@ -115,12 +118,9 @@ impl Copy {
             } else {
                 recovered.history.advance(frame.mark);
             }
-            recovered.term = frame.term;
-            while !payload.is_empty() {
-                let bytes = format::take_record(&mut payload).ok_or_else(malformed)?;
-                let record = Record::from_bytes(&bytes).map_err(|error| unreadable(&error))?;
-                recovered.image.apply(&record).map_err(|error| unreadable(&error))?;
-            }
+            let applied =
+                Update::decode(&payload).and_then(|update| recovered.state.apply(&update));
+            applied.map_err(|cause| unreadable(&cause))?;
         }
         Ok(())
     }

@@ -138,6 +138,23 @@ impl Walk {
         Ok(header.is_ok_and(|header| header.base_offset < self.floor))
     }
 
+    /// Makes sure that a gap before the next batch is compaction's work. Rot in the offsets of that
+    /// batch, or of one passed since the position `from`, would look the same.
+    pub async fn check_gap(&mut self, from: u32) -> Result<()> {
+        let here = self.position;
+        self.seek(from);
+        while self.position < here && self.batch().await?.is_some() {}
+        let Some(header) = self.header().await? else { return Ok(()) };
+        self.skip(&header);
+        let overlaps = self.overlaps_next().await?;
+        self.seek(here);
+        if overlaps {
+            Err(self.damage(format_args!("a batch claims offset {}", header.base_offset)))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn skip(&mut self, header: &BatchHeader) {
         (self.position, self.floor) = (self.position + header.size() as u32, header.next_offset());
     }

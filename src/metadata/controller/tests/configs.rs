@@ -114,7 +114,7 @@ fn a_bad_change_gets_kafkas_code_and_none_of_it_is_made() {
 #[test]
 fn the_offsets_topic_stays_compacted_and_synced() {
     let mut cluster = Cluster::new(&[]);
-    cluster.run(|image, context| (create_offsets_topic(image, context).unwrap(), ()));
+    cluster.create_offsets_topic();
     for (edit, code) in [
         (("append", "cleanup.policy", "delete"), Code::INVALID_CONFIG),
         (("delete", "durability", "null"), Code::INVALID_CONFIG),
@@ -180,7 +180,7 @@ fn resources_are_listed_by_type() {
     cluster.create(topic("t", 1, &[]));
     let list = |types: &[i8], version| {
         let request = ListConfigResourcesRequest { resource_types: types.to_vec() };
-        let reply = cluster.ask(|i, context| list_config_resources(i, context, &request, version));
+        let reply = cluster.ask(|image, _| list_config_resources(image, &request, version));
         let names = reply.config_resources.iter().map(|resource| &*resource.resource_name);
         (reply.error_code, names.collect::<Vec<_>>().join(" "))
     };

@@ -1,4 +1,5 @@
-//! Requests go to a one-node cluster, and the replies and the image that follows are checked.
+//! Requests go to a cluster, and the replies and the image that follows are checked.
 
 mod configs;
+mod replicas;
 mod topics;

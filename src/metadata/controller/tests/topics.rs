@@ -42,7 +42,7 @@ fn a_new_topic_gets_the_brokers_defaults_and_is_described_in_the_reply() {
     assert_eq!((set.len(), set[0].value.as_deref()), (1, Some("1048576")));
     let created = cluster.image.topic("t").unwrap();
     assert_eq!(created.config.segment_bytes, 1 << 20);
-    let Partition { replicas, isr, leader, .. } = &created.partitions[2];
+    let Partition { replicas, isr, leader, .. } = &*created.partitions[2];
     assert_eq!((&replicas[..], &isr[..], *leader), (&[NODE][..], &[NODE][..], NODE));
 }
 
@@ -82,6 +82,7 @@ fn a_bad_topic_gets_kafkas_code_and_leaves_no_record() {
     assert_eq!(cluster.log.len(), 1);
     assert_eq!(cluster.create(assigned(&[(1, &[NODE]), (0, &[NODE])])), Code::NONE);
     cluster.directories.clear();
+    cluster.start();
     assert_eq!(cluster.create(topic("u", 1, &[])), Code::KAFKA_STORAGE_ERROR);
 }
 
@@ -147,14 +148,16 @@ fn partitions_are_spread_over_drives_and_over_pairs_of_core_and_drive() {
                 cluster.create(topic(&format!("t{number}"), size, &[]));
             }
             let case = format!("{cores} cores, {drives} drives, topics of {size}");
-            let pair = |each: &Partition| (each.directory, each.slot as usize % cores);
+            let pair = |each: &std::sync::Arc<Partition>| {
+                (each.directories[0], each.slot as usize % cores)
+            };
             for topic in cluster.image.topics() {
-                let on = topic.partitions.iter().map(|partition| partition.directory);
+                let on = topic.partitions.iter().map(|partition| partition.directories[0]);
                 assert!(spread(on, drives) <= 1, "{case}");
                 assert!(spread(topic.partitions.iter().map(pair), cores * drives) <= 2, "{case}");
             }
             let all = || cluster.image.topics().flat_map(|topic| &topic.partitions);
-            assert!(spread(all().map(|partition| partition.directory), drives) <= 2, "{case}");
+            assert!(spread(all().map(|partition| partition.directories[0]), drives) <= 2, "{case}");
             assert!(spread(all().map(pair), cores * drives) <= 3, "{case}");
         }
     }
@@ -166,9 +169,10 @@ fn a_new_drive_takes_new_topics_until_it_has_caught_up() {
     cluster.create(topic("old", 4, &[]));
     let new = Uuid([2; 16]);
     cluster.directories.push(new);
+    cluster.start();
     for name in ["a", "b", "c", "d"] {
         cluster.create(topic(name, 1, &[]));
-        assert_eq!(cluster.image.topic(name).unwrap().partitions[0].directory, new);
+        assert_eq!(cluster.image.topic(name).unwrap().partitions[0].directories[0], new);
     }
 }
 
@@ -229,10 +233,11 @@ fn deletion_can_be_switched_off() {
 
 #[test]
 fn topics_are_created_on_first_mention_if_the_broker_allows() {
-    let names = ["t", "t", "a/b", OFFSETS_TOPIC].map(Str::from);
+    let names = ["t", "t", "a/b", OFFSETS_TOPIC].map(Str::from).into();
+    let request = crate::protocol::peer::AutoCreateRequest { names, internal: false };
     let refusals = |cluster: &mut Cluster| -> Vec<_> {
-        let refused = cluster.run(|image, context| auto_create_topics(image, context, &names));
-        refused.into_iter().map(|(_, error)| error.code).collect()
+        let refused = cluster.run(|image, context| auto_create_topics(image, context, &request));
+        refused.topics.iter().map(|refusal| refusal.error_code).collect()
     };
     let mut cluster = Cluster::new(&[("num.partitions", "4")]);
     assert_eq!(refusals(&mut cluster), [Code::INVALID_TOPIC_EXCEPTION]);
@@ -248,7 +253,7 @@ fn topics_are_created_on_first_mention_if_the_broker_allows() {
 fn the_offsets_topic_is_safe_from_defaults_and_from_clients() {
     let mut cluster = Cluster::new(&[("durability", "relaxed"), ("max.partitions", "1")]);
     for _ in 0..2 {
-        cluster.run(|image, context| (create_offsets_topic(image, context).unwrap(), ()));
+        cluster.create_offsets_topic();
     }
     assert_eq!(cluster.delete(OFFSETS_TOPIC), Code::INVALID_REQUEST);
     assert_eq!(grow(&mut cluster, OFFSETS_TOPIC, 51, None), Code::INVALID_REQUEST);

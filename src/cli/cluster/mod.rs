@@ -1,0 +1,86 @@
+//! `corelog cluster`: dev, status, drain, undrain and remove.
+
+mod dev;
+mod drain;
+mod status;
+
+use anyhow::Result;
+use clap::{Subcommand, value_parser};
+use serde_json::json;
+
+use super::network::Network;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run three nodes on loopback, until interrupted
+    Dev(dev::Arguments),
+    /// Show the nodes, the controller and the partitions that lack replicas
+    Status(Remote),
+    /// Move every replica off a node, and give it no new ones
+    Drain {
+        #[command(flatten)]
+        target: Target,
+        /// Where no other node can take a replica, drop it and leave the partition with fewer
+        #[arg(long)]
+        reduce: bool,
+    },
+    /// Let a drained node have new replicas again
+    Undrain(Target),
+    /// Forget a node that has been drained and stopped, and take away its vote
+    Remove(Target),
+}
+
+#[derive(clap::Args)]
+struct Remote {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    network: Network,
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// The node's id
+    #[arg(value_parser = value_parser!(i32).range(0..))]
+    node: i32,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    match arguments.action {
+        Action::Dev(arguments) => dev::run(arguments),
+        Action::Status(Remote { json, network }) => {
+            network.run(|mut cluster, output| status::show(&mut cluster, output, json))
+        }
+        Action::Drain { target: Target { node, remote }, reduce } => {
+            remote.network.run(|mut cluster, output| {
+                drain::drain(&mut cluster, node, reduce)?;
+                output.report(
+                    remote.json,
+                    &json!({ "node": node }),
+                    &format!("Node {node} has no replicas, and gets no new ones."),
+                )
+            })
+        }
+        Action::Undrain(Target { node, remote }) => remote.network.run(|mut cluster, output| {
+            cluster.set_cordoned(node, false)?;
+            output.report(
+                remote.json,
+                &json!({ "node": node }),
+                &format!("Node {node} may get new replicas."),
+            )
+        }),
+        Action::Remove(Target { node, remote }) => remote.network.run(|mut cluster, output| {
+            cluster.unregister(node)?;
+            output.report(remote.json, &json!({ "node": node }), &format!("Removed node {node}."))
+        }),
+    }
+}

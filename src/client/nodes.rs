@@ -1,0 +1,147 @@
+//! Admin calls for a cluster's nodes, and for moving replicas between them.
+
+use std::collections::BTreeMap;
+
+use super::{ClientError, Cluster, Result, check};
+use crate::protocol::alter_partition_reassignments::{
+    AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
+};
+use crate::protocol::describe_cluster::DescribeClusterRequest;
+use crate::protocol::describe_configs::{DescribeConfigsRequest, DescribeConfigsResource};
+use crate::protocol::describe_quorum::{self, DescribeQuorumRequest, QuorumPartition, QuorumTopic};
+use crate::protocol::incremental_alter_configs::{
+    AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
+};
+use crate::protocol::list_partition_reassignments::ListPartitionReassignmentsRequest;
+use crate::protocol::unregister_broker::UnregisterBrokerRequest;
+use crate::protocol::{ApiKey, Nodes, Str};
+
+const BROKER_RESOURCE: i8 = 4;
+const CORDONED: &str = "cordoned.log.dirs";
+
+pub struct NodeInfo {
+    pub id: i32,
+    pub address: String,
+    pub rack: Option<String>,
+    pub is_active: bool,
+}
+
+/// A partition and the replicas that it is to have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Move {
+    pub topic: Str,
+    pub partition: i32,
+    pub replicas: Nodes,
+}
+
+impl Cluster {
+    /// The cluster's id, and its nodes in order, running or not.
+    pub fn nodes(&mut self) -> Result<(String, Vec<NodeInfo>)> {
+        let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
+        let mut reply = self.retry(|cluster| cluster.call_any(&request))?;
+        check(reply.error_code, reply.error_message.as_deref())?;
+        reply.brokers.sort_by_key(|broker| broker.broker_id);
+        let nodes = reply.brokers.iter().map(|it| NodeInfo {
+            id: it.broker_id,
+            address: super::cluster::address(&it.host, it.port).to_string(),
+            rack: it.rack.as_deref().map(str::to_owned),
+            is_active: !it.is_fenced,
+        });
+        Ok((reply.cluster_id.to_string(), nodes.collect()))
+    }
+
+    /// The controller's view of the metadata log. It is tried only once, because the broker waits.
+    pub fn quorum(&mut self) -> Result<describe_quorum::PartitionData> {
+        let topic = QuorumTopic {
+            topic_name: "__cluster_metadata".into(),
+            partitions: vec![QuorumPartition::default()],
+        };
+        let mut reply = self.call_any(&DescribeQuorumRequest { topics: vec![topic] })?;
+        check(reply.error_code, reply.error_message.as_deref())?;
+        let found = reply.topics.pop().and_then(|mut topic| topic.partitions.pop());
+        let found = found.ok_or(ClientError::Incomplete(ApiKey::DescribeQuorum))?;
+        check(found.error_code, found.error_message.as_deref()).map(|()| found)
+    }
+
+    /// Whether a running node gets no new replicas.
+    pub fn is_cordoned(&mut self, node: i32) -> Result<bool> {
+        let (resource_name, configuration_keys) =
+            (node.to_string().into(), Some(vec![CORDONED.into()]));
+        let resources = vec![DescribeConfigsResource {
+            resource_type: BROKER_RESOURCE,
+            resource_name,
+            configuration_keys,
+        }];
+        let reply = self.call(node, &DescribeConfigsRequest { resources, ..Default::default() })?;
+        Ok(reply
+            .results
+            .iter()
+            .flat_map(|it| &it.configs)
+            .any(|it| it.value.as_deref() == Some("*")))
+    }
+
+    pub fn set_cordoned(&mut self, node: i32, cordoned: bool) -> Result<()> {
+        let value = Some(if cordoned { "*" } else { "" }.into());
+        let configs = vec![AlterableConfig { name: CORDONED.into(), config_operation: 0, value }];
+        let resources = vec![AlterConfigsResource {
+            resource_type: BROKER_RESOURCE,
+            resource_name: node.to_string().into(),
+            configs,
+        }];
+        let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
+        self.retry(|cluster| {
+            let result = cluster.call_controller(&request)?.responses.pop();
+            let result = result.ok_or(ClientError::Incomplete(ApiKey::IncrementalAlterConfigs))?;
+            check(result.error_code, result.error_message.as_deref())
+        })
+    }
+
+    /// Starts the moves, and does not wait for them.
+    pub fn reassign(&mut self, moves: &[Move]) -> Result<()> {
+        let topics = moves.chunk_by(|a, b| a.topic == b.topic).map(|moves| {
+            let one = |it: &Move| ReassignablePartition {
+                partition_index: it.partition,
+                replicas: Some(it.replicas.clone()),
+            };
+            ReassignableTopic {
+                name: moves[0].topic.clone(),
+                partitions: moves.iter().map(one).collect(),
+            }
+        });
+        let request =
+            AlterPartitionReassignmentsRequest { topics: topics.collect(), ..Default::default() };
+        self.retry(|cluster| {
+            let reply = cluster.call_controller(&request)?;
+            check(reply.error_code, reply.error_message.as_deref())?;
+            let mut results = reply.responses.iter().flat_map(|topic| &topic.partitions);
+            results.try_for_each(|it| check(it.error_code, it.error_message.as_deref()))
+        })
+    }
+
+    /// The replicas that each partition on the move will end with.
+    pub fn moves(&mut self) -> Result<BTreeMap<(Str, i32), Nodes>> {
+        let request = ListPartitionReassignmentsRequest { topics: None, ..Default::default() };
+        self.retry(|cluster| {
+            let reply = cluster.call_controller(&request)?;
+            check(reply.error_code, reply.error_message.as_deref())?;
+            let moves = reply.topics.iter().flat_map(|topic| {
+                topic.partitions.iter().map(|it| {
+                    let kept = it
+                        .replicas
+                        .iter()
+                        .copied()
+                        .filter(|node| !it.removing_replicas.contains(node));
+                    ((topic.name.clone(), it.partition_index), kept.collect())
+                })
+            });
+            Ok(moves.collect())
+        })
+    }
+
+    pub fn unregister(&mut self, broker_id: i32) -> Result<()> {
+        self.retry(|cluster| {
+            let reply = cluster.call_controller(&UnregisterBrokerRequest { broker_id })?;
+            check(reply.error_code, reply.error_message.as_deref())
+        })
+    }
+}

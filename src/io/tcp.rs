@@ -1,0 +1,143 @@
+//! The real [`Network`]: a link is a TCP connection, and a frame has four bytes of length first.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use glommio::io::PollableFd;
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
+
+use super::net::{Listener, Socket};
+use super::network::{Link, Network, Parcel, SILENCE_MAX};
+use super::{Chunk, Op, blocking};
+
+const LENGTH_BYTES: usize = 4;
+const READ_BYTES_MIN: usize = 16 << 10;
+/// A frame's length is believed only this far beyond what has arrived of it.
+const READ_AHEAD_BYTES: usize = 8 << 20;
+
+pub struct Tcp(Option<Rc<Listener>>);
+
+impl Tcp {
+    pub fn new(listener: Option<TcpListener>) -> io::Result<Self> {
+        Ok(Self(listener.map(Listener::new).transpose()?.map(Rc::new)))
+    }
+}
+
+impl Network for Tcp {
+    fn connect(&self, address: &str) -> Op<Rc<dyn Link>> {
+        let address = address.to_owned();
+        Box::pin(async move { TcpLink::over(connect(resolve(address).await?).await?) })
+    }
+
+    fn accept(&self) -> Op<Rc<dyn Link>> {
+        let listener = self.0.clone().expect("only the first core accepts");
+        Box::pin(async move { TcpLink::over(listener.accept().await?.0) })
+    }
+
+    fn adopt(&self, parcel: Parcel) -> io::Result<Rc<dyn Link>> {
+        TcpLink::over(*parcel.downcast().expect("a parcel stays within its kind of network"))
+    }
+}
+
+async fn resolve(address: String) -> io::Result<SocketAddr> {
+    if let Ok(literal) = address.parse() {
+        return Ok(literal);
+    }
+    let found = blocking(move || Ok(address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6)));
+    found.await?.ok_or_else(|| io::Error::other("the host has no address"))
+}
+
+async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_nonblocking(true)?;
+    match socket.connect(&address.into()) {
+        Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => {
+            let waited = PollableFd::new(socket.try_clone()?)?.writable().await;
+            socket.take_error()?.map_or(Ok(()), Err)?;
+            waited?;
+        }
+        outcome => outcome?,
+    }
+    Ok(socket.into())
+}
+
+struct TcpLink(Rc<RefCell<Stream>>);
+
+struct Stream {
+    socket: Socket,
+    buffer: BytesMut,
+}
+
+impl TcpLink {
+    fn over(stream: TcpStream) -> io::Result<Rc<dyn Link>> {
+        // Without these, a link that was cut for a while would stay stuck in its back-off.
+        let second = Duration::from_secs(1);
+        let probes = TcpKeepalive::new().with_time(second).with_interval(second);
+        SockRef::from(&stream).set_tcp_keepalive(&probes)?;
+        SockRef::from(&stream).set_tcp_user_timeout(Some(SILENCE_MAX))?;
+        let stream = Stream { socket: Socket::new(stream)?, buffer: BytesMut::new() };
+        Ok(Rc::new(Self(Rc::new(RefCell::new(stream)))))
+    }
+}
+
+impl Link for TcpLink {
+    fn send(&self, mut frame: VecDeque<Chunk>) -> Op<()> {
+        let Ok(len) = u32::try_from(frame.iter().map(Chunk::len).sum::<usize>()) else {
+            return Box::pin(async { Err(io::Error::other("a frame is too large to send")) });
+        };
+        frame.push_front(Chunk::Memory(Bytes::copy_from_slice(&len.to_be_bytes())));
+        let stream = self.0.clone();
+        Box::pin(poll_fn(move |context| {
+            while !frame.is_empty() {
+                ready!(stream.borrow_mut().socket.poll_send(context, &mut frame))?;
+            }
+            Poll::Ready(Ok(()))
+        }))
+    }
+
+    fn receive(&self, max_bytes: usize) -> Op<Bytes> {
+        let stream = self.0.clone();
+        Box::pin(poll_fn(move |context| stream.borrow_mut().poll_frame(context, max_bytes)))
+    }
+
+    fn into_parcel(self: Rc<Self>) -> io::Result<Parcel> {
+        Ok(Box::new(self.0.borrow().socket.duplicate()?))
+    }
+}
+
+impl Stream {
+    fn poll_frame(&mut self, context: &mut Context<'_>, max: usize) -> Poll<io::Result<Bytes>> {
+        loop {
+            let len = self.buffer.first_chunk().map(|len| u32::from_be_bytes(*len) as usize);
+            let missing = match len {
+                Some(len) if len > max => {
+                    let message = format!("a frame claims {len} bytes, and {max} is the most");
+                    return Poll::Ready(Err(io::Error::new(ErrorKind::InvalidData, message)));
+                }
+                Some(len) if self.buffer.len() >= LENGTH_BYTES + len => {
+                    self.buffer.advance(LENGTH_BYTES);
+                    // A busy link must leave its core some turns for other work.
+                    self.socket.defer();
+                    return Poll::Ready(Ok(self.buffer.split_to(len).freeze()));
+                }
+                Some(len) => LENGTH_BYTES + len - self.buffer.len(),
+                None => LENGTH_BYTES,
+            };
+            ready!(self.socket.poll_readable(context))?;
+            if self.buffer.capacity() - self.buffer.len() < missing.min(READ_AHEAD_BYTES) {
+                self.buffer.reserve(missing.clamp(READ_BYTES_MIN, READ_AHEAD_BYTES));
+            }
+            // Reading far into the next frame would mean moving that part when the buffer grows.
+            if self.socket.try_read(&mut self.buffer, missing + READ_BYTES_MIN)? == Some(0) {
+                return Poll::Ready(Err(ErrorKind::UnexpectedEof.into()));
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! ListPartitionReassignments gives the moves that are under way.
+
+use crate::protocol::{ApiKey, ErrorCode, Nodes, Request, Str, messages};
+
+impl Request for ListPartitionReassignmentsRequest {
+    const KEY: ApiKey = ApiKey::ListPartitionReassignments;
+    type Response = ListPartitionReassignmentsResponse;
+}
+
+messages! {
+    pub struct ListPartitionReassignmentsRequest {
+        timeout_ms: i32 = 60_000,
+        topics: Option<Vec<ListPartitionReassignmentsTopics>>,
+    }
+
+    pub struct ListPartitionReassignmentsTopics {
+        name: Str,
+        partition_indexes: Vec<i32>,
+    }
+
+    pub struct ListPartitionReassignmentsResponse {
+        throttle_time_ms: i32,
+        error_code: ErrorCode,
+        error_message: Option<Str>,
+        topics: Vec<OngoingTopicReassignment>,
+    }
+
+    pub struct OngoingTopicReassignment {
+        name: Str,
+        partitions: Vec<OngoingPartitionReassignment>,
+    }
+
+    pub struct OngoingPartitionReassignment {
+        partition_index: i32,
+        replicas: Nodes,
+        adding_replicas: Nodes,
+        removing_replicas: Nodes,
+    }
+}

@@ -1,0 +1,250 @@
+//! What brokers say to each other. A link opens with a [`Hello`] and a [`Welcome`], whose form
+//! never changes, and which settle the version of everything after them.
+//!
+//! A field that older releases may ignore is added as a tag. Any other change takes a new version,
+//! which is spoken only on links where both ends know it.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+
+use super::{ErrorCode, Nodes, Records, Str, Uuid, messages};
+
+/// The versions that this release speaks.
+pub const VERSIONS: RangeInclusive<i16> = 1..=1;
+/// The first bytes of a hello. A Kafka request has its API key there.
+pub const MAGIC: u32 = u32::from_be_bytes(*b"clog");
+
+/// What a link is for.
+pub mod purpose {
+    /// Nothing follows the welcome.
+    pub const PROBE: i8 = 0;
+    /// A stream of [`super::RaftMessage`], one way.
+    pub const QUORUM: i8 = 1;
+    /// One [`super::Question`] for the controller, and its [`super::Verdict`].
+    pub const QUESTION: i8 = 2;
+    /// [`super::Pull`] one way and [`super::Pulled`] the other.
+    pub const REPLICATION: i8 = 3;
+}
+
+messages! {
+    pub struct Hello {
+        magic: u32 = MAGIC,
+        min_version: i16 = *VERSIONS.start(),
+        max_version: i16 = *VERSIONS.end(),
+        /// Zero from a node that has none yet, which may only probe.
+        cluster_id: Uuid,
+        node_id: i32,
+        /// Where the sender listens.
+        address: Str,
+        purpose: i8,
+        /// The core that is to serve a replication link.
+        core: u32,
+    }
+
+    pub struct Welcome {
+        error_code: ErrorCode,
+        error_message: Str,
+        version: i16,
+        node_id: i32,
+        /// Zero until the node has metadata.
+        cluster_id: Uuid,
+        incarnation: u64,
+    }
+
+    /// One entry of the metadata log.
+    pub struct Entry {
+        term: u64,
+        index: u64,
+        /// Whether it adds, removes, promotes or demotes a member.
+        changes_members: bool,
+        records: Bytes,
+    }
+
+    /// The metadata as of an entry.
+    pub struct Snapshot {
+        term: u64,
+        index: u64,
+        voters: Vec<u64>,
+        learners: Vec<u64>,
+        records: Bytes,
+    }
+
+    pub struct RaftMessage {
+        kind: i8,
+        from: u64,
+        to: u64,
+        term: u64,
+        log_term: u64,
+        index: u64,
+        commit: u64,
+        commit_term: u64,
+        reject: bool,
+        reject_hint: u64,
+        context: Bytes,
+        entries: Vec<Entry>,
+        snapshot: Option<Snapshot>,
+        /// The sender's run, as it registers it. Each message is also the broker's heartbeat.
+        incarnation: u64,
+    }
+
+    pub struct Question {
+        /// A Kafka API's key, or a negative number for a broker's own request.
+        kind: i16,
+        version: i16,
+        body: Bytes,
+    }
+
+    pub struct Verdict {
+        /// NOT_CONTROLLER means that nothing was decided, and then there is no body.
+        error_code: ErrorCode,
+        error_message: Str,
+        /// With NOT_CONTROLLER, where the controller is thought to be.
+        controller_address: Str,
+        /// The version of the metadata that has the outcome.
+        metadata_version: u64,
+        body: Option<Bytes>,
+    }
+
+    /// A follower's changes to its session, which lasts as long as the link.
+    pub struct Pull {
+        broker_epoch: i64,
+        /// The leader is to know at least this much before it looks at `wanted`.
+        metadata_version: u64,
+        /// How many more replies the leader may send.
+        replies: u32,
+        max_bytes: u32,
+        wanted: Vec<Wanted>,
+        progress: Vec<Progress>,
+        forgotten: Vec<u64>,
+    }
+
+    pub struct Wanted {
+        topic_id: Uuid,
+        partition: i32,
+        leader_epoch: i32,
+        /// The end of the follower's log, and the epoch of its last batch, or -1 if it is empty.
+        end: i64,
+        last_epoch: i32,
+        progress: Progress,
+    }
+
+    pub struct Progress {
+        /// The follower's number for the partition. It is never used again on the link.
+        slot: u64,
+        start: i64,
+        durable_end: i64,
+    }
+
+    pub struct Pulled {
+        partitions: Vec<PulledPartition>,
+    }
+
+    /// An error or a divergence ends the slot.
+    pub struct PulledPartition {
+        slot: u64,
+        error_code: ErrorCode,
+        start: i64,
+        high_watermark: i64,
+        records: Records,
+        diverging: Option<EpochEnd> [0.., tag 0],
+    }
+
+    pub struct EpochEnd {
+        epoch: i32,
+        end: i64,
+    }
+
+    /// Asks that a node be a member of the metadata log's group, as described.
+    pub struct JoinRequest {
+        member_id: u64,
+        node_id: i32,
+        address: Str,
+        wants_vote: bool,
+    }
+
+    pub struct RegisterRequest {
+        member_id: u64,
+        node_id: i32,
+        /// Random for each start of the process.
+        incarnation: u64,
+        /// The registration under which the broker last stopped cleanly, or -1.
+        stopped_epoch: i64,
+        host: Str,
+        port: i32,
+        rack: Option<Str>,
+        cores: u32,
+        directories: Vec<OpenDirectory>,
+    }
+
+    pub struct OpenDirectory {
+        id: Uuid,
+        path: Str,
+    }
+
+    /// What a registered broker tells the controller.
+    pub struct Report {
+        node_id: i32,
+        broker_epoch: i64,
+        /// Whether it is about to end, and its partitions are to move now.
+        stopped: bool,
+        failed_directories: Vec<Uuid>,
+        proposals: Vec<Proposal>,
+        log_ends: Vec<LogEndReport>,
+        damaged: Vec<PartitionKey>,
+    }
+
+    pub struct PartitionKey {
+        topic_id: Uuid,
+        partition: i32,
+        leader_epoch: i32,
+    }
+
+    /// A leader's wish for a partition's in-sync set.
+    pub struct Proposal {
+        key: PartitionKey,
+        partition_epoch: i32,
+        isr: Nodes,
+        /// The registration under which a replica that joins has fetched.
+        joiner_epoch: i64,
+    }
+
+    pub struct LogEndReport {
+        key: PartitionKey,
+        last_epoch: i32,
+        end: i64,
+    }
+
+    pub struct Outcome {
+        error_code: ErrorCode,
+        error_message: Str,
+        /// The damaged replicas that are no longer counted on.
+        released: Vec<PartitionKey>,
+    }
+
+    pub struct ProducerIdsRequest {
+        node_id: i32,
+    }
+
+    pub struct ProducerIds {
+        first: i64,
+        end: i64,
+    }
+
+    /// Topics that a client has named, to be made with the defaults.
+    pub struct AutoCreateRequest {
+        names: Vec<Str>,
+        /// Whether the broker itself needs them, so that no setting forbids it.
+        internal: bool,
+    }
+
+    pub struct Refusals {
+        topics: Vec<Refusal>,
+    }
+
+    pub struct Refusal {
+        name: Str,
+        error_code: ErrorCode,
+        error_message: Str,
+    }
+}

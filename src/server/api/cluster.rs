@@ -1,0 +1,60 @@
+//! Requests about replicas, leaders and nodes, which the controller decides.
+
+use super::admin::{decide, spoil};
+use super::{Answer, Call};
+use crate::protocol::alter_partition_reassignments::AlterPartitionReassignmentsRequest as Reassign;
+use crate::protocol::describe_quorum::DescribeQuorumRequest;
+use crate::protocol::elect_leaders::ElectLeadersRequest;
+use crate::protocol::list_partition_reassignments::ListPartitionReassignmentsRequest as ListMoves;
+use crate::protocol::unregister_broker::UnregisterBrokerRequest;
+
+pub async fn elect_leaders(
+    call: Call,
+    request: ElectLeadersRequest,
+) -> Answer<ElectLeadersRequest> {
+    decide(&call, request, |response, error| {
+        let results =
+            response.replica_election_results.iter_mut().flat_map(|it| &mut it.partition_result);
+        results.for_each(|it| spoil(&mut it.error_code, &mut it.error_message, error));
+        response.error_code = error.code;
+    })
+    .await
+}
+
+pub async fn reassign(call: Call, request: Reassign) -> Answer<Reassign> {
+    decide(&call, request, |response, error| {
+        response.responses.clear();
+        spoil(&mut response.error_code, &mut response.error_message, error);
+    })
+    .await
+}
+
+pub async fn list_reassignments(call: Call, request: ListMoves) -> Answer<ListMoves> {
+    decide(&call, request, |response, error| {
+        response.topics.clear();
+        spoil(&mut response.error_code, &mut response.error_message, error);
+    })
+    .await
+}
+
+pub async fn describe_quorum(
+    call: Call,
+    request: DescribeQuorumRequest,
+) -> Answer<DescribeQuorumRequest> {
+    decide(&call, request, |response, error| {
+        response.topics.clear();
+        spoil(&mut response.error_code, &mut response.error_message, error);
+    })
+    .await
+}
+
+pub async fn unregister_broker(
+    call: Call,
+    request: UnregisterBrokerRequest,
+) -> Answer<UnregisterBrokerRequest> {
+    decide(&call, request, |response, error| {
+        (response.error_code, response.error_message) =
+            (error.code, Some(error.message.as_str().into()));
+    })
+    .await
+}

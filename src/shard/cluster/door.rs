@@ -1,0 +1,120 @@
+//! Accepts links from other nodes, checks who they are, and passes each on to what serves it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::client::peer::{HANDSHAKE_BYTES_MAX, HANDSHAKE_TIME_MAX, Peer, PeerError};
+use crate::io::sync::Budget;
+use crate::io::{Link, Network, Pacer};
+use crate::protocol::peer::{Hello, MAGIC, VERSIONS, Welcome, purpose};
+use crate::protocol::{ApiError, ErrorCode, Uuid};
+use crate::shard::Shard;
+
+/// Links that are not for replication. There is one from each node, and one for each question.
+const LINKS_MAX: usize = 256;
+const ACCEPT_RETRY: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub(in crate::shard) struct Door {
+    pub has_metadata: Cell<bool>,
+}
+
+impl Shard {
+    pub(in crate::shard) fn open_door(self: &Rc<Self>, door: Rc<Door>) {
+        if let Some(dialer) = self.dialer.get() {
+            self.spawn(self.clone().accept_peers(dialer.network.clone(), door));
+        }
+    }
+
+    async fn accept_peers(self: Rc<Self>, network: Rc<dyn Network>, door: Rc<Door>) {
+        let (links, mut pacer) = (Budget::new(LINKS_MAX), Pacer::new(&*self.runtime));
+        loop {
+            pacer.breathe().await;
+            let permit = links.reserve(1).await;
+            let Ok(link) = network.accept().await else {
+                self.runtime.sleep(ACCEPT_RETRY).await;
+                continue;
+            };
+            let (shard, door) = (self.clone(), door.clone());
+            self.spawn(async move {
+                if let Err(error) = shard.greet(link, &door).await {
+                    tracing::debug!("a link from a peer has ended: {error}");
+                }
+                drop(permit);
+            });
+        }
+    }
+
+    async fn greet(self: &Rc<Self>, link: Rc<dyn Link>, door: &Door) -> Result<(), PeerError> {
+        let peer = Peer { link, version: 0 };
+        let hello = self
+            .runtime
+            .timeout(HANDSHAKE_TIME_MAX, peer.receive_within::<Hello>(HANDSHAKE_BYTES_MAX));
+        let hello = hello.await.ok_or(PeerError::Silent)??;
+        let own_cluster = self.node.storage.get().map_or(Uuid::ZERO, |storage| storage.cluster_id);
+        let welcome = Welcome {
+            version: hello.max_version.min(*VERSIONS.end()),
+            node_id: self.node_id(),
+            cluster_id: if door.has_metadata.get() { own_cluster } else { Uuid::ZERO },
+            incarnation: self.node.incarnation,
+            ..Welcome::default()
+        };
+        if let Err(ApiError { code, message }) = self.admit(&hello, own_cluster) {
+            return peer
+                .send(&Welcome { error_code: code, error_message: message.into(), ..welcome })
+                .await;
+        }
+        if hello.purpose == purpose::REPLICATION {
+            let parcel = peer.link.into_parcel()?;
+            self.tell(hello.core as usize, move |shard| shard.feed(parcel, hello.node_id, welcome));
+            return Ok(());
+        }
+        peer.send(&welcome).await?;
+        let (peer, address) = (Peer { version: welcome.version, ..peer }, hello.address.detached());
+        match hello.purpose {
+            purpose::QUORUM => loop {
+                self.seat().quorum.receive(&address, peer.receive().await?);
+            },
+            purpose::QUESTION => self.answer_peer(&peer).await,
+            _ => Ok(()),
+        }
+    }
+
+    fn admit(&self, hello: &Hello, cluster_id: Uuid) -> Result<(), ApiError> {
+        let (node, (oldest, newest)) = (self.node_id(), VERSIONS.into_inner());
+        let (code, message) = match hello.purpose {
+            _ if hello.magic != MAGIC => {
+                (ErrorCode::INVALID_REQUEST, "this port is for corelog's nodes alone".to_owned())
+            }
+            _ if hello.min_version > newest || hello.max_version < oldest => (
+                ErrorCode::UNSUPPORTED_VERSION,
+                format!(
+                    "node {node} speaks versions {oldest} to {newest} between nodes, and node {} speaks {} to {}: upgrade through a release that speaks both",
+                    hello.node_id, hello.min_version, hello.max_version
+                ),
+            ),
+            purpose::PROBE => return Ok(()),
+            _ if self.seat.get().is_none() => {
+                (ErrorCode::BROKER_NOT_AVAILABLE, format!("node {node} is starting"))
+            }
+            _ if hello.cluster_id != cluster_id => (
+                ErrorCode::INCONSISTENT_CLUSTER_ID,
+                format!(
+                    "node {node} belongs to cluster {cluster_id}, not {}: correct --voters",
+                    hello.cluster_id
+                ),
+            ),
+            purpose::QUORUM | purpose::QUESTION => return Ok(()),
+            purpose::REPLICATION if (hello.core as usize) < self.node.cores() => return Ok(()),
+            purpose::REPLICATION => {
+                (ErrorCode::STALE_BROKER_EPOCH, format!("node {node} has restarted"))
+            }
+            other => (
+                ErrorCode::UNSUPPORTED_VERSION,
+                format!("node {node} knows no link of kind {other}"),
+            ),
+        };
+        Err(ApiError::new(code, message))
+    }
+}

@@ -1,0 +1,121 @@
+//! What the controller does unasked: it fences brokers that have gone, takes back those that have
+//! returned, gives votes, and moves leaders and internal replicas to where they belong.
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::Phase;
+use crate::metadata::controller::{self, Contact, Context};
+use crate::metadata::{Broker, BrokerState, Image, Record};
+use crate::shard::Shard;
+
+const TICK: Duration = Duration::from_millis(100);
+/// A new controller gives the others this long to answer its first heartbeat.
+const GRACE: Duration = Duration::from_millis(200);
+/// After this much silence, the controller looks whether the broker's process has ended.
+const SUSPICION: Duration = Duration::from_millis(350);
+
+struct Term {
+    number: u64,
+    began: Duration,
+    rebalanced: Duration,
+    /// The commit index at the last tick. A member that has got this far has caught up.
+    commit: u64,
+}
+
+impl Shard {
+    pub(super) async fn perform_duties(self: Rc<Self>) {
+        let (seat, settings, mut current) = (self.seat(), self.settings(), None::<Term>);
+        while seat.phase.get() != Phase::Closed {
+            let controller = seat.quorum.controller_id().unwrap_or(-1);
+            if self.node.controller_id.swap(controller, Relaxed) != controller && controller >= 0 {
+                tracing::info!(
+                    term = seat.quorum.ballot().term,
+                    "node {controller} is the controller"
+                );
+            }
+            self.runtime.sleep(TICK).await;
+            let (Some(number), now) = (seat.quorum.leading_term(), self.runtime.now()) else {
+                continue;
+            };
+            let Some(term) = current.as_mut().filter(|term| term.number == number) else {
+                let settled = self.perform(controller::settle_all).await;
+                current = settled.then_some(Term {
+                    number,
+                    began: now,
+                    rebalanced: now,
+                    commit: u64::MAX,
+                });
+                continue;
+            };
+            if now - term.began >= GRACE {
+                self.review_brokers(term).await;
+            }
+            self.perform(controller::adjust_votes).await;
+            self.perform(controller::widen_internal_topics).await;
+            if settings.auto_leader_rebalance
+                && now - term.rebalanced >= settings.leader_rebalance_interval
+            {
+                term.rebalanced = now;
+                self.perform(controller::prefer_leaders).await;
+            }
+        }
+    }
+
+    async fn perform(&self, duty: impl FnOnce(&Image, &Context<'_>) -> Vec<Record>) -> bool {
+        matches!(self.decide(|image, context| (duty(image, context), ())).await, Ok(((), Ok(()))))
+    }
+
+    async fn review_brokers(&self, term: &mut Term) {
+        let quorum = &self.seat().quorum;
+        let (image, standing) = (quorum.image(), quorum.standing());
+        let commit = std::mem::replace(&mut term.commit, standing.commit);
+        let reviews = image.brokers().map(async |broker| {
+            let member = image.member(broker.node_id);
+            let contact =
+                member.and_then(|member| Some((member.id, *standing.members.get(&member.id)?)));
+            let state = match broker.state {
+                BrokerState::Active => {
+                    let cause = self.cause_to_fence(broker, contact).await?;
+                    tracing::warn!("fencing node {}: {cause}", broker.node_id);
+                    BrokerState::Fenced
+                }
+                BrokerState::Fenced => {
+                    let (_, Contact { matched, silence, incarnation }) = contact?;
+                    (incarnation == Some(broker.incarnation)
+                        && silence < SUSPICION
+                        && matched >= commit)
+                        .then_some(())?;
+                    tracing::info!("node {} is back", broker.node_id);
+                    BrokerState::Active
+                }
+                BrokerState::Stopped => return None,
+            };
+            Some((broker.clone(), state))
+        });
+        let changes: Vec<_> = join_all(reviews).await.into_iter().flatten().collect();
+        if !changes.is_empty() {
+            self.perform(|image, context| controller::set_states(image, context, &changes)).await;
+        }
+    }
+
+    async fn cause_to_fence(
+        &self,
+        broker: &Broker,
+        contact: Option<(u64, Contact)>,
+    ) -> Option<&'static str> {
+        let Some((member, contact)) = contact else { return Some("it has lost its metadata") };
+        if contact.incarnation.is_some_and(|incarnation| incarnation != broker.incarnation) {
+            return Some("it has restarted");
+        }
+        if contact.silence > self.settings().session_timeout {
+            return Some("it has been silent for broker.session.timeout.ms");
+        }
+        let address =
+            self.seat().quorum.member_address(member).filter(|_| contact.silence > SUSPICION)?;
+        self.dialer.get()?.is_refused(&address, TICK / 2).await.then_some("its process has ended")
+    }
+}

@@ -1,0 +1,153 @@
+//! Keeps the controller's record of this node true, from its start to its stop.
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{ClusterError, Phase};
+use crate::protocol::peer::{JoinRequest, OpenDirectory, Outcome, RegisterRequest, Report};
+use crate::protocol::{ApiError, ErrorCode};
+use crate::shard::Shard;
+
+const INTERVAL: Duration = Duration::from_millis(200);
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a stopping broker looks for a controller. The last ones of a cluster find none.
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(2);
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(1);
+
+fn accepted(outcome: Result<Outcome, ApiError>) -> Result<(), ApiError> {
+    let Outcome { error_code, error_message, .. } = outcome?;
+    if error_code.is_ok() { Ok(()) } else { Err(ApiError::new(error_code, &*error_message)) }
+}
+
+impl Shard {
+    /// Returns once every core has an image in which this run is registered.
+    pub(in crate::shard) async fn enrol(self: &Rc<Self>) -> Result<(), ClusterError> {
+        let seat = self.seat();
+        if !self.is_clustered() {
+            let (outcome, committed) = self.ask(self.registration_request(), 0).await;
+            self.node.controller_id.store(self.node_id(), Relaxed);
+            return accepted(committed.map(|()| outcome))
+                .map_err(|error| ClusterError::Refused(error.message));
+        }
+        let mut complaint = None;
+        while self.registration().is_none() {
+            let version = seat.published.get();
+            match self.correct_record().await {
+                Err(error) if error.code == ErrorCode::DUPLICATE_BROKER_REGISTRATION => {
+                    return Err(ClusterError::Refused(error.message));
+                }
+                outcome => complain(&mut complaint, outcome),
+            }
+            self.runtime
+                .timeout(INTERVAL, seat.progress.until(|| seat.published.get() > version))
+                .await;
+        }
+        self.await_published(self.image().version()).await;
+        self.spawn(self.clone().stay_enrolled());
+        Ok(())
+    }
+
+    async fn stay_enrolled(self: Rc<Self>) {
+        let mut complaint = None;
+        while self.seat().phase.get() == Phase::Serving {
+            complain(&mut complaint, self.correct_record().await);
+            self.runtime.sleep(INTERVAL).await;
+        }
+    }
+
+    /// Takes the next step, if any is needed: join, register, or report a failed drive.
+    async fn correct_record(self: &Rc<Self>) -> Result<(), ApiError> {
+        let (quorum, node_id) = (&self.seat().quorum, self.node_id());
+        let (image, member_id, wants_vote) =
+            (quorum.image(), quorum.ballot().member_id, self.settings().is_voter());
+        let address = self.dialer.get().map(|dialer| dialer.address.clone()).unwrap_or_default();
+        let member = image.member(node_id).map(|it| (it.id, &it.address, it.wants_vote));
+        // A node that hears no controller may have been dropped from the group without knowing.
+        if member != Some((member_id, &address, wants_vote)) || quorum.controller_id().is_none() {
+            return accepted(
+                self.consult(JoinRequest { member_id, node_id, address, wants_vote }, PATIENCE)
+                    .await,
+            );
+        }
+        let Some(broker) =
+            image.broker(node_id).filter(|it| it.incarnation == self.node.incarnation)
+        else {
+            return accepted(self.consult(self.registration_request(), PATIENCE).await);
+        };
+        let failed_directories = self.failed_directories();
+        if failed_directories.iter().any(|id| broker.has_online(*id)) {
+            let report = Report {
+                node_id,
+                broker_epoch: broker.epoch,
+                failed_directories,
+                ..Report::default()
+            };
+            return accepted(self.consult(report, PATIENCE).await);
+        }
+        Ok(())
+    }
+
+    fn registration_request(&self) -> RegisterRequest {
+        let (node, ballot) = (&self.node, self.seat().quorum.ballot());
+        let online = node.storage().drives.iter().filter(|drive| !drive.has_failed());
+        let directories = online.map(|it| OpenDirectory {
+            id: it.id,
+            path: it.layout.root().display().to_string().into(),
+        });
+        RegisterRequest {
+            member_id: ballot.member_id,
+            node_id: self.node_id(),
+            incarnation: node.incarnation,
+            stopped_epoch: ballot.stopped_epoch,
+            host: node.advertised.host.as_str().into(),
+            port: node.advertised.port.into(),
+            rack: node.settings.rack.as_deref().map(Into::into),
+            cores: node.cores() as u32,
+            directories: directories.collect(),
+        }
+    }
+
+    /// Lets the writes in flight finish, and gives up the partitions and the controller's role.
+    pub(in crate::shard) async fn step_down(self: &Rc<Self>) {
+        let seat = self.seat();
+        seat.phase.set(Phase::Leaving);
+        if let Some(broker_epoch) = self.registration().filter(|_| self.is_clustered()) {
+            self.call_all(|shard| shard.clone().quiesce_replicas()).await;
+            let report = Report {
+                node_id: self.node_id(),
+                broker_epoch,
+                stopped: true,
+                ..Report::default()
+            };
+            let reported = self
+                .runtime
+                .timeout(2 * FAREWELL_PATIENCE, self.consult(report, FAREWELL_PATIENCE));
+            if reported.await.is_some_and(|outcome| accepted(outcome).is_ok()) {
+                // Its clients ask this broker where their partitions have gone.
+                let stopped =
+                    || self.image().broker(self.node_id()).is_none_or(|it| !it.is_active());
+                self.runtime.timeout(PATIENCE, seat.progress.until(stopped)).await;
+            }
+            seat.quorum.hand_over(HAND_OVER_PATIENCE).await;
+        }
+        self.close_seat().await;
+    }
+
+    /// `cleanly` says that the drives have everything that this run has appended.
+    pub(in crate::shard) async fn leave_seat(&self, cleanly: bool) {
+        self.seat()
+            .quorum
+            .close(self.registration().filter(|_| cleanly && self.is_clustered()))
+            .await;
+    }
+}
+
+/// Logs a failure once, however often it repeats.
+fn complain(last: &mut Option<ApiError>, outcome: Result<(), ApiError>) {
+    let error = outcome.err();
+    if let Some(error) = error.as_ref().filter(|_| error != *last) {
+        tracing::warn!("{}", error.message);
+    }
+    *last = error;
+}

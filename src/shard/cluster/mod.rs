@@ -1,0 +1,164 @@
+//! The node's part in its cluster, which the first core plays: finding the others, registering,
+//! deciding changes when it is the controller, and carrying them there when it is not.
+
+mod discover;
+mod door;
+mod duties;
+mod enrol;
+mod forward;
+mod publish;
+mod questions;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::Shard;
+use crate::io::sync::{Budget, Notify};
+use crate::metadata::controller::{Context, Standing};
+use crate::metadata::{Image, Record};
+use crate::protocol::{ApiError, ErrorCode, Str, Uuid};
+use crate::quorum::Quorum;
+use crate::storage::metadata_log::MetadataLog;
+
+pub(super) use door::Door;
+pub use questions::Question;
+
+/// How many clients' requests may be on their way to the controller. Each takes a descriptor.
+const FORWARDED_MAX: usize = 16;
+
+/// Why a node cannot take its place.
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterError {
+    #[error(
+        "the data directories belong to cluster {own}, but the voters are cluster {theirs}: \
+         correct --voters, or give empty data directories"
+    )]
+    Foreign { own: Uuid, theirs: Uuid },
+    #[error("the voters belong to two clusters, {0} and {1}: correct --voters")]
+    Divided(Uuid, Uuid),
+    #[error(
+        "the data directories belong to a node of a cluster, which cannot run alone: give \
+         --voters as before"
+    )]
+    NotAlone,
+    #[error(
+        "node {node_id} is running at {address}: give this broker a node id of its own, or stop that one"
+    )]
+    Duplicate { node_id: i32, address: Str },
+    #[error("{address} is node {found}, not node {expected}: correct --voters or --node-id")]
+    Misnamed { address: Str, found: i32, expected: i32 },
+    #[error(
+        "the other nodes are told {0}, and this one does not listen there: correct --voters or --peer-listen"
+    )]
+    Unreachable(Str),
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub(super) struct Seat {
+    quorum: Rc<Quorum>,
+    door: Rc<Door>,
+    /// Held from the moment that a decision sees the image until its records are committed.
+    turn: Rc<Budget>,
+    /// Held while an image is given to the cores.
+    publishing: Rc<Budget>,
+    /// The version that every core has.
+    published: Cell<u64>,
+    /// How many images' removals are unfinished, and the topics that they concern.
+    removals: RefCell<(usize, BTreeSet<Str>)>,
+    progress: Notify,
+    forwarded: Rc<Budget>,
+    phase: Cell<Phase>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Serving,
+    /// It is handing its partitions over.
+    Leaving,
+    /// It decides nothing, and its cores get no more images.
+    Closed,
+}
+
+impl Shard {
+    /// Joins in keeping the metadata log, and has the cores follow it.
+    pub(super) fn take_seat(self: &Rc<Self>, log: MetadataLog, door: Rc<Door>) {
+        let published = Cell::new(log.state().image.version());
+        let peers =
+            self.dialer.get().map(|dialer| (dialer.clone(), self.settings().voters.clone()));
+        self.seat.get_or_init(|| Seat {
+            quorum: Quorum::start(self.runtime.clone(), log, self.node.incarnation, peers),
+            door,
+            turn: Budget::new(1),
+            publishing: Budget::new(1),
+            published,
+            removals: RefCell::default(),
+            progress: Notify::default(),
+            forwarded: Budget::new(FORWARDED_MAX),
+            phase: Cell::new(Phase::Serving),
+        });
+        self.spawn(self.clone().publish_images());
+        if self.is_clustered() {
+            self.spawn(self.clone().perform_duties());
+        }
+    }
+
+    fn seat(&self) -> &Seat {
+        self.seat.get().expect("the first core has its seat before any request is taken")
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        self.dialer.get().is_some()
+    }
+
+    /// The Raft term, which rises with each election. Only the first core knows it.
+    pub fn metadata_term(&self) -> Option<u64> {
+        Some(self.seat.get()?.quorum.ballot().term)
+    }
+
+    /// Runs a function of the controller's on this core's image, which may be out of date.
+    pub fn with_context<T>(&self, decide: impl FnOnce(&Image, &Context<'_>) -> T) -> T {
+        self.consider(&self.image(), &Standing::default(), decide)
+    }
+
+    fn consider<T>(
+        &self,
+        image: &Image,
+        quorum: &Standing,
+        decide: impl FnOnce(&Image, &Context<'_>) -> T,
+    ) -> T {
+        let context = Context {
+            node_id: self.node_id(),
+            failed_directories: &self.failed_directories(),
+            quorum,
+            settings: self.settings(),
+            new_id: &|| self.new_id(),
+        };
+        decide(image, &context)
+    }
+
+    fn failed_directories(&self) -> Vec<Uuid> {
+        let drives = self.node.storage().drives.iter();
+        drives.filter(|drive| drive.has_failed()).map(|drive| drive.id).collect()
+    }
+
+    /// Decides as the controller, and gives the answer and whether its records are committed. After
+    /// an error alone nothing has been decided.
+    async fn decide<T>(
+        &self,
+        decide: impl FnOnce(&Image, &Context<'_>) -> (Vec<Record>, T),
+    ) -> Result<(T, Result<(), ApiError>), ApiError> {
+        let Seat { quorum, turn, phase, .. } = self.seat();
+        let _turn = turn.reserve(1).await;
+        if phase.get() == Phase::Closed {
+            return Err(ApiError::new(ErrorCode::NOT_CONTROLLER, "The broker is stopping."));
+        }
+        quorum.settle().await?;
+        let (records, answer) = self.consider(&quorum.image(), &quorum.standing(), decide);
+        match if records.is_empty() { Ok(()) } else { quorum.commit(&records).await } {
+            Err(error) if error.code == ErrorCode::NOT_CONTROLLER => Err(error),
+            committed => Ok((answer, committed)),
+        }
+    }
+}

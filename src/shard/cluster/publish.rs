@@ -1,0 +1,110 @@
+//! Gives each new image to every core, in order.
+//!
+//! Logs that an image drops are removed beside later images, so that a large deletion does not hold
+//! up a fail-over. Only an image that needs one of their directories' names waits.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::{Phase, Seat};
+use crate::metadata::{Image, Topic};
+use crate::protocol::Str;
+use crate::shard::Shard;
+
+/// A node that has lost touch answers a request without having seen its outcome.
+const PUBLISH_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Seat {
+    fn is_tidy(&self) -> bool {
+        self.removals.borrow().0 == 0
+    }
+}
+
+impl Shard {
+    pub(super) async fn publish_images(self: Rc<Self>) {
+        let seat = self.seat();
+        loop {
+            seat.quorum.changed.until(|| seat.quorum.image_version() > seat.published.get()).await;
+            let _turn = seat.publishing.reserve(1).await;
+            if seat.phase.get() == Phase::Closed {
+                return;
+            }
+            let (old, new) = (self.image(), seat.quorum.image());
+            seat.door.has_metadata.set(true);
+            let deleted = new.changes_since(&old).deleted;
+            if deleted
+                .iter()
+                .filter_map(|id| old.topic_by_id(*id))
+                .any(|it| new.topic(&it.name).is_some())
+            {
+                self.publish(old.without(&deleted)).await;
+            }
+            let version = new.version();
+            self.publish(new).await;
+            seat.published.set(version);
+            seat.progress.notify();
+        }
+    }
+
+    async fn publish(self: &Rc<Self>, new: Image) {
+        let (seat, old) = (self.seat(), self.image());
+        if !seat.is_tidy() && !self.only_in(&new, &old).is_disjoint(&seat.removals.borrow().1) {
+            seat.progress.until(|| seat.is_tidy()).await;
+        }
+        let dropped = self.only_in(&old, &new);
+        self.call_all(move |shard| std::future::ready(shard.apply_image(new))).await;
+        if dropped.is_empty() {
+            return;
+        }
+        let (shard, (count, names)) = (self.clone(), &mut *seat.removals.borrow_mut());
+        *count += 1;
+        names.extend(dropped);
+        self.spawn(async move {
+            shard.call_all(|shard| shard.clone().removals_done()).await;
+            let (count, names) = &mut *shard.seat().removals.borrow_mut();
+            *count -= 1;
+            names.retain(|_| *count > 0);
+            shard.seat().progress.notify();
+        });
+    }
+
+    /// The topics of which this broker has a replica in one image that it has not in the other.
+    fn only_in(&self, one: &Image, other: &Image) -> BTreeSet<Str> {
+        let differs = |topic: &Topic| {
+            let theirs = other.topic_by_id(topic.id);
+            topic.partitions.iter().zip(0..).any(|(partition, index)| {
+                let home = partition.directory_on(self.node_id());
+                home.is_some()
+                    && home
+                        != theirs.and_then(|it| it.partition(index)?.directory_on(self.node_id()))
+            })
+        };
+        let changed = one.changes_since(other).changed;
+        let topics = changed.iter().filter_map(|id| one.topic_by_id(*id));
+        topics.filter(|topic| differs(topic)).map(|topic| topic.name.clone()).collect()
+    }
+
+    /// Waits until every core has this version, and what it has dropped is gone.
+    pub(super) async fn await_published(&self, version: u64) {
+        let seat = self.seat();
+        let done = || {
+            (seat.published.get() >= version || seat.phase.get() == Phase::Closed) && seat.is_tidy()
+        };
+        match self.is_clustered() {
+            true => _ = self.runtime.timeout(PUBLISH_PATIENCE, seat.progress.until(done)).await,
+            false => seat.progress.until(done).await,
+        }
+    }
+
+    /// Waits for the decision and the removals in progress, and allows no more.
+    pub(super) async fn close_seat(&self) {
+        let seat = self.seat();
+        let _turn = seat.turn.reserve(1).await;
+        self.await_published(seat.quorum.image_version()).await;
+        let _publishing = seat.publishing.reserve(1).await;
+        seat.phase.set(Phase::Closed);
+        seat.progress.notify();
+        seat.progress.until(|| seat.is_tidy()).await;
+    }
+}

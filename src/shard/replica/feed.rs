@@ -1,0 +1,307 @@
+//! The leader's end of a replication link: one core's partitions, for one core of a follower.
+//!
+//! The follower names a partition once, and from then on gets its batches as they are appended,
+//! for as many replies as it has asked for. A partition with nothing new costs nothing.
+
+use std::cell::{Cell, RefCell};
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::select;
+use hashlink::LinkedHashSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::Replica;
+use crate::client::peer::{Peer, PeerError};
+use crate::io::Pacer;
+use crate::io::network::Parcel;
+use crate::io::sync::Notify;
+use crate::partition::{Agreement, Position};
+use crate::protocol::peer::{EpochEnd, Progress, Pull, Pulled, PulledPartition, Wanted, Welcome};
+use crate::protocol::{ApiError, ErrorCode, Records};
+use crate::record::{LeaderEpoch, Offset};
+use crate::shard::{Shard, check_epoch};
+use crate::storage::{LogId, ReadLimit, Reader, Watcher};
+
+/// One for each core of each follower. It bounds what strangers can make a core keep.
+const FEEDS_MAX: usize = 4096;
+const PARTITION_BYTES_MAX: usize = 1 << 20;
+const REPLY_BYTES_MAX: usize = 16 << 20;
+/// A high watermark that has no batches to go with waits this long for some.
+const MARK_DELAY: Duration = Duration::from_millis(100);
+/// What one reply may spend on replicas that are catching up, while acknowledgements wait.
+const CATCH_UP_TIME_MAX: Duration = Duration::from_millis(2);
+/// How long a leader that is behind its follower's metadata waits for it.
+const METADATA_PATIENCE: Duration = Duration::from_secs(1);
+
+type Slots = RefCell<LinkedHashSet<usize, FxBuildHasher>>;
+
+#[derive(Default)]
+struct Feed {
+    node: i32,
+    entries: RefCell<FxHashMap<usize, Rc<Entry>>>,
+    /// Slots that may have batches or other news. Those out of sync wait their turn in `behind`.
+    ready: Slots,
+    behind: Slots,
+    /// Slots whose high watermark has moved.
+    marked: Slots,
+    refusals: RefCell<Vec<PulledPartition>>,
+    replies: Cell<u32>,
+    max_bytes: Cell<usize>,
+    wake: Notify,
+}
+
+struct Entry {
+    replica: Rc<Replica>,
+    epoch: LeaderEpoch,
+    watch: usize,
+    next: Cell<Offset>,
+    /// The log's start and high watermark, as last sent.
+    told: Cell<(Offset, Offset)>,
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        self.replica.log.unwatch(self.watch);
+    }
+}
+
+impl Watcher for Feed {
+    fn signal(&self, slot: usize, bytes: usize) {
+        if bytes == usize::MAX {
+            return self.grown(slot);
+        }
+        let mut marked = self.marked.borrow_mut();
+        if marked.is_empty() {
+            self.wake.notify();
+        }
+        marked.replace(slot);
+    }
+
+    fn grown(&self, slot: usize) {
+        self.ready.borrow_mut().replace(slot);
+        self.wake.notify();
+    }
+}
+
+impl Shard {
+    /// Serves a link that the first core has checked, and has yet to welcome.
+    pub(in crate::shard) fn feed(self: &Rc<Self>, parcel: Parcel, node: i32, welcome: Welcome) {
+        let link = self.dialer.get().and_then(|dialer| dialer.network.adopt(parcel).ok());
+        let Some(link) = link.filter(|_| self.replicas.feeds.get() < FEEDS_MAX) else { return };
+        let (shard, feed) = (self.clone(), Rc::new(Feed { node, ..Feed::default() }));
+        self.replicas.feeds.update(|count| count + 1);
+        self.spawn(async move {
+            let peer = Peer { link, version: 0 };
+            if peer.send(&welcome).await.is_ok() {
+                let peer = Peer { version: welcome.version, ..peer };
+                select(pin!(feed.listen(&shard, &peer)), pin!(feed.supply(&shard, &peer))).await;
+            }
+            shard.replicas.feeds.update(|count| count - 1);
+        });
+    }
+}
+
+impl Feed {
+    async fn listen(self: &Rc<Self>, shard: &Shard, peer: &Peer) -> Result<(), PeerError> {
+        loop {
+            let pull: Pull = peer.receive().await?;
+            for progress in &pull.progress {
+                self.observe(pull.broker_epoch, progress);
+            }
+            for slot in pull.forgotten {
+                self.entries.borrow_mut().remove(&(slot as usize));
+            }
+            self.replies.update(|replies| replies.saturating_add(pull.replies));
+            self.max_bytes.set((pull.max_bytes as usize).min(REPLY_BYTES_MAX));
+            self.wake.notify();
+            if pull.wanted.is_empty() {
+                continue;
+            }
+            let informed =
+                shard.applied.changed.until(|| shard.image().version() >= pull.metadata_version);
+            shard.runtime.timeout(METADATA_PATIENCE, informed).await;
+            let mut pacer = Pacer::new(&*shard.runtime);
+            for wanted in pull.wanted {
+                match self.admit(shard, &wanted) {
+                    Ok(()) => self.observe(pull.broker_epoch, &wanted.progress),
+                    Err(refusal) => {
+                        self.refusals
+                            .borrow_mut()
+                            .push(PulledPartition { slot: wanted.progress.slot, ..refusal });
+                        self.wake.notify();
+                    }
+                }
+                pacer.breathe().await;
+            }
+        }
+    }
+
+    /// Takes a partition on if the follower's log is a prefix of this one. Until then nothing that
+    /// the follower says of it counts.
+    fn admit(self: &Rc<Self>, shard: &Shard, wanted: &Wanted) -> Result<(), PulledPartition> {
+        let not_leader = || refusal(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        let replica =
+            shard.replicas.get(LogId { topic: wanted.topic_id, partition: wanted.partition });
+        let (replica, epoch) = (replica.ok_or_else(not_leader)?, LeaderEpoch(wanted.leader_epoch));
+        let partition = replica.partition.borrow().clone().ok_or_else(not_leader)?;
+        check_epoch(wanted.leader_epoch, partition.leader_epoch).map_err(refusal)?;
+        replica
+            .leading(epoch, |_| ())
+            .filter(|()| partition.replicas.contains(&self.node))
+            .ok_or_else(not_leader)?;
+        replica.store.check(&replica.log).map_err(|error| refusal(ApiError::from(error).code))?;
+
+        let (start, end) = (replica.log.state().start, replica.log.state().end);
+        let theirs = (
+            (wanted.last_epoch >= 0).then_some(LeaderEpoch(wanted.last_epoch)),
+            Offset(wanted.end),
+        );
+        match replica.log.state().epochs.compare((start, end), theirs) {
+            Agreement::Follows => {}
+            Agreement::Apart => {
+                return Err(PulledPartition {
+                    start: start.0,
+                    ..refusal(ErrorCode::OFFSET_OUT_OF_RANGE)
+                });
+            }
+            Agreement::Diverges(epoch, end) => {
+                return Err(PulledPartition {
+                    diverging: Some(EpochEnd { epoch: epoch.0, end: end.0 }),
+                    ..Default::default()
+                });
+            }
+        }
+        let slot = wanted.progress.slot as usize;
+        let (watch, told) = (replica.log.watch(self, slot), Cell::new((Offset(0), Offset(0))));
+        let entry = Entry { replica, epoch, watch, next: Cell::new(theirs.1), told };
+        self.entries.borrow_mut().insert(slot, Rc::new(entry));
+        self.grown(slot);
+        Ok(())
+    }
+
+    fn entry(&self, slot: usize) -> Option<Rc<Entry>> {
+        self.entries.borrow().get(&slot).cloned()
+    }
+
+    fn observe(&self, broker_epoch: i64, progress: &Progress) {
+        let Some(entry) = self.entry(progress.slot as usize) else { return };
+        let position = Position {
+            broker_epoch,
+            start: Offset(progress.start),
+            durable_end: Offset(progress.durable_end),
+        };
+        if entry.replica.leading(entry.epoch, |_| ()).is_some() {
+            entry
+                .replica
+                .steer(|leadership, moment| leadership.observe(self.node, position, moment));
+        }
+    }
+
+    fn has_news(&self) -> bool {
+        !(self.ready.borrow().is_empty()
+            && self.behind.borrow().is_empty()
+            && self.refusals.borrow().is_empty())
+    }
+
+    async fn supply(&self, shard: &Shard, peer: &Peer) -> Result<(), PeerError> {
+        let (runtime, mut marks_due) = (&shard.runtime, Duration::ZERO);
+        let (mut pacer, mut alarm) = (Pacer::new(&**runtime), None);
+        loop {
+            let has_marks = || !self.marked.borrow().is_empty();
+            self.wake.until(|| self.replies.get() > 0 && (self.has_news() || has_marks())).await;
+            if !self.has_news() {
+                let alarm = alarm
+                    .get_or_insert_with(|| runtime.sleep(marks_due.saturating_sub(runtime.now())));
+                select(pin!(self.wake.until(|| self.has_news())), alarm).await;
+            }
+            if runtime.now() >= marks_due {
+                (marks_due, alarm) = (runtime.now() + MARK_DELAY, None);
+                self.marked.take().into_iter().for_each(|slot| self.grown(slot));
+            }
+            let partitions = self.gather(shard).await;
+            if !partitions.is_empty() {
+                self.replies.update(|replies| replies - 1);
+                peer.send(&Pulled { partitions }).await?;
+            }
+            pacer.breathe().await;
+        }
+    }
+
+    /// Replicas in sync come first, because producers wait for them. The rest always get a turn.
+    async fn gather(&self, shard: &Shard) -> Vec<PulledPartition> {
+        let (mut partitions, mut room) = (self.refusals.take(), self.max_bytes.get());
+        let count = self.ready.borrow().len();
+        for _ in 0..count {
+            let Some(slot) = self.ready.borrow_mut().pop_front() else { break };
+            let Some(entry) = self.entry(slot) else { continue };
+            if entry.replica.leading(entry.epoch, |it| it.has_in_sync(self.node)) == Some(false) {
+                self.behind.borrow_mut().replace(slot);
+                continue;
+            }
+            partitions.extend(self.read(slot, &entry, &mut room).await);
+            if room == 0 {
+                break;
+            }
+        }
+        let (count, deadline) =
+            (self.behind.borrow().len(), shard.runtime.now() + CATCH_UP_TIME_MAX);
+        room = room.max(self.max_bytes.get() / 4);
+        for _ in 0..count {
+            let Some(slot) = self.behind.borrow_mut().pop_front() else { break };
+            let Some(entry) = self.entry(slot) else { continue };
+            partitions.extend(self.read(slot, &entry, &mut room).await);
+            if room == 0 || shard.runtime.now() >= deadline {
+                break;
+            }
+        }
+        partitions
+    }
+
+    /// What the follower has yet to hear of a partition, if anything.
+    async fn read(&self, slot: usize, entry: &Entry, room: &mut usize) -> Option<PulledPartition> {
+        let Replica { store, log, .. } = &*entry.replica;
+        let limit = ReadLimit {
+            max_bytes: PARTITION_BYTES_MAX.min(*room),
+            at_least_one: true,
+            reader: Reader::Follower,
+        };
+        let read = store
+            .read(log, entry.next.get(), limit)
+            .await
+            .map_err(|error| ApiError::from(error).code);
+        // Checked afterwards, because a deposed leader's log may change under a read.
+        let read = entry
+            .replica
+            .leading(entry.epoch, |_| read)
+            .unwrap_or(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        let (start, high_watermark) = (log.state().start, log.high_watermark());
+        let news = PulledPartition {
+            slot: slot as u64,
+            start: start.0,
+            high_watermark: high_watermark.0,
+            ..Default::default()
+        };
+        let read = match read {
+            Ok(read) => read,
+            Err(error_code) => {
+                self.entries.borrow_mut().remove(&slot);
+                return Some(PulledPartition { error_code, ..news });
+            }
+        };
+        if let Some(next) = read.next_offset {
+            entry.next.set(next);
+            if next < log.state().end {
+                self.ready.borrow_mut().replace(slot);
+            }
+        }
+        *room = room.saturating_sub(read.bytes);
+        let moved = entry.told.replace((start, high_watermark)) != (start, high_watermark);
+        (moved || read.bytes > 0).then(|| PulledPartition { records: Records(read.chunks), ..news })
+    }
+}
+
+fn refusal(error_code: ErrorCode) -> PulledPartition {
+    PulledPartition { error_code, ..Default::default() }
+}

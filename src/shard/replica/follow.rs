@@ -1,0 +1,163 @@
+//! What a follower does with its leader's word on a partition: append, cut, or start again.
+
+use std::rc::Rc;
+
+use super::fetcher::Followed;
+use super::{Replica, Role};
+use crate::io::Chunk;
+use crate::protocol::ErrorCode;
+use crate::protocol::peer::PulledPartition;
+use crate::record::{Batch, Batches, LeaderEpoch, Offset};
+use crate::shard::Shard;
+use crate::storage::Leader;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Mend {
+    Cut(Offset),
+    Restart(Offset),
+    Discard,
+}
+
+impl Replica {
+    pub(super) fn followed_epoch(&self) -> Option<LeaderEpoch> {
+        match *self.role.borrow() {
+            Role::Follower { epoch, .. } => Some(epoch),
+            _ => None,
+        }
+    }
+}
+
+impl Shard {
+    /// After any error the replica is idle until the upkeep has it follow again.
+    pub(super) async fn take_part(self: &Rc<Self>, followed: &Followed, part: PulledPartition) {
+        let (replica, log) = (&followed.replica, &followed.replica.log);
+        let Some(epoch) = replica.followed_epoch() else { return };
+        if let Some(theirs) = &part.diverging {
+            let cut = log
+                .state()
+                .epochs
+                .cut_point(log.state().end, (LeaderEpoch(theirs.epoch), Offset(theirs.end)));
+            return self.truncate(replica, epoch, Mend::Cut(cut), cut);
+        }
+        let (start, high_watermark) = (Offset(part.start), Offset(part.high_watermark));
+        match part.error_code {
+            ErrorCode::NONE => {}
+            ErrorCode::OFFSET_OUT_OF_RANGE if start.0 >= 0 => {
+                return self.truncate(replica, epoch, Mend::Restart(start), start);
+            }
+            code => {
+                tracing::debug!(partition = %log, "the leader has answered {code}");
+                return self.resign(replica);
+            }
+        }
+        let received = part.records.0.into_iter().filter_map(|chunk| match chunk {
+            Chunk::Memory(bytes) => Some(bytes),
+            Chunk::File(_) => None,
+        });
+        for batch in received.flat_map(Batches::new) {
+            // The leader's log starts within this batch, which can only be stored whole.
+            if let Ok(Batch { header, .. }) = &batch
+                && log.state().start == log.state().end
+                && (header.base_offset + 1..=header.last_offset()).contains(&log.state().end)
+            {
+                self.mend(replica, Mend::Restart(header.base_offset)).await;
+                if !matches!(*replica.role.borrow(), Role::Follower { slot, epoch: now, .. } if (slot, now) == (part.slot, epoch))
+                {
+                    return;
+                }
+            }
+            let appended = batch.map_err(|error| error.to_string());
+            if let Err(cause) =
+                appended.and_then(|batch| self.copy(replica, batch, epoch, high_watermark))
+            {
+                tracing::debug!(partition = %log, "a batch from the leader was not taken: {cause}");
+                return self.resign(replica);
+            }
+        }
+        followed.leader_start.set(start);
+        log.set_ceiling(Some(high_watermark));
+    }
+
+    /// The checksum has been verified. It covers neither the offset nor the epoch.
+    fn copy(
+        &self,
+        replica: &Replica,
+        batch: Batch,
+        epoch: LeaderEpoch,
+        high_watermark: Offset,
+    ) -> Result<(), String> {
+        let (header, end) = (batch.header, replica.log.state().end);
+        // Compaction leaves gaps, but only below the high watermark.
+        if header.leader_epoch > epoch
+            || header.base_offset > end.max(high_watermark)
+            || header.last_offset_delta < 0
+        {
+            return Err(format!(
+                "offset {} of epoch {} does not follow {end}",
+                header.base_offset, header.leader_epoch.0
+            ));
+        }
+        let appended =
+            replica.store.append_as_follower(&replica.log, batch, self.follower_context(epoch));
+        appended.map(drop).map_err(|error| error.to_string())
+    }
+
+    fn follower_context(&self, epoch: LeaderEpoch) -> Leader {
+        Leader {
+            epoch,
+            now_ms: self.runtime.wall_ms(),
+            metadata_version: self.image.borrow().version(),
+            essential: false,
+        }
+    }
+
+    /// Drops the records from `from` on, unless that would be to drop committed ones.
+    fn truncate(
+        self: &Rc<Self>,
+        replica: &Rc<Replica>,
+        epoch: LeaderEpoch,
+        mend: Mend,
+        from: Offset,
+    ) {
+        let (log, high_watermark) = (&replica.log, replica.log.high_watermark());
+        let unclean_epoch =
+            replica.partition.borrow().as_ref().map(|partition| partition.unclean_epoch);
+        // A leader that copied a compacted log knows nothing of epochs that left no record.
+        let is_expected = log.state().last_epoch() < unclean_epoch || log.config().cleanup_compact;
+        self.resign(replica);
+        if from < high_watermark && !is_expected {
+            tracing::error!(
+                partition = %log, %from, %high_watermark,
+                "the leader lacks committed records, so this replica keeps them and does not follow"
+            );
+            replica.role.replace(Role::Stuck(epoch));
+            return;
+        }
+        tracing::debug!(partition = %log, end = %log.state().end, "{mend:?}, to follow the leader");
+        drop(self.mend(replica, mend));
+    }
+
+    /// It runs to its end whatever happens to the replica, which then takes up its role.
+    pub(super) fn mend(
+        self: &Rc<Self>,
+        replica: &Rc<Replica>,
+        mend: Mend,
+    ) -> impl Future<Output = ()> + use<> {
+        let (shard, replica, context) =
+            (self.clone(), replica.clone(), self.follower_context(LeaderEpoch(0)));
+        replica.mending.set(true);
+        self.detach(async move {
+            let Replica { store, log, .. } = &*replica;
+            let mended = match mend {
+                Mend::Cut(end) => store.cut(log, end).await,
+                Mend::Restart(start) => store.restart_at(log, start, context).await,
+                Mend::Discard => store.discard(log).await,
+            };
+            replica.mending.set(false);
+            match mended {
+                Ok(()) => shard.assume_role(&replica),
+                Err(_) => shard.resign(&replica),
+            }
+        })
+    }
+}
