@@ -1,0 +1,112 @@
+//! Requests of administrators, which go to any broker.
+
+use std::rc::Rc;
+
+use corelog::metadata::OFFSETS_TOPIC;
+use corelog::protocol::ErrorCode;
+use corelog::protocol::alter_partition_reassignments::{
+    AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
+};
+use corelog::protocol::create_topics::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
+};
+use corelog::protocol::delete_topics::DeleteTopicsRequest;
+use corelog::protocol::elect_leaders::ElectLeadersRequest;
+use corelog::protocol::peer::AutoCreateRequest;
+use corelog::record::Offset;
+use corelog::shard::Question;
+use corelog::storage::LogId;
+use fastrand::Rng;
+
+use crate::marks::{Mark, count};
+use crate::world::World;
+
+pub const PREFERRED: i8 = 0;
+pub const UNCLEAN: i8 = 1;
+
+/// The answer, if it is known to be committed.
+async fn ask<Q: Question>(world: &Rc<World>, question: Q, version: i16) -> Option<Q::Answer> {
+    let node = world.any_node(&mut world.rng()).id;
+    let (answer, committed) =
+        world.call(node, async move |_, life| life.shards[0].ask(question, version).await).await?;
+    committed.ok().map(|()| answer)
+}
+
+pub fn topic(name: &str, partitions: i32, settings: &[(&str, String)]) -> CreatableTopic {
+    let config = |(name, value): &(&str, String)| CreatableTopicConfig {
+        name: (*name).into(),
+        value: Some(value.as_str().into()),
+    };
+    CreatableTopic {
+        name: name.into(),
+        num_partitions: partitions,
+        replication_factor: 3,
+        assignments: Vec::new(),
+        configs: settings.iter().map(config).collect(),
+    }
+}
+
+/// One partition on these brokers.
+pub fn assigned(name: &str, replicas: &[i32], settings: &[(&str, String)]) -> CreatableTopic {
+    let assignments =
+        vec![CreatableReplicaAssignment { partition_index: 0, broker_ids: replicas.to_vec() }];
+    CreatableTopic { assignments, replication_factor: -1, ..topic(name, -1, settings) }
+}
+
+pub async fn create(world: &Rc<World>, topic: CreatableTopic) -> Option<ErrorCode> {
+    let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
+    Some(ask(world, request, 7).await?.topics[0].error_code)
+}
+
+pub async fn create_offsets_topic(world: &Rc<World>) {
+    let request = AutoCreateRequest { names: vec![OFFSETS_TOPIC.into()], internal: true };
+    assert_eq!(ask(world, request, 0).await.expect("the cluster is whole").topics, []);
+}
+
+pub async fn delete(world: &Rc<World>, name: &str) {
+    let request = DeleteTopicsRequest { topic_names: vec![name.into()], ..Default::default() };
+    let deleted = ask(world, request, 5).await.is_some_and(|it| it.responses[0].error_code.is_ok());
+    count(Mark::TopicsDeleted, deleted.into());
+}
+
+pub async fn elect_leaders(world: &Rc<World>, election_type: i8) -> bool {
+    ask(
+        world,
+        ElectLeadersRequest { election_type, topic_partitions: None, ..Default::default() },
+        2,
+    )
+    .await
+    .is_some()
+}
+
+/// No replicas call a move off.
+pub async fn reassign(world: &Rc<World>, id: LogId, replicas: Option<&[i32]>) -> bool {
+    let name = world.image().topic_by_id(id.topic).expect("it exists").name.clone();
+    tracing::info!("== moving {name}-{} to {replicas:?}", id.partition);
+    let partitions = vec![ReassignablePartition {
+        partition_index: id.partition,
+        replicas: replicas.map(Into::into),
+    }];
+    let request = AlterPartitionReassignmentsRequest {
+        topics: vec![ReassignableTopic { name, partitions }],
+        ..Default::default()
+    };
+    let moved = ask(world, request, 1)
+        .await
+        .is_some_and(|it| it.responses[0].partitions[0].error_code.is_ok());
+    count(Mark::Reassignments, moved.into());
+    moved
+}
+
+/// DeleteRecords, up to somewhere below the high watermark.
+pub async fn delete_records(world: &Rc<World>, id: LogId, rng: &mut Rng) {
+    let (Some(leader), back) = (world.rumoured_leader(id, rng), rng.i64(0..10)) else { return };
+    let deleted = world.call(leader, async move |world, life| {
+        let led = life.lead(id).ok()?;
+        let start = led.log.high_watermark().0 - back;
+        let before = world.history.borrow_mut().of(id).deleted_before;
+        world.history.borrow_mut().of(id).deleted_before = before.max(start);
+        led.store.advance_start(&led.log, Offset(start.max(0))).await.ok()
+    });
+    count(Mark::StartsAdvanced, deleted.await.flatten().is_some().into());
+}

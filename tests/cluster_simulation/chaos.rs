@@ -1,0 +1,368 @@
+//! One seed's run: a cluster forms, meets faults under load, heals, and is checked.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use corelog::io::sim::{Health, Sim};
+use corelog::io::sync::Notify;
+use corelog::metadata::OFFSETS_TOPIC;
+use corelog::protocol::ErrorCode;
+use corelog::shard::Acks;
+use corelog::storage::LogId;
+use fastrand::Rng;
+
+use crate::clients::{self, ALL, Producer};
+use crate::marks::{self, Mark, reach};
+use crate::node::{self, Node, Phase, address};
+use crate::seeds::Coverage;
+use crate::world::{Layout, World, pick};
+use crate::{admin, audit};
+
+const TOPICS: [&str; 3] = ["plain", "compacted", "trimmed"];
+const GROUPS: [&str; 2] = ["a", "b"];
+
+/// With two copies of whatever is committed, a run can afford to destroy one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Destruction {
+    Wipe,
+    DriveFailure,
+    Rot,
+}
+
+pub struct Plan {
+    pub seed: u64,
+    pub layout: Layout,
+    pub skips_syncs: bool,
+}
+
+impl Plan {
+    pub fn new(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let (nodes, voters) = pick(rng, &[(3, 3), (3, 3), (5, 3), (5, 5)]);
+        Self {
+            seed,
+            layout: Layout { nodes, voters, drives: pick(rng, &[1, 1, 2]) },
+            skips_syncs: false,
+        }
+    }
+}
+
+/// Clients are slow but for a moment around each fault, which keeps a run cheap and still has the
+/// faults meet writes in flight.
+#[derive(Default)]
+struct Pace {
+    rush_until: Cell<Duration>,
+    rush: Notify,
+    stopped: Cell<bool>,
+}
+
+struct Run<'a> {
+    sim: &'a Sim,
+    world: Rc<World>,
+    pace: Rc<Pace>,
+    rng: Rng,
+    destruction: Option<Destruction>,
+    logs: Vec<LogId>,
+}
+
+pub fn run(plan: Plan) -> Coverage<Mark> {
+    let (sim, mut rng) = (Sim::new(plan.seed), Rng::with_seed(!plan.seed));
+    let changes = [
+        ("journal.direct.bytes", pick(&mut rng, &["1", "2000", "1GiB", "1GiB"]).into()),
+        ("checkpoint.interval.ms", pick(&mut rng, &["1s", "1min"]).into()),
+        ("tail.cache.bytes", pick(&mut rng, &["0", "1MiB"]).into()),
+        ("replica.lag.time.max.ms", pick(&mut rng, &["1s", "10s"]).into()),
+        ("leader.imbalance.check.interval.seconds", pick(&mut rng, &["3", "30"]).into()),
+    ];
+    let world = World::new(&sim, &plan.layout, &changes);
+    for drive in world.nodes.iter().flat_map(Node::drives) {
+        drive.set_latency(Duration::from_micros(pick(&mut rng, &[100, 200, 2000])));
+    }
+    let second = if plan.layout.drives > 1 { Destruction::DriveFailure } else { Destruction::Wipe };
+    let destruction =
+        pick(&mut rng, &[None, Some(Destruction::Wipe), Some(second), Some(Destruction::Rot)]);
+    let mut run = Run { sim: &sim, world, pace: Rc::default(), rng, destruction, logs: Vec::new() };
+    sim.block_on(run.form());
+    for drive in run.world.nodes.iter().flat_map(Node::drives).filter(|_| plan.skips_syncs) {
+        drive.skip_syncs_when(|_, path| {
+            path.extension().is_some_and(|it| it == "journal" || it == "log")
+        });
+    }
+    run.start_clients();
+    for _ in 0..run.rng.usize(4..14) {
+        sim.block_on(run.step());
+    }
+    sim.block_on(run.heal_and_check());
+    reach(if plan.layout.nodes == 3 {
+        Mark::ThreeNodeSeedsPassed
+    } else {
+        Mark::FiveNodeSeedsPassed
+    });
+    marks::end()
+}
+
+impl Run<'_> {
+    fn start(&mut self, node: &Node) {
+        node.start(pick(&mut self.rng, &[1, 1, 2]), pick(&mut self.rng, &[1 << 20, 8 << 20]));
+    }
+
+    async fn form(&mut self) {
+        let world = self.world.clone();
+        for node in &world.nodes {
+            self.start(node);
+            // A crash must not keep a cluster from forming.
+            if self.rng.u8(..6) == 0 {
+                world.sleep_ms(self.rng.u64(..400)).await;
+                let victim = world.node(self.rng.i32(1..=node.id));
+                victim.power_cut();
+                self.start(victim);
+            }
+        }
+        world.until_whole().await;
+        let may_be_alone = self.destruction.is_none() && self.rng.bool();
+        for name in TOPICS {
+            let settings = [
+                ("segment.bytes", pick(&mut self.rng, &["4KiB", "1MiB"]).into()),
+                ("min.insync.replicas", if may_be_alone { "1" } else { "2" }.into()),
+                ("cleanup.policy", if name == "compacted" { "compact" } else { "delete" }.into()),
+            ];
+            let topic = admin::topic(name, if name == "plain" { 2 } else { 1 }, &settings);
+            assert_eq!(admin::create(&world, topic).await, Some(ErrorCode::NONE));
+            self.logs.extend(world.logs_of(name));
+        }
+        admin::create_offsets_topic(&world).await;
+    }
+
+    fn repeat(&self, pause_ms: u64, mut request: impl AsyncFnMut(&Rc<World>, &mut Rng) + 'static) {
+        let (world, pace) = (self.world.clone(), self.pace.clone());
+        self.world.spawn(async move {
+            let mut rng = world.rng();
+            while !pace.stopped.get() {
+                request(&world, &mut rng).await;
+                let is_rush = || world.runtime.now() < pace.rush_until.get();
+                world
+                    .runtime
+                    .timeout(
+                        Duration::from_millis(rng.u64(..2 * pause_ms)),
+                        pace.rush.until(is_rush),
+                    )
+                    .await;
+                world.runtime.sleep(Duration::from_micros(rng.u64(..10 * pause_ms))).await;
+            }
+        });
+    }
+
+    fn start_clients(&self) {
+        let (world, trimmed) = (&self.world, self.world.logs_of("trimmed")[0]);
+        for log in self.logs.iter().filter(|log| **log != trimmed) {
+            let mut producer = Producer::new(*log);
+            self.repeat(500, async move |world, rng| producer.step(world, rng).await);
+        }
+        for acks in [ALL, Acks::Leader] {
+            let logs = self.logs.clone();
+            self.repeat(300, async move |world, rng| {
+                let log = pick(rng, &logs);
+                if let Some(leader) = world.rumoured_leader(log, rng) {
+                    clients::produce(world, leader, log, acks).await;
+                }
+            });
+        }
+        let logs = self.logs.clone();
+        self.repeat(200, async move |world, rng| {
+            clients::consume(world, pick(rng, &logs), rng).await
+        });
+        for group in GROUPS {
+            self.repeat(1000, async move |world, _| {
+                _ = clients::commit_offset(world, group, "plain").await
+            });
+        }
+        let movable = [self.logs.clone(), world.logs_of(OFFSETS_TOPIC)].concat();
+        self.repeat(2500, async move |world, rng| match rng.u8(..8) {
+            0 => _ = admin::elect_leaders(world, admin::PREFERRED).await,
+            1 => _ = admin::create(world, admin::topic("passing", 2, &[])).await,
+            2 => admin::delete(world, "passing").await,
+            3 | 4 => admin::delete_records(world, trimmed, rng).await,
+            _ => {
+                let mut replicas: Vec<_> = world.nodes.iter().map(|node| node.id).collect();
+                rng.shuffle(&mut replicas);
+                let replicas = Some(&replicas[..rng.usize(2..=3)]).filter(|_| rng.u8(..5) > 0);
+                admin::reassign(world, pick(rng, &movable), replicas).await;
+            }
+        });
+    }
+
+    /// A leader or the controller, as often as any node.
+    fn victim(&mut self) -> i32 {
+        let leader = self.world.partition(pick(&mut self.rng, &self.logs)).leader;
+        let any = self.world.any_node(&mut self.rng).id;
+        pick(&mut self.rng, &[Some(leader).filter(|it| *it > 0), self.world.controller(), None])
+            .unwrap_or(any)
+    }
+
+    async fn step(&mut self) {
+        let world = self.world.clone();
+        self.pace.rush_until.set(world.runtime.now() + Duration::from_millis(12));
+        self.pace.rush.notify();
+        world.runtime.sleep(Duration::from_micros(self.rng.u64(..10_000))).await;
+        let node = world.node(self.victim());
+        match self.destruction.filter(|_| self.rng.u8(..4) == 0) {
+            Some(destruction) => self.destroy(node, destruction),
+            None => self.disturb(node).await,
+        }
+        world.sleep_ms(pick(&mut self.rng, &[0, 20, 300, 1200, 2500, 4000])).await;
+        self.check_no_refusal();
+        if self.rng.bool() {
+            self.mend_network();
+        }
+        for node in world.nodes.iter().filter(|node| node.life().is_none()) {
+            if self.rng.u8(..3) > 0 {
+                self.start(node);
+            }
+        }
+        world.sleep_ms(pick(&mut self.rng, &[0, 100, 1000, 2500])).await;
+    }
+
+    async fn disturb(&mut self, node: &Node) {
+        let world = &self.world;
+        let mark = match self.rng.u8(..12) {
+            0 | 1 => {
+                node.kill();
+                Mark::Kills
+            }
+            2 | 3 => {
+                node.power_cut();
+                Mark::PowerCuts
+            }
+            4 => {
+                world.nodes.iter().for_each(Node::power_cut);
+                Mark::TotalPowerCuts
+            }
+            5 if node.serving().is_some() => {
+                node.set_paused(false);
+                world.stop(node).await;
+                Mark::CleanStops
+            }
+            5..=7 if node.life().is_some() => {
+                node.set_paused(true);
+                Mark::Pauses
+            }
+            8 | 9 => {
+                let outward = self.rng.bool();
+                for other in
+                    world.nodes.iter().filter(|other| other.id != node.id && self.rng.u8(..4) > 0)
+                {
+                    let (from, to) =
+                        if outward { (node.id, other.id) } else { (other.id, node.id) };
+                    tracing::info!("== cutting {from} to {to}");
+                    world.net.cut(&address(from), &address(to));
+                }
+                Mark::OneWayPartitions
+            }
+            10 => {
+                world.isolate(node.id);
+                Mark::Isolations
+            }
+            _ => {
+                tracing::info!("== the network is bad");
+                world.net.set_fault_rates(
+                    pick(&mut self.rng, &[0.0, 0.02, 0.1]),
+                    pick(&mut self.rng, &[0.01, 0.1]),
+                );
+                Mark::BadNetworks
+            }
+        };
+        reach(mark);
+    }
+
+    fn destroy(&mut self, node: &Node, destruction: Destruction) {
+        let drives = node.drives();
+        let drive = self.rng.usize(..drives.len());
+        let mark = match destruction {
+            Destruction::Wipe => {
+                node.power_cut();
+                tracing::info!("== wiping node {}", node.id);
+                node.machine.replace(node::new_machine(
+                    self.sim,
+                    &self.world.net,
+                    node.id,
+                    drives.len(),
+                ));
+                Mark::WipedDisks
+            }
+            Destruction::DriveFailure => {
+                tracing::info!("== failing drive {drive} of node {}", node.id);
+                drives[drive].set_health(Health::Failed);
+                node.lost_drive.set(Some(drive));
+                Mark::FailedDrives
+            }
+            Destruction::Rot => {
+                let is_segment = |path: &std::path::Path| {
+                    path.extension().is_some_and(|it| it == "log")
+                        && !path.to_string_lossy().contains(OFFSETS_TOPIC)
+                };
+                let segments: Vec<_> = drives[drive]
+                    .files()
+                    .into_iter()
+                    .filter(|(path, size)| is_segment(path) && *size > 100)
+                    .collect();
+                let Some((path, _)) = self.rng.choice(segments) else { return };
+                tracing::info!("== flipping a bit of {path:?} on node {}", node.id);
+                drives[drive].flip_bit(path, self.rng.u64(..70), self.rng.u8(..8));
+                self.world.has_rot.set(true);
+                Mark::FlippedBits
+            }
+        };
+        self.destruction = None;
+        reach(mark);
+    }
+
+    fn mend_network(&self) {
+        tracing::info!("== mending the network");
+        self.world.net.heal();
+        self.world.net.set_fault_rates(0.0, 0.0);
+        self.world.nodes.iter().for_each(|node| node.machine.borrow().set_paused(false));
+    }
+
+    /// Only a drive that fails during a start is a reason for it to fail.
+    fn check_no_refusal(&self) {
+        for node in &self.world.nodes {
+            if let Some(Phase::Refused(why)) = node.phase() {
+                assert!(node.lost_drive.get().is_some(), "node {} did not start: {why}", node.id);
+                node.kill();
+            }
+        }
+    }
+
+    async fn heal_and_check(&mut self) {
+        let world = self.world.clone();
+        self.mend_network();
+        world.sleep_ms(100).await;
+        self.check_no_refusal();
+        for node in world.nodes.iter().filter(|node| node.life().is_none()) {
+            self.start(node);
+        }
+        world.sleep_ms(500).await;
+        self.pace.stopped.set(true);
+        world.until_whole().await;
+        for &log in &self.logs {
+            let leader = || Some(world.partition(log).leader).filter(|it| *it > 0);
+            world
+                .eventually("a write", async || {
+                    clients::produce(&world, leader()?, log, ALL).await?.ok()
+                })
+                .await;
+        }
+        for group in GROUPS {
+            world
+                .eventually("a commit", async || {
+                    clients::commit_offset(&world, group, "plain").await.then_some(())
+                })
+                .await;
+        }
+        for &log in &self.logs {
+            audit::check_replicas(&world, log).await;
+        }
+        world.until_whole().await;
+    }
+}
