@@ -54,7 +54,12 @@ pub async fn start(sim: &Sim, drive: &Drive, used: bool) -> storage::Result<Rc<S
             if exists {
                 state.topic = TOPIC.into();
             }
-            logs.push(Recovered { id, state, config: exists.then(|| config(id.partition)) });
+            logs.push(Recovered {
+                id,
+                state,
+                config: exists.then(|| config(id.partition)),
+                is_replicated: false,
+            });
         }
     }
     let space = Space { total: 1 << 30, available: 1 << 30 };

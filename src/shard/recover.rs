@@ -58,12 +58,6 @@ async fn recover_drive(shard: &Rc<Shard>, index: usize, image: &Image) -> Result
     recovery::commit_generation(disk, drive, &new).await?;
     let start = move |shard: &Rc<Shard>| {
         let store = shard.stores.borrow()[index].clone().expect("it was just opened");
-        let image = shard.image();
-        for log in store.logs().iter().filter(|log| {
-            image.partition(log.id.topic, log.id.partition).is_some_and(|it| it.is_replicated())
-        }) {
-            log.recall_high_watermark();
-        }
         async move { store.start().await }
     };
     Ok(shard.call_all(start).await.into_iter().collect::<Result<(), _>>()?)
@@ -110,21 +104,26 @@ fn distribute(
                     id,
                     state,
                     config: Some(topic.config.clone()),
+                    is_replicated: partition.is_replicated(),
                 });
             }
             // The replica has been moved away.
             Some(_) if state.metadata_version <= image.version() => {
-                by_core[journal % by_core.len()].push(Recovered { id, state, config: None });
+                by_core[journal % by_core.len()].push(unwanted(id, state));
             }
             _ if topic.is_some() || state.metadata_version > image.version() => {
                 return Err(BootError::MetadataBehind(state.topic.to_string()));
             }
             // A lost frame may have said that its directory was gone, and its name taken again.
             _ if lost.is_some() && image.topic(&state.topic).is_some() => {}
-            _ => by_core[journal % by_core.len()].push(Recovered { id, state, config: None }),
+            _ => by_core[journal % by_core.len()].push(unwanted(id, state)),
         }
     }
     Ok(())
+}
+
+fn unwanted(id: LogId, state: LogState) -> Recovered {
+    Recovered { id, state, config: None, is_replicated: false }
 }
 
 async fn open_store(

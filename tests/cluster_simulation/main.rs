@@ -19,9 +19,9 @@ use std::ops::Range;
 
 use chaos::Plan;
 
-const FIXED_SEEDS: Range<u64> = 0..40;
+const FIXED_SEEDS: Range<u64> = 0..30;
 /// Seeds beyond those that have found a fault.
-const PROVEN_SEEDS: [u64; 0] = [];
+const PROVEN_SEEDS: [u64; 3] = [151, 175, 269];
 
 #[test]
 fn nothing_promised_is_lost() {

@@ -415,3 +415,39 @@ fn writes_resume_within_three_seconds_of_a_leader_and_controller_failing() {
         });
     }
 }
+
+#[test]
+fn a_busy_cluster_on_slow_drives_holds_no_election() {
+    play(&[], async |scene, _| {
+        let world = &scene.world;
+        let state = || {
+            (world.node(1).serving().unwrap().shards[0].metadata_term(), world.image().version())
+        };
+        let before = state();
+        world
+            .nodes
+            .iter()
+            .flat_map(Node::drives)
+            .for_each(|drive| drive.set_latency(Duration::from_millis(30)));
+        for _ in 0..200 {
+            assert!(scene.write(1, ALL).await.unwrap().is_ok());
+        }
+        assert_eq!(state(), before);
+    });
+}
+
+#[test]
+fn restarts_never_raise_a_replicas_high_watermark() {
+    play(&[], async |scene, _| {
+        let (committed, node) = (scene.end(1), scene.world.node(1));
+        scene.sever(1, &[2, 3]);
+        scene.sever(2, &[1]);
+        assert!(scene.write(1, Acks::Leader).await.unwrap().is_ok());
+        for _ in 0..2 {
+            node.power_cut();
+            start(node);
+            scene.world.until("the start", || node.serving().is_some()).await;
+            assert!(scene.replica(1).high_watermark().0 <= committed && scene.end(1) > committed);
+        }
+    });
+}

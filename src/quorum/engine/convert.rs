@@ -119,3 +119,21 @@ pub fn own_message(message: &Message) -> Option<peer::RaftMessage> {
         incarnation: 0,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The engine parses an entry's data with a protobuf that recurses without bound on groups.
+    #[test]
+    fn nothing_from_a_peer_reaches_the_field_that_is_parsed() {
+        let nested_groups = bytes::Bytes::from(vec![0x0b; 1 << 20]);
+        let entry =
+            peer::Entry { term: 1, index: 1, changes_members: true, records: nested_groups };
+        let sent = peer::RaftMessage { term: 1, entries: vec![entry], ..Default::default() };
+        let message = raft_message(sent.clone()).unwrap();
+        assert!(message.entries[0].data.is_empty());
+        assert_eq!(own_message(&message), Some(sent));
+        assert!(!KINDS.contains(&MessageType::MsgPropose));
+    }
+}

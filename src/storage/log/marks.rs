@@ -34,9 +34,9 @@ impl Log {
 
     /// Says that a log that has just been recovered has other replicas, so that only what was known
     /// to be committed is.
-    pub fn recall_high_watermark(&self) {
+    pub(in crate::storage) fn recall_high_watermark(&self, checkpointed: Offset) {
         let (state, live) = (&mut *self.state.borrow_mut(), &mut *self.live.borrow_mut());
-        state.high_watermark = live.checkpointed_mark.max(state.start).min(state.end);
+        state.high_watermark = checkpointed.max(state.start).min(state.end);
         live.ceiling = Some(state.high_watermark);
     }
 

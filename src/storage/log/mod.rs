@@ -40,8 +40,7 @@ pub(super) struct Live {
     pub durable_end: Offset,
     /// How far other replicas let the high watermark go. A log with none has no such limit.
     pub ceiling: Option<Offset>,
-    /// The high watermark that the log was recovered with.
-    pub checkpointed_mark: Offset,
+
     /// What has been made durable since the high watermark last moved.
     pub unpublished_bytes: usize,
     /// The commit that holds the newest batch.
@@ -86,12 +85,11 @@ impl Log {
         config: Arc<TopicConfig>,
         mut state: LogState,
     ) -> Rc<Self> {
-        let checkpointed_mark = std::mem::replace(&mut state.high_watermark, state.end);
+        state.high_watermark = state.end;
         let live = Live {
             config,
             durable_end: state.end,
             ceiling: None,
-            checkpointed_mark,
             unpublished_bytes: 0,
             last_commit: None,
             direct: None,

@@ -34,6 +34,8 @@ pub struct Recovered {
     pub id: LogId,
     pub state: LogState,
     pub config: Option<Arc<TopicConfig>>,
+    /// Whether it has other replicas, so that its tail may not be committed.
+    pub is_replicated: bool,
 }
 
 /// On a full disk, gives up the ballast, so that the few files of a start can be written.
@@ -115,11 +117,16 @@ impl Store {
         let (store, mut inherited) =
             (Self::new(runtime, disk, drive, limits, journal), BTreeSet::new());
         let unused = Arc::new(TopicConfig::default());
-        for Recovered { id, state, config } in logs {
+        for Recovered { id, state, config, is_replicated } in logs {
+            let committed = state.high_watermark;
             checkpoint::add_needed_files(&state, &mut inherited);
             let log =
                 Log::new(id, state.topic.clone(), config.clone().unwrap_or(unused.clone()), state);
             log.live.borrow_mut().deleted = config.is_none();
+            // Before the first checkpoint, or the next start would take the tail for committed.
+            if is_replicated {
+                log.recall_high_watermark(committed);
+            }
             if log.state().unwritten > 0 {
                 store.list_for_drain(&log);
             }
