@@ -13,6 +13,7 @@ from pathlib import Path
 
 import footprint
 import latency
+import replication
 import report
 import scaling
 import throughput
@@ -35,6 +36,8 @@ SCENARIOS = {
     "growth": footprint.growth,
     "engine": scaling.engine,
     "messages": scaling.messages,
+    "replicated": replication.replicated,
+    "fail-over": replication.wide_fail_over,
     "cores": throughput.cores,
 }
 QUICK = ("large", "small", "partitions", "steady")

@@ -87,10 +87,11 @@ class Rig:
             *flags,
         ]
 
-    def bench(self, broker: Broker, topic: str, *flags: str) -> Load:
+    def bench(self, broker: Broker, topic: str, *flags: str, peers: Sequence[Broker] = ()) -> Load:
+        """The CPU of `peers`, the cluster's other brokers, counts too."""
         # Each sync charges the write-back of dirty pages to the run that dirtied them.
         os.sync()
-        meter = CpuMeter(broker.process_id)
+        meter = CpuMeter(*(each.process_id for each in (broker, *peers)))
         command = [*self.bench_command(broker, topic, flags), f"--broker-pid={broker.process_id}"]
         result = json.loads(run(command, timeout_seconds=3600))
         os.sync()

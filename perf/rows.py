@@ -48,6 +48,8 @@ DATA = "2 GB retained against 200 MB"
 ENGINE = "The engine without the network, on tmpfs, on two cores"
 CALL = "A call to another core and back"
 MESSAGES = "Messages between two cores"
+REPLICATED = "Three nodes, three replicas, 64 KiB batches"
+FAIL_OVER = "Writes resume after a leader's `kill -9`"
 AT_100 = ("keyed-100.mb_per_s.corelog", "itself at 100")
 
 ROWS = [
@@ -136,6 +138,25 @@ ROWS = [
     tenfold("data", DATA, "fetch_ms", "fetch, ms"),
     tenfold("data", DATA, "restart_ms", "restart, ms"),
     tenfold("data", DATA, "mib", "MiB"),
+    versus_kafka(REPLICATED, "CPU s/GB", "replicated.cpu", at_most=0.5),
+    versus_kafka(REPLICATED, "MB/s", "replicated.mb_per_s"),
+    versus_kafka(FAIL_OVER, "s", "fail_over.seconds", at_most=1),
+    Row(
+        "The same with 10,000 partitions",
+        "s",
+        "fail_over.killed_seconds.corelog",
+        3,
+        "limit",
+        at_most=1,
+    ),
+    Row(
+        "The same if it freezes instead",
+        "s",
+        "fail_over.frozen_seconds.corelog",
+        3,
+        "limit",
+        at_most=1,
+    ),
     Row(ENGINE, "MB/s", "engine.mb_per_s.2", "engine.mb_per_s.1", "one core", at_least=1.8),
     Row(CALL, "&micro;s, 256 at once", "engine.busy_call_us.2", "engine.lone_call_us.2", "alone"),
     Row(MESSAGES, "a request of 1 partition", "messages.small", 2, "there and back"),

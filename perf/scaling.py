@@ -2,11 +2,10 @@
 
 import json
 import re
-import socket
 import urllib.request
 from dataclasses import replace
 
-from brokers import Corelog, pinned, run
+from brokers import Corelog, free_addresses, pinned, run
 from rig import Rig, expand_cpus
 from throughput import KEYED, SMALL
 
@@ -41,8 +40,7 @@ def counters(address: str) -> tuple[float, float]:
 
 def messages(rig: Rig) -> None:
     """Counts them on two cores. Nothing is timed, so the load may share a CPU."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    (address,) = free_addresses(1)
     with replace(rig, broker_cpus=two_cpus(rig)).broker(
         Corelog.name, {"metrics": address}
     ) as broker:

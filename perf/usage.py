@@ -37,15 +37,18 @@ class CpuSeconds:
 class CpuMeter:
     """Counts from its creation. Kernel workers serve the whole machine, so keep it idle."""
 
-    def __init__(self, process_id: int) -> None:
-        self._process_id = process_id
-        self._process_start = name_and_cpu_seconds(process_id)[1]
+    def __init__(self, *process_ids: int) -> None:
+        self._process_ids = process_ids
+        self._process_start = self._process_seconds()
         self._workers_start = kernel_worker_seconds()
+
+    def _process_seconds(self) -> float:
+        return sum(name_and_cpu_seconds(each)[1] for each in self._process_ids)
 
     def read(self) -> CpuSeconds:
         workers = kernel_worker_seconds().items()
         return CpuSeconds(
-            name_and_cpu_seconds(self._process_id)[1] - self._process_start,
+            self._process_seconds() - self._process_start,
             sum(seconds - self._workers_start.get(worker, 0) for worker, seconds in workers),
         )
 

@@ -1,5 +1,6 @@
 """Just enough of Kafka's protocol to time single requests, with no client library in the way."""
 
+import io
 import socket
 import struct
 import time
@@ -8,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from brokers import HarnessError
 
 PRODUCE, FETCH, METADATA, FIND_COORDINATOR, JOIN_GROUP, SYNC_GROUP = 0, 1, 3, 10, 11, 14
-API_VERSIONS, CREATE_TOPICS = 18, 19
+API_VERSIONS, CREATE_TOPICS, ELECT_LEADERS = 18, 19, 43
 
 
 def string(text: str) -> bytes:
@@ -91,6 +92,32 @@ class Connection:
         if reply[18 + len(topic) :][:2] != b"\0\0":
             raise HarnessError(f"a fetch of {topic} failed")
         return len(reply)
+
+    def leaders(self, topic: str) -> tuple[int, dict[int, int]]:
+        """The controller, and the leader of each of the topic's partitions."""
+        reply = io.BytesIO(self.call(METADATA, 1, array([string(topic)])))
+
+        def number(size: int) -> int:
+            return int.from_bytes(reply.read(size), "big", signed=True)
+
+        def skip(length_size: int, item_size: int) -> None:
+            reply.read(max(0, number(length_size)) * item_size)
+
+        for _ in range(number(4)):
+            for _ in ("id and host", "port and rack"):
+                number(4)
+                skip(2, 1)
+        controller, leaders = number(4), {}
+        reply.read(9 + len(topic))
+        for _ in range(number(4)):
+            _, index, leader = struct.unpack(">hii", reply.read(10))
+            leaders[index] = leader
+            skip(4, 4)
+            skip(4, 4)
+        return controller, leaders
+
+    def prefer_leaders(self) -> None:
+        self.call(ELECT_LEADERS, 0, struct.pack(">ii", -1, 60_000))
 
     def form_group(self, group: str) -> None:
         """Joins a new group alone, and syncs."""

@@ -30,6 +30,10 @@ impl Cli {
         Self { address: broker.address().to_owned(), _broker: Some(broker) }
     }
 
+    pub fn at(address: &str) -> Self {
+        Self { address: address.to_owned(), _broker: None }
+    }
+
     pub fn spawn_with(&self, words: &str, input: Stdio, output: Option<Stdio>) -> Running {
         let directory = scratch_directory();
         let file = |name| File::create(directory.path().join(name)).unwrap();

@@ -6,6 +6,7 @@ mod bench_proxy;
 mod cli;
 mod cli_groups;
 mod cli_records;
+mod cluster;
 mod crash;
 mod damage;
 mod damage_inputs;

@@ -15,13 +15,14 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 CACHE = ROOT / ".cache"
 START_STOP_TIMEOUT_SECONDS = 600
+ANY_PORT = "127.0.0.1:0"
 
 Command = Sequence[str | Path]
 
@@ -104,6 +105,16 @@ def scratch_directory(parent: Path = CACHE) -> Iterator[Path]:
         yield Path(name).resolve()
 
 
+def free_addresses(count: int) -> list[str]:
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{each.getsockname()[1]}" for each in held]
+
+
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class Broker(ABC):
     """One broker process. It keeps its data across restarts; leaving a `with` kills it."""
 
@@ -118,6 +129,8 @@ class Broker(ABC):
         self.address = ""
         # Other drives, if they are set before the first start.
         self.more_data_directories: Sequence[Path] = ()
+        # What the broker is run through, such as nsenter. It must exec the broker.
+        self.launcher: Command = ()
         self.spawned_at = 0.0
         self._log = directory / "broker.log"
         self._process: subprocess.Popen[str] | None = None
@@ -166,15 +179,17 @@ class Broker(ABC):
     def failure(self, what: str) -> HarnessError:
         return HarnessError(f"{self.name} {what}\n{self.log_tail()}")
 
+    def log(self) -> str:
+        return self._log.read_text(errors="replace") if self._log.exists() else ""
+
     def log_tail(self) -> str:
-        lines = self._log.read_text(errors="replace").splitlines() if self._log.exists() else []
-        return "\n".join([f"The log of {self.name} ends:", *lines[-15:]])
+        return "\n".join([f"The log of {self.name} ends:", *self.log().splitlines()[-15:]])
 
     def _spawn(self, command: Command, *, pipe_stdout: bool) -> "subprocess.Popen[str]":
         with self._log.open("a") as log:
             self.spawned_at = time.monotonic()
             self._process = subprocess.Popen(
-                pinned(self.cpus, command),
+                [*self.launcher, *pinned(self.cpus, command)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE if pipe_stdout else log,
                 stderr=log,
@@ -197,7 +212,7 @@ class Corelog(Broker):
             raise HarnessError(f"{binary} is not a program")
 
     def start(self) -> None:
-        command = [str(self.binary), "serve", "--listen", "127.0.0.1:0"]
+        command = [str(self.binary), "serve", "--listen", self.settings.get("listen", ANY_PORT)]
         command += ["--data-dir", str(self.directory / "data")]
         command += [f"--data-dir={each}" for each in self.more_data_directories]
         command += [f"--set={key}={value}" for key, value in self.settings.items()]
@@ -231,6 +246,7 @@ class Kafka(Broker):
     ) -> None:
         super().__init__(directory, settings, cpus)
         self.segment_directory = directory / "data"
+        self.cluster_id = new_cluster_id()
         self._properties = directory / "server.properties"
 
     def start(self) -> None:
@@ -247,12 +263,7 @@ class Kafka(Broker):
             time.sleep(0.1)
 
     def _format(self) -> None:
-        with (
-            socket.create_server(("127.0.0.1", 0)) as first,
-            socket.create_server(("127.0.0.1", 0)) as second,
-        ):
-            self.address = f"127.0.0.1:{first.getsockname()[1]}"
-            controller = f"127.0.0.1:{second.getsockname()[1]}"
+        self.address, controller = free_addresses(2)
         listeners = f"PLAINTEXT://{self.address},CONTROLLER://{controller}"
         settings = {
             "process.roles": "broker,controller",
@@ -268,7 +279,11 @@ class Kafka(Broker):
             "transaction.state.log.min.isr": "1",
             **self.settings,
         }
+        arguments = [f"--cluster-id={self.cluster_id}", f"--config={self._properties}"]
+        if "controller.quorum.voters" in settings:
+            del settings["controller.quorum.bootstrap.servers"]
+            self.address = settings["listeners"].removeprefix("PLAINTEXT://").partition(",")[0]
+        else:
+            arguments.append("--standalone")
         self._properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        arguments = ["--standalone", f"--cluster-id={cluster_id}", f"--config={self._properties}"]
         run(java("-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", *arguments))

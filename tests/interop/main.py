@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import cluster_tools
 import differential
 import dump_log
 import groups
@@ -46,6 +47,7 @@ CASES: dict[str, Callable[[Broker], None]] = {
     "java": check_java,
     **tools.CASES,
     **groups.CASES,
+    "tools-cluster": cluster_tools.check,
     "prometheus": prometheus.check,
     "dump-log": dump_log.check,
 }

@@ -31,6 +31,9 @@ class Member:
         """The whole lines that it has printed, to either stream."""
         return self._log.read_text(errors="replace").rpartition("\n")[0]
 
+    def output_bytes(self) -> int:
+        return self._log.stat().st_size
+
     def reports(self, kind: str) -> list[list[str]]:
         """The other words of each line whose first word is `kind`."""
         lines = map(str.split, self.output().splitlines())

@@ -10,7 +10,6 @@ import argparse
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -18,10 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import namespaces
 from brokers import (
     CACHE,
-    Broker,
-    Command,
     Corelog,
     HarnessError,
     Kafka,
@@ -31,6 +29,7 @@ from brokers import (
     run,
     scratch_directory,
 )
+from cluster import NODES, Cluster, corelog_cluster
 from excuses import Excuses
 from go_tests import Outcome, Package, build_package
 
@@ -39,7 +38,6 @@ CONCURRENT_TESTS = 4
 TIMEOUT_SECONDS = 480
 # A test of something that the broker lacks may retry for ever.
 EXCUSED_TIMEOUT_SECONDS = 90
-INSIDE_NAMESPACE = "CORELOG_SUITES_INSIDE_NAMESPACE"
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,6 @@ SUITES = {
         "github.com/twmb/franz-go",
         ("pkg/kgo",),
         {
-            "KGO_TEST_RF": "1",
             "KGO_TEST_RECORDS": "10000",
             "KGO_TEST_SCRAM": "adminscram256:admin-secret-256",
             "KGO_TEST_SCRAM_SEEDS": "localhost:9093",
@@ -106,16 +103,24 @@ KAFKA_SETTINGS = {
 }
 
 
-class CorelogOnKafkasPort(Corelog):
-    def _spawn(self, command: Command, *, pipe_stdout: bool) -> "subprocess.Popen[str]":
-        fixed = ["127.0.0.1:9092" if word == "127.0.0.1:0" else word for word in command]
-        return super()._spawn([*fixed, "--advertise=localhost:9092"], pipe_stdout=pipe_stdout)
+def make_cluster(arguments: argparse.Namespace, directory: Path) -> Cluster:
+    """The first broker has the address that the suites expect."""
+    if arguments.kafka:
+        return Cluster([Kafka(directory, {**SETTINGS, **KAFKA_SETTINGS})])
+    if arguments.nodes == 1:
+        named = {"listen": "127.0.0.1:9092", "advertise": "localhost:9092"}
+        return Cluster([Corelog(arguments.binary, directory, {**SETTINGS, **named})])
+    addresses = [f"127.0.0.1:{port}" for port in (9092, 9192, 9292, 9094, 9194, 9294)]
+    return corelog_cluster(arguments.binary, directory, SETTINGS, None, addresses)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/interop/run-suites", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
     parser.add_argument("--only", type=re.compile, metavar="REGEX", help="run only these tests")
+    parser.add_argument(
+        "--nodes", type=int, choices=(1, NODES), default=1, help="also the replication factor"
+    )
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--kafka", action="store_true", help="check the lists against Apache Kafka")
     target.add_argument("--binary", type=Path, help="the corelog to test (default: a debug build)")
@@ -123,6 +128,8 @@ def parse_arguments() -> argparse.Namespace:
     for name in arguments.suites:
         if name not in SUITES:
             parser.error(f"there is no suite {name!r}; choose from {', '.join(SUITES)}")
+    if arguments.kafka and arguments.nodes > 1:
+        parser.error("--kafka runs one node")
     return arguments
 
 
@@ -162,9 +169,10 @@ def run_suite(
 
 
 def check_suite(
-    name: str, packages: list[Package], broker: Broker, only: re.Pattern[str] | None
+    name: str, packages: list[Package], cluster: Cluster, only: re.Pattern[str] | None
 ) -> bool:
-    excuses = Excuses.load(name)
+    excuses, broker = Excuses.load(name), cluster.nodes[0]
+    os.environ["KGO_TEST_RF"] = str(len(cluster.nodes))
     logs = CACHE / "suites" / f"{name}-on-{broker.name}"
     on_kafka = isinstance(broker, Kafka)
     tests = [
@@ -178,8 +186,7 @@ def check_suite(
     problems = excuses.problems(outcomes, on_kafka=on_kafka)
     if only is None:
         problems += [f"{each} is listed but matches no test" for each in excuses.unused(outcomes)]
-    if not broker.running:
-        problems.append(str(broker.failure("is no longer running")))
+    problems += [str(it.failure("is no longer running")) for it in cluster.nodes if not it.running]
     for problem in problems:
         print(f"FAILED {problem}")
     counts = Counter((excuses.reason(test) or "", each.value) for test, each in outcomes.items())
@@ -192,17 +199,11 @@ def check_suite(
 def check_suites(arguments: argparse.Namespace, packages: dict[str, list[Package]]) -> bool:
     results = []
     for name in packages:
-        with scratch_directory() as directory:
-            broker: Broker
-            if arguments.kafka:
-                broker = Kafka(directory, {**SETTINGS, **KAFKA_SETTINGS})
-            else:
-                broker = CorelogOnKafkasPort(arguments.binary, directory, SETTINGS)
-            with broker:
-                broker.start()
-                if isinstance(broker, Kafka):
-                    prepare_kafka(broker)
-                results.append(check_suite(name, packages[name], broker, arguments.only))
+        with scratch_directory() as directory, make_cluster(arguments, directory) as cluster:
+            cluster.start()
+            if isinstance(cluster.nodes[0], Kafka):
+                prepare_kafka(cluster.nodes[0])
+            results.append(check_suite(name, packages[name], cluster, arguments.only))
     return all(results)
 
 
@@ -217,11 +218,7 @@ def main() -> int:
         name: [build_package(SUITES[name].module, path) for path in SUITES[name].packages]
         for name in arguments.suites or SUITES
     }
-    if INSIDE_NAMESPACE not in os.environ:
-        binary = [] if arguments.kafka else ["--binary", str(arguments.binary)]
-        command = ["unshare", "--map-root-user", "--net", sys.executable, *sys.argv, *binary]
-        os.execvpe("unshare", command, {**os.environ, INSIDE_NAMESPACE: "1"})
-    run(["ip", "link", "set", "lo", "up"])
+    namespaces.enter(*([] if arguments.kafka else ["--binary", str(arguments.binary)]))
     return 0 if check_suites(arguments, packages) else 1
 
 

@@ -136,14 +136,7 @@ impl Launch {
 
     /// Starts a broker and waits until it says where it listens.
     pub fn start(&self) -> Broker {
-        let mut broker = self.spawn();
-        broker.address = wait_for("the broker to listen", || {
-            assert_eq!(broker.child.try_wait().unwrap(), None, "the broker did not start");
-            let stdout = broker.stdout();
-            let (line, _) = stdout.strip_prefix("corelog is listening on ")?.split_once('\n')?;
-            Some(line.split(' ').next()?.trim_end_matches([',', '.', ';']).to_owned())
-        });
-        broker
+        self.spawn().ready()
     }
 
     /// Expects the broker to refuse to start, without a panic, and returns what it said.
@@ -167,6 +160,18 @@ pub struct Broker {
 }
 
 impl Broker {
+    /// Waits until it says where it listens.
+    pub fn ready(self) -> Self {
+        let mut broker = self;
+        broker.address = wait_for("the broker to listen", || {
+            assert_eq!(broker.child.try_wait().unwrap(), None, "the broker did not start");
+            let stdout = broker.stdout();
+            let (line, _) = stdout.strip_prefix("corelog is listening on ")?.split_once('\n')?;
+            Some(line.split(' ').next()?.trim_end_matches([',', '.', ';']).to_owned())
+        });
+        broker
+    }
+
     pub fn address(&self) -> &str {
         &self.address
     }

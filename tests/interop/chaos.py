@@ -1,0 +1,211 @@
+"""Runs three corelog nodes under idempotent producers and a consumer group. It restarts each node
+in turn, then kills, pauses and partitions them at random, and checks the history.
+
+Each node has a network namespace of its own. Needs Cargo, Go, a JDK, Maven, unshare, ip and nft.
+"""
+
+import argparse
+import os
+import random
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import namespaces
+from brokers import (
+    CACHE,
+    HERE,
+    HarnessError,
+    build_corelog,
+    java,
+    kafka_jars,
+    run,
+    scratch_directory,
+)
+from checks import expect
+from cluster import NODES, Cluster, corelog_cluster
+from history import History, entries
+from member import Member, wait_until
+
+TOPIC, PARTITIONS = "chaos", 12
+GO_CLIENT = CACHE / "chaos-client"
+SETTINGS = {
+    "cores": "2",
+    "memory": "512MiB",
+    "segment.bytes": "256KiB",
+    "journal.max.bytes": "16MiB",
+    "checkpoint.interval.ms": "10s",
+    "offsets.topic.num.partitions": "3",
+    "group.initial.rebalance.delay.ms": "0",
+    "leader.imbalance.check.interval.seconds": "5",
+}
+
+
+class Nemesis:
+    def __init__(self, cluster: Cluster, switch: namespaces.Switch, seed: int) -> None:
+        self.cluster, self.switch, self.random = cluster, switch, random.Random(seed)
+        self.struck: Counter[str] = Counter()
+        self._paused: list[int] = []
+        self._deck: list[Callable[[int], None]] = []
+
+    def kill(self, victim: int) -> None:
+        self.cluster.nodes[victim].kill()
+
+    def kill_all(self, _victim: int) -> None:
+        for node in self.cluster.nodes:
+            node.kill()
+
+    def pause(self, victim: int) -> None:
+        if self.cluster.nodes[victim].running:
+            self._paused.append(victim)
+            os.kill(self.cluster.nodes[victim].process_id, signal.SIGSTOP)
+
+    def isolate(self, victim: int) -> None:
+        """Clients still reach it, so a deposed leader goes on getting writes."""
+        hosts = self.switch.hosts
+        for index in range(NODES):
+            others = [host for host in hosts if host != hosts[victim]]
+            self.switch.deafen(index, others if index == victim else [hosts[victim]])
+
+    def cut_one_link(self, victim: int) -> None:
+        self.switch.deafen(victim, [self.switch.hosts[victim - 1]])
+
+    def cut_off_clients(self, victim: int) -> None:
+        self.switch.deafen(victim, [namespaces.CLIENTS_HOST])
+
+    def strike(self) -> None:
+        """Every kind of fault comes once before any comes again."""
+        if not self._deck:
+            self._deck = [
+                self.kill,
+                self.kill_all,
+                self.pause,
+                self.isolate,
+                self.cut_one_link,
+                self.cut_off_clients,
+            ]
+            self.random.shuffle(self._deck)
+        fault = self._deck.pop()
+        self.struck[fault.__name__] += 1
+        fault(self.random.randrange(NODES))
+        time.sleep(self.random.uniform(0.2, 5))
+
+    def heal(self) -> None:
+        self.switch.heal()
+        for node in (self.cluster.nodes[index] for index in self._paused):
+            if node.running:
+                os.kill(node.process_id, signal.SIGCONT)
+        self._paused.clear()
+        for node in self.cluster.nodes:
+            expect("panicked" not in node.log(), "a node has panicked")
+        self.cluster.start()
+
+    def rage(self, seconds: float, wait_for_progress: Callable[[], None]) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            for _ in range(self.random.randint(1, 2)):
+                self.strike()
+            self.heal()
+            # Otherwise the next fault meets a cluster that is still recovering.
+            if self.random.random() < 0.7:
+                wait_for_progress()
+
+
+def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) -> None:
+    directory, target = cluster.nodes[0].directory.parent, (cluster.address, TOPIC)
+    run([binary, "topic", "create", TOPIC, f"--partitions={PARTITIONS}", "-b", cluster.address])
+    java_producer = java(
+        "-XX:TieredStopAtLevel=1", HERE / "java" / "CountingProducer.java", *target
+    )
+    with ExitStack() as stack:
+        producers = [
+            stack.enter_context(
+                Member([GO_CLIENT, "produce", *target], directory / "franz-go.log")
+            ),
+            stack.enter_context(Member(java_producer, directory / "java.log")),
+        ]
+        readers = [
+            stack.enter_context(Member([GO_CLIENT, "read", *target], directory / f"{name}.log"))
+            for name in "ab"
+        ]
+
+        def wait_for_progress() -> None:
+            # A few hundred acknowledgements each.
+            goals = [(each, each.output_bytes() + 5000) for each in producers]
+            wait_until(
+                "both producers to make progress",
+                lambda: all(it.output_bytes() > goal for it, goal in goals),
+            )
+
+        wait_for_progress()
+        for node in cluster.nodes:
+            node.stop()
+            node.start()
+            cluster.wait_until_whole(binary)
+            wait_for_progress()
+        nemesis.rage(seconds, wait_for_progress)
+        cluster.wait_until_whole(binary)
+        for producer in producers:
+            producer.stop()
+            expect(
+                not producer.reports("failed"), f"writes failed: {producer.reports('failed')[:3]}"
+            )
+        final = entries(
+            [line.split()[1:] for line in run([GO_CLIENT, "final", *target]).splitlines()]
+        )
+
+        def read() -> list[tuple[int, int, str]]:
+            return entries([each for reader in readers for each in reader.reports("read")])
+
+        ends = {max(each for each in final if each[0] == index) for index in range(PARTITIONS)}
+        wait_until("the group to reach the end", lambda: ends <= set(read()))
+        history = History(
+            entries([each for it in producers for each in it.reports("acked")]), read(), final
+        )
+    history.check()
+    print(f"{NODES} rolling restarts, then {dict(nemesis.struck)}")
+    print(f"{len(history.acked):,} acknowledged, {len(final):,} kept, {len(history.read):,} read")
+    print("no write failed, and nothing was lost, doubled, reordered or skipped")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tests/interop/chaos", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=0.5, help="how long the faults go on")
+    parser.add_argument(
+        "--seed", type=int, default=random.randrange(1 << 32), help="picks the faults"
+    )
+    parser.add_argument("--binary", type=Path, help="the corelog to test (default: a debug build)")
+    arguments = parser.parse_args()
+    binary = (arguments.binary or build_corelog("dev")).resolve()
+    # Inside the namespace, these find everything in their caches.
+    kafka_jars()
+    run(["go", "build", "-o", GO_CLIENT, "./chaos"], directory=HERE / "go-groups")
+    namespaces.enter("--binary", str(binary))
+    print(f"seed {arguments.seed}", flush=True)
+    switch = namespaces.Switch(NODES)
+    addresses = [f"{host}:{port}" for port in (9092, 9093) for host in switch.hosts]
+    with (
+        scratch_directory() as directory,
+        corelog_cluster(binary, directory, SETTINGS, None, addresses) as cluster,
+    ):
+        for index, node in enumerate(cluster.nodes):
+            node.launcher = switch.launcher(index)
+        try:
+            cluster.start()
+            cluster.wait_until_whole(binary)
+            torment(
+                cluster, Nemesis(cluster, switch, arguments.seed), binary, 60 * arguments.minutes
+            )
+        except HarnessError as error:
+            raise HarnessError(f"{error}\n{cluster.log_tail()}") from None
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (HarnessError, OSError) as error:
+        sys.exit(f"error: {error}")
