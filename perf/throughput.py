@@ -116,11 +116,12 @@ def hundred_thousand(rig: Rig) -> None:
         "max.open.files": "3900",
         "memory": "1GiB",
     }
-    with rig.broker(Corelog.name, settings) as broker:
-        broker.start()
-        empty_bytes = memory_bytes(broker.process_id, "VmRSS")
-        twice_round = f"--bytes={rig.gigabytes(2 * journal_gigabytes)}"
-        for _ in range(rig.repeats):
+    twice_round = f"--bytes={rig.gigabytes(2 * journal_gigabytes)}"
+    for _ in range(rig.repeats):
+        # A new broker each time, so that the drive holds only one run.
+        with rig.broker(Corelog.name, settings) as broker:
+            broker.start()
+            empty_bytes = memory_bytes(broker.process_id, "VmRSS")
             result = rig.bench(broker, "wide", *KEYED, f"--partitions={count}", twice_round).result
             if result["partitions_written"] != count:
                 raise broker.failure(f"was sent only {result['partitions_written']} partitions")
@@ -130,10 +131,10 @@ def hundred_thousand(rig: Rig) -> None:
             rig.note(
                 "keyed-100000.peak_mib.corelog", memory_bytes(broker.process_id, "VmHWM") / MEBIBYTE
             )
-        broker.stop()
-        broker.start()
-        grown_bytes = memory_bytes(broker.process_id, "VmRSS") - empty_bytes
-        rig.note("idle.partition_bytes.corelog", grown_bytes / count)
+            broker.stop()
+            broker.start()
+            grown_bytes = memory_bytes(broker.process_id, "VmRSS") - empty_bytes
+            rig.note("idle.partition_bytes.corelog", grown_bytes / count)
 
 
 def catch_up(rig: Rig) -> None:
