@@ -48,6 +48,12 @@ pub fn request(input: &[u8]) {
         ApiKey::OffsetDelete => decode::<offset_delete::OffsetDeleteRequest>,
         ApiKey::DescribeCluster => decode::<describe_cluster::DescribeClusterRequest>,
         ApiKey::DescribeProducers => decode::<describe_producers::DescribeProducersRequest>,
+        ApiKey::ConsumerGroupHeartbeat => {
+            decode::<consumer_group_heartbeat::ConsumerGroupHeartbeatRequest>
+        }
+        ApiKey::ConsumerGroupDescribe => {
+            decode::<consumer_group_describe::ConsumerGroupDescribeRequest>
+        }
         ApiKey::ListConfigResources => decode::<list_config_resources::ListConfigResourcesRequest>,
         ApiKey::DescribeTopicPartitions => {
             decode::<describe_topic_partitions::DescribeTopicPartitionsRequest>

@@ -11,10 +11,8 @@ use super::network::{Network, parse_text};
 use super::output::{Output, cell, joined};
 use super::position;
 use crate::client::{
-    ClientError, Cluster, GroupOffsets, GroupSummary, Isolation, Offsets, Position,
+    ClientError, Cluster, GroupMember, GroupOffsets, GroupSummary, Isolation, Offsets, Position,
 };
-use crate::protocol::consumer::{ConsumerProtocolAssignment, PROTOCOL_TYPE};
-use crate::protocol::describe_groups::DescribedGroupMember;
 use crate::protocol::{ErrorCode, Str};
 
 #[derive(clap::Args)]
@@ -76,16 +74,19 @@ pub fn run(Arguments { action, json, network }: Arguments) -> Result<()> {
 #[derive(Serialize)]
 struct Summary {
     group: String,
+    #[serde(rename = "type")]
+    kind: String,
     state: String,
     member_count: Option<usize>,
     lag: Option<i64>,
 }
 
 impl Summary {
-    const HEADINGS: [&str; 4] = ["GROUP", "STATE", "MEMBERS", "LAG"];
+    const HEADINGS: [&str; 5] = ["GROUP", "TYPE", "STATE", "MEMBERS", "LAG"];
 
-    fn row(&self) -> [String; 4] {
-        [self.group.clone(), self.state.clone(), cell(self.member_count), cell(self.lag)]
+    fn row(&self) -> [String; 5] {
+        let Self { group, kind, state, member_count, lag } = self;
+        [group.clone(), kind.clone(), state.clone(), cell(*member_count), cell(*lag)]
     }
 }
 
@@ -98,18 +99,13 @@ struct Member {
 }
 
 impl Member {
-    /// Groups of other kinds, such as Kafka Connect's, assign things that are not partitions.
-    fn of(member: &DescribedGroupMember, is_consumer: bool) -> Self {
-        let share = ConsumerProtocolAssignment::parse(&member.member_assignment).ok();
-        let topics = share.filter(|_| is_consumer).unwrap_or_default().assigned_partitions;
+    fn of(member: &GroupMember) -> Self {
+        let topics = member.assignment.iter();
         Self {
-            member_id: member.member_id.to_string(),
+            member_id: member.id.to_string(),
             client_id: member.client_id.to_string(),
-            host: member.client_host.to_string(),
-            assignment: topics
-                .into_iter()
-                .map(|it| (it.topic.to_string(), it.partitions))
-                .collect(),
+            host: member.host.to_string(),
+            assignment: topics.map(|it| (it.topic.to_string(), it.partitions.clone())).collect(),
         }
     }
 }
@@ -134,9 +130,7 @@ struct Description {
 
 impl Description {
     fn gather(cluster: &mut Cluster, group: &GroupSummary) -> Result<Self> {
-        let is_consumer = group.protocol_type == PROTOCOL_TYPE;
-        let members: Vec<_> =
-            group.members.iter().flatten().map(|it| Member::of(it, is_consumer)).collect();
+        let members: Vec<_> = group.members.iter().flatten().map(Member::of).collect();
         let mut topics = BTreeMap::<String, BTreeMap<i32, Partition>>::new();
         for (topic, offsets) in cluster.committed(&group.name)? {
             let rows = topics.entry(topic.to_string()).or_default();
@@ -165,6 +159,7 @@ impl Description {
         }
         let summary = Summary {
             group: group.name.to_string(),
+            kind: group.kind.to_string(),
             state: group.state.to_string(),
             member_count: group.members.as_ref().map(Vec::len),
             lag: partitions.iter().filter_map(|it| it.lag).reduce(i64::saturating_add),

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{ClientError, Cluster, Offsets, Result, check};
+use crate::protocol::consumer::{ConsumerProtocolAssignment, PROTOCOL_TYPE, TopicPartition};
+use crate::protocol::consumer_group_describe::{self, ConsumerGroupDescribeRequest};
 use crate::protocol::delete_groups::DeleteGroupsRequest;
 use crate::protocol::describe_groups::{DescribeGroupsRequest, DescribedGroupMember};
 use crate::protocol::list_groups::ListGroupsRequest;
@@ -19,10 +21,40 @@ pub type GroupOffsets = BTreeMap<Str, Offsets>;
 pub struct GroupSummary {
     pub name: Str,
     pub state: Str,
-    pub protocol_type: Str,
-    /// `None` for a group that does not use the classic protocol.
-    pub members: Option<Vec<DescribedGroupMember>>,
+    /// `classic`, `consumer`, or another of Kafka's types of group.
+    pub kind: Str,
+    /// `None` for a type of group that is not known here.
+    pub members: Option<Vec<GroupMember>>,
 }
+
+#[derive(Clone, Debug)]
+pub struct GroupMember {
+    pub id: Str,
+    pub client_id: Str,
+    pub host: Str,
+    pub assignment: Vec<TopicPartition>,
+}
+
+impl GroupMember {
+    /// Groups of other kinds, such as Kafka Connect's, assign things that are not partitions.
+    fn of_classic(member: DescribedGroupMember, is_consumer: bool) -> Self {
+        let share = ConsumerProtocolAssignment::parse(&member.member_assignment).ok();
+        let assignment = share.filter(|_| is_consumer).unwrap_or_default().assigned_partitions;
+        let DescribedGroupMember { member_id: id, client_id, client_host: host, .. } = member;
+        Self { id, client_id, host, assignment }
+    }
+
+    fn of_consumer(member: consumer_group_describe::Member) -> Self {
+        let topics = member.assignment.topic_partitions.into_iter();
+        let topics =
+            topics.map(|it| TopicPartition { topic: it.topic_name, partitions: it.partitions });
+        let (id, client_id, host) = (member.member_id, member.client_id, member.client_host);
+        Self { id, client_id, host, assignment: topics.collect() }
+    }
+}
+
+/// The state and the members of each group.
+type Descriptions = BTreeMap<Str, (Str, Vec<GroupMember>)>;
 
 impl Cluster {
     /// Every group, in the order of their names.
@@ -47,31 +79,60 @@ impl Cluster {
         found.pop().ok_or_else(|| ClientError::NoGroup(name.to_owned()))
     }
 
-    /// DescribeGroups denies that a group of a newer protocol exists, so the listing decides that.
+    /// Each type of group has its own API to describe it, so the listing comes first.
     fn groups_on(&mut self, node: i32, only: Option<&str>) -> Result<Vec<GroupSummary>> {
         let mut listing = self.call(node, &ListGroupsRequest::default())?;
         check(listing.error_code, None)?;
         listing.groups.retain(|group| only.is_none_or(|name| group.group_id == name));
-        let groups = listing.groups.iter().map(|group| group.group_id.clone()).collect();
+        // A broker that gives no types has only the one.
+        for group in listing.groups.iter_mut().filter(|group| group.group_type.is_empty()) {
+            group.group_type = Str::from_static("classic");
+        }
+        let of_type = |kind: &str| {
+            let groups = listing.groups.iter().filter(|group| group.group_type == kind);
+            groups.map(|group| group.group_id.clone()).collect()
+        };
+        let mut described = self.describe_classic(node, of_type("classic"))?;
+        described.extend(self.describe_consumer(node, of_type("consumer"))?);
+        let summaries = listing.groups.into_iter().map(|group| {
+            let (state, members) = described.remove(&group.group_id).unzip();
+            let state = state.unwrap_or(group.group_state);
+            GroupSummary { name: group.group_id, state, kind: group.group_type, members }
+        });
+        Ok(summaries.collect())
+    }
+
+    /// Leaves out a group that has gone, or changed its type, since it was listed.
+    fn describe_classic(&mut self, node: i32, groups: Vec<Str>) -> Result<Descriptions> {
         let request = DescribeGroupsRequest { groups, include_authorized_operations: false };
-        let mut classic = BTreeMap::new();
+        let mut described = Descriptions::new();
         for group in self.call(node, &request)?.groups {
             if group.error_code != ErrorCode::GROUP_ID_NOT_FOUND && group.group_state != "Dead" {
                 check(group.error_code, group.error_message.as_deref())?;
-                classic.insert(group.group_id, (group.group_state, Some(group.members)));
+                let is_consumer = group.protocol_type == PROTOCOL_TYPE;
+                let members = group.members.into_iter();
+                let members = members.map(|member| GroupMember::of_classic(member, is_consumer));
+                described.insert(group.group_id, (group.group_state, members.collect()));
             }
         }
-        let summaries = listing.groups.into_iter().map(|group| {
-            let (state, members) =
-                classic.remove(&group.group_id).unwrap_or((group.group_state, None));
-            GroupSummary {
-                name: group.group_id,
-                state,
-                protocol_type: group.protocol_type,
-                members,
+        Ok(described)
+    }
+
+    fn describe_consumer(&mut self, node: i32, group_ids: Vec<Str>) -> Result<Descriptions> {
+        let mut described = Descriptions::new();
+        // An older broker has neither such groups nor the API.
+        if group_ids.is_empty() {
+            return Ok(described);
+        }
+        let request = ConsumerGroupDescribeRequest { group_ids, ..Default::default() };
+        for group in self.call(node, &request)?.groups {
+            if group.error_code != ErrorCode::GROUP_ID_NOT_FOUND {
+                check(group.error_code, group.error_message.as_deref())?;
+                let members = group.members.into_iter().map(GroupMember::of_consumer);
+                described.insert(group.group_id, (group.group_state, members.collect()));
             }
-        });
-        Ok(summaries.collect())
+        }
+        Ok(described)
     }
 
     pub fn delete_group(&mut self, name: &str) -> Result<()> {

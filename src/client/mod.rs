@@ -27,7 +27,7 @@ pub use connection::{Connection, Interrupt};
 pub use consumer::{Consumer, Event};
 pub use error::{ClientError, Result, check};
 pub use fetcher::Fetched;
-pub use groups::{GroupOffsets, GroupSummary};
+pub use groups::{GroupMember, GroupOffsets, GroupSummary};
 pub use http::http_get;
 pub use nodes::{Move, NodeInfo};
 pub use offsets::{Isolation, Offsets, Position};

@@ -145,8 +145,20 @@ settings! {
     "group.max.session.timeout.ms" => group_max_session_timeout: Duration = "30min", Millis(0, INT);
     /// How long a new group waits for more members before its first rebalance.
     "group.initial.rebalance.delay.ms" => group_initial_rebalance_delay: Duration = "3s", Millis(0, INT);
-    /// The most members of one group.
+    /// The most members of one group that uses the classic protocol.
     "group.max.size" => group_max_size: usize = "10000", Count(1, INT);
+    /// The most members of one group that uses the consumer protocol.
+    "group.consumer.max.size" => consumer_max_size: usize = "10000", Count(1, INT);
+    /// A member that uses the consumer protocol is removed when it has been silent for this long.
+    "group.consumer.session.timeout.ms" => consumer_session_timeout: Duration = "45s", Millis(1, INT);
+    /// How often such a member is told to send a heartbeat, which is how it learns of a change.
+    "group.consumer.heartbeat.interval.ms" => consumer_heartbeat_interval: Duration = "5s", Millis(1, INT);
+    /// The least time between two assignments of one group, so that a crowd of joins costs few.
+    "group.consumer.assignment.interval.ms" => consumer_assignment_interval: Duration = "1s", Millis(0, INT);
+    /// The assignors that members may ask for. The first serves groups whose members ask for none.
+    "group.consumer.assignors" => consumer_assignors: Vec<String> = "uniform,range", Kind::AnyOf(&["uniform", "range"]);
+    /// Which way a group that has members may be converted: up to the consumer protocol, or down to the classic one.
+    "group.consumer.migration.policy" => consumer_migration_policy: &'static str = "bidirectional", Kind::OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"]);
     /// The most groups.
     "max.groups" => max_groups: usize = "100000", Count(1, INT);
 }
@@ -171,6 +183,11 @@ impl Settings {
     pub fn check(&self) -> Result<(), ConfigError> {
         let problem = if self.group_min_session_timeout > self.group_max_session_timeout {
             "group.min.session.timeout.ms is above group.max.session.timeout.ms: lower it"
+        } else if self.consumer_heartbeat_interval >= self.consumer_session_timeout {
+            "group.consumer.heartbeat.interval.ms is not below group.consumer.session.timeout.ms: \
+             lower it"
+        } else if self.consumer_assignors.is_empty() {
+            "group.consumer.assignors is empty: name uniform, range or both"
         } else if self.num_partitions as usize > self.max_partitions {
             "num.partitions is above max.partitions: lower it"
         } else if self.advertise.as_ref().is_some_and(|to| to.is_wildcard() || to.port == 0) {
@@ -262,6 +279,8 @@ fields! {
     usize: Number, |number| number as usize, |number| number as i64;
     Duration: Number, |ms| Duration::from_millis(ms as u64), |time: Self| time.as_millis() as i64;
     Address: Address, From::from, From::from;
+    &'static str: Word, From::from, From::from;
+    Vec<String>: Words, From::from, From::from;
     Vec<PathBuf>: Paths, From::from, From::from;
     Vec<Voter>: Voters, From::from, From::from;
     String: Name, From::from, From::from;

@@ -1,10 +1,10 @@
-//! ListGroups, DescribeGroups, DeleteGroups and OffsetDelete.
+//! ListGroups, DescribeGroups, ConsumerGroupDescribe, DeleteGroups and OffsetDelete.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
-use super::classic::State;
 use super::coordinator::Coordinator;
-use super::host::Context;
+use super::host::{Context, Topics};
+use super::membership::{Membership, SubscriptionTest};
 use super::records::{Change, OffsetCommitKey};
 use crate::protocol::delete_groups::DeletableGroupResult;
 use crate::protocol::describe_groups::DescribedGroup;
@@ -13,12 +13,12 @@ use crate::protocol::offset_delete::{
     OffsetDeleteRequest, OffsetDeleteResponse, OffsetDeleteResponsePartition,
     OffsetDeleteResponseTopic,
 };
-use crate::protocol::{ErrorCode, Str};
+use crate::protocol::{ErrorCode, Str, consumer_group_describe};
 
-const GROUP_TYPE: &str = "classic";
-
-fn passes(filter: &[Str], name: &str) -> bool {
-    filter.is_empty() || filter.iter().any(|wanted| wanted.trim().eq_ignore_ascii_case(name))
+/// A test of whether a name is in the filter, in any case. An empty filter passes all.
+fn filter(wanted: &[Str]) -> impl Fn(&str) -> bool + use<> {
+    let wanted: HashSet<_> = wanted.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
+    move |name| wanted.is_empty() || wanted.contains(&name.to_ascii_lowercase())
 }
 
 impl Coordinator {
@@ -39,27 +39,18 @@ impl Coordinator {
 
     /// This coordinator's part of the reply.
     pub fn handle_list_groups(&self, request: &ListGroupsRequest) -> Vec<ListedGroup> {
-        if !passes(&request.types_filter, GROUP_TYPE) {
-            return Vec::new();
-        }
-        let mut states = State::ALL.to_vec();
-        states.retain(|state| passes(&request.states_filter, state.name()));
-        let groups = self.groups.values().map(|group| &group.membership);
-        let listed =
-            groups.filter(|group| states.contains(&group.state())).map(|group| ListedGroup {
-                group_id: group.id().clone(),
-                protocol_type: group.protocol_type().clone(),
-                group_state: Str::from_static(group.state().name()),
-                group_type: Str::from_static(GROUP_TYPE),
-            });
-        listed.collect()
+        let (has_type, has_state) = (filter(&request.types_filter), filter(&request.states_filter));
+        let groups = self.groups.values().map(|group| group.membership.listing());
+        groups.filter(|it| has_type(&it.group_type) && has_state(&it.group_state)).collect()
     }
 
-    /// Describes one group of a request. Authorized operations are left to the host.
+    /// Describes one classic group of a request. Authorized operations are left to the host.
     pub fn handle_describe_group(&self, group_id: &Str, context: Context<'_>) -> DescribedGroup {
-        if let Some(group) = self.groups.get(group_id) {
-            return group.membership.describe();
-        }
+        let reason = match self.groups.get(group_id).map(|group| &group.membership) {
+            Some(Membership::Classic(group)) => return group.describe(),
+            Some(Membership::Consumer(_)) => "is not a classic group",
+            None => "not found",
+        };
         let mut dead = DescribedGroup {
             group_id: group_id.clone(),
             group_state: Str::from_static("Dead"),
@@ -67,20 +58,43 @@ impl Coordinator {
         };
         if context.version >= 6 {
             dead.error_code = ErrorCode::GROUP_ID_NOT_FOUND;
-            dead.error_message =
-                Some(format!("Group {:.255} not found.", group_id.as_str()).into());
+            dead.error_message = Some(format!("Group {:.255} {reason}.", group_id.as_str()).into());
         }
         dead
+    }
+
+    /// The same for a group that uses the consumer protocol.
+    pub fn handle_describe_consumer_group(
+        &self,
+        group_id: &Str,
+        topics: &dyn Topics,
+    ) -> consumer_group_describe::DescribedGroup {
+        let (error_code, reason) = match self.groups.get(group_id).map(|it| &it.membership) {
+            _ if group_id.is_empty() => (ErrorCode::INVALID_GROUP_ID, "has an empty id"),
+            Some(Membership::Consumer(group)) => {
+                return group.describe(topics, &self.effects.settings);
+            }
+            Some(Membership::Classic(_)) => {
+                (ErrorCode::GROUP_ID_NOT_FOUND, "is not a consumer group")
+            }
+            None => (ErrorCode::GROUP_ID_NOT_FOUND, "not found"),
+        };
+        consumer_group_describe::DescribedGroup {
+            error_code,
+            error_message: Some(format!("Group {:.255} {reason}.", group_id.as_str()).into()),
+            group_id: group_id.clone(),
+            ..Default::default()
+        }
     }
 
     /// Deletes one group of a request, with its offsets.
     pub fn handle_delete_group(&mut self, group_id: &Str) -> DeletableGroupResult {
         let error_code = match self.groups.get(group_id) {
             None => ErrorCode::GROUP_ID_NOT_FOUND,
-            Some(group) if group.membership.state() != State::Empty => ErrorCode::NON_EMPTY_GROUP,
+            Some(group) if !group.membership.is_empty() => ErrorCode::NON_EMPTY_GROUP,
             Some(group) => {
                 self.delete_offsets(group.offsets.keys_where(group_id, |_, _| true));
-                self.write(&Change::Group(group_id.clone(), None));
+                self.delete_membership(group_id);
                 ErrorCode::NONE
             }
         };
@@ -92,14 +106,14 @@ impl Coordinator {
         request: &OffsetDeleteRequest,
         context: Context<'_>,
     ) -> OffsetDeleteResponse {
-        let subscribed = match self.topics_in_use(&request.group_id) {
-            Ok(subscribed) => subscribed,
+        let is_subscribed = match self.topics_in_use(&request.group_id) {
+            Ok(test) => test,
             Err(error_code) => return OffsetDeleteResponse { error_code, ..Default::default() },
         };
         let mut response = OffsetDeleteResponse::default();
         for topic in &request.topics {
             let info = context.topics.find(&topic.name);
-            let is_in_use = subscribed.as_ref().is_none_or(|names| names.contains(&topic.name));
+            let is_in_use = is_subscribed(&topic.name);
             let partitions = topic.partitions.iter().map(|partition| {
                 let partition_index = partition.partition_index;
                 let error_code = if !info.is_some_and(|info| info.has_partition(partition_index)) {
@@ -118,16 +132,16 @@ impl Coordinator {
         response
     }
 
-    /// The topics whose offsets may not be deleted. `None` stands for all.
-    fn topics_in_use(&self, group_id: &str) -> Result<Option<BTreeSet<Str>>, ErrorCode> {
+    /// The topics whose offsets may not be deleted.
+    fn topics_in_use(&self, group_id: &str) -> Result<SubscriptionTest, ErrorCode> {
         if group_id.is_empty() {
             return Err(ErrorCode::INVALID_GROUP_ID);
         }
         let group = &self.groups.get(group_id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?.membership;
-        if group.state() != State::Empty && !group.is_of_consumers() {
+        if !group.is_empty() && !group.is_of_consumers() {
             return Err(ErrorCode::NON_EMPTY_GROUP);
         }
-        Ok(group.subscribed_topics())
+        Ok(group.subscription_test())
     }
 
     fn delete_if_stored(&mut self, group_id: &Str, topic: &Str, partition: i32) {

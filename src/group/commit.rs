@@ -1,8 +1,10 @@
 //! OffsetCommit.
 
 use super::budget::Claimant;
+use super::consumer::Partition;
 use super::coordinator::{Coordinator, group_bytes};
 use super::host::{Context, Time, TopicInfo};
+use super::membership::Membership;
 use super::offsets::{offset_bytes, topic_bytes};
 use super::records::{Change, OffsetCommitKey, OffsetCommitValue};
 use crate::protocol::offset_commit::{
@@ -34,6 +36,19 @@ fn resolve(name: &Str, id: Uuid, context: Context<'_>) -> Result<(Str, TopicInfo
     Ok((name, info))
 }
 
+fn existing_partitions(
+    request: &OffsetCommitRequest,
+    context: Context<'_>,
+) -> impl Iterator<Item = Partition> {
+    let topics = request.topics.iter().filter_map(move |topic| {
+        Some((resolve(&topic.name, topic.topic_id, context).ok()?.1, &topic.partitions))
+    });
+    topics.flat_map(|(info, partitions)| {
+        let indexes = partitions.iter().map(|partition| partition.partition_index);
+        indexes.filter(move |&index| info.has_partition(index)).map(move |index| (info.id, index))
+    })
+}
+
 impl Coordinator {
     /// Stores all of the request's valid offsets, or none.
     pub fn handle_offset_commit(
@@ -43,7 +58,7 @@ impl Coordinator {
         now: Time,
     ) -> OffsetCommitResponse {
         self.effects.now = now;
-        let verdict = self.check_committer(request, context.version);
+        let verdict = self.check_committer(request, context);
         let mut commits = Vec::new();
         let mut topics = Vec::with_capacity(request.topics.len());
         for topic in &request.topics {
@@ -84,10 +99,14 @@ impl Coordinator {
     fn check_committer(
         &mut self,
         request: &OffsetCommitRequest,
-        version: i16,
+        context: Context<'_>,
     ) -> Result<(), ErrorCode> {
-        match self.groups.get_mut(&request.group_id) {
-            Some(group) => group.membership.accept_commit(request, &mut self.effects),
+        let version = context.version;
+        match self.groups.get_mut(&request.group_id).map(|group| &mut group.membership) {
+            Some(Membership::Classic(group)) => group.accept_commit(request, &mut self.effects),
+            Some(Membership::Consumer(group)) => {
+                group.check_commit(request, version, existing_partitions(request, context))
+            }
             None if request.generation_id_or_member_epoch < 0 => Ok(()),
             None if version >= 9 => Err(ErrorCode::GROUP_ID_NOT_FOUND),
             None => Err(ErrorCode::ILLEGAL_GENERATION),

@@ -1,24 +1,21 @@
-//! The groups of one partition of `__consumer_offsets`: loading, timers and membership requests.
+//! The groups of one partition of `__consumer_offsets`: loading, timers and changes of state.
 
 use std::mem;
 
 use bytes::Bytes;
 
 use super::budget::{Budget, GroupCharge};
-use super::classic::{ClassicGroup, join_refusal, sync_refusal};
+use super::classic::ClassicGroup;
+use super::consumer::ConsumerGroup;
+use super::consumer::records::ConsumerChange;
 use super::effects::Effects;
-use super::host::{Context, Output, Settings, Time, Token};
+use super::host::{Output, Settings, Time, Topics};
 use super::map::{ENTRY_BYTES, Map, take};
+use super::membership::Membership::{self, Classic, Consumer};
 use super::offsets::Offsets;
 use super::records::{Change, GroupMetadataValue, ReplayError};
 use super::timers::{TIMER_BYTES, TimerId, TimerKind};
-use crate::protocol::heartbeat::{HeartbeatRequest, HeartbeatResponse};
-use crate::protocol::join_group::{JoinGroupRequest, JoinGroupResponse};
-use crate::protocol::leave_group::{
-    LeaveGroupRequest, LeaveGroupResponse, MemberIdentity, MemberResponse,
-};
-use crate::protocol::sync_group::{SyncGroupRequest, SyncGroupResponse};
-use crate::protocol::{ErrorCode, Str};
+use crate::protocol::Str;
 
 /// One call of `expire` stops after this many timers or records, to let other work run.
 const EXPIRE_STEPS: usize = 256;
@@ -26,7 +23,7 @@ const EXPIRE_STEPS: usize = 256;
 /// Offsets are kept apart from membership, because they outlive it and do not depend on its
 /// protocol.
 pub(super) struct Group {
-    pub membership: ClassicGroup,
+    pub membership: Membership,
     pub offsets: Offsets,
     pub retention_timer: Option<TimerId>,
     _charge: GroupCharge,
@@ -35,6 +32,10 @@ pub(super) struct Group {
 /// The size of a group that has no members or offsets, with its two timers and its maps' sentinels.
 pub(super) fn group_bytes(group_id: &str) -> usize {
     size_of::<(Str, Group)>() + 2 * TIMER_BYTES + 12 * ENTRY_BYTES + group_id.len()
+}
+
+fn no_members(group_id: &Str, effects: &Effects) -> Membership {
+    Classic(ClassicGroup::new(group_id.clone(), &effects.budget))
 }
 
 /// The state machine of one partition of `__consumer_offsets`. Its host must:
@@ -85,18 +86,25 @@ impl Coordinator {
 
     /// Acts on a bounded number of the deadlines up to and including `now`. If more are due,
     /// `next_deadline` stays in the past.
-    pub fn expire(&mut self, now: Time) {
+    pub fn expire(&mut self, topics: &dyn Topics, now: Time) {
         self.effects.now = now;
         for _ in 0..EXPIRE_STEPS {
             let effects = &mut self.effects;
             let Some(timer) = effects.timers.pop_due(now.monotonic_ms) else { return };
             let group = self.groups.get_mut(&timer.group_id);
             let membership = &mut group.expect("a group's timers end with it").membership;
-            match timer.kind {
-                TimerKind::Session(id) => membership.check_session(&id, effects),
-                TimerKind::PendingMember(id) => membership.abandon_pending(&id, effects),
-                TimerKind::Rebalance => membership.end_wait(effects),
-                TimerKind::Retention => self.check_retention(&timer.group_id),
+            match (timer.kind, membership) {
+                (TimerKind::Retention, _) => self.check_retention(&timer.group_id),
+                (TimerKind::Session(id), Classic(group)) => group.check_session(&id, effects),
+                (TimerKind::PendingMember(id), Classic(group)) => {
+                    group.abandon_pending(&id, effects)
+                }
+                (TimerKind::Rebalance, Classic(group)) => group.end_wait(effects),
+                (TimerKind::Session(id), Consumer(group)) => {
+                    group.check_session(&id, effects);
+                    self.revert_if_due(&timer.group_id, topics);
+                }
+                (_, Consumer(_)) => unreachable!("a classic group's timers end with it"),
             }
             if self.effects.output.records.len() >= EXPIRE_STEPS {
                 return;
@@ -104,101 +112,22 @@ impl Coordinator {
         }
     }
 
-    /// `None` means that the request is parked: exactly one reply for `token` will be drained,
-    /// perhaps at once.
-    pub fn handle_join_group(
-        &mut self,
-        request: &JoinGroupRequest,
-        context: Context<'_>,
-        token: Token,
-        now: Time,
-    ) -> Option<JoinGroupResponse> {
-        self.effects.now = now;
-        let outcome = self.create_for_join(request).and_then(|()| {
-            let group = self.groups.get_mut(&request.group_id);
-            let group = group.ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
-            group.membership.join(request, context, token, &mut self.effects)
-        });
-        outcome.unwrap_or_else(|code| Some(join_refusal(&request.member_id, code)))
-    }
-
-    /// Checks what needs no group, and creates the group for its first member.
-    fn create_for_join(&mut self, request: &JoinGroupRequest) -> Result<(), ErrorCode> {
-        let Settings { min_session_timeout_ms: min, max_session_timeout_ms: max, .. } =
-            self.effects.settings;
-        let group_id = &request.group_id;
-        if group_id.is_empty() {
-            return Err(ErrorCode::INVALID_GROUP_ID);
+    /// The group, if it uses the consumer protocol.
+    pub(super) fn consumer_group(&self, group_id: &str) -> Option<&ConsumerGroup> {
+        match &self.groups.get(group_id)?.membership {
+            Consumer(group) => Some(group),
+            Classic(_) => None,
         }
-        if !(min..=max).contains(&request.session_timeout_ms) {
-            return Err(ErrorCode::INVALID_SESSION_TIMEOUT);
-        }
-        if request.member_id.is_empty() && !self.groups.contains_key(group_id) {
-            if !self.effects.admit_group(group_id, group_bytes(group_id)) {
-                return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
-            }
-            self.with_group(group_id, |_, _| ());
-        }
-        Ok(())
     }
 
-    /// `None` means that the request is parked, as for a join.
-    pub fn handle_sync_group(
-        &mut self,
-        request: &SyncGroupRequest,
-        token: Token,
-        now: Time,
-    ) -> Option<SyncGroupResponse> {
-        self.membership(&request.group_id, now)
-            .and_then(|(group, effects)| group.sync(request, token, effects))
-            .unwrap_or_else(|code| Some(sync_refusal(code)))
-    }
-
-    pub fn handle_heartbeat(&mut self, request: &HeartbeatRequest, now: Time) -> HeartbeatResponse {
-        let outcome = self
-            .membership(&request.group_id, now)
-            .and_then(|(group, effects)| group.heartbeat(request, effects));
-        HeartbeatResponse { error_code: outcome.err().unwrap_or_default(), ..Default::default() }
-    }
-
-    pub fn handle_leave_group(
-        &mut self,
-        request: &LeaveGroupRequest,
-        context: Context<'_>,
-        now: Time,
-    ) -> LeaveGroupResponse {
-        let is_batched = context.version >= 3;
-        let single = MemberIdentity { member_id: request.member_id.clone(), ..Default::default() };
-        let leavers = if is_batched { &request.members[..] } else { &[single] };
-        let refusal = |error_code| LeaveGroupResponse { error_code, ..Default::default() };
-        let codes = match self.membership(&request.group_id, now) {
-            Ok((group, effects)) => group.leave(leavers, effects),
-            Err(code @ ErrorCode::UNKNOWN_MEMBER_ID) => vec![code; leavers.len()],
-            Err(code) => return refusal(code),
+    /// Deletes all that is stored of a group but its offsets.
+    pub(super) fn delete_membership(&mut self, group_id: &Str) {
+        let Some(group) = self.consumer_group(group_id) else {
+            return self.write(&Change::Group(group_id.clone(), None));
         };
-        if !is_batched {
-            return refusal(codes[0]);
+        for change in group.tombstones() {
+            self.write(&Change::Consumer(group_id.clone(), change));
         }
-        let members = leavers.iter().zip(codes).map(|(leaver, error_code)| MemberResponse {
-            member_id: leaver.member_id.clone(),
-            group_instance_id: leaver.group_instance_id.clone(),
-            error_code,
-        });
-        LeaveGroupResponse { members: members.collect(), ..Default::default() }
-    }
-
-    /// The group that a member addresses.
-    fn membership(
-        &mut self,
-        group_id: &str,
-        now: Time,
-    ) -> Result<(&mut ClassicGroup, &mut Effects), ErrorCode> {
-        self.effects.now = now;
-        if group_id.is_empty() {
-            return Err(ErrorCode::INVALID_GROUP_ID);
-        }
-        let group = self.groups.get_mut(group_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
-        Ok((&mut group.membership, &mut self.effects))
     }
 
     /// Makes a change to durable state, and queues its record.
@@ -217,18 +146,50 @@ impl Coordinator {
                     group.offsets.remove(key);
                 }
             }
-            Change::Group(group_id, Some(value)) => {
-                self.with_group(group_id, |group, effects| group.membership.apply(value, effects));
+            Change::Group(group_id, Some(value)) => self.apply_classic(group_id, value),
+            Change::Group(group_id, None) => {
+                if self.consumer_group(group_id).is_none() {
+                    self.remove_group(group_id);
+                }
             }
-            Change::Group(group_id, None) => self.remove_group(group_id),
+            Change::Consumer(group_id, change) => self.apply_consumer(group_id, change),
         }
+    }
+
+    fn apply_classic(&mut self, group_id: &Str, value: &GroupMetadataValue) {
+        self.with_group(group_id, |Group { membership, .. }, effects| {
+            if let Consumer(_) = membership {
+                membership.replace(no_members(membership.id(), effects), effects);
+            }
+            if let Classic(group) = membership {
+                group.apply(value, effects);
+            }
+        });
+    }
+
+    /// Compaction may leave any of a group's records first, so each can create the group.
+    fn apply_consumer(&mut self, group_id: &Str, change: &ConsumerChange) {
+        if change.is_tombstone() && self.consumer_group(group_id).is_none() {
+            return;
+        } else if let ConsumerChange::Group(None) = change {
+            return self.remove_group(group_id);
+        }
+        self.with_group(group_id, |Group { membership, .. }, effects| {
+            if let Classic(_) = membership {
+                let group = ConsumerGroup::new(membership.id().clone(), &effects.budget);
+                membership.replace(Consumer(group), effects);
+            }
+            if let Consumer(group) = membership {
+                group.apply(change, effects);
+            }
+        });
     }
 
     /// Offsets have tombstones of their own, so any that remain keep the group, without members.
     fn remove_group(&mut self, group_id: &str) {
         let Some(group) = self.groups.get_mut(group_id) else { return };
-        group.membership.apply(&GroupMetadataValue::default(), &mut self.effects);
-        group.membership.cancel_waits(&mut self.effects);
+        let blank = no_members(group.membership.id(), &self.effects);
+        group.membership.replace(blank, &mut self.effects);
         if group.offsets.is_empty() {
             self.effects.timers.cancel(group.retention_timer);
             take(&mut self.groups, group_id);
@@ -236,20 +197,25 @@ impl Coordinator {
     }
 
     /// Runs `change` on a group, which is created if need be.
-    fn with_group(&mut self, group_id: &Str, change: impl FnOnce(&mut Group, &mut Effects)) {
+    pub(super) fn with_group<T>(
+        &mut self,
+        group_id: &Str,
+        change: impl FnOnce(&mut Group, &mut Effects) -> T,
+    ) -> T {
         let effects = &mut self.effects;
         if let Some(group) = self.groups.get_mut(group_id) {
             return change(group, effects);
         }
         let group_id = group_id.detached();
         let mut group = Group {
-            membership: ClassicGroup::new(group_id.clone(), &effects.budget),
+            membership: no_members(&group_id, effects),
             offsets: Offsets::new(&effects.budget),
             retention_timer: None,
             _charge: effects.budget.charge_group(group_bytes(&group_id)),
         };
         group.schedule_retention(effects);
-        change(&mut group, effects);
+        let result = change(&mut group, effects);
         self.groups.insert(group_id, group);
+        result
     }
 }

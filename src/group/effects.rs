@@ -3,7 +3,7 @@
 use super::budget::{Budget, Claimant};
 use super::host::{Output, Reply, Settings, Time, Token};
 use super::timers::{TimerId, TimerKind, Timers};
-use crate::protocol::Str;
+use crate::protocol::{Str, Uuid};
 
 const WARNING_INTERVAL_MS: u64 = 10_000;
 
@@ -51,6 +51,10 @@ impl Effects {
         let hex = format!("{:032x}", self.member_ids.u128(..));
         let uuid = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
         format!("{prefix:.MEMBER_ID_PREFIX_CHARS$}-{uuid}").as_str().into()
+    }
+
+    pub fn new_uuid(&mut self) -> Uuid {
+        Uuid::from_random(self.member_ids.u64(..), self.member_ids.u64(..))
     }
 
     /// Whether the budget has room for `bytes` more.

@@ -49,6 +49,11 @@ impl Coordinator {
         context: Context<'_>,
     ) -> OffsetFetchResponseGroup {
         let group_id = request.group_id.clone();
+        if let Some(Err(error_code)) =
+            self.consumer_group(&group_id).map(|it| it.check_fetch(request))
+        {
+            return OffsetFetchResponseGroup { group_id, topics: Vec::new(), error_code };
+        }
         let offsets = self.groups.get(&group_id).map(|group| &group.offsets);
         let topics: Vec<_> = match &request.topics {
             Some(topics) => topics.iter().map(|topic| fetch(offsets, topic, context)).collect(),

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::consumer::Assignor;
 use crate::config;
 use crate::protocol::join_group::JoinGroupResponse;
 use crate::protocol::sync_group::SyncGroupResponse;
@@ -25,10 +26,28 @@ pub struct Settings {
     pub max_offset_metadata_length: usize,
     pub offsets_retention_ms: i64,
     pub retention_check_interval_ms: u64,
+    pub consumer: ConsumerSettings,
+}
+
+/// For groups that use the consumer protocol.
+#[derive(Clone, Debug)]
+pub struct ConsumerSettings {
+    pub max_members: usize,
+    pub session_timeout_ms: u64,
+    pub heartbeat_interval_ms: i32,
+    pub assignment_interval_ms: u64,
+    /// The first is the default.
+    pub assignors: Vec<Assignor>,
+    /// Whether a classic group that has members may be converted.
+    pub may_upgrade: bool,
+    /// Whether a group goes back when only classic members are left.
+    pub may_downgrade: bool,
 }
 
 impl From<&config::Settings> for Settings {
     fn from(broker: &config::Settings) -> Self {
+        let allows = |way| [way, "bidirectional"].contains(&broker.consumer_migration_policy);
+        let assignors = broker.consumer_assignors.iter().filter_map(|name| Assignor::named(name));
         // The settings table keeps each duration within the type that it is cast to.
         Self {
             min_session_timeout_ms: broker.group_min_session_timeout.as_millis() as i32,
@@ -39,6 +58,15 @@ impl From<&config::Settings> for Settings {
             max_offset_metadata_length: broker.offset_metadata_max_bytes,
             offsets_retention_ms: broker.offsets_retention.as_millis() as i64,
             retention_check_interval_ms: broker.offsets_retention_check_interval.as_millis() as u64,
+            consumer: ConsumerSettings {
+                max_members: broker.consumer_max_size,
+                session_timeout_ms: broker.consumer_session_timeout.as_millis() as u64,
+                heartbeat_interval_ms: broker.consumer_heartbeat_interval.as_millis() as i32,
+                assignment_interval_ms: broker.consumer_assignment_interval.as_millis() as u64,
+                assignors: assignors.collect(),
+                may_upgrade: allows("upgrade"),
+                may_downgrade: allows("downgrade"),
+            },
         }
     }
 }
@@ -70,6 +98,11 @@ pub trait Topics {
     fn find(&self, name: &str) -> Option<TopicInfo>;
 
     fn name_of(&self, id: Uuid) -> Option<Str>;
+
+    fn names(&self) -> Box<dyn Iterator<Item = &Str> + '_>;
+
+    /// Differs whenever a topic has been created, deleted or grown, and may at other times.
+    fn version(&self) -> u64;
 }
 
 /// What a handler needs beside the request's body.
@@ -103,8 +136,8 @@ pub struct Record {
 /// What a coordinator has produced since it was last drained.
 #[derive(Debug, Default)]
 pub struct Output {
-    /// To append as one batch. A run of tombstones is bounded only by the memory that it frees,
-    /// and the batch may be cut after any tombstone.
+    /// To append as one batch. A run of deleted offsets is bounded only by the memory that it
+    /// frees, so the batch may be cut wherever [`Record::may_end_batch`] says.
     pub records: Vec<Record>,
     /// To send once these records, and all earlier ones, are durable.
     pub replies: Vec<(Token, Reply)>,

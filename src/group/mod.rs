@@ -7,13 +7,16 @@ mod admin;
 mod budget;
 mod classic;
 mod commit;
+mod consumer;
 mod coordinator;
 mod effects;
 mod fetch;
 mod host;
 mod map;
+mod membership;
 mod offsets;
 mod records;
+mod requests;
 mod retention;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,7 @@
 
 use bytes::Bytes;
 
+use super::consumer::records::ConsumerChange;
 use super::host::Record;
 use crate::protocol::{DecodeError, Decoder, Encoder, Field, Str, Uuid, Version, messages};
 
@@ -10,7 +11,7 @@ const LEGACY_OFFSET_TYPE: i16 = 0;
 const OFFSET_TYPE: i16 = 1;
 const GROUP_TYPE: i16 = 2;
 
-const KEY_VERSION: Version = Version::classic(0);
+pub const KEY_VERSION: Version = Version::classic(0);
 const OFFSET_VERSION: Version = Version::flexible(4);
 const GROUP_VERSION: Version = Version::classic(3);
 
@@ -58,6 +59,15 @@ messages! {
 pub enum Change {
     Offset(OffsetCommitKey, Option<OffsetCommitValue>),
     Group(Str, Option<GroupMetadataValue>),
+    Consumer(Str, ConsumerChange),
+}
+
+impl Record {
+    /// True of a deleted offset. The records of a group's members make sense only together: half
+    /// of a conversion would forget who holds which partition.
+    pub fn may_end_batch(&self) -> bool {
+        self.value.is_none() && self.key.starts_with(&OFFSET_TYPE.to_be_bytes())
+    }
 }
 
 /// A record of a known type that cannot be read.
@@ -82,7 +92,8 @@ impl Change {
                 Field::decode(&mut key, KEY_VERSION)?,
                 value.map(decode_value).transpose()?,
             )),
-            _ => None,
+            kind => ConsumerChange::decode(kind, &mut key, value)?
+                .map(|(group_id, change)| Self::Consumer(group_id, change)),
         })
     }
 
@@ -90,6 +101,7 @@ impl Change {
         match self {
             Self::Offset(key, value) => encode(OFFSET_TYPE, key, OFFSET_VERSION, value.as_ref()),
             Self::Group(group_id, value) => encode_group(group_id, value.as_ref()),
+            Self::Consumer(group_id, change) => change.encode(group_id),
         }
     }
 }
@@ -98,7 +110,7 @@ pub fn encode_group(group_id: &Str, value: Option<&GroupMetadataValue>) -> Recor
     encode(GROUP_TYPE, group_id, GROUP_VERSION, value)
 }
 
-fn encode(kind: i16, key: &impl Field, version: Version, value: Option<&impl Field>) -> Record {
+pub fn encode(kind: i16, key: &impl Field, version: Version, value: Option<&impl Field>) -> Record {
     let mut encoder = Encoder::new();
     kind.encode(&mut encoder, KEY_VERSION);
     key.encode(&mut encoder, KEY_VERSION);

@@ -1,6 +1,5 @@
 //! The removal of expired offsets, dead groups and the offsets of deleted topics.
 
-use super::classic::State;
 use super::coordinator::{Coordinator, Group};
 use super::effects::Effects;
 use super::host::Topics;
@@ -18,14 +17,10 @@ impl Group {
     }
 
     /// An empty group's offsets age from the later of their commit and the last member's leaving.
-    /// A stable group loses only those of topics that no member subscribes to.
+    /// A group with members loses only those of topics that no member subscribes to.
     fn expired_offsets(&self, effects: &Effects) -> Vec<OffsetCommitKey> {
         let membership = &self.membership;
-        let unused_since_ms = match membership.state() {
-            State::Empty => membership.stored_unix_ms(),
-            State::Stable => i64::MIN,
-            State::PreparingRebalance | State::CompletingRebalance => return Vec::new(),
-        };
+        let Some(unused_since_ms) = membership.unused_since_unix_ms() else { return Vec::new() };
         let now_ms = effects.now.unix_ms;
         let cutoff_ms = now_ms.saturating_sub(effects.settings.offsets_retention_ms);
         let mut keys = self.offsets.keys_where(membership.id(), |_, committed| {
@@ -35,8 +30,8 @@ impl Group {
             }
         });
         if !keys.is_empty() {
-            let Some(subscribed) = membership.subscribed_topics() else { return Vec::new() };
-            keys.retain(|key| !subscribed.contains(&key.topic));
+            let is_subscribed = membership.subscription_test();
+            keys.retain(|key| !is_subscribed(&key.topic));
         }
         keys
     }
@@ -62,7 +57,7 @@ impl Coordinator {
         self.delete_offsets(expired);
         let group = &self.groups[group_id];
         if group.offsets.is_empty() && group.membership.is_deserted() {
-            self.write(&Change::Group(group_id.clone(), None));
+            self.delete_membership(group_id);
         }
     }
 

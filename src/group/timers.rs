@@ -19,7 +19,7 @@ pub struct Timer {
 }
 
 pub enum TimerKind {
-    /// This member's session may have run out.
+    /// This member's session, or its time for a step of a rebalance, may have run out.
     Session(Str),
     /// This member id was handed out and has not been used.
     PendingMember(Str),

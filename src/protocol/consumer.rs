@@ -49,9 +49,15 @@ macro_rules! version_prefixed {
 
             /// Writes the latest version number and the message.
             pub fn serialize(&self) -> Bytes {
+                self.serialize_as(LATEST.number)
+            }
+
+            /// The same, in the known version that is nearest to `number`.
+            pub fn serialize_as(&self, number: i16) -> Bytes {
+                let version = Version::classic(number.clamp(0, LATEST.number));
                 let mut encoder = Encoder::new();
-                LATEST.number.encode(&mut encoder, LATEST);
-                self.encode(&mut encoder, LATEST);
+                version.number.encode(&mut encoder, version);
+                self.encode(&mut encoder, version);
                 encoder.into_bytes()
             }
         }

@@ -38,6 +38,14 @@ impl Topics for Image {
     fn name_of(&self, id: Uuid) -> Option<Str> {
         self.topic_by_id(id).map(|topic| topic.name.clone())
     }
+
+    fn names(&self) -> Box<dyn Iterator<Item = &Str> + '_> {
+        Box::new(self.topics().map(|topic| &topic.name))
+    }
+
+    fn version(&self) -> u64 {
+        Image::version(self)
+    }
 }
 
 /// What a handler is given.
@@ -311,7 +319,7 @@ impl Host {
     /// Fires the coordinator's timers for as long as it is in service.
     async fn keep_time(&self) {
         let next_deadline = |turn: &mut Turn<'_>| {
-            turn.coordinator.expire(turn.now);
+            turn.coordinator.expire(turn.topics, turn.now);
             turn.coordinator.next_deadline().unwrap_or(u64::MAX)
         };
         while let Ok((deadline_ms, _)) = self.run(next_deadline) {
@@ -341,9 +349,9 @@ impl Loaded {
         let mut records = records.iter().peekable();
         while records.peek().is_some() {
             let mut batch = BatchBuilder::new(Compression::None);
-            for Record { key, value } in records.by_ref() {
+            for record @ Record { key, value } in records.by_ref() {
                 batch.push(now_ms, Some(key), value.as_deref(), &[]);
-                if value.is_none() && batch.size() >= BATCH_BYTES {
+                if record.may_end_batch() && batch.size() >= BATCH_BYTES {
                     break;
                 }
             }

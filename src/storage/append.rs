@@ -30,8 +30,6 @@ pub struct Leader {
 pub struct Appended {
     pub base_offset: Offset,
     pub max_timestamp: i64,
-    /// Whether the log had the batch already.
-    pub repeated: bool,
     /// What the acknowledgement waits for, unless the topic is relaxed.
     pub commit: Option<Commit>,
 }
@@ -42,7 +40,6 @@ impl Store {
     pub fn append(&self, log: &Rc<Log>, mut batch: Batch, leader: Leader) -> Result<Appended> {
         self.check_appendable(log)?;
         let verdict = log.state().producers.check(&batch.header).map_err(Error::Refused)?;
-        let repeated = matches!(verdict, Verdict::Duplicate(_));
         let (base_offset, max_timestamp) = if let Verdict::Duplicate(original) = verdict {
             (original.base_offset, original.max_timestamp)
         } else {
@@ -61,7 +58,7 @@ impl Store {
         let live = log.live.borrow();
         let commit =
             live.last_commit.clone().filter(|_| live.config.durability == Durability::Fsync);
-        Ok(Appended { base_offset, max_timestamp, repeated, commit })
+        Ok(Appended { base_offset, max_timestamp, commit })
     }
 
     pub(super) fn check_appendable(&self, log: &Log) -> Result<()> {

@@ -46,6 +46,8 @@ macro_rules! with_every_api {
             describe_cluster::DescribeClusterRequest
             describe_producers::DescribeProducersRequest
             unregister_broker::UnregisterBrokerRequest
+            consumer_group_heartbeat::ConsumerGroupHeartbeatRequest
+            consumer_group_describe::ConsumerGroupDescribeRequest
             list_config_resources::ListConfigResourcesRequest
             describe_topic_partitions::DescribeTopicPartitionsRequest
         }

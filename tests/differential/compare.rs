@@ -8,6 +8,7 @@
 mod batches;
 mod configs;
 mod connection;
+mod consumers;
 mod groups;
 mod known;
 mod logs;
@@ -51,6 +52,7 @@ const STEPS: &[(usize, Step)] = &[
     (1, logs::init_producer_id),
     (3, groups::change_membership),
     (16, groups::probe),
+    (1, consumers::live),
 ];
 
 #[derive(Parser)]

@@ -20,7 +20,7 @@ use crate::offsets;
 use crate::session::Session;
 
 /// Longer than a seed runs.
-const SESSION_TIMEOUT_MS: i32 = 600_000;
+pub const SESSION_TIMEOUT_MS: i32 = 600_000;
 
 /// The first member is the leader. It leaves last, because Kafka picks the next in hash order.
 #[derive(Default)]
@@ -312,7 +312,7 @@ fn describe(session: &mut Session) {
     session.exchange(&request);
 }
 
-fn list(session: &mut Session) {
+pub fn list(session: &mut Session) {
     let request = ListGroupsRequest {
         states_filter: session.several(0..=2, |session| {
             session.pick(&["Stable", "empty", "PreparingRebalance", "odd"]).into()

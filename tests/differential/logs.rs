@@ -36,13 +36,15 @@ fn any_offset(session: &mut Session) -> i64 {
     session.mostly(usual, &[-1, -2, 15, 1000])
 }
 
+fn has_unknown_magic(data: &PartitionProduceData) -> bool {
+    data.records.as_ref().and_then(|bytes| bytes.get(16)).is_some_and(|magic| *magic > 2)
+}
+
 /// A batch with an unknown magic byte is sent alone, because Kafka refuses its whole request.
 fn isolate_unknown_magic(topics: Vec<TopicProduceData>) -> Vec<TopicProduceData> {
-    let is_unknown = |data: &&PartitionProduceData| {
-        data.records.as_ref().and_then(|bytes| bytes.get(16)).is_some_and(|magic| *magic > 2)
-    };
     let alone = topics.iter().find_map(|topic| {
-        let partition_data = vec![topic.partition_data.iter().find(is_unknown)?.clone()];
+        let partition_data =
+            vec![topic.partition_data.iter().find(|it| has_unknown_magic(it))?.clone()];
         Some(vec![TopicProduceData { partition_data, ..topic.clone() }])
     });
     alone.unwrap_or(topics)
@@ -58,6 +60,7 @@ pub fn produce(session: &mut Session) {
         TopicProduceData { topic_id: id_of(session, &name), name, partition_data }
     });
     let topic_data = isolate_unknown_magic(topics.collect());
+    let is_unreadable = topic_data.iter().flat_map(|it| &it.partition_data).any(has_unknown_magic);
     let acks = if session.one_in(30) { 2 } else { session.pick(&[-1, -1, 1]) };
     let request =
         ProduceRequest { transactional_id: None, acks, timeout_ms: TIMEOUT_MS, topic_data };
@@ -67,6 +70,9 @@ pub fn produce(session: &mut Session) {
         // retry's append time.
         for answer in response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses)
         {
+            if is_unreadable && answer.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
+                answer.error_code = ErrorCode::CORRUPT_MESSAGE;
+            }
             if acks == 2 && CHECKED_BEFORE_ACKS.contains(&answer.error_code) {
                 answer.error_code = ErrorCode::INVALID_REQUIRED_ACKS;
             }
@@ -111,6 +117,10 @@ pub fn fetch(session: &mut Session) {
             for mut data in topic.partitions {
                 let batches: Vec<_> =
                     batches::take(&mut data.records).into_iter().map(batches::view).collect();
+                // With no room for a batch, Kafka may give null in place of an empty list.
+                if batches.is_empty() && data.error_code.is_ok() {
+                    data.aborted_transactions = None;
+                }
                 fetched.push((topic.topic.clone(), topic.topic_id, data, batches));
             }
         }
@@ -129,6 +139,7 @@ pub fn list_offsets(session: &mut Session) {
                 match session.pick(&[time, time, time, 0, -1, -2, MAX_TIMESTAMP, -4, -5, -9]) {
                     // Which batches share a millisecond is up to the broker's speed.
                     MAX_TIMESTAMP if name.ends_with(STAMPED) => -1,
+                    MAX_TIMESTAMP if session.trimmed.contains(&name) => -1,
                     timestamp => timestamp,
                 };
             ListOffsetsPartition {
@@ -150,6 +161,7 @@ pub fn list_offsets(session: &mut Session) {
 
 pub fn delete_records(session: &mut Session) {
     let topics = some_partitions(session).into_iter().map(|(name, indexes)| {
+        session.trimmed.insert(name.clone());
         let partition = |partition_index| DeleteRecordsPartition {
             partition_index,
             offset: any_offset(session),
@@ -189,10 +201,11 @@ pub fn describe_directories(session: &mut Session) {
     };
     let version = session.version(ApiKey::DescribeLogDirs);
     session.exchange_with(version, &request, |session, mut response| {
-        response
-            .results
-            .iter_mut()
-            .for_each(|result| result.topics.retain(|topic| session.owns(&topic.name)));
+        for result in &mut response.results {
+            result.topics.retain(|topic| session.owns(&topic.name));
+            let trimmed = result.topics.iter_mut().filter(|it| session.trimmed.contains(&it.name));
+            trimmed.flat_map(|topic| &mut topic.partitions).for_each(|it| it.partition_size = 0);
+        }
         response
     });
 }

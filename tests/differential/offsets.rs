@@ -1,5 +1,6 @@
 //! Steps that commit, fetch and delete a group's offsets.
 
+use corelog::protocol::Str;
 use corelog::protocol::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
@@ -15,10 +16,20 @@ use crate::session::Session;
 use crate::topics::{id_of, some_partitions};
 
 pub fn commit(session: &mut Session) {
-    let Claim { group_id, generation, member } = any_claim(session);
+    let claim = any_claim(session);
     // Kafka would create the group even if it then refused every offset.
-    let creates_group = generation < 0 && state_of(session, &group_id) == "Dead";
-    let longest = "x".repeat(if creates_group { 4096 } else { 4097 });
+    let creates_group = claim.generation < 0 && state_of(session, &claim.group_id) == "Dead";
+    let request = commit_request(session, claim, if creates_group { 4096 } else { 4097 });
+    session.exchange(&request);
+}
+
+pub fn commit_request(
+    session: &mut Session,
+    claim: Claim,
+    metadata_bytes_max: usize,
+) -> OffsetCommitRequest {
+    let Claim { group_id, generation, member } = claim;
+    let longest = "x".repeat(metadata_bytes_max);
     let topics = some_partitions(session).into_iter().map(|(name, indexes)| {
         let partitions = indexes.into_iter().map(|partition_index| OffsetCommitRequestPartition {
             partition_index,
@@ -33,15 +44,14 @@ pub fn commit(session: &mut Session) {
         let partitions = partitions.collect();
         OffsetCommitRequestTopic { topic_id: id_of(session, &name), name, partitions }
     });
-    let request = OffsetCommitRequest {
+    OffsetCommitRequest {
         topics: topics.collect(),
         group_id,
         generation_id_or_member_epoch: generation,
         member_id: member.id,
         group_instance_id: member.instance,
         retention_time_ms: session.pick(&[-1, 86_400_000]),
-    };
-    session.exchange(&request);
+    }
 }
 
 pub fn fetch(session: &mut Session) {
@@ -70,13 +80,17 @@ pub fn fetch(session: &mut Session) {
 }
 
 pub fn delete(session: &mut Session) {
+    let group_id = any_group_or_none(session);
+    delete_from(session, group_id);
+}
+
+pub fn delete_from(session: &mut Session, group_id: Str) {
     let topics = some_partitions(session).into_iter().map(|(name, indexes)| {
         let partitions = indexes
             .into_iter()
             .map(|partition_index| OffsetDeleteRequestPartition { partition_index });
         OffsetDeleteRequestTopic { name, partitions: partitions.collect() }
     });
-    let request =
-        OffsetDeleteRequest { topics: topics.collect(), group_id: any_group_or_none(session) };
+    let request = OffsetDeleteRequest { topics: topics.collect(), group_id };
     session.exchange(&request);
 }

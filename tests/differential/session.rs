@@ -1,6 +1,6 @@
 //! One seed's conversation with one broker: its choices, the ids it has learnt, its transcript.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
@@ -51,6 +51,8 @@ pub struct Session<'a> {
     pub topic_ids: BTreeMap<Str, Uuid>,
     /// The epoch and next sequence of each producer, by topic and partition.
     pub sequences: BTreeMap<(Str, i32, i64), (i16, i32)>,
+    /// The topics that have had records deleted. Kafka frees their segments only later.
+    pub trimmed: BTreeSet<Str>,
     pub groups: [Group; 2],
     pub fences: u64,
     versions: &'a Versions,
@@ -68,6 +70,7 @@ impl<'a> Session<'a> {
             started_ms,
             topic_ids: BTreeMap::new(),
             sequences: BTreeMap::new(),
+            trimmed: BTreeSet::new(),
             groups: Default::default(),
             fences: 0,
             versions,

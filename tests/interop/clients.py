@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from brokers import CACHE, HERE, Command, run, scratch_directory
+from brokers import CACHE, HERE, Command, kafka_jars, run, scratch_directory
 
 
 def installed(name: str, pins: Path, install: Callable[[Path], None]) -> Path:
@@ -27,6 +27,20 @@ def go_program() -> Path:
     program = CACHE / "go-groups"
     run(["go", "build", "-o", program, "."], directory=HERE / "go-groups")
     return program
+
+
+@functools.cache
+def java_classes() -> Path:
+    classes = CACHE / "java-classes"
+    sources = (HERE / "java").glob("*.java")
+    run(["javac", "-proc:none", "-cp", kafka_jars() / "*", "-d", classes, *sources])
+    return classes
+
+
+def java_program(name: str) -> Command:
+    """One of the programs in java/, tuned to start quickly."""
+    class_path = f"{java_classes()}:{kafka_jars() / '*'}"
+    return ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", class_path, name]
 
 
 def python(script: str) -> Command:

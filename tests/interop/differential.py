@@ -11,6 +11,7 @@ from brokers import Broker, Corelog, HarnessError, Kafka, build_corelog, run, sc
 # retention would roll and delete segments at moments of its own.
 SETTINGS = {
     "auto.create.topics.enable": "false",
+    "group.consumer.assignment.interval.ms": "0",
     "group.initial.rebalance.delay.ms": "0",
     "offsets.topic.num.partitions": "4",
 }
@@ -18,6 +19,7 @@ KAFKA_SETTINGS = {
     **SETTINGS,
     "log.initial.task.delay.ms": "86400000",
     "controller.quorum.append.linger.ms": "0",
+    "group.consumer.assignor.offload.enable": "false",
     "group.coordinator.append.linger.ms": "0",
 }
 USUAL_SEEDS = 12

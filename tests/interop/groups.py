@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from brokers import Broker, run
+from brokers import Broker, Command, run
 from checks import expect, expect_equal
 from clients import CLIENTS, python
 from member import Member, wait_until
@@ -26,13 +26,15 @@ class Group:
     def __init__(self, broker: Broker, client: str, name: str) -> None:
         self.broker = broker
         self.name = name
+        self.subscription = name
         self.command = CLIENTS[client]()
         self.sent: list[list[str]] = []
         self.members: list[Member] = []
         broker.create_topic(name, len(PARTITIONS))
 
-    def join(self, *settings: str) -> Member:
-        command = [*self.command, "consume", self.broker.address, self.name, self.name, *settings]
+    def join(self, *settings: str, program: Command | None = None) -> Member:
+        arguments = ["consume", self.broker.address, self.subscription, self.name, *settings]
+        command = [*(program or self.command), *arguments]
         log = self.broker.directory / f"{self.name}-member-{len(self.members)}.log"
         self.members.append(Member(command, log))
         return self.members[-1]

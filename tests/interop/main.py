@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cluster_tools
+import consumer_protocol
 import differential
 import dump_log
 import groups
@@ -24,10 +25,16 @@ from brokers import (
     HarnessError,
     Kafka,
     build_corelog,
-    java,
     run,
     scratch_directory,
 )
+from clients import java_program
+
+SETTINGS = {
+    "group.consumer.heartbeat.interval.ms": "200",
+    "group.consumer.assignment.interval.ms": "100",
+}
+KAFKA_SETTINGS = {**SETTINGS, "group.consumer.min.heartbeat.interval.ms": "200"}
 
 
 def check_kafka_go(broker: Broker) -> None:
@@ -35,7 +42,7 @@ def check_kafka_go(broker: Broker) -> None:
 
 
 def check_java(broker: Broker) -> None:
-    run(java("-XX:TieredStopAtLevel=1", HERE / "java" / "ProduceAndConsume.java", broker.address))
+    run([*java_program("ProduceAndConsume"), broker.address])
 
 
 # The cases share a broker, so each uses topics of its own. dump-log is last because it also
@@ -48,6 +55,7 @@ CASES: dict[str, Callable[[Broker], None]] = {
     **tools.CASES,
     **groups.CASES,
     "tools-cluster": cluster_tools.check,
+    **consumer_protocol.CASES,
     "prometheus": prometheus.check,
     "dump-log": dump_log.check,
 }
@@ -88,9 +96,9 @@ def main() -> int:
     with scratch_directory() as directory:
         broker: Broker
         if arguments.kafka:
-            broker = Kafka(directory, {})
+            broker = Kafka(directory, KAFKA_SETTINGS)
         else:
-            broker = Corelog(arguments.binary or build_corelog("dev"), directory, {})
+            broker = Corelog(arguments.binary or build_corelog("dev"), directory, SETTINGS)
         with broker:
             results = [passes(name, broker) for name in arguments.cases or CASES]
     print(f"{results.count(True)} passed, {results.count(False)} failed")

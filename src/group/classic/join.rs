@@ -11,7 +11,7 @@ use crate::protocol::join_group::{
 use crate::protocol::{ErrorCode, Str};
 
 /// Clients offer a handful.
-const MAX_PROTOCOLS: usize = 64;
+pub const MAX_PROTOCOLS: usize = 64;
 
 /// A reply, `None` for a parked request, or a refusal.
 type Outcome = Result<Option<JoinGroupResponse>, ErrorCode>;
@@ -29,7 +29,7 @@ pub fn join_refusal(member_id: &Str, error_code: ErrorCode) -> JoinGroupResponse
     JoinGroupResponse { error_code, member_id, protocol_name: None, ..Default::default() }
 }
 
-fn profile_of(request: &JoinGroupRequest, context: Context<'_>) -> Profile {
+pub fn profile_of(request: &JoinGroupRequest, context: Context<'_>) -> Profile {
     let mut protocols: Vec<JoinGroupRequestProtocol> = Vec::new();
     for protocol in &request.protocols {
         if protocols.iter().all(|earlier| earlier.name != protocol.name) {

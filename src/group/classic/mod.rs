@@ -15,8 +15,9 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
-pub use self::join::join_refusal;
-use self::members::{Member, Members};
+pub use self::join::{MAX_PROTOCOLS, join_refusal, profile_of};
+use self::members::Members;
+pub use self::members::{Member, Profile};
 use self::rebalance::InitialDelay;
 pub use self::sync::sync_refusal;
 use super::budget::{Budget, Charge, Claimant};
@@ -36,9 +37,6 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 4] =
-        [Self::Empty, Self::PreparingRebalance, Self::CompletingRebalance, Self::Stable];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Empty => "Empty",
@@ -94,6 +92,14 @@ impl ClassicGroup {
 
     pub fn state(&self) -> State {
         self.state
+    }
+
+    pub fn generation(&self) -> i32 {
+        self.generation
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter()
     }
 
     pub fn protocol_type(&self) -> &Str {

@@ -154,8 +154,11 @@ impl ClassicGroup {
         self.complete_join_if_ready(effects);
     }
 
-    /// Stops the timers that a group without members may have.
-    pub fn cancel_waits(&mut self, effects: &mut Effects) {
+    /// Stops every timer, and tells the members that wait to join again.
+    pub fn dissolve(&mut self, effects: &mut Effects) {
+        for member_id in self.members.ids_where(|_| true) {
+            self.evict(&member_id, ErrorCode::REBALANCE_IN_PROGRESS, effects);
+        }
         effects.timers.cancel(self.rebalance_timer.take());
         for (_, timer) in std::mem::take(&mut self.pending) {
             effects.timers.cancel(Some(timer));

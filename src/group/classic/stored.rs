@@ -61,10 +61,11 @@ impl ClassicGroup {
         }
     }
 
-    /// Starts the timers of a group that has been loaded.
+    /// Starts the timers of a group that has been loaded. One that has just come back from the
+    /// consumer protocol has no leader, and needs an assignment.
     pub fn resume(&mut self, effects: &mut Effects) {
         self.members.update_all(|member| member.renew(&self.id, effects));
-        if self.members.len() > effects.settings.max_group_members {
+        if self.leader.is_none() || self.members.len() > effects.settings.max_group_members {
             self.rebalance(effects);
         }
     }

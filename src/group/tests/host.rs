@@ -1,6 +1,7 @@
 //! A host for one coordinator, and the requests that the scenarios send to it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use bytes::Bytes;
 
@@ -22,11 +23,12 @@ pub const REBALANCE_MS: u64 = 30_000;
 pub const DAY_MS: u64 = 24 * 60 * 60_000;
 pub const START_UNIX_MS: i64 = 1_700_000_000_000;
 
-pub struct TopicTable(pub BTreeMap<&'static str, TopicInfo>);
+#[derive(Clone)]
+pub struct TopicTable(pub BTreeMap<Str, TopicInfo>);
 
 impl TopicTable {
-    pub fn create(&mut self, name: &'static str, id: u8) {
-        self.0.insert(name, TopicInfo { id: Uuid([id; 16]), partitions: 3 });
+    pub fn create(&mut self, name: &str, id: u8) {
+        self.0.insert(name.into(), TopicInfo { id: Uuid([id; 16]), partitions: 3 });
     }
 
     pub fn context(&self, version: i16) -> Context<'_> {
@@ -40,7 +42,16 @@ impl Topics for TopicTable {
     }
 
     fn name_of(&self, id: Uuid) -> Option<Str> {
-        self.0.iter().find(|(_, info)| info.id == id).map(|(&name, _)| name.into())
+        self.0.iter().find(|(_, info)| info.id == id).map(|(name, _)| name.clone())
+    }
+
+    fn names(&self) -> Box<dyn Iterator<Item = &Str> + '_> {
+        Box::new(self.0.keys())
+    }
+
+    fn version(&self) -> u64 {
+        let topics = self.0.values().map(|info| (info.id, info.partitions));
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(Vec::from_iter(topics))
     }
 }
 
@@ -173,6 +184,14 @@ impl Host {
         self.coordinator.loaded(self.now);
     }
 
+    /// What compaction would leave if it had reached the first `count` records.
+    pub fn compacted_log(&self, count: usize) -> Vec<Record> {
+        let (head, tail) = self.log.split_at(count);
+        let last: BTreeMap<_, _> = head.iter().enumerate().map(|(at, it)| (&it.key, at)).collect();
+        let kept = head.iter().enumerate().filter(|&(at, it)| last[&it.key] == at);
+        kept.map(|(_, it)| it).filter(|it| it.value.is_some()).chain(tail).cloned().collect()
+    }
+
     pub fn drain(&mut self) {
         let output = self.coordinator.drain();
         self.log.extend(output.records);
@@ -192,7 +211,7 @@ impl Host {
             if due_ms.is_none() {
                 return;
             }
-            self.coordinator.expire(self.now);
+            self.coordinator.expire(&self.topics, self.now);
             self.drain();
         }
     }
@@ -225,7 +244,9 @@ impl Host {
 
     pub fn sync(&mut self, request: &SyncGroupRequest) -> Token {
         self.send(|host, token| {
-            host.coordinator.handle_sync_group(request, token, host.now).map(Reply::Sync)
+            host.coordinator
+                .handle_sync_group(request, &host.topics, token, host.now)
+                .map(Reply::Sync)
         })
     }
 
@@ -265,7 +286,9 @@ impl Host {
         let member_id = member_id.clone();
         let request =
             HeartbeatRequest { group_id: GROUP, generation_id, member_id, group_instance_id: None };
-        self.coordinator.handle_heartbeat(&request, self.now).error_code
+        let reply = self.coordinator.handle_heartbeat(&request, &self.topics, self.now);
+        self.drain();
+        reply.error_code
     }
 
     pub fn leave(&mut self, member_id: &str, instance_id: Option<&str>) -> ErrorCode {

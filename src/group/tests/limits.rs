@@ -139,7 +139,7 @@ fn a_hundred_thousand_groups_come_and_go() {
     assert!((0..100_000).all(|index| commit_to_group(&mut host, index).is_ok()));
     host.now.unix_ms += 7 * DAY_MS as i64;
     host.now.monotonic_ms += 600_000;
-    host.coordinator.expire(host.now);
+    host.coordinator.expire(&host.topics, host.now);
     assert!(host.coordinator.drain().records.len() < 1_000, "one call does bounded work");
     host.advance(0);
     assert_eq!((host.coordinator.next_deadline(), host.budget.used_bytes()), (None, 0));

@@ -1,5 +1,6 @@
 //! Scenarios, run by a host that has a virtual clock and keeps the log in memory.
 
+mod consumer;
 mod host;
 mod limits;
 mod membership;

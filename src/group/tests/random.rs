@@ -1,7 +1,7 @@
 //! Random requests, delays and restarts under tight limits, with the invariants checked as they go.
 //! The host itself checks that no request is answered twice.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::{mem, panic};
 
 use fastrand::Rng;
@@ -113,11 +113,7 @@ impl Run {
             }
         }
         self.check_replay(log.clone());
-        let last: BTreeMap<_, _> = log.iter().enumerate().map(|(at, it)| (&it.key, at)).collect();
-        let compacted = log.iter().enumerate().filter(|&(at, it)| last[&it.key] == at);
-        self.check_replay(
-            compacted.map(|(_, it)| it.clone()).filter(|it| it.value.is_some()).collect(),
-        );
+        self.check_replay(self.host.compacted_log(log.len()));
     }
 }
 

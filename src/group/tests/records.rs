@@ -16,13 +16,13 @@ const GROUP_KEY: &str = "0002 000762696c6c696e67";
 const GROUP_V3: &str = "0003 0008636f6e73756d6572 00000007 000572616e6765 00016d 0000018bcfe56800
     00000001 00016d 000169 0003617070 00022f68 00007530 00002710 0000000101 0000000102";
 
-fn hex(text: &str) -> Bytes {
+pub fn hex(text: &str) -> Bytes {
     let digits: String = text.split_whitespace().collect();
     let byte = |at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
     (0..digits.len()).step_by(2).map(byte).collect()
 }
 
-fn record(key: &str, value: &str) -> Record {
+pub fn record(key: &str, value: &str) -> Record {
     Record { key: hex(key), value: Some(hex(value)) }
 }
 

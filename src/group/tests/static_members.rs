@@ -33,7 +33,7 @@ fn a_restarted_member_keeps_its_assignment_and_fences_its_old_id() {
         group_instance_id: Some("b".into()),
     };
     let fenced = ErrorCode::FENCED_INSTANCE_ID;
-    assert_eq!(host.coordinator.handle_heartbeat(&old, host.now).error_code, fenced);
+    assert_eq!(host.coordinator.handle_heartbeat(&old, &host.topics, host.now).error_code, fenced);
     assert_eq!(host.join_now(&static_join(&ids[1], "b"), 5).error_code, fenced);
     assert_eq!(host.leave(&ids[1], Some("b")), fenced);
     assert_eq!(host.state(), "Stable");

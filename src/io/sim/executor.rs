@@ -13,6 +13,9 @@ use fastrand::Rng;
 
 use crate::io::{LocalFuture, Priority, Runtime};
 
+/// A task, unless it is being polled, and the machine that it runs on.
+type Slot = (MachineId, Option<LocalFuture<()>>);
+
 const START_WALL_MS: i64 = 1_800_000_000_000;
 /// A periodic timer keeps a stuck system busy for ever, so one run may take only this many steps.
 const MAX_STEPS: u64 = 3_000_000;
@@ -56,7 +59,7 @@ pub(super) struct Executor {
     wall_start_ms: Cell<i64>,
     next_id: Cell<u64>,
     /// Each with its machine. A task's slot is empty while it is polled.
-    tasks: RefCell<BTreeMap<u64, (MachineId, Option<LocalFuture<()>>)>>,
+    tasks: RefCell<BTreeMap<u64, Slot>>,
     paused: RefCell<BTreeSet<MachineId>>,
     /// The tasks that were woken while their machines were paused.
     held: RefCell<Vec<Waker>>,

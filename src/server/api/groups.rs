@@ -7,6 +7,12 @@ use futures_util::future::{Either, join_all};
 use super::metadata::operations;
 use super::{Answer, Call};
 use crate::group::{self, Context, Reply};
+use crate::protocol::consumer_group_describe::{
+    self, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse,
+};
+use crate::protocol::consumer_group_heartbeat::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
+};
 use crate::protocol::delete_groups::{
     DeletableGroupResult, DeleteGroupsRequest, DeleteGroupsResponse,
 };
@@ -34,6 +40,12 @@ const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 fn context<'a>(version: i16, turn: &Turn<'a>) -> Context<'a> {
     Context { version, client_id: "", client_host: "", topics: turn.topics }
+}
+
+/// The client's id and host, as a group's description shows them.
+fn sender(call: &Call) -> (Str, String) {
+    let client_id = call.header.client_id.clone().unwrap_or_default();
+    (client_id, format!("/{}", call.client.peer.ip().to_canonical()))
 }
 
 /// Runs `handle` on the group's coordinator, before this returns if that is on this core.
@@ -68,8 +80,7 @@ async fn park<F: Future<Output = Result<Reply, ErrorCode>> + 'static>(
 
 pub async fn join_group(call: Call, request: JoinGroupRequest) -> Answer<JoinGroupRequest> {
     let (version, member_id) = (call.version(), request.member_id.detached());
-    let client_id = call.header.client_id.clone().unwrap_or_default();
-    let client_host = format!("/{}", call.client.peer.ip().to_canonical());
+    let (client_id, client_host) = sender(&call);
     let joined = park(call, request.group_id.clone(), move |turn| {
         let (context, now) = (
             Context { client_id: &client_id, client_host: &client_host, ..context(version, turn) },
@@ -94,9 +105,9 @@ pub async fn sync_group(call: Call, request: SyncGroupRequest) -> Answer<SyncGro
         return Ok(SyncGroupResponse { error_code, ..Default::default() });
     }
     let synced = park(call, request.group_id.clone(), move |turn| {
-        let now = turn.now;
+        let (topics, now) = (turn.topics, turn.now);
         turn.park(|coordinator, token| {
-            coordinator.handle_sync_group(&request, token, now).map(Reply::Sync)
+            coordinator.handle_sync_group(&request, topics, token, now).map(Reply::Sync)
         })
     });
     Ok(match synced.await {
@@ -110,11 +121,25 @@ pub async fn sync_group(call: Call, request: SyncGroupRequest) -> Answer<SyncGro
 
 pub async fn heartbeat(call: Call, request: HeartbeatRequest) -> Answer<HeartbeatRequest> {
     let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
-        turn.coordinator.handle_heartbeat(&request, turn.now)
+        turn.coordinator.handle_heartbeat(&request, turn.topics, turn.now)
     });
     Ok(answer
         .await
         .unwrap_or_else(|error_code| HeartbeatResponse { error_code, ..Default::default() }))
+}
+
+pub async fn consumer_group_heartbeat(
+    call: Call,
+    request: ConsumerGroupHeartbeatRequest,
+) -> Answer<ConsumerGroupHeartbeatRequest> {
+    let (version, (client_id, client_host)) = (call.version(), sender(&call));
+    let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
+        let context =
+            Context { client_id: &client_id, client_host: &client_host, ..context(version, turn) };
+        turn.coordinator.handle_consumer_group_heartbeat(&request, context, turn.now)
+    });
+    let refusal = |error_code| ConsumerGroupHeartbeatResponse { error_code, ..Default::default() };
+    Ok(answer.await.unwrap_or_else(refusal))
 }
 
 pub async fn leave_group(call: Call, request: LeaveGroupRequest) -> Answer<LeaveGroupRequest> {
@@ -223,6 +248,29 @@ pub async fn describe_groups(
         }
     });
     Ok(DescribeGroupsResponse { throttle_time_ms: 0, groups: in_turns(groups).await })
+}
+
+pub async fn consumer_group_describe(
+    call: Call,
+    request: ConsumerGroupDescribeRequest,
+) -> Answer<ConsumerGroupDescribeRequest> {
+    use consumer_group_describe::DescribedGroup;
+    let call = &call;
+    let authorized_operations = operations(request.include_authorized_operations, GROUP_OPERATIONS);
+    let groups = distinct(request.group_ids).map(|group_id| async move {
+        let sent = group_id.clone();
+        let describe = move |turn: &mut Turn<'_>| {
+            turn.coordinator.handle_describe_consumer_group(&sent, turn.topics)
+        };
+        match coordinate(call, &group_id, describe).await {
+            Ok(group) if group.error_code.is_ok() => {
+                DescribedGroup { authorized_operations, ..group }
+            }
+            Ok(group) => group,
+            Err(error_code) => DescribedGroup { error_code, group_id, ..Default::default() },
+        }
+    });
+    Ok(ConsumerGroupDescribeResponse { throttle_time_ms: 0, groups: in_turns(groups).await })
 }
 
 pub async fn delete_groups(

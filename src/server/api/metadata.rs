@@ -39,7 +39,8 @@ pub async fn metadata(call: Call, request: MetadataRequest) -> Answer<MetadataRe
         }
     }
     let allowed = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
-    topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = allowed);
+    let named = topics.iter_mut().filter(|topic| topic.name.is_some());
+    named.for_each(|topic| topic.topic_authorized_operations = allowed);
     let brokers = brokers(shard, &image, false).map(|it| MetadataResponseBroker {
         node_id: it.node_id,
         host: it.host.clone(),

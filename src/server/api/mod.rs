@@ -106,6 +106,8 @@ apis! {
     ListGroups Bulky groups::list_groups;
     DeleteGroups Light groups::delete_groups;
     OffsetDelete Light groups::offset_delete;
+    ConsumerGroupHeartbeat Light groups::consumer_group_heartbeat;
+    ConsumerGroupDescribe Bulky groups::consumer_group_describe;
     DeleteRecords Light logs::delete_records;
     DescribeProducers Bulky logs::describe_producers;
     CreatePartitions Light admin::create_partitions;

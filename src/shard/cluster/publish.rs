@@ -53,7 +53,11 @@ impl Shard {
             seat.progress.until(|| seat.is_tidy()).await;
         }
         let dropped = self.only_in(&old, &new);
-        self.call_all(move |shard| std::future::ready(shard.apply_image(new))).await;
+        let apply = move |shard: &Rc<Shard>| {
+            shard.apply_image(new);
+            async {}
+        };
+        self.call_all(apply).await;
         if dropped.is_empty() {
             return;
         }

@@ -29,12 +29,14 @@ def on_revoke(_member: Consumer, partitions: list[TopicPartition]) -> None:
 
 
 def consume(address: str, topic: str, group: str, *settings: str) -> None:
+    # Under the consumer protocol the broker sets the pace.
+    pace = {} if "group.protocol=consumer" in settings else {"heartbeat.interval.ms": 200}
     member = Consumer(
         {
             "bootstrap.servers": address,
             "group.id": group,
             "auto.offset.reset": "earliest",
-            "heartbeat.interval.ms": 200,
+            **pace,
             **dict(setting.split("=", 1) for setting in settings),
         }
     )

@@ -1,0 +1,187 @@
+//! Turning a group's state into records, and records into its state. Both a live change and a
+//! loaded one go through `apply`.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::ConsumerGroup;
+use super::members::{Profile, Progress, Stage};
+use super::partitions::{Held, Partitions, by_topic, flatten};
+use super::records::{
+    ClassicMemberMetadata, ConsumerChange, ConsumerGroupMetadataValue,
+    CurrentMemberAssignmentValue, HeldPartitions, MaybeClassic, MemberMetadataValue,
+    TargetAssignmentMemberValue, TargetAssignmentMetadataValue,
+};
+use super::subscription::Subscription;
+use crate::group::effects::Effects;
+use crate::protocol::Str;
+use crate::protocol::join_group::JoinGroupRequestProtocol;
+
+impl ConsumerGroup {
+    pub fn apply(&mut self, change: &ConsumerChange, effects: &mut Effects) {
+        match change {
+            ConsumerChange::Group(Some(value)) => {
+                (self.epoch, self.topics_hash) = (value.epoch, value.metadata_hash);
+                self.emptied_unix_ms = value.emptied_timestamp;
+            }
+            ConsumerChange::AssignmentEpoch(Some(value)) => {
+                self.assignment_epoch = value.assignment_epoch;
+            }
+            ConsumerChange::Member(id, Some(value)) => {
+                self.members.set_profile(id, self.profile_from(value));
+            }
+            ConsumerChange::Target(id, Some(value)) => {
+                self.members.set_target(id, flatten(&value.topic_partitions));
+            }
+            ConsumerChange::Progress(id, Some(value)) => {
+                self.members.set_progress(id, progress_from(value));
+            }
+            // A member's three tombstones come in one batch, so any of them can stand for all.
+            ConsumerChange::Member(id, None)
+            | ConsumerChange::Target(id, None)
+            | ConsumerChange::Progress(id, None) => {
+                let member = self.members.remove(id);
+                effects.timers.cancel(member.and_then(|member| member.clock.timer));
+            }
+            // The coordinator removes the group itself.
+            ConsumerChange::Group(None) | ConsumerChange::AssignmentEpoch(None) => {}
+        }
+    }
+
+    pub(super) fn write(&mut self, change: &ConsumerChange, effects: &mut Effects) {
+        effects.output.records.push(change.encode(&self.id));
+        self.apply(change, effects);
+    }
+
+    pub(super) fn store_epoch(&mut self, epoch: i32, metadata_hash: i64, effects: &mut Effects) {
+        let emptied_timestamp = if self.is_empty() { effects.now.unix_ms } else { -1 };
+        let value = ConsumerGroupMetadataValue { epoch, metadata_hash, emptied_timestamp };
+        self.write(&ConsumerChange::Group(Some(value)), effects);
+    }
+
+    pub(super) fn store_assignment_epoch(&mut self, assignment_epoch: i32, effects: &mut Effects) {
+        let assignment_timestamp = effects.now.unix_ms;
+        let value = TargetAssignmentMetadataValue { assignment_epoch, assignment_timestamp };
+        self.write(&ConsumerChange::AssignmentEpoch(Some(value)), effects);
+    }
+
+    /// The profile must keep no request alive. It is taken as it is, to spare compiling its
+    /// expression again.
+    pub(super) fn store_profile(&mut self, id: &Str, profile: Profile, effects: &mut Effects) {
+        let value = MemberMetadataValue {
+            instance_id: profile.instance_id.clone(),
+            rack_id: profile.rack_id.clone(),
+            client_id: profile.client_id.clone(),
+            client_host: profile.client_host.clone(),
+            subscribed_topic_names: profile.subscription.names.clone(),
+            subscribed_topic_regex: Some(profile.subscription.regex.clone()),
+            rebalance_timeout_ms: profile.rebalance_timeout_ms,
+            server_assignor: profile.assignor.clone(),
+            classic: MaybeClassic(profile.classic.clone()),
+        };
+        let change = ConsumerChange::Member(id.clone(), Some(value));
+        effects.output.records.push(change.encode(&self.id));
+        self.members.set_profile(id, profile);
+    }
+
+    pub(super) fn store_target(&mut self, id: &Str, target: &Partitions, effects: &mut Effects) {
+        let value = TargetAssignmentMemberValue { topic_partitions: by_topic(target) };
+        self.write(&ConsumerChange::Target(id.clone(), Some(value)), effects);
+    }
+
+    pub(super) fn store_progress(&mut self, id: &Str, progress: &Progress, effects: &mut Effects) {
+        let value = CurrentMemberAssignmentValue {
+            member_epoch: progress.epoch,
+            previous_member_epoch: progress.previous_epoch,
+            state: match progress.stage {
+                Stage::Stable => 0,
+                Stage::Revoking => 1,
+                Stage::Awaiting => 2,
+            },
+            assigned_partitions: held_to_list(&progress.assigned),
+            partitions_pending_revocation: held_to_list(&progress.revoking),
+        };
+        self.write(&ConsumerChange::Progress(id.clone(), Some(value)), effects);
+    }
+
+    pub(super) fn store_removal(&mut self, member_id: &Str, effects: &mut Effects) {
+        for change in ConsumerChange::member_tombstones(member_id) {
+            self.write(&change, effects);
+        }
+    }
+
+    /// The records that delete the whole group.
+    pub fn tombstones(&self) -> Vec<ConsumerChange> {
+        let members = self.members.iter().flat_map(|it| ConsumerChange::member_tombstones(&it.id));
+        members
+            .chain([ConsumerChange::AssignmentEpoch(None), ConsumerChange::Group(None)])
+            .collect()
+    }
+
+    fn profile_from(&self, value: &MemberMetadataValue) -> Profile {
+        let regex = value.subscribed_topic_regex.clone().unwrap_or_default();
+        let mut wanted = Subscription::new(&value.subscribed_topic_names, &regex);
+        let subscription = self.members.shared(&wanted).cloned().unwrap_or_else(|| {
+            if let Err(reason) = wanted.compile() {
+                tracing::warn!(group = ?self.id, "a stored expression matches nothing: {reason}");
+            }
+            Rc::new(wanted)
+        });
+        let classic = value.classic.0.as_ref().filter(|it| !it.supported_protocols.is_empty());
+        Profile {
+            instance_id: value.instance_id.as_ref().map(Str::detached),
+            rack_id: value.rack_id.as_ref().map(Str::detached),
+            client_id: value.client_id.detached(),
+            client_host: value.client_host.detached(),
+            subscription,
+            rebalance_timeout_ms: value.rebalance_timeout_ms,
+            assignor: value.server_assignor.as_ref().map(Str::detached),
+            classic: classic.map(|classic| ClassicMemberMetadata {
+                session_timeout_ms: classic.session_timeout_ms,
+                supported_protocols: classic.supported_protocols.iter().map(detached).collect(),
+            }),
+        }
+    }
+}
+
+fn detached(protocol: &JoinGroupRequestProtocol) -> JoinGroupRequestProtocol {
+    let metadata = Bytes::copy_from_slice(&protocol.metadata);
+    JoinGroupRequestProtocol { name: protocol.name.detached(), metadata }
+}
+
+fn progress_from(value: &CurrentMemberAssignmentValue) -> Progress {
+    let held = |list| held_from_list(list, value.member_epoch.max(0));
+    Progress {
+        epoch: value.member_epoch,
+        previous_epoch: value.previous_member_epoch,
+        stage: match value.state {
+            0 => Stage::Stable,
+            2 => Stage::Awaiting,
+            // In a state that is not known here, nothing moves until the member says what it owns.
+            _ => Stage::Revoking,
+        },
+        assigned: held(&value.assigned_partitions),
+        revoking: held(&value.partitions_pending_revocation),
+    }
+}
+
+fn held_to_list(held: &Held) -> Vec<HeldPartitions> {
+    let mut epochs = held.values().copied();
+    let topics = by_topic(held.keys()).into_iter().map(|topic| HeldPartitions {
+        topic_id: topic.topic_id,
+        assignment_epochs: Some(epochs.by_ref().take(topic.partitions.len()).collect()),
+        partitions: topic.partitions,
+    });
+    topics.collect()
+}
+
+/// Older records have no epoch for each partition.
+fn held_from_list(list: &[HeldPartitions], fallback_epoch: i32) -> Held {
+    let partitions = list.iter().flat_map(|topic| {
+        let stored = topic.assignment_epochs.iter().flatten().copied();
+        let epochs = stored.chain(std::iter::repeat(fallback_epoch));
+        topic.partitions.iter().map(|&index| (topic.topic_id, index)).zip(epochs)
+    });
+    partitions.collect()
+}

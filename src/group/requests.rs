@@ -1,0 +1,213 @@
+//! The requests of members, each routed by the protocol that its group uses. A request in the
+//! other protocol may convert the group.
+
+use super::classic::{join_refusal, sync_refusal};
+use super::consumer::{ConsumerGroup, check_heartbeat};
+use super::coordinator::{Coordinator, group_bytes};
+use super::effects::Effects;
+use super::host::{Context, Settings, Time, Token, Topics};
+use super::membership::Membership::{self, Classic, Consumer};
+use super::records::{Change, encode_group};
+use crate::protocol::consumer_group_heartbeat::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
+};
+use crate::protocol::heartbeat::{HeartbeatRequest, HeartbeatResponse};
+use crate::protocol::join_group::{JoinGroupRequest, JoinGroupResponse};
+use crate::protocol::leave_group::{
+    LeaveGroupRequest, LeaveGroupResponse, MemberIdentity, MemberResponse,
+};
+use crate::protocol::sync_group::{SyncGroupRequest, SyncGroupResponse};
+use crate::protocol::{ApiError, ErrorCode, Str};
+
+impl Coordinator {
+    pub fn handle_consumer_group_heartbeat(
+        &mut self,
+        request: &ConsumerGroupHeartbeatRequest,
+        context: Context<'_>,
+        now: Time,
+    ) -> ConsumerGroupHeartbeatResponse {
+        let checked = check_heartbeat(request, context.version, &self.effects.settings);
+        let outcome = checked.and_then(|()| match self.membership(&request.group_id, now) {
+            Ok((Consumer(group), effects)) => group.heartbeat(request, context, effects),
+            _ if request.member_epoch == 0 => self.found_consumer_group(request, context),
+            _ => Err(ApiError::new(
+                ErrorCode::GROUP_ID_NOT_FOUND,
+                "No group of this id uses the consumer protocol.",
+            )),
+        });
+        self.revert_if_due(&request.group_id, context.topics);
+        outcome.unwrap_or_else(|ApiError { code, message }| ConsumerGroupHeartbeatResponse {
+            error_code: code,
+            error_message: Some(message.into()),
+            ..Default::default()
+        })
+    }
+
+    /// Creates or converts a group for its first member of the consumer protocol, but only once
+    /// that member is sure to be let in.
+    fn found_consumer_group(
+        &mut self,
+        request: &ConsumerGroupHeartbeatRequest,
+        context: Context<'_>,
+    ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
+        let (group_id, effects) = (request.group_id.detached(), &mut self.effects);
+        let old = self.groups.get(&group_id).map(|group| &group.membership);
+        // Stands in for a new group's own charge while its member is checked.
+        let mut reserved = effects.budget.charge();
+        let mut group = if let Some(Classic(old)) = old {
+            ConsumerGroup::converted(old, context.topics, effects)?
+        } else if effects.admit_group(&group_id, group_bytes(&group_id)) {
+            reserved.set(group_bytes(&group_id));
+            ConsumerGroup::new(group_id.clone(), &effects.budget)
+        } else {
+            let message = "The broker has no room for another group.";
+            return Err(ApiError::new(ErrorCode::GROUP_MAX_SIZE_REACHED, message));
+        };
+        let admission = group.check_sender(request, context, effects)?;
+        if old.is_some() {
+            effects.output.records.push(encode_group(&group_id, None));
+        }
+        drop(reserved);
+        Ok(self.with_group(&group_id, |place, effects| {
+            group.establish(effects);
+            let response = group.answer(admission, request, context, effects);
+            place.membership.replace(Consumer(group), effects);
+            response
+        }))
+    }
+
+    /// Gives a group back to its classic members when the last of the others has gone.
+    pub(super) fn revert_if_due(&mut self, group_id: &Str, topics: &dyn Topics) {
+        let settings = &self.effects.settings;
+        if self.consumer_group(group_id).is_some_and(|group| group.should_revert(settings)) {
+            self.revert(group_id, topics);
+        }
+    }
+
+    fn revert(&mut self, group_id: &Str, topics: &dyn Topics) {
+        let Some(group) = self.consumer_group(group_id) else { return };
+        let value = group.to_classic(topics, self.effects.now.unix_ms);
+        self.delete_membership(group_id);
+        self.write(&Change::Group(group_id.clone(), Some(value)));
+        self.with_group(group_id, |group, effects| group.membership.resume(effects));
+    }
+
+    /// `None` means that the request is parked: exactly one reply for `token` will be drained,
+    /// perhaps at once.
+    pub fn handle_join_group(
+        &mut self,
+        request: &JoinGroupRequest,
+        context: Context<'_>,
+        token: Token,
+        now: Time,
+    ) -> Option<JoinGroupResponse> {
+        self.effects.now = now;
+        let prepared = self.prepare_for_join(request, context.topics);
+        let outcome = prepared.and_then(|()| match self.membership(&request.group_id, now)? {
+            (Classic(group), effects) => group.join(request, context, token, effects),
+            (Consumer(group), _) if group.is_empty() => Err(ErrorCode::UNKNOWN_MEMBER_ID),
+            (Consumer(group), effects) => group.classic_join(request, context, effects).map(Some),
+        });
+        self.revert_if_due(&request.group_id, context.topics);
+        outcome.unwrap_or_else(|code| Some(join_refusal(&request.member_id, code)))
+    }
+
+    /// Checks what needs no group, and makes a classic group for its first member.
+    fn prepare_for_join(
+        &mut self,
+        request: &JoinGroupRequest,
+        topics: &dyn Topics,
+    ) -> Result<(), ErrorCode> {
+        let Settings { min_session_timeout_ms: min, max_session_timeout_ms: max, .. } =
+            self.effects.settings;
+        let group_id = &request.group_id;
+        if group_id.is_empty() {
+            return Err(ErrorCode::INVALID_GROUP_ID);
+        }
+        if !(min..=max).contains(&request.session_timeout_ms) {
+            return Err(ErrorCode::INVALID_SESSION_TIMEOUT);
+        }
+        if !request.member_id.is_empty() {
+            return Ok(());
+        }
+        if !self.groups.contains_key(group_id) {
+            if !self.effects.admit_group(group_id, group_bytes(group_id)) {
+                return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
+            }
+            self.with_group(group_id, |_, _| ());
+        } else if self.consumer_group(group_id).is_some_and(ConsumerGroup::is_empty) {
+            self.revert(group_id, topics);
+        }
+        Ok(())
+    }
+
+    /// `None` means that the request is parked, as for a join.
+    pub fn handle_sync_group(
+        &mut self,
+        request: &SyncGroupRequest,
+        topics: &dyn Topics,
+        token: Token,
+        now: Time,
+    ) -> Option<SyncGroupResponse> {
+        let outcome = self.membership(&request.group_id, now).and_then(|found| match found {
+            (Classic(group), effects) => group.sync(request, token, effects),
+            (Consumer(group), effects) => group.classic_sync(request, topics, effects).map(Some),
+        });
+        outcome.unwrap_or_else(|code| Some(sync_refusal(code)))
+    }
+
+    pub fn handle_heartbeat(
+        &mut self,
+        request: &HeartbeatRequest,
+        topics: &dyn Topics,
+        now: Time,
+    ) -> HeartbeatResponse {
+        let outcome = self.membership(&request.group_id, now).and_then(|found| match found {
+            (Classic(group), effects) => group.heartbeat(request, effects),
+            (Consumer(group), effects) => group.classic_heartbeat(request, topics, effects),
+        });
+        HeartbeatResponse { error_code: outcome.err().unwrap_or_default(), ..Default::default() }
+    }
+
+    pub fn handle_leave_group(
+        &mut self,
+        request: &LeaveGroupRequest,
+        context: Context<'_>,
+        now: Time,
+    ) -> LeaveGroupResponse {
+        let is_batched = context.version >= 3;
+        let single = MemberIdentity { member_id: request.member_id.clone(), ..Default::default() };
+        let leavers = if is_batched { &request.members[..] } else { &[single] };
+        let refusal = |error_code| LeaveGroupResponse { error_code, ..Default::default() };
+        let codes = match self.membership(&request.group_id, now) {
+            Ok((Classic(group), effects)) => group.leave(leavers, effects),
+            Ok((Consumer(group), effects)) => group.classic_leave(leavers, effects),
+            Err(code @ ErrorCode::UNKNOWN_MEMBER_ID) => vec![code; leavers.len()],
+            Err(code) => return refusal(code),
+        };
+        self.revert_if_due(&request.group_id, context.topics);
+        if !is_batched {
+            return refusal(codes[0]);
+        }
+        let members = leavers.iter().zip(codes).map(|(leaver, error_code)| MemberResponse {
+            member_id: leaver.member_id.clone(),
+            group_instance_id: leaver.group_instance_id.clone(),
+            error_code,
+        });
+        LeaveGroupResponse { members: members.collect(), ..Default::default() }
+    }
+
+    /// The group that a member addresses.
+    fn membership(
+        &mut self,
+        group_id: &str,
+        now: Time,
+    ) -> Result<(&mut Membership, &mut Effects), ErrorCode> {
+        self.effects.now = now;
+        if group_id.is_empty() {
+            return Err(ErrorCode::INVALID_GROUP_ID);
+        }
+        let group = self.groups.get_mut(group_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        Ok((&mut group.membership, &mut self.effects))
+    }
+}
