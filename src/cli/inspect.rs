@@ -49,8 +49,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let drives = drives.collect::<anyhow::Result<Vec<_>>>()?;
     let (cpu, (sender, outcome)) = (cpu::allowed().first().map_or(0, |it| it.id), mpsc::channel());
     let thread = Core::spawn("inspect".into(), cpu, move |core| async move {
-        let open = |drive: Arc<Drive>| Ok((core.disk(drive.clone())?, drive.path.clone()));
-        let disks = drives.into_iter().map(open).collect::<io::Result<Vec<_>>>()?;
+        let paths = drives.iter().map(|drive| drive.path.clone());
+        let disks: Vec<_> = core.disks(drives.clone())?.into_iter().zip(paths).collect();
         let (runtime, mut out): (Rc<dyn Runtime>, _) = (core, BufWriter::new(io::stdout()));
         let mut dump = |dumped: Dumped<'_>| match arguments.records {
             Some(_) => print_records(&mut out, &dumped, arguments.json),

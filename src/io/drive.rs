@@ -9,6 +9,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use io_uring::{opcode, types};
 
@@ -23,6 +24,11 @@ pub enum DriveError {
          directory with --data-dir"
     )]
     Locked(PathBuf),
+    #[error(
+        "the data directory {0} still has writes of a broker that has ended, or another program \
+         has locked it; check the drive with dmesg, and start again"
+    )]
+    Busy(PathBuf),
     #[error(
         "the data directory {0} is not writable: {1}; fix its owner and permissions, or choose \
          another directory with --data-dir"
@@ -40,7 +46,15 @@ pub struct Drive {
     pub direct: bool,
     block_size: usize,
     lock: fs::File,
-    writable: bool,
+    /// The directory itself, under a second lock that lasts until every write has ended.
+    pub(super) fence: Option<fs::File>,
+}
+
+/// Closing would not do, because the rings may keep the descriptor for a moment longer.
+impl Drop for Drive {
+    fn drop(&mut self) {
+        self.fence.iter().for_each(|fence| drop(fence.unlock()));
+    }
 }
 
 impl Drive {
@@ -58,6 +72,7 @@ impl Drive {
             Err(TryLockError::WouldBlock) => return Err(DriveError::Locked(path)),
             Err(TryLockError::Error(error)) => return Err(unwritable(error)),
         }
+        let fence = Some(outwait_writes(&path)?);
         let block_size = direct_alignment(&lock).max(buffer::PAGE).next_power_of_two();
         let mut block = buffer::aligned(block_size);
         block.resize(block_size, 0);
@@ -66,7 +81,7 @@ impl Drive {
             probe.and_then(|file| file.write_all_at(&block, 0)),
             Err(error) if error.raw_os_error() == Some(libc::EINVAL)
         );
-        Ok(Self { path, direct, block_size, lock, writable: true })
+        Ok(Self { path, direct, block_size, lock, fence })
     }
 
     /// Locks a directory without changing it. Its files are opened for reading only.
@@ -83,11 +98,29 @@ impl Drive {
         }
         let block_size = direct_alignment(&lock).max(buffer::PAGE).next_power_of_two();
         let probe = OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(&lock_path);
-        Ok(Self { path, direct: probe.is_ok(), block_size, lock, writable: false })
+        Ok(Self { path, direct: probe.is_ok(), block_size, lock, fence: None })
     }
 
     pub fn space(&self) -> io::Result<Space> {
         space_of(&self.lock)
+    }
+}
+
+/// A killed process gives up its lock while its direct writes may still be with the device, and one
+/// that landed late would overwrite newer records. Its rings hold the fence until they are done.
+fn outwait_writes(path: &Path) -> Result<fs::File, DriveError> {
+    const PATIENCE: Duration = Duration::from_secs(120);
+    let unwritable = |error| DriveError::Unwritable(path.to_owned(), error);
+    let (fence, began) = (fs::File::open(path).map_err(unwritable)?, Instant::now());
+    loop {
+        match fence.try_lock() {
+            Ok(()) => return Ok(fence),
+            Err(TryLockError::WouldBlock) if began.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(1))
+            }
+            Err(TryLockError::WouldBlock) => return Err(DriveError::Busy(path.to_owned())),
+            Err(TryLockError::Error(error)) => return Err(unwritable(error)),
+        }
     }
 }
 
@@ -152,7 +185,7 @@ impl RingDisk {
     }
 
     fn open_file(&self, path: &Path, mode: Mode, flags: i32) -> Op<Rc<dyn File>> {
-        let flags = if self.drive.writable { libc::O_RDWR | flags } else { libc::O_RDONLY };
+        let flags = if self.drive.fence.is_some() { libc::O_RDWR | flags } else { libc::O_RDONLY };
         let file = self.open_with(path, mode, flags);
         Box::pin(async move { Ok(Rc::new(file.await?) as Rc<dyn File>) })
     }

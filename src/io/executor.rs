@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::future::Future;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -85,8 +85,15 @@ impl Core {
         })
     }
 
-    pub fn disk(&self, drive: Arc<Drive>) -> io::Result<Rc<dyn Disk>> {
-        Ok(Rc::new(RingDisk::new(self.ring.clone(), drive)?))
+    /// This core's handles on all of the drives that it will use.
+    pub fn disks(&self, drives: Vec<Arc<Drive>>) -> io::Result<Vec<Rc<dyn Disk>>> {
+        let fences: Vec<_> =
+            drives.iter().filter_map(|drive| Some(drive.fence.as_ref()?.as_raw_fd())).collect();
+        if !fences.is_empty() {
+            self.ring.keep_open(&fences)?;
+        }
+        let open = |drive| Ok(Rc::new(RingDisk::new(self.ring.clone(), drive)?) as Rc<dyn Disk>);
+        drives.into_iter().map(open).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::future::{Future, poll_fn};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
@@ -75,6 +75,12 @@ impl Ring {
     /// The ring of the core that this thread is.
     pub fn current() -> Self {
         Self(CURRENT.with_borrow(Weak::upgrade).expect("only a core has a ring"))
+    }
+
+    /// Keeps files open until the last operation has ended, even if the process is killed. It can be
+    /// called once.
+    pub fn keep_open(&self, files: &[RawFd]) -> io::Result<()> {
+        self.0.borrow().ring.submitter().register_files(files)
     }
 
     /// Resolves when `source` has one of the `events` of `poll(2)`, an error or a hang-up.

@@ -146,8 +146,7 @@ impl Broker {
     ) -> anyhow::Result<()> {
         let (node, (ready, started)) = (self.node.clone(), mpsc::channel());
         let main = move |core: Rc<Core>| async move {
-            let disks =
-                drives.into_iter().map(|drive| core.disk(drive)).collect::<io::Result<_>>()?;
+            let disks = core.disks(drives)?;
             let shard = Shard::new(index, node, core, disks);
             if !shard.settings().voters.is_empty() {
                 shard.attach(Rc::new(Tcp::new(peer_socket)?));

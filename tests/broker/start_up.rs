@@ -179,3 +179,26 @@ fn flags_override_the_config_file() {
     let node = &metadata.brokers[0];
     assert_eq!((node.node_id.0, node.host.as_str(), node.port), (7, "broker.example", 1234));
 }
+
+/// The test plays the rings of a killed broker, which hold the directory until their writes end.
+#[test]
+fn a_start_waits_for_the_writes_of_a_killed_broker() {
+    let launch = Launch::new();
+    let (broker, directory) = (launch.start(), launch.data_directory());
+    let descriptors = std::fs::read_dir(broker.proc_directory().join("fdinfo")).unwrap().flatten();
+    let holds = |info: &String| info.contains("UserFiles:\t1\n");
+    assert_eq!(
+        descriptors.filter_map(|it| std::fs::read_to_string(it.path()).ok()).filter(holds).count(),
+        2
+    );
+    let fence = std::fs::File::open(&directory).unwrap();
+    assert!(fence.try_lock().is_err());
+    broker.kill();
+    fence.lock().unwrap();
+    let waiting = launch.spawn();
+    // A slow machine can only make this more true.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert_eq!(waiting.stdout(), "");
+    fence.unlock().unwrap();
+    waiting.ready().stop();
+}
