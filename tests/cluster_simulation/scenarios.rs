@@ -4,8 +4,10 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use corelog::client::peer::Peer;
 use corelog::io::sim::Sim;
 use corelog::protocol::ErrorCode;
+use corelog::protocol::peer::{Hello, VERSIONS, Welcome};
 use corelog::record::Offset;
 use corelog::shard::{Acks, Want};
 use corelog::storage::{Log, LogId};
@@ -449,5 +451,38 @@ fn restarts_never_raise_a_replicas_high_watermark() {
             scene.world.until("the start", || node.serving().is_some()).await;
             assert!(scene.replica(1).high_watermark().0 <= committed && scene.end(1) > committed);
         }
+    });
+}
+
+#[test]
+fn a_node_gives_up_its_vote_and_takes_it_back_as_its_settings_say() {
+    play(&[], async |scene, _| {
+        let (world, node) = (&scene.world, scene.world.node(5));
+        for voters in [4, 5] {
+            world.stop(node).await;
+            node.settings.replace(world::settings(5, voters, &[]));
+            scene.heal().await;
+            assert_eq!(
+                world.image().members().iter().filter(|it| it.is_voter).count(),
+                voters as usize
+            );
+        }
+    });
+}
+
+#[test]
+fn nodes_settle_on_the_newest_version_that_both_speak() {
+    play(&[], async |scene, sim| {
+        let network = node::new_machine(sim, &scene.world.net, 6, 1).network();
+        let greet = async |min_version, max_version| -> Welcome {
+            let peer = Peer { link: network.connect(&address(1)).await.unwrap(), version: 0 };
+            peer.send(&Hello { min_version, max_version, ..Hello::default() }).await.unwrap();
+            peer.receive().await.unwrap()
+        };
+        let newest = *VERSIONS.end();
+        let (welcome, refusal) = (greet(1, newest + 1).await, greet(newest + 1, newest + 2).await);
+        assert_eq!((welcome.error_code, welcome.version), (ErrorCode::NONE, newest));
+        assert_eq!(refusal.error_code, ErrorCode::UNSUPPORTED_VERSION);
+        assert!(refusal.error_message.contains("upgrade through a release that speaks both"));
     });
 }
