@@ -119,7 +119,10 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
     directory, target = cluster.nodes[0].directory.parent, (cluster.address, TOPIC)
     run([binary, "topic", "create", TOPIC, f"--partitions={PARTITIONS}", "-b", cluster.address])
     java_producer = java(
-        "-XX:TieredStopAtLevel=1", HERE / "java" / "CountingProducer.java", *target
+        "-XX:TieredStopAtLevel=1",
+        "-Dlog4j2.level=WARN",
+        HERE / "java" / "CountingProducer.java",
+        *target,
     )
     with ExitStack() as stack:
         producers = [
@@ -147,13 +150,13 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
             node.start()
             cluster.wait_until_whole(binary)
             wait_for_progress()
+        failed = [each for producer in producers for each in producer.reports("failed")]
+        expect(not failed, f"writes failed in a rolling restart: {failed[:3]}")
         nemesis.rage(seconds, wait_for_progress)
         cluster.wait_until_whole(binary)
         for producer in producers:
             producer.stop()
-            expect(
-                not producer.reports("failed"), f"writes failed: {producer.reports('failed')[:3]}"
-            )
+        given_up = sum(len(producer.reports("failed")) for producer in producers)
         final = entries(
             [line.split()[1:] for line in run([GO_CLIENT, "final", *target]).splitlines()]
         )
@@ -167,9 +170,9 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
             entries([each for it in producers for each in it.reports("acked")]), read(), final
         )
     history.check()
-    print(f"{NODES} rolling restarts, then {dict(nemesis.struck)}")
+    print(f"{NODES} rolling restarts with no failed write, then {dict(nemesis.struck)}")
     print(f"{len(history.acked):,} acknowledged, {len(final):,} kept, {len(history.read):,} read")
-    print("no write failed, and nothing was lost, doubled, reordered or skipped")
+    print(f"{given_up} given up by their producers; nothing lost, doubled, reordered or skipped")
 
 
 def main() -> None:

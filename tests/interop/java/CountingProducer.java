@@ -17,7 +17,7 @@ public class CountingProducer {
         untilEndOfInput.start();
         // Short requests are given up and sent again, which is how a record could be doubled.
         Map<String, Object> settings = Map.of(
-                "bootstrap.servers", arguments[0], "request.timeout.ms", 2000, "delivery.timeout.ms", 600_000);
+                "bootstrap.servers", arguments[0], "request.timeout.ms", 2000, "delivery.timeout.ms", 40_000);
         try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
             for (long number = 0; untilEndOfInput.isAlive(); number++) {
                 String value = "java-" + number;
