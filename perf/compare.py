@@ -11,6 +11,7 @@ import os
 import sys
 from pathlib import Path
 
+import commits
 import footprint
 import latency
 import replication
@@ -25,6 +26,7 @@ SCENARIOS = {
     "tmpfs": throughput.tmpfs,
     "kafka-tools": throughput.kafka_tools,
     "small": throughput.small,
+    "transactions": commits.transactions,
     "partitions": throughput.partitions,
     "10000": footprint.ten_thousand,
     "100000": throughput.hundred_thousand,

@@ -36,6 +36,7 @@ LARGE = "1 KiB records, 64 KiB batches, 12 partitions"
 TAILING = "The same with a tailing consumer"
 TMPFS = "The same on tmpfs, produce alone"
 TOOL = "The same from Kafka's ProducerPerformance"
+TRANSACTIONS = "Transactions of 12 records in 3 partitions, 16 Java producers"
 KEYED = "Keyed 1 KiB records, 4 KiB batches, 50 partitions a request, 1,000 partitions"
 TEN_THOUSAND = "The same at 10,000 partitions"
 WIDEST = "The same at 100,000, twice round a 6 GB journal"
@@ -70,6 +71,8 @@ ROWS = [
         "small.requests",
         at_least=4,
     ),
+    versus_kafka(TRANSACTIONS, "commits/s", "transactions-16.commits", at_least=1),
+    versus_kafka("The same from one producer", "commits/s", "transactions-1.commits", at_least=1),
     Row(
         KEYED,
         "MB/s",

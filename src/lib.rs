@@ -54,6 +54,10 @@ mod shard;
 pub mod storage;
 #[cfg(not(feature = "unstable-internals"))]
 mod storage;
+#[cfg(feature = "unstable-internals")]
+pub mod transaction;
+#[cfg(not(feature = "unstable-internals"))]
+mod transaction;
 
 mod cli;
 

@@ -146,7 +146,7 @@ fn serve(sim: &Sim, drive: &Drive, honest: bool) {
 /// The log's end, and the offset that each of its records was first written at.
 async fn contents(store: &Store, partition: i32) -> storage::Result<(Offset, Vec<i64>)> {
     let (log, mut offsets) = (directory::log(store, partition), Vec::new());
-    let note = |_: &[u8], value: Option<&[u8]>| {
+    let note = |_: &corelog::record::Batch, _: &[u8], value: Option<&[u8]>| {
         offsets.extend(value.and_then(|value| str::from_utf8(value).ok()?.parse::<i64>().ok()));
         Ok(())
     };

@@ -54,6 +54,15 @@ pub fn request(input: &[u8]) {
         ApiKey::ConsumerGroupDescribe => {
             decode::<consumer_group_describe::ConsumerGroupDescribeRequest>
         }
+        ApiKey::AddPartitionsToTxn => decode::<add_partitions_to_txn::AddPartitionsToTxnRequest>,
+        ApiKey::AddOffsetsToTxn => decode::<add_offsets_to_txn::AddOffsetsToTxnRequest>,
+        ApiKey::EndTxn => decode::<end_txn::EndTxnRequest>,
+        ApiKey::WriteTxnMarkers => decode::<write_txn_markers::WriteTxnMarkersRequest>,
+        ApiKey::TxnOffsetCommit => decode::<txn_offset_commit::TxnOffsetCommitRequest>,
+        ApiKey::DescribeTransactions => {
+            decode::<describe_transactions::DescribeTransactionsRequest>
+        }
+        ApiKey::ListTransactions => decode::<list_transactions::ListTransactionsRequest>,
         ApiKey::ListConfigResources => decode::<list_config_resources::ListConfigResourcesRequest>,
         ApiKey::DescribeTopicPartitions => {
             decode::<describe_topic_partitions::DescribeTopicPartitionsRequest>

@@ -159,6 +159,16 @@ settings! {
     "group.consumer.assignors" => consumer_assignors: Vec<String> = "uniform,range", Kind::AnyOf(&["uniform", "range"]);
     /// Which way a group that has members may be converted: up to the consumer protocol, or down to the classic one.
     "group.consumer.migration.policy" => consumer_migration_policy: &'static str = "bidirectional", Kind::OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"]);
+    /// The longest timeout that a transactional producer may ask for.
+    "transaction.max.timeout.ms" => transaction_max_timeout: Duration = "15min", Millis(1, INT);
+    /// A transactional id that has been unused for this long is forgotten.
+    "transactional.id.expiration.ms" => transactional_id_expiration: Duration = "7d", Millis(1, INT);
+    /// The partitions of the transactions topic. It has no effect once that topic exists.
+    "transaction.state.log.num.partitions" => transactions_topic_partitions: i32 = "50", Count(1, INT);
+    /// The replicas that the transactions topic grows to, as the cluster gains brokers.
+    "transaction.state.log.replication.factor" => transactions_topic_replication_factor: i16 = "3", Count(1, 32767);
+    /// The segment size that the transactions topic is created with.
+    "transaction.state.log.segment.bytes" => transactions_topic_segment_bytes: u64 = "100MiB", Size(KIB, INT);
     /// The most groups.
     "max.groups" => max_groups: usize = "100000", Count(1, INT);
 }

@@ -20,6 +20,7 @@ const REPLACED: &[(&str, &str)] = &[
     ("num.network.threads", "cores"),
     ("queued.max.request.bytes", "memory"),
     ("queued.max.requests", "memory"),
+    ("transaction.state.log.min.isr", "min.insync.replicas"),
 ];
 
 /// The beginnings of whole families of names.
@@ -48,7 +49,7 @@ const OTHERS: &str = "
     remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms request.timeout.ms
     server.max.startup.time.ms socket.connection.setup.timeout.max.ms
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes
-    socket.send.buffer.bytes telemetry.max.bytes transactional.id.expiration.ms
+    socket.send.buffer.bytes telemetry.max.bytes
     unclean.leader.election.interval.ms";
 
 /// The error for `key`, if it is one of Kafka's.

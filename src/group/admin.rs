@@ -93,7 +93,9 @@ impl Coordinator {
             None => ErrorCode::GROUP_ID_NOT_FOUND,
             Some(group) if !group.membership.is_empty() => ErrorCode::NON_EMPTY_GROUP,
             Some(group) => {
+                let pending = group.pending.keys_where(group_id, |_, _| true);
                 self.delete_offsets(group.offsets.keys_where(group_id, |_, _| true));
+                self.delete_offsets(pending);
                 self.delete_membership(group_id);
                 ErrorCode::NONE
             }
@@ -145,8 +147,9 @@ impl Coordinator {
     }
 
     fn delete_if_stored(&mut self, group_id: &Str, topic: &Str, partition: i32) {
-        let stored = self.groups.get(group_id).and_then(|group| group.offsets.topic(topic));
-        if stored.is_some_and(|stored| stored.contains_key(&partition)) {
+        let Some(group) = self.groups.get(group_id) else { return };
+        let is_stored = group.offsets.topic(topic).is_some_and(|it| it.contains_key(&partition));
+        if is_stored || group.pending.has(topic, partition) {
             let key = OffsetCommitKey { group: group_id.clone(), topic: topic.clone(), partition };
             self.write(&Change::Offset(key, None));
         }

@@ -1,4 +1,4 @@
-//! The limits on the number of groups and on the memory that they hold.
+//! The limits on the number of groups and on the memory that they and transactional ids hold.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ struct Account {
 
 /// Who is asking for memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Claimant {
+pub enum Claimant {
     /// A new group or member. It cannot have the last eighth, so that a flood of them leaves
     /// working groups room to rebalance and commit.
     Newcomer,
@@ -35,7 +35,7 @@ impl Budget {
         self.0.used_bytes.get()
     }
 
-    pub(super) fn has_room(&self, bytes: usize, claimant: Claimant) -> bool {
+    pub fn has_room(&self, bytes: usize, claimant: Claimant) -> bool {
         let reserve = if claimant == Claimant::Newcomer { self.0.limit_bytes / 8 } else { 0 };
         bytes == 0 || self.used_bytes().saturating_add(bytes) <= self.0.limit_bytes - reserve
     }
@@ -51,13 +51,13 @@ impl Budget {
         GroupCharge(charge)
     }
 
-    pub(super) fn charge(&self) -> Charge {
+    pub fn charge(&self) -> Charge {
         Charge { budget: self.clone(), bytes: 0 }
     }
 }
 
 /// A share of a budget, given back when it is dropped.
-pub(super) struct Charge {
+pub struct Charge {
     budget: Budget,
     bytes: usize,
 }

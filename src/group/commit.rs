@@ -1,4 +1,4 @@
-//! OffsetCommit.
+//! OffsetCommit and TxnOffsetCommit.
 
 use super::budget::Claimant;
 use super::consumer::Partition;
@@ -6,10 +6,15 @@ use super::coordinator::{Coordinator, group_bytes};
 use super::host::{Context, Time, TopicInfo};
 use super::membership::Membership;
 use super::offsets::{offset_bytes, topic_bytes};
+use super::pending::pending_bytes;
 use super::records::{Change, OffsetCommitKey, OffsetCommitValue};
 use crate::protocol::offset_commit::{
-    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitResponse,
-    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+    OffsetCommitResponse, OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use crate::protocol::txn_offset_commit::{
+    TxnOffsetCommitRequest, TxnOffsetCommitResponse, TxnOffsetCommitResponsePartition,
+    TxnOffsetCommitResponseTopic,
 };
 use crate::protocol::{ErrorCode, Str, Uuid};
 
@@ -59,6 +64,41 @@ impl Coordinator {
     ) -> OffsetCommitResponse {
         self.effects.now = now;
         let verdict = self.check_committer(request, context);
+        self.commit(request, context, verdict, None)
+    }
+
+    /// Likewise, but the offsets count only once the sender's transaction commits. `verdict` says
+    /// whether this coordinator's partition is in that transaction.
+    pub fn handle_txn_offset_commit(
+        &mut self,
+        request: &TxnOffsetCommitRequest,
+        context: Context<'_>,
+        verdict: Result<(), ErrorCode>,
+        now: Time,
+    ) -> TxnOffsetCommitResponse {
+        self.effects.now = now;
+        let (plain, has_ids) = (plain_request(request), context.version >= 6);
+        let context = Context { version: if has_ids { 10 } else { 9 }, ..context };
+        let checked = || match self.check_transactional_committer(&plain, context) {
+            Err(ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::STALE_MEMBER_EPOCH) if !has_ids => {
+                Err(ErrorCode::ILLEGAL_GENERATION)
+            }
+            other => other,
+        };
+        let verdict = verdict.and_then(|()| checked());
+        let producer = Some((request.producer_id, request.producer_epoch));
+        let topics = self.commit(&plain, context, verdict, producer).topics;
+        let mut codes = topics.iter().flat_map(|topic| &topic.partitions).map(|it| it.error_code);
+        answer_each(request, || codes.next().expect("each partition has been answered"))
+    }
+
+    fn commit(
+        &mut self,
+        request: &OffsetCommitRequest,
+        context: Context<'_>,
+        verdict: Result<(), ErrorCode>,
+        producer: Option<(i64, i16)>,
+    ) -> OffsetCommitResponse {
         let mut commits = Vec::new();
         let mut topics = Vec::with_capacity(request.topics.len());
         for topic in &request.topics {
@@ -85,8 +125,9 @@ impl Coordinator {
                 partitions: partitions.collect(),
             });
         }
-        if commits.is_empty() || self.has_room_for(&request.group_id, &commits) {
-            commits.into_iter().for_each(|commit| self.store(request, commit));
+        if commits.is_empty() || self.has_room_for(&request.group_id, &commits, producer.is_some())
+        {
+            commits.into_iter().for_each(|commit| self.store(request, commit, producer));
         } else {
             let results = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
             for result in results.filter(|result| result.error_code.is_ok()) {
@@ -113,6 +154,28 @@ impl Coordinator {
         }
     }
 
+    /// A producer need not know its consumer's membership, and its commit is no heartbeat.
+    fn check_transactional_committer(
+        &self,
+        request: &OffsetCommitRequest,
+        context: Context<'_>,
+    ) -> Result<(), ErrorCode> {
+        let OffsetCommitRequest { member_id, group_instance_id, .. } = request;
+        let generation = request.generation_id_or_member_epoch;
+        let is_anonymous = member_id.is_empty() && group_instance_id.is_none();
+        match self.groups.get(&request.group_id).map(|group| &group.membership) {
+            members if generation < 0 && members.is_none_or(Membership::is_empty) => Ok(()),
+            None => Err(ErrorCode::GROUP_ID_NOT_FOUND),
+            Some(_) if generation < 0 && is_anonymous => Ok(()),
+            Some(Membership::Classic(group)) => {
+                group.check_member(member_id, group_instance_id, generation)
+            }
+            Some(Membership::Consumer(group)) => {
+                group.check_commit(request, context.version, existing_partitions(request, context))
+            }
+        }
+    }
+
     fn check_metadata<'a>(&self, commit: Commit<'a>) -> Result<Commit<'a>, ErrorCode> {
         let limit = self.effects.settings.max_offset_metadata_length;
         let metadata = commit.metadata();
@@ -124,7 +187,7 @@ impl Coordinator {
 
     /// A commit that replaces offsets with ones no larger needs no room, so it never fails for
     /// want of memory.
-    fn has_room_for(&mut self, group_id: &str, commits: &[Commit<'_>]) -> bool {
+    fn has_room_for(&mut self, group_id: &str, commits: &[Commit<'_>], is_pending: bool) -> bool {
         let offsets = self.groups.get(group_id).map(|group| &group.offsets);
         let (mut growth_bytes, mut written_bytes) = (0, 0);
         for run in commits.chunk_by(|left, right| left.topic_id == right.topic_id) {
@@ -136,7 +199,10 @@ impl Coordinator {
                 written_bytes += bytes;
                 let old = stored.and_then(|stored| stored.get(&commit.partition.partition_index));
                 let old_bytes = old.map_or(0, |old| offset_bytes(group_id, topic, &old.metadata));
-                growth_bytes += bytes.saturating_sub(old_bytes);
+                growth_bytes += match is_pending {
+                    true => pending_bytes(group_id, topic, commit.metadata()),
+                    false => bytes.saturating_sub(old_bytes),
+                };
             }
         }
         if written_bytes > self.effects.settings.max_write_bytes {
@@ -149,7 +215,12 @@ impl Coordinator {
         }
     }
 
-    fn store(&mut self, request: &OffsetCommitRequest, commit: Commit<'_>) {
+    fn store(
+        &mut self,
+        request: &OffsetCommitRequest,
+        commit: Commit<'_>,
+        producer: Option<(i64, i16)>,
+    ) {
         let Commit { topic, topic_id, partition } = commit;
         let now_ms = self.effects.now.unix_ms;
         let group = request.group_id.clone();
@@ -166,6 +237,55 @@ impl Coordinator {
             },
             ..Default::default()
         };
-        self.write(&Change::Offset(key, Some(value)));
+        let Some((producer_id, _)) = producer else {
+            return self.write(&Change::Offset(key, Some(value)));
+        };
+        self.add_pending(producer_id, &key, &value);
+        self.effects.output.producer = producer;
+        self.effects.output.records.push(Change::Offset(key, Some(value)).encode());
     }
+}
+
+fn plain_request(request: &TxnOffsetCommitRequest) -> OffsetCommitRequest {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| OffsetCommitRequestPartition {
+            partition_index: it.partition_index,
+            committed_offset: it.committed_offset,
+            committed_leader_epoch: it.committed_leader_epoch,
+            committed_metadata: it.committed_metadata.clone(),
+            ..Default::default()
+        });
+        let (name, partitions) = (topic.name.clone(), partitions.collect());
+        OffsetCommitRequestTopic { name, topic_id: topic.topic_id, partitions }
+    });
+    OffsetCommitRequest {
+        group_id: request.group_id.clone(),
+        generation_id_or_member_epoch: request.generation_id,
+        member_id: request.member_id.clone(),
+        group_instance_id: request.group_instance_id.clone(),
+        topics: topics.collect(),
+        ..Default::default()
+    }
+}
+
+pub fn refuse_txn_offset_commit(
+    request: &TxnOffsetCommitRequest,
+    code: ErrorCode,
+) -> TxnOffsetCommitResponse {
+    answer_each(request, || code)
+}
+
+fn answer_each(
+    request: &TxnOffsetCommitRequest,
+    mut next_code: impl FnMut() -> ErrorCode,
+) -> TxnOffsetCommitResponse {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| TxnOffsetCommitResponsePartition {
+            partition_index: it.partition_index,
+            error_code: next_code(),
+        });
+        let (name, partitions) = (topic.name.clone(), partitions.collect());
+        TxnOffsetCommitResponseTopic { name, topic_id: topic.topic_id, partitions }
+    });
+    TxnOffsetCommitResponse { throttle_time_ms: 0, topics: topics.collect() }
 }

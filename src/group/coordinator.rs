@@ -1,5 +1,6 @@
 //! The groups of one partition of `__consumer_offsets`: loading, timers and changes of state.
 
+use std::collections::BTreeSet;
 use std::mem;
 
 use bytes::Bytes;
@@ -13,6 +14,7 @@ use super::host::{Output, Settings, Time, Topics};
 use super::map::{ENTRY_BYTES, Map, take};
 use super::membership::Membership::{self, Classic, Consumer};
 use super::offsets::Offsets;
+use super::pending::Pending;
 use super::records::{Change, GroupMetadataValue, ReplayError};
 use super::timers::{TIMER_BYTES, TimerId, TimerKind};
 use crate::protocol::Str;
@@ -25,6 +27,7 @@ const EXPIRE_STEPS: usize = 256;
 pub(super) struct Group {
     pub membership: Membership,
     pub offsets: Offsets,
+    pub pending: Pending,
     pub retention_timer: Option<TimerId>,
     _charge: GroupCharge,
 }
@@ -49,13 +52,19 @@ fn no_members(group_id: &Str, effects: &Effects) -> Membership {
 /// 4. If an append fails, drop the coordinator, refuse the requests that wait, and load a new one.
 pub struct Coordinator {
     pub(super) groups: Map<Str, Group>,
+    /// The groups in which each producer has offsets pending.
+    pub(super) transactions: Map<i64, BTreeSet<Str>>,
     pub(super) effects: Effects,
 }
 
 impl Coordinator {
     /// Member ids are made from `seed`, so it must differ at every load.
     pub fn new(settings: Settings, budget: Budget, seed: u64) -> Self {
-        Self { groups: Map::new(), effects: Effects::new(settings, budget, seed) }
+        Self {
+            groups: Map::new(),
+            transactions: Map::new(),
+            effects: Effects::new(settings, budget, seed),
+        }
     }
 
     /// Loads one record. One of an unknown type is skipped.
@@ -139,11 +148,15 @@ impl Coordinator {
     fn apply(&mut self, change: &Change) {
         match change {
             Change::Offset(key, Some(value)) => {
-                self.with_group(&key.group, |group, _| group.offsets.set(key, value));
+                self.with_group(&key.group, |group, _| {
+                    group.offsets.set(key, value);
+                    group.pending.supersede(key);
+                });
             }
             Change::Offset(key, None) => {
                 if let Some(group) = self.groups.get_mut(&key.group) {
                     group.offsets.remove(key);
+                    group.pending.remove(key);
                 }
             }
             Change::Group(group_id, Some(value)) => self.apply_classic(group_id, value),
@@ -190,7 +203,7 @@ impl Coordinator {
         let Some(group) = self.groups.get_mut(group_id) else { return };
         let blank = no_members(group.membership.id(), &self.effects);
         group.membership.replace(blank, &mut self.effects);
-        if group.offsets.is_empty() {
+        if group.offsets.is_empty() && group.pending.is_empty() {
             self.effects.timers.cancel(group.retention_timer);
             take(&mut self.groups, group_id);
         }
@@ -210,6 +223,7 @@ impl Coordinator {
         let mut group = Group {
             membership: no_members(&group_id, effects),
             offsets: Offsets::new(&effects.budget),
+            pending: Pending::default(),
             retention_timer: None,
             _charge: effects.budget.charge_group(group_bytes(&group_id)),
         };

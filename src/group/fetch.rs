@@ -31,7 +31,10 @@ impl Coordinator {
             topics: request.topics.as_ref().map(|topics| topics.iter().map(batched).collect()),
             ..Default::default()
         };
-        let response = self.handle_offset_fetch_group(&group, context);
+        let mut response = self.handle_offset_fetch_group(&group, context);
+        if request.require_stable {
+            self.withhold_unstable(&mut response, context.topics);
+        }
         if !response.error_code.is_ok() {
             return refuse_offset_fetch(request, context.version, response.error_code);
         }
@@ -131,7 +134,10 @@ fn found(partition_index: i32, committed: &Committed) -> OffsetFetchResponsePart
     }
 }
 
-fn no_offset(partition_index: i32, error_code: ErrorCode) -> OffsetFetchResponsePartitions {
+pub(super) fn no_offset(
+    partition_index: i32,
+    error_code: ErrorCode,
+) -> OffsetFetchResponsePartitions {
     OffsetFetchResponsePartitions {
         partition_index,
         committed_offset: -1,

@@ -139,6 +139,8 @@ pub struct Output {
     /// To append as one batch. A run of deleted offsets is bounded only by the memory that it
     /// frees, so the batch may be cut wherever [`Record::may_end_batch`] says.
     pub records: Vec<Record>,
+    /// The id and epoch of the producer whose transaction the records are in, if they are in one.
+    pub producer: Option<(i64, i16)>,
     /// To send once these records, and all earlier ones, are durable.
     pub replies: Vec<(Token, Reply)>,
 }

@@ -15,6 +15,7 @@ mod host;
 mod map;
 mod membership;
 mod offsets;
+mod pending;
 mod records;
 mod requests;
 mod retention;
@@ -22,7 +23,9 @@ mod retention;
 mod tests;
 mod timers;
 
-pub use budget::Budget;
+pub use budget::{Budget, Charge, Claimant};
+pub use commit::refuse_txn_offset_commit;
+pub use consumer::Pattern;
 pub use coordinator::Coordinator;
 pub use fetch::refuse_offset_fetch;
 #[cfg(any(test, feature = "unstable-internals"))]
@@ -30,8 +33,9 @@ pub use host::Settings;
 pub use host::{Context, Output, Record, Reply, Time, Token, TopicInfo, Topics};
 #[cfg(any(test, feature = "unstable-internals"))]
 pub use records::ReplayError;
+pub use records::encode as encode_record;
 
-/// The partition of `__consumer_offsets` that holds a group. It is Kafka's choice, made from
+/// The partition of an internal topic that holds a group or a transactional id. It is Kafka's choice, made from
 /// Java's hash of the id. `partitions` must be positive.
 pub fn partition_for(group_id: &str, partitions: i32) -> i32 {
     let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());

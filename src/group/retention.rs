@@ -31,7 +31,9 @@ impl Group {
         });
         if !keys.is_empty() {
             let is_subscribed = membership.subscription_test();
-            keys.retain(|key| !is_subscribed(&key.topic));
+            keys.retain(|key| {
+                !is_subscribed(&key.topic) && !self.pending.has(&key.topic, key.partition)
+            });
         }
         keys
     }
@@ -46,6 +48,9 @@ impl Coordinator {
             keys.extend(group.offsets.keys_where(group_id, |topic, committed| {
                 !topics.find(topic).is_some_and(|topic| committed.is_for(topic.id))
             }));
+            keys.extend(group.pending.keys_where(group_id, |topic, id| {
+                topics.find(topic).is_none_or(|topic| topic.id != id)
+            }));
         }
         self.delete_offsets(keys);
     }
@@ -56,7 +61,7 @@ impl Coordinator {
         let expired = group.expired_offsets(&self.effects);
         self.delete_offsets(expired);
         let group = &self.groups[group_id];
-        if group.offsets.is_empty() && group.membership.is_deserted() {
+        if group.offsets.is_empty() && group.pending.is_empty() && group.membership.is_deserted() {
             self.delete_membership(group_id);
         }
     }

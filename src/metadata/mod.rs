@@ -10,5 +10,5 @@ pub mod record;
 pub(crate) mod testing;
 
 pub use image::{Image, Topic};
-pub use name::{OFFSETS_TOPIC, check_topic_name};
+pub use name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name};
 pub use record::{Broker, BrokerState, Directory, Member, Partition, Record};

@@ -5,6 +5,8 @@ use crate::protocol::{ApiError, ErrorCode};
 
 /// The internal topic that holds groups and their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// The internal topic that holds the state of each transactional id.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 const NAME_LEN_MAX: usize = 249;
 
@@ -26,7 +28,7 @@ pub fn check_topic_name(name: &str) -> Result<(), ApiError> {
 
 /// Whether only the broker may create a topic of this name, or of one that would collide with it.
 pub(super) fn is_reserved(name: &str) -> bool {
-    [OFFSETS_TOPIC, "__transaction_state", "__share_group_state", "__cluster_metadata"]
+    [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, "__share_group_state", "__cluster_metadata"]
         .contains(&collision_key(name).as_str())
 }
 

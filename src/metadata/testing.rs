@@ -132,9 +132,9 @@ impl Cluster {
             .error_code
     }
 
-    pub fn create_offsets_topic(&mut self) {
+    pub fn create_internal_topics(&mut self) {
         let request = crate::protocol::peer::AutoCreateRequest {
-            names: vec![super::OFFSETS_TOPIC.into()],
+            names: vec![super::OFFSETS_TOPIC.into(), super::TRANSACTIONS_TOPIC.into()],
             internal: true,
         };
         assert_eq!(

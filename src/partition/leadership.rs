@@ -134,6 +134,13 @@ impl Leadership {
         awaited.map(Follower::durable_end).min().unwrap_or(Offset(i64::MAX))
     }
 
+    /// Every follower has what is before this, whether or not it is in sync.
+    pub fn copied_end(&self) -> Offset {
+        let assigned =
+            self.followers.iter().filter(|it| self.partition.replicas.contains(&it.node));
+        assigned.map(Follower::durable_end).min().unwrap_or(Offset(i64::MAX))
+    }
+
     /// Whether every in-sync follower has dropped what is before `start`.
     pub fn all_start_at(&self, start: Offset) -> bool {
         let mut in_sync = self.followers.iter().filter(|follower| self.is_in_sync(follower));

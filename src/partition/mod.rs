@@ -6,7 +6,9 @@
 mod epochs;
 mod leadership;
 mod producers;
+mod transactions;
 
 pub use epochs::{Agreement, EpochStart, Epochs};
 pub use leadership::{Leadership, Moment, Position};
 pub use producers::{Producer, Producers, SentBatch, Verdict};
+pub use transactions::{Aborted, Ended, Open, Transactions};

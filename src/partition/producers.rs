@@ -2,11 +2,14 @@
 
 use smallvec::SmallVec;
 
+use super::Transactions;
 use crate::protocol::{ApiError, ErrorCode};
-use crate::record::{BatchHeader, Offset};
+use crate::record::{BatchHeader, Marker, Offset};
 
 /// Clients keep at most this many batches of a partition in flight, so no older one is retried.
 const BATCHES_KEPT: usize = 5;
+/// The next sequence of a producer that is known only by a marker.
+const ANY_SEQUENCE: i32 = -1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SentBatch {
@@ -23,7 +26,22 @@ pub struct Producer {
     pub next_sequence: i32,
     /// By the broker's clock, so that records with old timestamps do not expire their producer.
     pub active_ms: i64,
+    pub last_timestamp: i64,
+    /// That of its last marker, or -1.
+    pub coordinator_epoch: i32,
+    /// That of the last marker that this broker has written since it started, or -1.
+    pub decision: i64,
     pub batches: SmallVec<[SentBatch; BATCHES_KEPT]>,
+}
+
+impl Producer {
+    /// -1 if it has sent nothing in its epoch.
+    pub fn last_sequence(&self) -> i32 {
+        match self.next_sequence {
+            ..=0 if self.batches.is_empty() => -1,
+            next => next.wrapping_sub(1) & i32::MAX,
+        }
+    }
 }
 
 /// What to do with a batch whose sequence is acceptable.
@@ -45,6 +63,16 @@ impl Producers {
         self.0.binary_search_by_key(&id, |producer| producer.id)
     }
 
+    pub fn get(&self, id: i64) -> Option<&Producer> {
+        Some(&self.0[self.find(id).ok()?])
+    }
+
+    pub fn note_decision(&mut self, id: i64, decision: i64) {
+        if let Ok(index) = self.find(id) {
+            self.0[index].decision = decision.max(self.0[index].decision);
+        }
+    }
+
     pub fn check(&self, batch: &BatchHeader) -> Result<Verdict, ApiError> {
         if batch.producer_id < 0 {
             return Ok(Verdict::Append);
@@ -63,7 +91,7 @@ impl Producers {
             return Ok(Verdict::Duplicate(*original));
         }
         let (expected, sent) = (if same_epoch { next_sequence } else { 0 }, batch.base_sequence);
-        if sent != expected {
+        if sent != expected && expected != ANY_SEQUENCE {
             let message = format!("Producer {id} sent sequence {sent} where {expected} is next.");
             return Err(ApiError::new(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER, message));
         }
@@ -77,7 +105,7 @@ impl Producers {
     }
 
     /// Takes note of a batch that is in the log.
-    pub fn observe(&mut self, batch: &BatchHeader, now_ms: i64) {
+    pub fn observe(&mut self, batch: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         let (id, epoch) = (batch.producer_id, batch.producer_epoch);
         if id < 0 {
             return;
@@ -86,19 +114,33 @@ impl Producers {
             if self.0.len() == self.0.capacity() {
                 self.0.reserve_exact(1 + self.0.len() / 4);
             }
-            let batches = SmallVec::new();
-            self.0.insert(index, Producer { id, epoch, next_sequence: 0, active_ms: 0, batches });
+            let producer = Producer {
+                id,
+                epoch,
+                next_sequence: ANY_SEQUENCE,
+                active_ms: 0,
+                last_timestamp: -1,
+                coordinator_epoch: -1,
+                decision: -1,
+                batches: SmallVec::new(),
+            };
+            self.0.insert(index, producer);
             index
         });
         let producer = &mut self.0[index];
-        if producer.epoch != epoch {
+        (producer.active_ms, producer.last_timestamp) = (now_ms, batch.max_timestamp);
+        if epoch > producer.epoch || (epoch < producer.epoch && !batch.is_control()) {
+            (producer.epoch, producer.next_sequence) = (epoch, 0);
             producer.batches.clear();
-        } else if producer.batches.len() >= BATCHES_KEPT {
+        }
+        if batch.is_control() {
+            marker.inspect(|marker| producer.coordinator_epoch = marker.coordinator_epoch);
+            return;
+        }
+        if producer.batches.len() >= BATCHES_KEPT {
             producer.batches.remove(0);
         }
-        producer.epoch = epoch;
         producer.next_sequence = batch.last_sequence().checked_add(1).unwrap_or(0);
-        producer.active_ms = now_ms;
         producer.batches.push(SentBatch {
             base_sequence: batch.base_sequence,
             last_offset_delta: batch.last_offset_delta,
@@ -117,12 +159,14 @@ impl Producers {
                 producer.next_sequence = first_cut.base_sequence;
             }
             producer.batches.truncate(kept);
+            // Its last marker may be gone, and must then be written again.
+            producer.decision = -1;
         }
     }
 
-    /// Forgets the producers that have sent nothing since `before_ms`.
-    pub fn expire(&mut self, before_ms: i64) {
-        self.0.retain(|producer| producer.active_ms >= before_ms);
+    /// Forgets the producers that have sent nothing since `before_ms`, and have nothing open.
+    pub fn expire(&mut self, before_ms: i64, transactions: &Transactions) {
+        self.0.retain(|it| it.active_ms >= before_ms || transactions.find(it.id).is_some());
         if self.0.len() < self.0.capacity() / 2 {
             self.0.shrink_to_fit();
         }
@@ -159,7 +203,8 @@ mod tests {
     fn the_last_five_batches_are_recognised_and_older_ones_are_out_of_order() {
         let mut producers = Producers::default();
         assert_eq!(producers.check(&batch(0, 40, 2, 0)).unwrap(), Verdict::NewProducer);
-        (0..6).for_each(|n| producers.observe(&batch(0, 2 * n, 2, 100 + 2 * i64::from(n)), 0));
+        (0..6)
+            .for_each(|n| producers.observe(&batch(0, 2 * n, 2, 100 + 2 * i64::from(n)), None, 0));
         let Ok(Verdict::Duplicate(original)) = producers.check(&batch(0, 2, 2, 0)) else {
             panic!()
         };
@@ -171,7 +216,7 @@ mod tests {
     #[test]
     fn sequences_wrap_and_a_new_epoch_starts_at_zero() {
         let mut producers = Producers::default();
-        producers.observe(&batch(1, i32::MAX - 1, 2, 0), 0);
+        producers.observe(&batch(1, i32::MAX - 1, 2, 0), None, 0);
         assert_eq!(producers.check(&batch(1, 0, 1, 0)).unwrap(), Verdict::Append);
         assert_eq!(producers.check(&batch(2, 0, 1, 0)).unwrap(), Verdict::Append);
         assert_eq!(refusal(&producers, batch(2, 1, 1, 0)), ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
@@ -181,7 +226,7 @@ mod tests {
     #[test]
     fn a_batch_that_was_cut_is_appended_again() {
         let mut producers = Producers::default();
-        (0..3).for_each(|n| producers.observe(&batch(0, n, 1, n.into()), 0));
+        (0..3).for_each(|n| producers.observe(&batch(0, n, 1, n.into()), None, 0));
         producers.cut(Offset(1));
         assert_eq!(producers.check(&batch(0, 1, 1, 0)).unwrap(), Verdict::Append);
         assert_eq!(refusal(&producers, batch(0, 2, 1, 0)), ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);

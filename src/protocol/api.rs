@@ -76,6 +76,11 @@ api_keys! {
     DeleteRecords = 21, 0..=2, Some(2);
     InitProducerId = 22, 0..=5, Some(2);
     OffsetForLeaderEpoch = 23, 0..=4, Some(4);
+    AddPartitionsToTxn = 24, 0..=5, Some(3);
+    AddOffsetsToTxn = 25, 0..=4, Some(3);
+    EndTxn = 26, 0..=5, Some(3);
+    WriteTxnMarkers = 27, 1..=2, Some(1);
+    TxnOffsetCommit = 28, 0..=6, Some(3);
     DescribeConfigs = 32, 0..=4, Some(4);
     AlterConfigs = 33, 0..=2, Some(2);
     DescribeLogDirs = 35, 0..=5, Some(2);
@@ -90,6 +95,8 @@ api_keys! {
     DescribeCluster = 60, 0..=2, Some(0);
     DescribeProducers = 61, 0..=0, Some(0);
     UnregisterBroker = 64, 0..=0, Some(0);
+    DescribeTransactions = 65, 0..=0, Some(0);
+    ListTransactions = 66, 0..=2, Some(0);
     ConsumerGroupHeartbeat = 68, 0..=1, Some(0);
     ConsumerGroupDescribe = 69, 0..=1, Some(0);
     ListConfigResources = 74, 0..=1, Some(0);

@@ -25,6 +25,8 @@ pub mod purpose {
     pub const QUESTION: i8 = 2;
     /// [`super::Pull`] one way and [`super::Pulled`] the other.
     pub const REPLICATION: i8 = 3;
+    /// [`super::Errand`] one way and [`super::Receipt`] the other, in any order.
+    pub const TRANSACTIONS: i8 = 4;
 }
 
 messages! {
@@ -38,7 +40,7 @@ messages! {
         /// Where the sender listens.
         address: Str,
         purpose: i8,
-        /// The core that is to serve a replication link.
+        /// The core that is to serve a replication link, or that a link for transactions is from.
         core: u32,
     }
 
@@ -146,6 +148,8 @@ messages! {
         error_code: ErrorCode,
         start: i64,
         high_watermark: i64,
+        /// Every replica has what is before this, whether or not it is in sync.
+        copied_end: i64,
         records: Records,
         diverging: Option<EpochEnd> [0.., tag 0],
     }
@@ -153,6 +157,44 @@ messages! {
     pub struct EpochEnd {
         epoch: i32,
         end: i64,
+    }
+
+    /// A step of a transaction that is for another node. It has a claim or an ending.
+    pub struct Errand {
+        id: u64,
+        partitions: Vec<PartitionKey>,
+        claim: Option<Claim>,
+        ending: Option<Ending>,
+    }
+
+    /// A leader asks a coordinator whether the partitions are in a producer's transaction.
+    pub struct Claim {
+        transactional_id: Str,
+        producer_id: i64,
+        producer_epoch: i16,
+        /// Whether those that are not are to be added.
+        adds: bool,
+    }
+
+    /// A coordinator has a leader write a transaction's marker, if its leader epoch is as given.
+    pub struct Ending {
+        producer_id: i64,
+        producer_epoch: i16,
+        committed: bool,
+        /// Whether the epoch has been raised past the transaction's own.
+        raises_epoch: bool,
+        coordinator_epoch: i32,
+        /// Rises with each of a producer's transactions, so that a late repeat is known for one.
+        /// It is negative if no coordinator has sent this.
+        decision: i64,
+    }
+
+    pub struct Receipt {
+        id: u64,
+        /// One for each partition.
+        codes: Vec<ErrorCode>,
+        /// Of the coordinator that has judged a claim.
+        coordinator_epoch: i32,
     }
 
     /// Asks that a node be a member of the metadata log's group, as described.

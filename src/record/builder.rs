@@ -1,6 +1,6 @@
 //! Makes batches: new ones, and compacted copies of stored ones.
 
-use super::header::{COMPRESSION_MASK, DELETE_HORIZON, PREFIX_BYTES};
+use super::header::{COMPRESSION_MASK, CONTROL, DELETE_HORIZON, PREFIX_BYTES, TRANSACTIONAL};
 use super::{
     Batch, BatchError, BatchHeader, Compression, HEADER_BYTES, Header, LeaderEpoch, NO_TIMESTAMP,
     Offset, Record, Records, checksum, compression, decompress, varint,
@@ -41,6 +41,17 @@ impl BatchBuilder {
         self.header.producer_id = id;
         self.header.producer_epoch = epoch;
         self.header.base_sequence = base_sequence;
+        self
+    }
+
+    /// Makes the batch a part of its producer's transaction.
+    pub fn transactional(mut self) -> Self {
+        self.header.attributes |= TRANSACTIONAL;
+        self
+    }
+
+    pub(super) fn control(mut self) -> Self {
+        self.header.attributes |= CONTROL;
         self
     }
 

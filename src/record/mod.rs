@@ -7,6 +7,7 @@ mod checksum;
 mod compression;
 mod error;
 mod header;
+mod marker;
 mod offset;
 mod records;
 #[cfg(test)]
@@ -20,6 +21,7 @@ pub use checksum::crc_append;
 pub use compression::{Compression, decompress};
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP};
+pub use marker::Marker;
 pub use offset::{LeaderEpoch, Offset};
 pub use records::{Header, Record, Records};
 pub use validate::{Rejection, Rules, validate};

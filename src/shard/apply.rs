@@ -54,7 +54,7 @@ impl Shard {
         for topic in topics {
             self.apply_topic(topic, old.topic_by_id(topic.id), renewed, &mut dropped);
         }
-        self.update_groups(!changes.deleted.is_empty());
+        self.update_coordinators(!changes.deleted.is_empty());
         if !dropped.is_empty() {
             self.applied.removals.update(|count| count + 1);
             self.spawn(self.clone().remove(dropped));

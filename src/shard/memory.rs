@@ -22,6 +22,7 @@ pub struct Memory {
     pub fetches: Rc<Budget>,
     /// The most that one request may decode into. It then counts against that request's share.
     pub decode_bytes: usize,
+    /// Groups, their offsets, and transactional ids.
     pub group_bytes: usize,
     /// For the core's stores together, which divide it further.
     pub storage_bytes: usize,

@@ -8,6 +8,7 @@ mod boot;
 mod call;
 mod cluster;
 mod groups;
+mod host;
 mod memory;
 mod partitions;
 mod produce;
@@ -15,6 +16,7 @@ mod recover;
 mod replica;
 pub mod stats;
 mod subscription;
+mod transactions;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
@@ -24,6 +26,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::client::peer::Dialer;
 use crate::config::{Address, Settings};
+use crate::group;
 use crate::io::mailbox::Mailbox;
 use crate::io::sync::Promise;
 use crate::io::{Disk, Network, Priority, Runtime};
@@ -34,11 +37,11 @@ use crate::storage::{SharedDrive, Store};
 pub use boot::{boot, stop};
 pub use call::Message;
 pub use cluster::Question;
-pub use groups::Turn;
+pub use host::Turn;
 pub use memory::Memory;
 pub use partitions::{Led, check_epoch};
 pub use produce::{Acks, Append};
-pub use subscription::{Fetched, Poll, SubscriptionId, Want};
+pub use subscription::{Fetched, Isolation, Poll, SubscriptionId, Want};
 
 /// What every core of one broker knows.
 pub struct Node {
@@ -100,7 +103,9 @@ pub struct Shard {
     replicas: replica::Replicas,
     producer_ids: produce::ProducerIds,
     subscriptions: subscription::Subscriptions,
-    groups: groups::Groups,
+    coordinator_memory: group::Budget,
+    groups: host::Hosts<group::Coordinator>,
+    transactions: transactions::Transactions,
     running: Cell<bool>,
 }
 
@@ -113,7 +118,9 @@ impl Shard {
     ) -> Rc<Self> {
         let memory = Memory::new(node.memory_bytes);
         Rc::new(Self {
-            groups: groups::Groups::new(
+            groups: host::Hosts::new(),
+            transactions: transactions::Transactions::new(),
+            coordinator_memory: group::Budget::new(
                 memory.group_bytes,
                 node.settings.max_groups.div_ceil(node.cores()),
             ),

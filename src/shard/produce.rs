@@ -41,7 +41,7 @@ pub struct Acknowledged {
     pub log_start: Offset,
 }
 
-type Outcomes<T> = Vec<(T, Result<Acknowledged, ApiError>)>;
+pub type Outcomes<T> = Vec<(T, Result<Acknowledged, ApiError>)>;
 
 impl Shard {
     /// Appends the batches now, in order. The future resolves when each may be acknowledged.

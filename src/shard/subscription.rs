@@ -14,7 +14,7 @@ use crate::io::sync::Notify;
 use crate::io::{Chunk, Pacer};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::Offset;
-use crate::storage::{LogId, Read, ReadLimit, Reader, Watcher};
+use crate::storage::{Log, LogId, Read, ReadLimit, Reader, Watcher};
 
 /// The core that made it, and a number that that core never uses again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +28,27 @@ pub struct Want {
     pub leader_epoch: i32,
 }
 
+/// Whether a consumer reads only what belongs to no open transaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Isolation {
+    #[default]
+    Uncommitted,
+    Committed,
+}
+
+impl Isolation {
+    pub fn from_level(level: i8) -> Self {
+        if level == 1 { Self::Committed } else { Self::Uncommitted }
+    }
+
+    /// The offset below which the consumer reads.
+    pub fn end_of(self, log: &Log) -> Offset {
+        if self == Self::Committed { log.last_stable() } else { log.high_watermark() }
+    }
+}
+
 pub struct Poll {
+    pub isolation: Isolation,
     pub id: SubscriptionId,
     /// What the caller now wants under each of its slot numbers, if anything.
     pub changes: Vec<(usize, Option<Want>)>,
@@ -43,6 +63,7 @@ pub struct Fetched {
     pub slot: usize,
     pub read: Result<Read, ErrorCode>,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
     pub log_start: Offset,
 }
 
@@ -56,6 +77,8 @@ pub(super) struct Subscriptions {
 struct Subscription {
     entries: RefCell<FxHashMap<usize, Entry>>,
     ready: RefCell<LinkedHashSet<usize, FxBuildHasher>>,
+    /// The slots that have records behind an open transaction, which a marker may set free.
+    held: RefCell<LinkedHashSet<usize, FxBuildHasher>>,
     arrived_bytes: Cell<usize>,
     /// Counts polls. One that has been overtaken gives up, because nobody waits for it.
     polls: Cell<u64>,
@@ -80,6 +103,7 @@ impl Drop for Watched {
 
 impl Watcher for Subscription {
     fn signal(&self, slot: usize, bytes: usize) {
+        let bytes = if self.held.borrow().contains(&slot) { usize::MAX } else { bytes };
         self.ready.borrow_mut().replace(slot);
         self.arrived_bytes.update(|arrived| arrived.saturating_add(bytes));
         self.wake.notify();
@@ -96,6 +120,7 @@ impl Subscription {
     fn change(self: &Rc<Self>, shard: &Shard, slot: usize, want: Option<Want>) {
         let mut entries = self.entries.borrow_mut();
         let known = entries.remove(&slot);
+        self.held.borrow_mut().remove(&slot);
         let Some(want) = want else {
             self.ready.borrow_mut().remove(&slot);
             return;
@@ -123,6 +148,19 @@ impl Subscription {
         Ok(Watched { key: led.log.watch(self, slot), led })
     }
 
+    fn note_progress(&self, isolation: Isolation, want: Want, fetched: &Fetched) {
+        let is_held =
+            isolation == Isolation::Committed && fetched.last_stable < fetched.high_watermark;
+        let end = if is_held { fetched.last_stable } else { fetched.high_watermark };
+        if fetched.read.as_ref().is_ok_and(|read| read.bytes == 0) && want.offset >= end {
+            self.ready.borrow_mut().remove(&fetched.slot);
+        }
+        match is_held {
+            true => _ = self.held.borrow_mut().replace(fetched.slot),
+            false => _ = self.held.borrow_mut().remove(&fetched.slot),
+        }
+    }
+
     async fn read(self: &Rc<Self>, shard: &Shard, turn: u64, poll: Poll) -> Vec<Fetched> {
         self.arrived_bytes.set(0);
         let slots: Vec<_> = self.ready.borrow().iter().copied().collect();
@@ -147,20 +185,19 @@ impl Subscription {
                 (*want, watched.as_ref().map(|watched| watched.led.clone()).map_err(|code| *code))
             };
             let max_bytes = want.max_bytes.min(poll.max_bytes.saturating_sub(bytes));
-            let limit = ReadLimit {
-                max_bytes,
-                at_least_one: bytes == 0,
-                reader: Reader::Consumer { may_lend: loans > 0 },
+            let (may_lend, end) = (loans > 0, |led: &Led| poll.isolation.end_of(&led.log));
+            let reader = match (poll.isolation, &led) {
+                (Isolation::Committed, Ok(led)) => Reader::Committed { may_lend, stable: end(led) },
+                _ => Reader::Consumer { may_lend },
             };
+            let limit = ReadLimit { max_bytes, at_least_one: bytes == 0, reader };
             let one = fetch(slot, led, want, limit).await;
             if let Ok(read) = &one.read
                 && self.polls.get() == turn
             {
                 bytes += read.bytes;
                 loans -= usize::from(matches!(read.chunks.first(), Some(Chunk::File(_))));
-                if read.bytes == 0 && want.offset >= one.high_watermark {
-                    self.ready.borrow_mut().remove(&slot);
-                }
+                self.note_progress(poll.isolation, want, &one);
             }
             fetched.push(one);
             if fetched.len() % 64 == 0 {
@@ -185,11 +222,18 @@ async fn fetch(slot: usize, led: Result<Led, ErrorCode>, want: Want, limit: Read
             .await
             .map_err(|error| ApiError::from(error).code)?;
         log.count_fetched(read.bytes);
-        Ok((read, log.high_watermark(), log.state().start))
+        Ok((read, log))
     };
     match read.await {
-        Ok((read, high_watermark, log_start)) => {
-            Fetched { slot, read: Ok(read), high_watermark, log_start }
+        Ok((read, log)) => {
+            let (high_watermark, last_stable) = (log.high_watermark(), log.last_stable());
+            Fetched {
+                slot,
+                read: Ok(read),
+                high_watermark,
+                last_stable,
+                log_start: log.state().start,
+            }
         }
         Err(code) => Fetched::error(slot, code),
     }
@@ -197,7 +241,8 @@ async fn fetch(slot: usize, led: Result<Led, ErrorCode>, want: Want, limit: Read
 
 impl Fetched {
     pub fn error(slot: usize, code: ErrorCode) -> Self {
-        Self { slot, read: Err(code), high_watermark: Offset(-1), log_start: Offset(-1) }
+        let [high_watermark, last_stable, log_start] = [Offset(-1); 3];
+        Self { slot, read: Err(code), high_watermark, last_stable, log_start }
     }
 }
 
@@ -211,6 +256,9 @@ impl Shard {
     pub fn poll(self: &Rc<Self>, mut poll: Poll) -> impl Future<Output = Vec<Fetched>> + use<> {
         let subscription = self.subscriptions.open.borrow_mut().entry(poll.id).or_default().clone();
         let (shard, turn) = (self.clone(), subscription.overtake());
+        if poll.isolation == Isolation::Uncommitted && !subscription.held.borrow().is_empty() {
+            subscription.ready.borrow_mut().extend(subscription.held.take());
+        }
         for (slot, want) in std::mem::take(&mut poll.changes) {
             subscription.change(self, slot, want);
         }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::LogState;
 use super::Store;
 use super::address::Address;
 use super::commit::Commit;
@@ -10,8 +11,9 @@ use super::error::{Error, Result};
 use super::log::{Change, Log};
 use crate::config::Durability;
 use crate::partition::Verdict;
+use crate::protocol::peer::Ending;
 use crate::protocol::{ApiError, ErrorCode};
-use crate::record::{Batch, BatchHeader, LeaderEpoch, Offset};
+use crate::record::{Batch, BatchHeader, LeaderEpoch, Marker, Offset};
 
 /// A producer silent for this long has given up on its retries, so it may make way for another.
 const PRODUCER_IDLE_MS: i64 = 15 * 60 * 1000;
@@ -43,9 +45,10 @@ impl Store {
         let (base_offset, max_timestamp) = if let Verdict::Duplicate(original) = verdict {
             (original.base_offset, original.max_timestamp)
         } else {
-            if verdict == Verdict::NewProducer {
+            if verdict == Verdict::NewProducer && !leader.essential {
                 self.admit_producer(log, leader.now_ms)?;
             }
+            check_outside_transaction(log, &batch.header)?;
             self.take_space(batch.header.size(), leader.essential)?;
             if log.live.borrow().config.log_append_time {
                 batch.stamp_log_append_time(leader.now_ms);
@@ -59,6 +62,30 @@ impl Store {
         let commit =
             live.last_commit.clone().filter(|_| live.config.durability == Durability::Fsync);
         Ok(Appended { base_offset, max_timestamp, commit })
+    }
+
+    /// Ends a producer's transaction, unless that has been done. The commit is to be waited for
+    /// even if the topic is relaxed: a marker that a crash took would never be sent again.
+    pub fn append_marker(
+        &self,
+        log: &Rc<Log>,
+        ending: &Ending,
+        leader: Leader,
+    ) -> Result<Option<Commit>> {
+        self.check_appendable(log)?;
+        if is_news(&log.state(), ending).map_err(Error::Refused)? {
+            let Ending { producer_id, producer_epoch, committed, coordinator_epoch, .. } = *ending;
+            let marker = Marker { committed, coordinator_epoch };
+            let mut batch = marker.to_batch(producer_id, producer_epoch, leader.now_ms);
+            self.take_space(batch.header.size(), true)?;
+            if log.live.borrow().config.log_append_time {
+                batch.stamp_log_append_time(leader.now_ms);
+            }
+            (batch.header.base_offset, batch.header.leader_epoch) = (log.state().end, leader.epoch);
+            self.place(log, batch, leader);
+            self.update(log, |state| state.producers.note_decision(producer_id, ending.decision));
+        }
+        Ok(log.live.borrow().last_commit.clone())
     }
 
     pub(super) fn check_appendable(&self, log: &Log) -> Result<()> {
@@ -75,7 +102,9 @@ impl Store {
         let log_is_full = || log.state().producers.0.len() >= limit;
         let store_is_full = || self.totals.get().producers >= self.limits.producers;
         if log_is_full() || store_is_full() {
-            self.update(log, |state| state.producers.expire(now_ms - PRODUCER_IDLE_MS));
+            self.update(log, |state| {
+                state.producers.expire(now_ms - PRODUCER_IDLE_MS, &state.transactions)
+            });
         }
         let message = if log_is_full() {
             format!(
@@ -100,7 +129,7 @@ impl Store {
     pub(super) fn place(&self, log: &Rc<Log>, batch: Batch, leader: Leader) {
         self.ensure_created(log, leader.metadata_version);
         let (header, roll) = (batch.header, must_roll(log, &batch.header, leader.now_ms));
-        let mut live = log.live.borrow_mut();
+        let (marker, mut live) = (batch.marker(), log.live.borrow_mut());
         let relaxed = live.config.durability == Durability::Relaxed;
         let (address, commit) = match &mut live.direct {
             Some(direct) => {
@@ -111,7 +140,11 @@ impl Store {
                 let address = self.journal.builder.borrow_mut().append(log, &batch, roll);
                 // Half of the allowance is left for the commit itself.
                 let delay = Duration::from_millis(live.config.flush_ms.min(1 << 40) / 2);
-                let deadline = if relaxed { self.runtime.now() + delay } else { Duration::ZERO };
+                let deadline = if relaxed && marker.is_none() {
+                    self.runtime.now() + delay
+                } else {
+                    Duration::ZERO
+                };
                 (address, self.commit_by(deadline))
             }
         };
@@ -120,7 +153,7 @@ impl Store {
         live.traffic.appended_records += header.record_count as u64;
         drop(live);
         self.stats.borrow_mut().appended_bytes += header.size() as u64;
-        self.update(log, |state| state.append(&header, roll, address, leader.now_ms));
+        self.update(log, |state| state.append((&header, marker), roll, address, leader.now_ms));
         self.list_for_drain(log);
         if relaxed {
             log.publish(header.next_offset(), header.size());
@@ -141,6 +174,36 @@ impl Store {
     }
 }
 
+fn check_outside_transaction(log: &Log, batch: &BatchHeader) -> Result<()> {
+    let id = batch.producer_id;
+    if id >= 0 && !batch.is_transactional() && log.state().transactions.find(id).is_some() {
+        let message = format!("Producer {id} has a transaction open, and this batch is not in it.");
+        return Err(Error::Refused(ApiError::new(ErrorCode::INVALID_TXN_STATE, message)));
+    }
+    Ok(())
+}
+
+/// Whether a marker is yet to be written. One that is late must not end the next transaction.
+fn is_news(state: &LogState, ending: &Ending) -> std::result::Result<bool, ApiError> {
+    let (id, epoch) = (ending.producer_id, ending.producer_epoch);
+    let Some(producer) = state.producers.get(id) else { return Ok(true) };
+    let is_stale = match state.transactions.find(id) {
+        Some(open) => epoch < open.epoch || (epoch == open.epoch && ending.raises_epoch),
+        None => epoch < producer.epoch,
+    };
+    if is_stale {
+        let message = format!("Producer {id} has moved on from the transaction of this marker.");
+        return Err(ApiError::new(ErrorCode::INVALID_PRODUCER_EPOCH, message));
+    }
+    if ending.coordinator_epoch < producer.coordinator_epoch {
+        let message = format!("Producer {id} has a newer coordinator than this marker's.");
+        return Err(ApiError::new(ErrorCode::TRANSACTION_COORDINATOR_FENCED, message));
+    }
+    Ok(ending.decision < 0
+        || ending.decision > producer.decision
+        || ending.coordinator_epoch > producer.coordinator_epoch)
+}
+
 /// Whether the batch starts a segment, by Kafka's rules of size, age and index range.
 fn must_roll(log: &Log, batch: &BatchHeader, now_ms: i64) -> bool {
     let (state, live) = (log.state(), log.live.borrow());
@@ -153,6 +216,7 @@ fn must_roll(log: &Log, batch: &BatchHeader, now_ms: i64) -> bool {
         (spread >> 16).rem_euclid(config.segment_jitter_ms.min(config.segment_ms).max(1));
     state.must_roll
         || segment.damaged_from.is_some()
+        || (batch.is_transactional() && super::aborted::is_full(&state, segment.base))
         || u64::from(segment.size) + batch.size() as u64 > config.segment_bytes.min(i32::MAX as u64)
         || time_ms.saturating_sub(segment.first_ms) > config.segment_ms - jitter_ms
         || batch.last_offset() - segment.base > i64::from(i32::MAX)

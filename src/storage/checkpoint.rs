@@ -145,7 +145,8 @@ impl Store {
             }
             self.update(log, |state| {
                 state.trim_extents(|extent| crowded || !self.cache.borrow().holds(extent.address));
-                state.producers.expire(expired_ms);
+                state.producers.expire(expired_ms, &state.transactions);
+                state.transactions.shrink();
                 if !state.topic.is_empty() {
                     log.id.put(&mut piece);
                     self.journal.builder.borrow().head().put(&mut piece);

@@ -167,7 +167,7 @@ impl Store {
         let (bytes, overdue) = log.with_direct(|direct| {
             let mut bytes = 0;
             for (batch, roll) in direct.staged.drain(..staged) {
-                self.journal.builder.borrow_mut().written(log.id, &batch.header, roll);
+                self.journal.builder.borrow_mut().written(log.id, &batch, roll);
                 bytes += batch.header.size();
             }
             direct.unvouched_bytes += bytes;

@@ -65,7 +65,12 @@ impl Store {
             {
                 (size, peak) = (last.size, last.peak);
             }
-            self.reshape(log, lock, Change::Cut { end, size, peak }, Tails::Cut).await?;
+            let remembered = log.state().transactions.open_at(end);
+            let open = match remembered {
+                Some(open) => open,
+                None => self.scan_transactions(log, Offset(0)..end, drop).await?,
+            };
+            self.reshape(log, lock, Change::Cut { end, size, peak, open }, Tails::Cut).await?;
             let last = log.state().segments.last().map(|last| last.base);
             self.rebuild_index(log, last.unwrap_or_default()).await
         })

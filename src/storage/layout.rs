@@ -10,18 +10,21 @@ pub enum Part {
     Log,
     Index,
     TimeIndex,
+    TxnIndex,
     /// Compaction's output, until it takes the log file's place.
     Cleaned,
 }
 
 impl Part {
-    pub const ALL: [Part; 4] = [Part::Log, Part::Index, Part::TimeIndex, Part::Cleaned];
+    pub const ALL: [Part; 5] =
+        [Part::Log, Part::Index, Part::TimeIndex, Part::TxnIndex, Part::Cleaned];
 
     fn extension(self) -> &'static str {
         match self {
             Part::Log => "log",
             Part::Index => "index",
             Part::TimeIndex => "timeindex",
+            Part::TxnIndex => "txnindex",
             Part::Cleaned => "cleaned",
         }
     }

@@ -8,7 +8,7 @@ use crate::io::Space;
 
 /// What an extent and a producer cost in memory, with their collections' slack.
 const EXTENT_BYTES: usize = 48;
-const PRODUCER_BYTES: usize = 200;
+const PRODUCER_BYTES: usize = 240;
 
 #[derive(Clone, Debug)]
 pub struct Limits {

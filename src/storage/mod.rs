@@ -3,6 +3,7 @@
 //! A [`Store`] holds one core's logs on one drive. All of it is written against the traits of
 //! [`crate::io`], and none of it knows about sockets or other cores.
 
+mod aborted;
 mod address;
 mod append;
 mod cache;

@@ -6,12 +6,13 @@ use std::future::Future;
 use bytes::Bytes;
 
 use super::Store;
+use super::aborted;
 use super::address::Address;
 use super::error::{Damage, Doing, Error, Result};
 use super::layout::Part;
 use super::log::{Extent, Log};
 use crate::io::Chunk;
-use crate::partition::Epochs;
+use crate::partition::{Aborted, Epochs};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{self, BatchHeader, Offset};
 
@@ -32,6 +33,8 @@ pub struct ReadLimit {
 pub enum Reader {
     /// It reads below the high watermark. `may_lend` says whether the answer may hold a descriptor.
     Consumer { may_lend: bool },
+    /// A consumer that reads below `stable`, which the last stable offset has been.
+    Committed { may_lend: bool, stable: Offset },
     /// It reads to the log's end, in whole batches that have been checked. It gets copies, because
     /// a cut could change a file's pages on their way to a socket.
     Follower,
@@ -45,8 +48,10 @@ pub struct Read {
     pub first_batch_bytes: usize,
     /// Whether the reader could have had more.
     pub more: bool,
-    /// For a follower, where to read next.
+    /// For a follower, where to read next. For others, no batch reaches past it.
     pub next_offset: Option<Offset>,
+    /// For a reader of committed records, the transactions that it must skip.
+    pub aborted: Vec<Aborted>,
 }
 
 impl Read {
@@ -58,7 +63,16 @@ impl Read {
 
 impl ReadLimit {
     fn end(&self, log: &Log) -> Offset {
-        if self.reader == Reader::Follower { log.state().end } else { log.high_watermark() }
+        match self.reader {
+            Reader::Consumer { .. } => log.high_watermark(),
+            Reader::Committed { stable, .. } => log.high_watermark().min(stable),
+            Reader::Follower => log.state().end,
+        }
+    }
+
+    /// Whether the answer may have to name aborted transactions.
+    fn must_filter(&self, log: &Log, offset: Offset) -> bool {
+        matches!(self.reader, Reader::Committed { .. }) && aborted::any_from(&log.state(), offset)
     }
 
     fn allows(&self, bytes_so_far: usize, len: u32) -> bool {
@@ -69,6 +83,22 @@ impl ReadLimit {
 impl Store {
     /// Any other call may run beside it.
     pub async fn read(&self, log: &Log, offset: Offset, limit: ReadLimit) -> Result<Read> {
+        if !limit.must_filter(log, offset) {
+            return self.read_batches(log, offset, limit).await;
+        }
+        // Compaction forgets a transaction with its records, so both must be of one layout.
+        Box::pin(self.undisturbed(log, || async {
+            let mut read = self.read_batches(log, offset, limit).await?;
+            if read.bytes > 0 {
+                let end = read.next_offset.unwrap_or(limit.end(log));
+                read.aborted = self.aborted_within(log, offset, end).await?;
+            }
+            Ok(Some(read))
+        }))
+        .await
+    }
+
+    async fn read_batches(&self, log: &Log, offset: Offset, limit: ReadLimit) -> Result<Read> {
         self.check_offset(log, offset)?;
         if offset >= limit.end(log) {
             return Ok(Read::default());
@@ -259,7 +289,7 @@ impl Store {
             let Some(segment) = segment.filter(|segment| segment.written > 0) else {
                 // Compaction has left a gap up to batches that are not in a segment yet.
                 return match written_end < end {
-                    true => Box::pin(self.read(log, written_end.max(offset), limit)).await,
+                    true => Box::pin(self.read_batches(log, written_end.max(offset), limit)).await,
                     false => Ok(Read::default()),
                 };
             };
@@ -274,7 +304,7 @@ impl Store {
                 Some(first) => break (walk, first, written_end),
                 // The rest of this segment may have been written since, and must not be passed.
                 None if segment.written < segment.size => {
-                    return Box::pin(self.read(log, written_end.max(offset), limit)).await;
+                    return Box::pin(self.read_batches(log, written_end.max(offset), limit)).await;
                 }
                 None => index += 1,
             }
@@ -284,21 +314,25 @@ impl Store {
             return Ok(read);
         }
         let (start, segment) = (walk.position, walk.segment);
+        let may_lend = matches!(
+            limit.reader,
+            Reader::Consumer { may_lend: true } | Reader::Committed { may_lend: true, .. }
+        );
+        let max_bytes =
+            if may_lend { limit.max_bytes } else { limit.max_bytes.min(COPY_MAX_BYTES) };
         let mut stop = segment.written.min(segment.damaged_from.unwrap_or(u32::MAX));
-        if end < written_end {
-            walk.find(&*self.runtime, |batch| batch.base_offset >= end).await?;
-            stop = walk.position;
+        let mut reach = written_end;
+        if end < written_end || limit.must_filter(log, offset) {
+            reach = walk.pass(&*self.runtime, end, max_bytes).await?.unwrap_or(written_end);
+            (stop, read.next_offset) = (walk.position, Some(reach));
         }
         // The caller will read again, and the file may no longer hold the range.
         if log.live.borrow().layout != layout {
             return Ok(read);
         }
-        let may_lend = limit.reader == Reader::Consumer { may_lend: true };
-        let max_bytes =
-            if may_lend { limit.max_bytes } else { limit.max_bytes.min(COPY_MAX_BYTES) };
         let available = (stop - start) as usize;
         let len = available.min(max_bytes).max(first.size());
-        read.more = len < available || written_end < end;
+        read.more = len < available || reach < end;
         let chunk = if may_lend && len >= LEND_MIN_BYTES {
             walk.file.lend(start.into(), len)
         } else {

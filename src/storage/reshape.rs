@@ -93,6 +93,8 @@ impl Store {
             };
             match (part, swap == Some(base)) {
                 (Part::Cleaned, true) => swapping = true,
+                (Part::TxnIndex, _) if log.state().abort_files.iter().any(|it| it.base == base) => {
+                }
                 (Part::Log, _) | (Part::Index | Part::TimeIndex, false) if kept => {}
                 _ => {
                     // Closed first, so that the unlink and not the close frees the blocks.

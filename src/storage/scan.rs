@@ -7,15 +7,15 @@ use super::error::{Error, Result, unreadable};
 use super::log::Log;
 use crate::io::Pacer;
 use crate::protocol::{ApiError, ErrorCode};
-use crate::record::Records;
+use crate::record::{Batch, Records};
 
 impl Store {
-    /// Gives `apply` the key and value of every record appended so far, in order. Compaction may
+    /// Gives `apply` the batch, key and value of every record appended so far, in order. Compaction may
     /// run beside it, and nothing else may append.
     pub async fn replay_records(
         &self,
         log: &Rc<Log>,
-        mut apply: impl FnMut(&[u8], Option<&[u8]>) -> std::result::Result<(), String>,
+        mut apply: impl FnMut(&Batch, &[u8], Option<&[u8]>) -> std::result::Result<(), String>,
     ) -> Result<()> {
         self.write_through(log).await?;
         // With the lock, no tombstone can be compacted away between its key's value and itself.
@@ -31,7 +31,7 @@ impl Store {
                 for record in Records::new(&batch.header, &plain) {
                     let record = record.map_err(|error| unreadable(&batch, error))?;
                     let Some(key) = record.key.filter(|_| record.offset >= start) else { continue };
-                    apply(key, record.value).map_err(|cause| {
+                    apply(&batch, key, record.value).map_err(|cause| {
                         let message =
                             format!("the record at offset {} is malformed: {cause}", record.offset);
                         Error::Refused(ApiError::new(ErrorCode::CORRUPT_MESSAGE, message))

@@ -1,13 +1,14 @@
 //! The encoding of journal entries and checkpoints: big-endian fields in declaration order.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use bytes::{Buf, BufMut, BytesMut};
 
 use super::Damage;
-use crate::partition::{EpochStart, Producer, SentBatch};
+use crate::partition::{Aborted, Ended, EpochStart, Open, Producer, SentBatch, Transactions};
 use crate::protocol::{Str, Uuid};
-use crate::record::{LeaderEpoch, Offset};
+use crate::record::{LeaderEpoch, Marker, Offset};
 
 /// A value with a stable encoding. Reading never trusts a length: it stops where the bytes do.
 pub trait Stored: Sized {
@@ -50,6 +51,11 @@ stored!(Offset: 0);
 stored!(LeaderEpoch: 0);
 stored!(Uuid: 0);
 stored!(EpochStart: epoch, offset);
+stored!(Marker: committed, coordinator_epoch);
+stored!(Open: producer_id, epoch, first);
+stored!(Ended: was, marker);
+stored!(Aborted: producer_id, first, marker, stable);
+stored!(Transactions: open, ended, remembered_from, aborted);
 stored!(SentBatch: base_sequence, last_offset_delta, base_offset, max_timestamp);
 
 impl<const N: usize> Stored for [u8; N] {
@@ -113,12 +119,34 @@ pub fn get_all<T: Stored>(input: &mut &[u8]) -> Option<Vec<T>> {
     Some(items)
 }
 
+impl<T: Stored> Stored for Vec<T> {
+    fn put(&self, out: &mut BytesMut) {
+        put_all(self.iter(), out);
+    }
+
+    fn get(input: &mut &[u8]) -> Option<Self> {
+        get_all(input)
+    }
+}
+
+impl<T: Stored> Stored for VecDeque<T> {
+    fn put(&self, out: &mut BytesMut) {
+        put_all(self.iter(), out);
+    }
+
+    fn get(input: &mut &[u8]) -> Option<Self> {
+        get_all(input).map(Self::from)
+    }
+}
+
 impl Stored for Producer {
     fn put(&self, out: &mut BytesMut) {
         self.id.put(out);
         self.epoch.put(out);
         self.next_sequence.put(out);
         self.active_ms.put(out);
+        self.last_timestamp.put(out);
+        self.coordinator_epoch.put(out);
         put_all(self.batches.iter(), out);
     }
 
@@ -128,6 +156,9 @@ impl Stored for Producer {
             epoch: Stored::get(input)?,
             next_sequence: Stored::get(input)?,
             active_ms: Stored::get(input)?,
+            last_timestamp: Stored::get(input)?,
+            coordinator_epoch: Stored::get(input)?,
+            decision: -1,
             batches: get_all(input)?.into_iter().collect(),
         })
     }

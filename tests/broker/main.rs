@@ -25,4 +25,5 @@ mod readers;
 mod scale;
 mod start_up;
 mod support;
+mod transactions;
 mod wire;

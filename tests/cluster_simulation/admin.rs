@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use corelog::metadata::OFFSETS_TOPIC;
 use corelog::protocol::ErrorCode;
 use corelog::protocol::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
@@ -58,8 +57,8 @@ pub async fn create(world: &Rc<World>, topic: CreatableTopic) -> Option<ErrorCod
     Some(ask(world, request, 7).await?.topics[0].error_code)
 }
 
-pub async fn create_offsets_topic(world: &Rc<World>) {
-    let request = AutoCreateRequest { names: vec![OFFSETS_TOPIC.into()], internal: true };
+pub async fn create_internal_topic(world: &Rc<World>, name: &str) {
+    let request = AutoCreateRequest { names: vec![name.into()], internal: true };
     assert_eq!(ask(world, request, 0).await.expect("the cluster is whole").topics, []);
 }
 

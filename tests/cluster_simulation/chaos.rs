@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use corelog::io::sim::{Health, Sim};
 use corelog::io::sync::Notify;
-use corelog::metadata::OFFSETS_TOPIC;
+use corelog::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use corelog::protocol::ErrorCode;
 use corelog::shard::Acks;
 use corelog::storage::LogId;
@@ -16,6 +16,7 @@ use crate::clients::{self, ALL, Producer};
 use crate::marks::{self, Mark, reach};
 use crate::node::{self, Node, Phase, address};
 use crate::seeds::Coverage;
+use crate::transactions::{self, Transactor};
 use crate::world::{Layout, World, pick};
 use crate::{admin, audit};
 
@@ -55,6 +56,7 @@ struct Pace {
     rush_until: Cell<Duration>,
     rush: Notify,
     stopped: Cell<bool>,
+    clients: Cell<usize>,
 }
 
 struct Run<'a> {
@@ -64,6 +66,7 @@ struct Run<'a> {
     rng: Rng,
     destruction: Option<Destruction>,
     logs: Vec<LogId>,
+    transactional_logs: Vec<LogId>,
 }
 
 pub fn run(plan: Plan) -> Coverage<Mark> {
@@ -82,7 +85,15 @@ pub fn run(plan: Plan) -> Coverage<Mark> {
     let second = if plan.layout.drives > 1 { Destruction::DriveFailure } else { Destruction::Wipe };
     let destruction =
         pick(&mut rng, &[None, Some(Destruction::Wipe), Some(second), Some(Destruction::Rot)]);
-    let mut run = Run { sim: &sim, world, pace: Rc::default(), rng, destruction, logs: Vec::new() };
+    let mut run = Run {
+        sim: &sim,
+        world,
+        pace: Rc::default(),
+        rng,
+        destruction,
+        logs: Vec::new(),
+        transactional_logs: Vec::new(),
+    };
     sim.block_on(run.form());
     for drive in run.world.nodes.iter().flat_map(Node::drives).filter(|_| plan.skips_syncs) {
         drive.skip_syncs_when(|_, path| {
@@ -131,11 +142,27 @@ impl Run<'_> {
             assert_eq!(admin::create(&world, topic).await, Some(ErrorCode::NONE));
             self.logs.extend(world.logs_of(name));
         }
-        admin::create_offsets_topic(&world).await;
+        for (name, partitions, policy) in
+            [(transactions::TOPICS[0], 2, "delete"), (transactions::TOPICS[1], 1, "compact")]
+        {
+            let settings = [
+                ("segment.bytes", pick(&mut self.rng, &["1KiB", "1KiB", "1MiB"]).into()),
+                ("min.insync.replicas", if may_be_alone { "1" } else { "2" }.into()),
+                ("cleanup.policy", policy.into()),
+                ("min.cleanable.dirty.ratio", "0".into()),
+                ("delete.retention.ms", "0".into()),
+            ];
+            let topic = admin::topic(name, partitions, &settings);
+            assert_eq!(admin::create(&world, topic).await, Some(ErrorCode::NONE));
+            self.transactional_logs.extend(world.logs_of(name));
+        }
+        admin::create_internal_topic(&world, OFFSETS_TOPIC).await;
+        admin::create_internal_topic(&world, TRANSACTIONS_TOPIC).await;
     }
 
     fn repeat(&self, pause_ms: u64, mut request: impl AsyncFnMut(&Rc<World>, &mut Rng) + 'static) {
         let (world, pace) = (self.world.clone(), self.pace.clone());
+        pace.clients.update(|count| count + 1);
         self.world.spawn(async move {
             let mut rng = world.rng();
             while !pace.stopped.get() {
@@ -150,6 +177,7 @@ impl Run<'_> {
                     .await;
                 world.runtime.sleep(Duration::from_micros(rng.u64(..10 * pause_ms))).await;
             }
+            pace.clients.update(|count| count - 1);
         });
     }
 
@@ -177,7 +205,17 @@ impl Run<'_> {
                 _ = clients::commit_offset(world, group, "plain").await
             });
         }
-        let movable = [self.logs.clone(), world.logs_of(OFFSETS_TOPIC)].concat();
+        for id in transactions::IDS {
+            let mut transactor = Transactor::new(id, self.transactional_logs.clone());
+            self.repeat(600, async move |world, rng| _ = transactor.step(world, rng).await);
+        }
+        let logs = self.transactional_logs.clone();
+        self.repeat(300, async move |world, rng| {
+            transactions::read_somewhere(world, pick(rng, &logs), rng).await
+        });
+        let internal = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].map(|name| world.logs_of(name));
+        let movable =
+            [self.logs.clone(), self.transactional_logs.clone(), internal.concat()].concat();
         self.repeat(2500, async move |world, rng| match rng.u8(..8) {
             0 => _ = admin::elect_leaders(world, admin::PREFERRED).await,
             1 => _ = admin::create(world, admin::topic("passing", 2, &[])).await,
@@ -206,6 +244,7 @@ impl Run<'_> {
         self.pace.rush.notify();
         world.runtime.sleep(Duration::from_micros(self.rng.u64(..10_000))).await;
         let node = world.node(self.victim());
+        self.spoil_an_abort_index(node);
         match self.destruction.filter(|_| self.rng.u8(..4) == 0) {
             Some(destruction) => self.destroy(node, destruction),
             None => self.disturb(node).await,
@@ -221,6 +260,18 @@ impl Run<'_> {
             }
         }
         world.sleep_ms(pick(&mut self.rng, &[0, 100, 1000, 2500])).await;
+    }
+
+    /// That is never a loss, because the index can be made again.
+    fn spoil_an_abort_index(&mut self, node: &Node) {
+        let drive = &node.drives()[0];
+        let mut indexes = drive.files();
+        indexes.retain(|(path, size)| {
+            path.extension().is_some_and(|it| it == "txnindex") && *size > 0
+        });
+        if let Some((path, size)) = self.rng.choice(indexes) {
+            drive.flip_bit(path, self.rng.u64(..size), self.rng.u8(..8));
+        }
     }
 
     async fn disturb(&mut self, node: &Node) {
@@ -299,7 +350,7 @@ impl Run<'_> {
             Destruction::Rot => {
                 let is_segment = |path: &std::path::Path| {
                     path.extension().is_some_and(|it| it == "log")
-                        && !path.to_string_lossy().contains(OFFSETS_TOPIC)
+                        && !path.to_string_lossy().contains("/__")
                 };
                 let segments: Vec<_> = drives[drive]
                     .files()
@@ -363,6 +414,8 @@ impl Run<'_> {
         for &log in &self.logs {
             audit::check_replicas(&world, log).await;
         }
+        world.until("the clients to stop", || self.pace.clients.get() == 0).await;
+        transactions::check_at_rest(&world, &self.transactional_logs).await;
         world.until_whole().await;
     }
 }

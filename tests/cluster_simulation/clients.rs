@@ -14,7 +14,7 @@ use corelog::protocol::offset_commit::{
 use corelog::protocol::offset_fetch::OffsetFetchRequestGroup;
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::record::{LeaderEpoch, Offset};
-use corelog::shard::{Acks, Append, Poll, Turn, Want};
+use corelog::shard::{Acks, Append, Isolation, Poll, Turn, Want};
 use corelog::storage::{LogId, Read};
 use fastrand::Rng;
 use futures_util::future::join_all;
@@ -160,7 +160,14 @@ pub async fn fetch(
     let shard = life.owner(want.log).map_err(|error| error.code)?;
     let (id, changes) = (shard.new_subscription_id(), vec![(0, Some(want))]);
     let fetched = shard
-        .poll(Poll { id, changes, wait_bytes: 0, max_bytes: want.max_bytes, complete: true })
+        .poll(Poll {
+            isolation: Isolation::Uncommitted,
+            id,
+            changes,
+            wait_bytes: 0,
+            max_bytes: want.max_bytes,
+            complete: true,
+        })
         .await
         .remove(0);
     shard.unsubscribe(id);

@@ -13,6 +13,7 @@ mod node;
 mod scenarios;
 #[path = "../simulation/seeds.rs"]
 mod seeds;
+mod transactions;
 mod world;
 
 use std::ops::Range;

@@ -27,9 +27,14 @@ marks! {
     ControllerChanges, Fencings, Cuts, FreshStarts, DamagedReplicasCopied, Compactions,
     BatchesAcknowledged, RetriesRecognised, RecordsRead, OffsetsCommitted,
     Reassignments, TopicsDeleted, StartsAdvanced, ReplicasCompared,
+    TransactionsCommitted, CommitsRetried, CommitsRefused, TransactionsTimedOut, LateWritesRefused,
+    LateRequestsRefused, CommittedRecordsRead, AbortedBatchesSkipped, UnstableOffsets,
+    AbortIndexesRebuilt,
 }
 
-const LOGGED: [(&str, Mark); 6] = [
+const LOGGED: [(&str, Mark); 8] = [
+    ("transaction that has timed out", Mark::TransactionsTimedOut),
+    ("index of aborted transactions", Mark::AbortIndexesRebuilt),
     ("is the controller", Mark::ControllerChanges),
     ("fencing node", Mark::Fencings),
     ("Cut(", Mark::Cuts),

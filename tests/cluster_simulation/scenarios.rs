@@ -1,6 +1,8 @@
 //! Each test walks a cluster into one race on purpose. Five nodes run, and the partition is on 1, 2
 //! and 3 with 1 leading. `Scene::sever` cuts a follower from its leader alone.
 
+mod markers;
+
 use std::rc::Rc;
 use std::time::Duration;
 

@@ -16,6 +16,7 @@ use fastrand::Rng;
 use crate::history::History;
 use crate::marks;
 use crate::node::{self, Life, Node, Phase, address};
+use crate::transactions::Ledger;
 
 /// How long a client waits for a broker. The request itself may go on.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(3);
@@ -33,6 +34,7 @@ pub struct World {
     pub net: Net,
     pub nodes: Vec<Node>,
     pub history: RefCell<History>,
+    pub ledger: RefCell<Ledger>,
     /// Whether a bit has been flipped, so that a consumer may meet a bad checksum.
     pub has_rot: Cell<bool>,
     newest: RefCell<Rc<Image>>,
@@ -53,6 +55,8 @@ pub fn settings(id: i32, voters: i32, changes: &[(&str, String)]) -> Settings {
         ("min.insync.replicas", "2".into()),
         ("offsets.topic.num.partitions", "2".into()),
         ("offsets.topic.segment.bytes", "2KiB".into()),
+        ("transaction.state.log.num.partitions", "2".into()),
+        ("transaction.state.log.segment.bytes", "2KiB".into()),
         ("log.retention.check.interval.ms", "2s".into()),
         ("log.cleaner.backoff.ms", "2s".into()),
         ("disk.reserve.bytes", "1MiB".into()),
@@ -77,6 +81,7 @@ impl World {
             nodes: (1..=layout.nodes).map(node).collect(),
             net,
             history: RefCell::default(),
+            ledger: RefCell::default(),
             has_rot: Cell::new(false),
             newest: Rc::new(Image::new(Default::default())).into(),
         })

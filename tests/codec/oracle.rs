@@ -20,7 +20,8 @@ const SEEDS: u64 = 24;
 fn unshared_fields(key: ApiKey) -> &'static [&'static str] {
     match key {
         ApiKey::OffsetCommit => &["commit_timestamp", "topic_id"],
-        ApiKey::OffsetFetch => &["topic_id"],
+        ApiKey::OffsetFetch | ApiKey::TxnOffsetCommit => &["topic_id"],
+        ApiKey::WriteTxnMarkers => &["transaction_version"],
         ApiKey::DescribeConfigs => &["is_default"],
         ApiKey::DescribeLogDirs => &["is_cordoned"],
         ApiKey::DeleteGroups => &["error_message"],

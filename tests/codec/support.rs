@@ -32,6 +32,11 @@ macro_rules! with_every_api {
             delete_records::DeleteRecordsRequest
             init_producer_id::InitProducerIdRequest
             offset_for_leader_epoch::OffsetForLeaderEpochRequest
+            add_partitions_to_txn::AddPartitionsToTxnRequest
+            add_offsets_to_txn::AddOffsetsToTxnRequest
+            end_txn::EndTxnRequest
+            write_txn_markers::WriteTxnMarkersRequest
+            txn_offset_commit::TxnOffsetCommitRequest
             describe_configs::DescribeConfigsRequest
             alter_configs::AlterConfigsRequest
             describe_log_dirs::DescribeLogDirsRequest
@@ -46,6 +51,8 @@ macro_rules! with_every_api {
             describe_cluster::DescribeClusterRequest
             describe_producers::DescribeProducersRequest
             unregister_broker::UnregisterBrokerRequest
+            describe_transactions::DescribeTransactionsRequest
+            list_transactions::ListTransactionsRequest
             consumer_group_heartbeat::ConsumerGroupHeartbeatRequest
             consumer_group_describe::ConsumerGroupDescribeRequest
             list_config_resources::ListConfigResourcesRequest

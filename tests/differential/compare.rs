@@ -16,6 +16,7 @@ mod offsets;
 mod session;
 mod shape;
 mod topics;
+mod transactions;
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;
@@ -53,6 +54,16 @@ const STEPS: &[(usize, Step)] = &[
     (3, groups::change_membership),
     (16, groups::probe),
     (1, consumers::live),
+    (1, transactions::live),
+];
+
+/// These need several nodes, so `tests/interop/cluster_tools.py` tests them.
+const FOR_CLUSTERS: [ApiKey; 5] = [
+    ApiKey::ElectLeaders,
+    ApiKey::AlterPartitionReassignments,
+    ApiKey::ListPartitionReassignments,
+    ApiKey::DescribeQuorum,
+    ApiKey::UnregisterBroker,
 ];
 
 #[derive(Parser)]
@@ -125,7 +136,10 @@ fn main() -> ExitCode {
     }
     failures += known::check(open(&kafka, u64::MAX), open(&corelog, u64::MAX));
     let apis: BTreeSet<_> = sent.iter().map(|(key, _)| *key).collect();
-    for key in ApiKey::ALL.iter().filter(|key| seeds >= 10 && !apis.contains(key)) {
+    for key in ApiKey::ALL
+        .iter()
+        .filter(|key| seeds >= 10 && !apis.contains(key) && !FOR_CLUSTERS.contains(key))
+    {
         println!("no step sent {key}");
         failures += 1;
     }

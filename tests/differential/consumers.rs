@@ -268,6 +268,9 @@ impl Group {
                     member_epoch: session.mostly(claim.generation, &[-1]),
                     topics: None,
                 };
+                // Kafka answers an epoch without a member id with UNKNOWN_SERVER_ERROR.
+                let member_epoch = if group.member_id.is_some() { group.member_epoch } else { -1 };
+                let group = OffsetFetchRequestGroup { member_epoch, ..group };
                 let request = OffsetFetchRequest { groups: vec![group], ..Default::default() };
                 let version = session.version(ApiKey::OffsetFetch).max(8);
                 session.exchange_with(version, &request, |_, response| response);

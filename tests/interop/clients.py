@@ -37,10 +37,13 @@ def java_classes() -> Path:
     return classes
 
 
+def java_class_path() -> str:
+    return f"{java_classes()}:{kafka_jars() / '*'}"
+
+
 def java_program(name: str) -> Command:
     """One of the programs in java/, tuned to start quickly."""
-    class_path = f"{java_classes()}:{kafka_jars() / '*'}"
-    return ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", class_path, name]
+    return ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", java_class_path(), name]
 
 
 def python(script: str) -> Command:

@@ -14,6 +14,7 @@ SETTINGS = {
     "group.consumer.assignment.interval.ms": "0",
     "group.initial.rebalance.delay.ms": "0",
     "offsets.topic.num.partitions": "4",
+    "transaction.state.log.num.partitions": "4",
 }
 KAFKA_SETTINGS = {
     **SETTINGS,

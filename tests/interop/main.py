@@ -18,6 +18,7 @@ import groups
 import kcat
 import prometheus
 import tools
+import transactions
 from brokers import (
     HERE,
     Broker,
@@ -56,6 +57,7 @@ CASES: dict[str, Callable[[Broker], None]] = {
     **groups.CASES,
     "tools-cluster": cluster_tools.check,
     **consumer_protocol.CASES,
+    "transactions": transactions.check,
     "prometheus": prometheus.check,
     "dump-log": dump_log.check,
 }

@@ -22,10 +22,13 @@ class Member:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        self._process.kill()
-        self._process.wait()
+        self.kill()
         if isinstance(error, HarnessError):
             error.args = (f"{error}\n{self._log.name} ends:\n{self.output()[-600:]}",)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
 
     def output(self) -> str:
         """The whole lines that it has printed, to either stream."""

@@ -19,6 +19,11 @@
       <artifactId>kafka-tools</artifactId>
       <version>${kafka.version}</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
     <!-- Only Kafka's release archive brings a logging back end. -->
     <dependency>
       <groupId>org.apache.logging.log4j</groupId>

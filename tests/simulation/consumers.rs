@@ -6,7 +6,7 @@ use bytes::Bytes;
 use corelog::io::Chunk;
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::record::Offset;
-use corelog::shard::{Led, Poll, Want};
+use corelog::shard::{Isolation, Led, Poll, Want};
 use corelog::storage::{self, LogId, Read, ReadLimit, Reader};
 use fastrand::Rng;
 
@@ -86,7 +86,14 @@ pub async fn fetch(machine: &Machine, rng: &mut Rng) {
     let want = Want { log, offset: Offset(offset), max_bytes, leader_epoch: reading.led.epoch.0 };
     let (id, changes) = (shard.new_subscription_id(), vec![(0, Some(want))]);
     let wait_bytes = usize::from(offset == end);
-    let poll = shard.poll(Poll { id, changes, wait_bytes, max_bytes, complete: true });
+    let poll = shard.poll(Poll {
+        isolation: Isolation::Uncommitted,
+        id,
+        changes,
+        wait_bytes,
+        max_bytes,
+        complete: true,
+    });
     match machine.runtime.timeout(machine.plan.pause * 10, poll).await {
         Some(mut fetched) => {
             let read = fetched.remove(0).read.map_err(|code| ApiError::new(code, "in a fetch"));

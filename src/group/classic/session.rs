@@ -18,7 +18,7 @@ fn pending_bytes(member_id: &str) -> usize {
 
 impl ClassicGroup {
     /// Checks that a request comes from a member of this generation.
-    pub(super) fn check_member(
+    pub fn check_member(
         &self,
         member_id: &str,
         instance_id: &Option<Str>,

@@ -21,6 +21,8 @@ mod stored;
 mod subscription;
 mod target;
 
+pub use pattern::Pattern;
+
 pub use self::assignor::Assignor;
 pub use self::heartbeat::check_heartbeat;
 use self::members::{Members, Stage};

@@ -8,3 +8,4 @@ mod offsets;
 mod random;
 mod records;
 mod static_members;
+mod transactions;

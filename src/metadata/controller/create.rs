@@ -1,5 +1,7 @@
 //! Creates topics: on request, on first mention, and for the broker's own use.
 
+use std::collections::BTreeMap;
+
 use super::partitions::{Layout, check_room, invalid_assignment, place};
 use super::place::Ring;
 use super::{Context, Draft, TOPICS_PER_REQUEST_MAX, check_request_size, code_and_message};
@@ -8,7 +10,7 @@ use crate::config::{Overrides, TopicConfig, quote};
 use crate::metadata::image::stored_settings;
 use crate::metadata::name::is_reserved;
 use crate::metadata::record::TopicCreated;
-use crate::metadata::{Image, OFFSETS_TOPIC, Record, Topic, check_topic_name};
+use crate::metadata::{Image, OFFSETS_TOPIC, Record, TRANSACTIONS_TOPIC, Topic, check_topic_name};
 use crate::protocol::create_topics::{
     CreatableTopic, CreatableTopicConfigs, CreatableTopicResult, CreateTopicsRequest,
     CreateTopicsResponse,
@@ -61,8 +63,8 @@ pub fn auto_create_topics(
         {
             // Clients retry on this code, so the rest of a long list gets its turn.
             check_topic_name(name).and(Err(unknown_topic(name)))
-        } else if name == OFFSETS_TOPIC {
-            offsets_topic(&draft.image, context).and_then(|record| draft.push(record))
+        } else if let Some(plan) = internal_topics(context).iter().find(|it| name == it.name) {
+            internal_topic(&draft.image, context, plan).and_then(|record| draft.push(record))
         } else {
             let topic = CreatableTopic {
                 name: name.clone(),
@@ -81,24 +83,53 @@ pub fn auto_create_topics(
     (draft.records, Refusals { topics: refused })
 }
 
+/// What the settings say of a topic that the broker itself needs.
+pub(super) struct InternalTopic {
+    pub name: &'static str,
+    partitions: i32,
+    pub factor: i16,
+    segment_bytes: u64,
+}
+
+pub(super) fn internal_topics(context: &Context<'_>) -> [InternalTopic; 2] {
+    let settings = context.settings;
+    [
+        InternalTopic {
+            name: OFFSETS_TOPIC,
+            partitions: settings.offsets_topic_partitions,
+            factor: settings.offsets_topic_replication_factor,
+            segment_bytes: settings.offsets_topic_segment_bytes,
+        },
+        InternalTopic {
+            name: TRANSACTIONS_TOPIC,
+            partitions: settings.transactions_topic_partitions,
+            factor: settings.transactions_topic_replication_factor,
+            segment_bytes: settings.transactions_topic_segment_bytes,
+        },
+    ]
+}
+
 /// `max.partitions` does not stop it, or a full broker could have no groups. Nor does a small
 /// cluster: the topic gains replicas later.
-fn offsets_topic(image: &Image, context: &Context<'_>) -> Result<Record, ApiError> {
-    let segment_bytes = context.settings.offsets_topic_segment_bytes.to_string();
+fn internal_topic(
+    image: &Image,
+    context: &Context<'_>,
+    plan: &InternalTopic,
+) -> Result<Record, ApiError> {
+    let segment_bytes = plan.segment_bytes.to_string();
     let mut overrides = Overrides::default();
     for (name, value) in INTERNAL_SETTINGS.into_iter().chain([("segment.bytes", &*segment_bytes)]) {
         overrides.set(name, value).map_err(invalid_config)?;
     }
-    let added = context.settings.offsets_topic_partitions as usize;
-    let wanted = context.settings.offsets_topic_replication_factor as usize;
+    let (added, wanted) = (plan.partitions as usize, plan.factor as usize);
     let layout = Layout::Spread { added, factor: wanted.min(Ring::new(image, context).active()) };
     let min_isr = TopicConfig::resolve(image.defaults(), &overrides).min_insync_replicas;
     Ok(Record::TopicCreated(TopicCreated {
         id: (context.new_id)(),
-        name: Str::from_static(OFFSETS_TOPIC),
+        name: Str::from_static(plan.name),
         internal: true,
         settings: stored_settings(&overrides),
-        partitions: place(image, context, (OFFSETS_TOPIC, &[]), min_isr, layout)?,
+        partitions: place(image, context, (plan.name, &[]), min_isr, layout)?,
     }))
 }
 
@@ -149,7 +180,9 @@ fn check_new_name(image: &Image, name: &str) -> Result<(), ApiError> {
 
 fn overrides(image: &Image, topic: &CreatableTopic) -> Result<Overrides, ApiError> {
     let mut overrides = Overrides::default();
-    for config in &topic.configs {
+    // As in Kafka, only the last value of a setting counts.
+    let last: BTreeMap<_, _> = topic.configs.iter().map(|config| (&config.name, config)).collect();
+    for config in last.into_values() {
         let value = config.value.as_ref().ok_or_else(|| {
             let message = format!("{} has no value", quote(&config.name));
             ApiError::new(ErrorCode::INVALID_CONFIG, message)

@@ -5,7 +5,7 @@ use super::partitions::{check_assignment, invalid_assignment};
 use super::place::Ring;
 use super::settle::{Edit, without};
 use super::{Context, Draft, code_and_message, unknown_topic};
-use crate::metadata::{Image, OFFSETS_TOPIC, Record, Topic};
+use crate::metadata::{Image, Record, Topic};
 use crate::protocol::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
     ReassignablePartitionResponse, ReassignableTopicResponse,
@@ -97,22 +97,24 @@ fn cancel(edit: &mut Edit<'_, '_>) -> Result<(), ApiError> {
     Ok(())
 }
 
-/// Gives the offsets topic more replicas, if the cluster has grown since it was made.
+/// Gives the internal topics more replicas, if the cluster has grown since they were made.
 pub fn widen_internal_topics(image: &Image, context: &Context<'_>) -> Vec<Record> {
     let (ring, mut draft) = (Ring::new(image, context), Draft::new(image));
-    let factor = ring.active().min(context.settings.offsets_topic_replication_factor as usize);
-    let Some(topic) = image.topic(OFFSETS_TOPIC) else { return Vec::new() };
-    draft.edit(context, |_, edits| {
-        for (partition, index) in topic.partitions.iter().zip(0..) {
-            if partition.replicas.len() < factor && !partition.is_moving() {
-                let mut target = ring.extend(&partition.replicas, index as u32, factor);
-                // Or the broker that was first would stay the coordinator of every group.
-                let turn = index as usize % target.len();
-                target.rotate_left(turn);
-                edits.change(topic, index, |edit| drop(start(edit, &target, true)));
+    for plan in super::create::internal_topics(context) {
+        let factor = ring.active().min(plan.factor as usize);
+        let Some(topic) = image.topic(plan.name) else { continue };
+        draft.edit(context, |_, edits| {
+            for (partition, index) in topic.partitions.iter().zip(0..) {
+                if partition.replicas.len() < factor && !partition.is_moving() {
+                    let mut target = ring.extend(&partition.replicas, index as u32, factor);
+                    // Or the broker that was first would stay the coordinator of every group.
+                    let turn = index as usize % target.len();
+                    target.rotate_left(turn);
+                    edits.change(topic, index, |edit| drop(start(edit, &target, true)));
+                }
             }
-        }
-    });
+        });
+    }
     draft.records
 }
 

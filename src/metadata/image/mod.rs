@@ -113,7 +113,6 @@ impl Image {
         self.by_id.get(&key(id)).map(|shared| &shared.0)
     }
 
-    #[cfg(any(test, feature = "unstable-internals"))]
     pub fn partition(&self, topic: Uuid, index: i32) -> Option<&Partition> {
         self.topic_by_id(topic)?.partition(index)
     }

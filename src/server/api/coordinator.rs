@@ -1,9 +1,8 @@
 //! FindCoordinator.
 
-use super::produce::NO_TRANSACTIONS;
 use super::{Answer, Call};
 use crate::group;
-use crate::metadata::{Broker, Image, OFFSETS_TOPIC};
+use crate::metadata::{Broker, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::find_coordinator::{
     Coordinator, FindCoordinatorRequest, FindCoordinatorResponse,
 };
@@ -19,10 +18,10 @@ pub async fn find_coordinator(
 ) -> Answer<FindCoordinatorRequest> {
     let found = match request.key_type {
         GROUP => ensure_topic(&call, OFFSETS_TOPIC).await,
-        TRANSACTION => Err(ApiError::new(ErrorCode::INVALID_REQUEST, NO_TRANSACTIONS)),
+        TRANSACTION => ensure_topic(&call, TRANSACTIONS_TOPIC).await,
         _ => Err(ApiError::new(
             ErrorCode::INVALID_REQUEST,
-            "Only consumer groups have coordinators here.",
+            "Only groups and transactions have coordinators here.",
         )),
     };
     let image = call.shard().image();
@@ -73,7 +72,10 @@ fn leader_for<'a>(image: &'a Image, topic: &str, key: &str) -> Result<&'a Broker
     })
 }
 
-async fn ensure_topic(call: &Call, name: &'static str) -> Result<&'static str, ApiError> {
+pub(super) async fn ensure_topic(
+    call: &Call,
+    name: &'static str,
+) -> Result<&'static str, ApiError> {
     if call.shard().image().topic(name).is_some() {
         return Ok(name);
     }

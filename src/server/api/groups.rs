@@ -199,7 +199,12 @@ pub async fn offset_fetch(call: Call, request: OffsetFetchRequest) -> Answer<Off
         let repeated = group.topics.is_none() && !named.insert(group_id.clone());
         async move {
             let fetch = move |turn: &mut Turn<'_>| {
-                turn.coordinator.handle_offset_fetch_group(&group, context(version, turn))
+                let mut response =
+                    turn.coordinator.handle_offset_fetch_group(&group, context(version, turn));
+                if request.require_stable {
+                    turn.coordinator.withhold_unstable(&mut response, turn.topics);
+                }
+                response
             };
             let answer = if repeated {
                 Err(ErrorCode::INVALID_REQUEST)
@@ -217,12 +222,12 @@ pub async fn offset_fetch(call: Call, request: OffsetFetchRequest) -> Answer<Off
 }
 
 /// Runs a request's parts some at a time, and gives their results in order.
-async fn in_turns<F: Future>(parts: impl Iterator<Item = F>) -> Vec<F::Output> {
+pub(super) async fn in_turns<F: Future>(parts: impl Iterator<Item = F>) -> Vec<F::Output> {
     use futures_util::stream::{self, StreamExt};
     stream::iter(parts).buffered(64).collect().await
 }
 
-fn distinct(mut group_ids: Vec<Str>) -> impl Iterator<Item = Str> {
+pub(super) fn distinct(mut group_ids: Vec<Str>) -> impl Iterator<Item = Str> {
     let mut seen = HashSet::new();
     group_ids.retain(|group_id| seen.insert(group_id.clone()));
     group_ids.into_iter()

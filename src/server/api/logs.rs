@@ -105,14 +105,10 @@ fn producers(led: &Led) -> Vec<ProducerState> {
     let producers = state.producers.0.iter().map(|producer| ProducerState {
         producer_id: producer.id,
         producer_epoch: producer.epoch.into(),
-        last_sequence: if producer.next_sequence == 0 {
-            i32::MAX
-        } else {
-            producer.next_sequence - 1
-        },
-        last_timestamp: producer.batches.last().map_or(-1, |batch| batch.max_timestamp),
-        coordinator_epoch: -1,
-        current_txn_start_offset: -1,
+        last_sequence: producer.last_sequence(),
+        last_timestamp: producer.last_timestamp,
+        coordinator_epoch: producer.coordinator_epoch,
+        current_txn_start_offset: state.transactions.find(producer.id).map_or(-1, |it| it.first.0),
     });
     producers.collect()
 }

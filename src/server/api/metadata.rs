@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Answer, Call};
 use crate::io::Pacer;
-use crate::metadata::{Broker, Image, OFFSETS_TOPIC, Partition, Topic, check_topic_name};
+use crate::metadata::{
+    Broker, Image, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC, Topic, check_topic_name,
+};
 use crate::protocol::metadata::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
     MetadataResponsePartition, MetadataResponseTopic,
@@ -111,7 +113,7 @@ async fn describe_wanted(
                 refused.get(name).copied().unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
             ),
         };
-        let is_internal = name.as_deref() == Some(OFFSETS_TOPIC);
+        let is_internal = matches!(name.as_deref(), Some(OFFSETS_TOPIC | TRANSACTIONS_TOPIC));
         found.map_or(
             MetadataResponseTopic { error_code, name, topic_id, is_internal, ..Default::default() },
             |topic| describe(shard, image, topic),

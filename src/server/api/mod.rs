@@ -9,6 +9,7 @@ mod logs;
 mod metadata;
 mod offsets;
 mod produce;
+mod transactions;
 
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
@@ -22,9 +23,16 @@ use super::connection::Close;
 use super::{Endpoint, fetch};
 use crate::io::LocalFuture;
 use crate::io::sync::Permit;
-use crate::protocol::api_versions::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
+use crate::protocol::Str;
+use crate::protocol::api_versions::{
+    ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use crate::protocol::{self, ApiKey, Encoder, ErrorCode, Request, RequestHeader};
 use crate::shard::Shard;
+
+/// Kafka's feature levels, by which clients choose a protocol. They cannot be changed.
+const FEATURES: [(Str, i16); 2] =
+    [(Str::from_static("group.version"), 1), (Str::from_static("transaction.version"), 2)];
 
 /// What the requests of one connection share.
 pub struct Client {
@@ -94,7 +102,14 @@ apis! {
     ApiVersions Light api_versions;
     CreateTopics Bulky admin::create_topics;
     DeleteTopics Light admin::delete_topics;
-    InitProducerId Light produce::init_producer_id;
+    InitProducerId Light transactions::init_producer_id;
+    AddPartitionsToTxn Light transactions::add_partitions;
+    AddOffsetsToTxn Light transactions::add_offsets;
+    TxnOffsetCommit Light transactions::offset_commit;
+    EndTxn Light transactions::end;
+    WriteTxnMarkers Light transactions::write_markers;
+    DescribeTransactions Bulky transactions::describe;
+    ListTransactions Bulky transactions::list;
     OffsetForLeaderEpoch Bulky offsets::offset_for_leader_epoch;
     OffsetCommit Pipelined groups::offset_commit;
     OffsetFetch Bulky groups::offset_fetch;
@@ -131,6 +146,8 @@ pub fn versions(key: ApiKey) -> RangeInclusive<i16> {
     match key {
         // Later ones ask about tiered storage.
         ApiKey::ListOffsets => first..=last.min(10),
+        // Later ones are for Kafka's brokers among themselves.
+        ApiKey::AddPartitionsToTxn => first..=last.min(3),
         _ => first..=last,
     }
 }
@@ -230,6 +247,21 @@ async fn api_versions(call: Call, request: ApiVersionsRequest) -> Answer<ApiVers
     }
     Ok(ApiVersionsResponse {
         api_keys: ApiKey::ALL.iter().copied().map(advertise).collect(),
+        supported_features: FEATURES
+            .map(|(name, level)| SupportedFeatureKey {
+                name,
+                min_version: level,
+                max_version: level,
+            })
+            .into(),
+        finalized_features: FEATURES
+            .map(|(name, level)| FinalizedFeatureKey {
+                name,
+                min_version_level: level,
+                max_version_level: level,
+            })
+            .into(),
+        finalized_features_epoch: 1,
         ..Default::default()
     })
 }

@@ -13,7 +13,7 @@ use crate::protocol::offset_for_leader_epoch::{
 };
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{LeaderEpoch, Offset};
-use crate::shard::{Led, check_epoch};
+use crate::shard::{Isolation, Led, check_epoch};
 use crate::storage::Found;
 
 const LATEST: i64 = -1;
@@ -43,6 +43,7 @@ pub async fn list_offsets(
             .iter()
             .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)))
     };
+    let isolation = Isolation::from_level(request.isolation_level);
     let items = asked().map(|(name, it)| {
         let since_version = match it.timestamp {
             EARLIEST.. => 0,
@@ -54,9 +55,10 @@ pub async fn list_offsets(
         match () {
             () if repeated[&(name.clone(), it.partition_index)] => Err(ErrorCode::INVALID_REQUEST),
             () if call.version() < since_version => Err(ErrorCode::UNSUPPORTED_VERSION),
-            () => {
-                Ok((shard.locate(&image, name, it.partition_index)?, (it.clone(), call.version())))
-            }
+            () => Ok((
+                shard.locate(&image, name, it.partition_index)?,
+                (it.clone(), isolation, call.version()),
+            )),
         }
     });
     let mut results = shard.on_owners(items.collect(), find_offset).await.into_iter();
@@ -89,7 +91,7 @@ fn check_given_epoch(claimed: i32, epoch: LeaderEpoch) -> Result<(), ErrorCode> 
 
 async fn find_offset(
     led: Led,
-    (asked, version): (ListOffsetsPartition, i16),
+    (asked, isolation, version): (ListOffsetsPartition, Isolation, i16),
 ) -> Result<Option<Found>, ErrorCode> {
     check_given_epoch(asked.current_leader_epoch, led.epoch)?;
     // A new leader's answer could otherwise be lower than one that the last has given.
@@ -105,14 +107,15 @@ async fn find_offset(
     let Led { store, log, epoch, .. } = led;
     let at = |offset: Offset, epoch| Ok(Some(Found { offset, timestamp: -1, epoch }));
     let (start, end) = (log.state().start, log.state().end);
+    let readable = |found: Option<Found>| found.filter(|it| it.offset < isolation.end_of(&log));
     let found = match asked.timestamp {
-        LATEST => at(log.high_watermark(), epoch),
+        LATEST => at(isolation.end_of(&log), epoch),
         EARLIEST | EARLIEST_LOCAL => {
             at(start, log.state().epochs.at(start).filter(|_| start < end).unwrap_or(epoch))
         }
         LATEST_TIERED => Ok(None),
-        MAX_TIMESTAMP => store.find_latest_time(&log).await,
-        timestamp => store.find_time(&log, timestamp).await,
+        MAX_TIMESTAMP => store.find_latest_time(&log).await.map(readable),
+        timestamp => store.find_time(&log, timestamp).await.map(readable),
     };
     found.map_err(|error| ApiError::from(error).code)
 }

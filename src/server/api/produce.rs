@@ -1,19 +1,20 @@
-//! Produce and InitProducerId. The connection's core validates each batch in place, and sends each
-//! owning core one message.
+//! Produce. The connection's core validates each batch in place, and sends each owning core one
+//! message.
 
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::Either;
 use smallvec::SmallVec;
 
 use super::{Answer, Call};
 use crate::metadata::Topic;
-use crate::protocol::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
+use crate::protocol::peer::Claim;
 use crate::protocol::produce::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, ProduceRequest, ProduceResponse,
     TopicProduceResponse,
 };
-use crate::protocol::{ApiError, ErrorCode};
+use crate::protocol::{ErrorCode, Str};
 use crate::record::{self, Batch, Rejection, Rules};
 use crate::server::connection::Close;
 use crate::shard::{Acks, Append};
@@ -34,9 +35,18 @@ pub fn produce(
     } else {
         Acks::Leader
     };
-    let (mut responses, by_owner) = validate_all(&call, request);
-    let append =
-        |(core, appends)| call.shard().call(core, move |shard| shard.append(appends, awaited));
+    let (version, transactional_id) = (call.version(), request.transactional_id.clone());
+    let (mut responses, mut by_owner) = validate_all(&call, request);
+    let claim = find_claim(transactional_id, version, &mut by_owner, &mut responses);
+    let append = |(core, appends)| {
+        let claim = claim.clone();
+        call.shard().call(core, move |shard| match claim {
+            None => Either::Left(shard.append(appends, awaited)),
+            Some(claim) => {
+                Either::Right(Box::pin(shard.append_in_transaction(*claim, appends, awaited)))
+            }
+        })
+    };
     let calls: SmallVec<[_; 1]> = by_owner.into_iter().map(append).collect();
     async move {
         for call in calls {
@@ -49,6 +59,11 @@ pub fn produce(
                         response.log_start_offset = acknowledged.log_start.0;
                         response.log_append_time_ms =
                             if stamped { acknowledged.max_timestamp } else { -1 };
+                    }
+                    Err(error)
+                        if error.code == ErrorCode::TRANSACTION_ABORTABLE && version < 11 =>
+                    {
+                        refuse(response, ErrorCode::INVALID_TXN_STATE, &error.message)
                     }
                     Err(error) => refuse(response, error.code, &error.message),
                 }
@@ -64,6 +79,42 @@ pub fn produce(
             Close::BadRequest(format!("a produce with acks=0 failed: {}", failed.error_code))
         }))
     }
+}
+
+/// The transaction that the request's batches are in, if any are in one. If that cannot be told,
+/// they are all refused.
+fn find_claim(
+    transactional_id: Option<Str>,
+    version: i16,
+    by_owner: &mut ByOwner,
+    responses: &mut [TopicProduceResponse],
+) -> Option<Box<Claim>> {
+    let headers = by_owner.iter().flat_map(|(_, appends)| appends).map(|it| &it.batch.header);
+    let mut producers =
+        headers.filter(|it| it.is_transactional()).map(|it| (it.producer_id, it.producer_epoch));
+    let first @ (producer_id, producer_epoch) = producers.next()?;
+    let (code, message) = match transactional_id {
+        None => (
+            ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+            "A transactional batch needs a transactional id in its request.",
+        ),
+        Some(_) if producers.any(|other| other != first) => (
+            ErrorCode::INVALID_PRODUCER_ID_MAPPING,
+            "A request's transactional batches must have one producer id and epoch.",
+        ),
+        Some(id) => {
+            let (transactional_id, adds) = (id.detached(), version >= 12);
+            return Some(Box::new(Claim { transactional_id, producer_id, producer_epoch, adds }));
+        }
+    };
+    for Append { tag: (topic, partition, _), .. } in by_owner.drain(..).flat_map(|(_, it)| it) {
+        refuse(
+            &mut responses[topic as usize].partition_responses[partition as usize],
+            code,
+            message,
+        );
+    }
+    None
 }
 
 fn refuse(response: &mut PartitionProduceResponse, code: ErrorCode, message: &str) {
@@ -153,9 +204,6 @@ fn validate(
         allow_zstd: call.version() >= 7,
     };
     let batch = record::validate(records, &rules, now_ms)?;
-    if batch.header.is_transactional() {
-        return Err(rejection(ErrorCode::INVALID_TXN_STATE, NO_TRANSACTIONS));
-    }
     if batch.header.size() as u64 > config.segment_bytes {
         return Err(rejection(
             ErrorCode::RECORD_LIST_TOO_LARGE,
@@ -172,30 +220,4 @@ fn reject(response: &mut PartitionProduceResponse, rejection: Rejection) {
         batch_index_error_message: Some(message.into()),
     };
     response.record_errors = rejection.record_errors.into_iter().map(describe).collect();
-}
-
-pub const NO_TRANSACTIONS: &str = "This broker has no transactions; remove transactional.id.";
-
-pub async fn init_producer_id(
-    call: Call,
-    request: InitProducerIdRequest,
-) -> Answer<InitProducerIdRequest> {
-    let id = match request.transactional_id {
-        None if (request.producer_id == -1) != (request.producer_epoch == -1) => {
-            Err(ErrorCode::INVALID_REQUEST)
-        }
-        // Clients wait and try again for this code, as they should while a disk is full.
-        None => call
-            .shard()
-            .new_producer_id()
-            .await
-            .map_err(|_: ApiError| ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
-        Some(_) => Err(ErrorCode::INVALID_REQUEST),
-    };
-    Ok(match id {
-        Ok(producer_id) => InitProducerIdResponse { producer_id, ..Default::default() },
-        Err(error_code) => {
-            InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() }
-        }
-    })
 }

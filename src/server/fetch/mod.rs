@@ -12,9 +12,12 @@ use rustc_hash::FxBuildHasher;
 
 use super::api::{Answer, Call};
 use crate::io::Chunk;
-use crate::protocol::fetch::{FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData};
+use crate::partition::Aborted;
+use crate::protocol::fetch::{
+    AbortedTransaction, FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData,
+};
 use crate::protocol::{ErrorCode, Records};
-use crate::shard::{Fetched, Poll, Shard};
+use crate::shard::{Fetched, Isolation, Poll, Shard};
 use crate::storage::Read;
 
 pub use session::Session;
@@ -22,7 +25,6 @@ use session::{Changes, PARTITION_BYTES};
 
 const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
-const READ_COMMITTED: i8 = 1;
 
 #[derive(Clone, Copy)]
 struct Terms {
@@ -31,7 +33,7 @@ struct Terms {
     max_wait: Duration,
     /// Whether the reply lists every partition, or only those with news.
     full: bool,
-    read_committed: bool,
+    isolation: Isolation,
 }
 
 /// The latest answer for each slot.
@@ -66,7 +68,7 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
         max_bytes: (request.max_bytes.max(0) as usize).min(limit),
         max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
         full: matches!(request.session_epoch, NEW_SESSION | NO_SESSION),
-        read_committed: request.isolation_level == READ_COMMITTED,
+        isolation: Isolation::from_level(request.isolation_level),
     };
     let mut session = match open_session(&call, &request, terms).await {
         Ok(session) => session,
@@ -140,6 +142,7 @@ async fn gather(
     let mut poll = |core: usize, wait_bytes| {
         let changes = std::mem::take(&mut changes[core]);
         let poll = Poll {
+            isolation: terms.isolation,
             id: session.subscription,
             changes,
             wait_bytes,
@@ -186,9 +189,11 @@ fn respond(session: &mut Session, gathered: Gathered, terms: Terms) -> Vec<Fetch
         answers.sort_unstable_by_key(|fetched| fetched.slot);
     }
     let (mut topics, mut bytes) = (Vec::<FetchableTopicResponse>::new(), 0);
-    for Fetched { slot, read, high_watermark, log_start } in answers {
+    for Fetched { slot, mut read, high_watermark, last_stable, log_start } in answers {
         let entry = &mut session.entries[slot];
         let room = entry.max_bytes().min(terms.max_bytes.saturating_sub(bytes));
+        let aborted =
+            read.as_mut().map(|read| std::mem::take(&mut read.aborted)).unwrap_or_default();
         let (error_code, records) = match read {
             Ok(read) => (ErrorCode::NONE, fit(read, room, bytes == 0)),
             Err(code) => {
@@ -215,10 +220,17 @@ fn respond(session: &mut Session, gathered: Gathered, terms: Terms) -> Vec<Fetch
             partition_index: entry.asked.partition,
             error_code,
             high_watermark: high_watermark.0,
-            last_stable_offset: high_watermark.0,
+            last_stable_offset: last_stable.0,
             log_start_offset: log_start.0,
             aborted_transactions: match error_code {
-                ErrorCode::NONE => terms.read_committed.then(Vec::new),
+                ErrorCode::NONE if terms.isolation == Isolation::Committed => {
+                    let aborted = aborted.iter().filter(|_| !records.is_empty());
+                    let name = |it: &Aborted| AbortedTransaction {
+                        producer_id: it.producer_id,
+                        first_offset: it.first.0,
+                    };
+                    Some(aborted.map(name).collect())
+                }
                 ErrorCode::UNKNOWN_TOPIC_OR_PARTITION | ErrorCode::UNKNOWN_TOPIC_ID => {
                     Some(Vec::new())
                 }

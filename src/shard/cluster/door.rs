@@ -11,7 +11,7 @@ use crate::protocol::peer::{Hello, MAGIC, VERSIONS, Welcome, purpose};
 use crate::protocol::{ApiError, ErrorCode, Uuid};
 use crate::shard::Shard;
 
-/// Links that are not for replication. There is one from each node, and one for each question.
+/// Links that the first core keeps. There is one from each node, and one for each question.
 const LINKS_MAX: usize = 256;
 const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
@@ -70,6 +70,12 @@ impl Shard {
             self.tell(hello.core as usize, move |shard| shard.feed(parcel, hello.node_id, welcome));
             return Ok(());
         }
+        if hello.purpose == purpose::TRANSACTIONS {
+            let (parcel, core) =
+                (peer.link.into_parcel()?, hello.core as usize % self.node.cores());
+            self.tell(core, move |shard| shard.serve_errands(parcel, welcome));
+            return Ok(());
+        }
         peer.send(&welcome).await?;
         let (peer, address) = (Peer { version: welcome.version, ..peer }, hello.address.detached());
         match hello.purpose {
@@ -105,7 +111,7 @@ impl Shard {
                     hello.cluster_id
                 ),
             ),
-            purpose::QUORUM | purpose::QUESTION => return Ok(()),
+            purpose::QUORUM | purpose::QUESTION | purpose::TRANSACTIONS => return Ok(()),
             purpose::REPLICATION if (hello.core as usize) < self.node.cores() => return Ok(()),
             purpose::REPLICATION => {
                 (ErrorCode::STALE_BROKER_EPOCH, format!("node {node} has restarted"))

@@ -112,6 +112,12 @@ impl Shard {
         self.dialer.get().is_some()
     }
 
+    /// Where another node listens for its peers.
+    pub(super) fn peer_address(&self, node: i32) -> Option<Str> {
+        let listed = self.settings().voter_address(node).map(|address| address.to_string().into());
+        listed.or_else(|| Some(self.image().member(node)?.address.clone()))
+    }
+
     /// The Raft term, which rises with each election. Only the first core knows it.
     pub fn metadata_term(&self) -> Option<u64> {
         Some(self.seat.get()?.quorum.ballot().term)

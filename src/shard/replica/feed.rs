@@ -281,6 +281,7 @@ impl Feed {
             slot: slot as u64,
             start: start.0,
             high_watermark: high_watermark.0,
+            copied_end: log.copied_end().0,
             ..Default::default()
         };
         let read = match read {

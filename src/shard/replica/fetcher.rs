@@ -133,9 +133,7 @@ impl Fetcher {
     }
 
     async fn converse(self: &Rc<Self>, shard: &Rc<Shard>, source: Source) -> Result<(), PeerError> {
-        let listed =
-            shard.settings().voter_address(source.node).map(|address| address.to_string().into());
-        let address = listed.or_else(|| Some(shard.image().member(source.node)?.address.clone()));
+        let address = shard.peer_address(source.node);
         let Some((dialer, address)) = shard.dialer.get().zip(address) else { return Ok(()) };
         let (peer, _) = dialer.dial(&address, purpose::REPLICATION, source.core).await?;
         self.wanted.replace(self.slots.borrow().keys().copied().collect());

@@ -75,6 +75,7 @@ impl Shard {
             }
         }
         followed.leader_start.set(start);
+        log.set_copied_end(Offset(part.copied_end));
         log.set_ceiling(Some(high_watermark));
     }
 

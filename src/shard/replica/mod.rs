@@ -126,6 +126,7 @@ impl Replica {
             if !leadership.is_at_rest(end) {
                 self.attend();
             }
+            self.log.set_copied_end(leadership.copied_end().min(high_watermark));
             (output, leadership.ceiling())
         };
         self.log.set_ceiling(Some(ceiling));

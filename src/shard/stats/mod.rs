@@ -138,7 +138,7 @@ impl Shard {
 
     fn memory_shares(&self, stores: &[StoreReport]) -> Vec<Share> {
         let memory = &self.memory;
-        let (used_bytes, limit_bytes) = (self.groups.used_bytes(), memory.group_bytes);
+        let (used_bytes, limit_bytes) = (self.coordinator_memory.used_bytes(), memory.group_bytes);
         let mut shares = vec![
             Share::of("produce", &memory.produce),
             Share::of("control", &memory.control),

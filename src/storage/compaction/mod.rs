@@ -3,6 +3,7 @@
 //! A pass maps the keys of the dirty part of a log, as many as its memory holds, and rewrites the
 //! segments up to there without the records that the map supersedes. More keys take more passes.
 
+mod fates;
 mod keys;
 mod plan;
 mod rewrite;
@@ -38,7 +39,7 @@ impl Store {
 
     fn plan_for(&self, log: &Log) -> Option<plan::Plan> {
         self.check(log).ok().filter(|()| !self.stopping.get())?;
-        plan::plan(&log.state(), &log.config(), log.high_watermark(), self.runtime.wall_ms())
+        plan::plan(&log.state(), &log.config(), log.last_stable(), self.runtime.wall_ms())
     }
 
     async fn compact_log(&self, log: &Rc<Log>) -> Result<()> {
@@ -71,7 +72,7 @@ impl Store {
     }
 
     /// The segments that hold any offset in `start..end`.
-    fn segments_within(&self, log: &Log, start: Offset, end: Offset) -> Vec<Segment> {
+    pub(super) fn segments_within(&self, log: &Log, start: Offset, end: Offset) -> Vec<Segment> {
         let state = log.state();
         let from = state.segments.iter().skip(state.segment_of(start));
         from.take_while(|segment| segment.base < end).copied().collect()
@@ -83,10 +84,14 @@ impl Store {
         let mut keys = KeyMap::new(end, (end - start) as usize, self.limits.key_map_bytes, salt);
         let mut pacer = Pacer::new(&*self.runtime);
         for segment in self.segments_within(log, start, end).into_iter().filter(|_| start < end) {
+            let fates = self.fates(log, &segment).await?;
             let mut walk = self.walk_in(log, segment, Mode::Direct).await?;
             while let Some(batch) = walk.batch().await? {
                 self.check_running(log)?;
-                if batch.header.last_offset() < start || batch.header.is_control() {
+                if batch.header.last_offset() < start
+                    || batch.header.is_control()
+                    || fates.is_aborted(&batch.header)
+                {
                     continue;
                 }
                 let plain = self.decompress(&batch)?;

@@ -13,7 +13,7 @@ pub struct Plan {
 pub fn plan(
     state: &LogState,
     config: &TopicConfig,
-    high_watermark: Offset,
+    last_stable: Offset,
     now_ms: i64,
 ) -> Option<Plan> {
     if !config.cleanup_compact {
@@ -32,11 +32,7 @@ pub fn plan(
                 || age_ms(segment.appended_ms) <= roll_ms.min(1000));
         let young = config.min_compaction_lag_ms > 0
             && age_ms(segment.newest_ms()) < config.min_compaction_lag_ms;
-        if open
-            || (dirty && young)
-            || segment_end > high_watermark
-            || segment.damaged_from.is_some()
-        {
+        if open || (dirty && young) || segment_end > last_stable || segment.damaged_from.is_some() {
             break;
         }
         end = Some(segment_end);

@@ -10,16 +10,27 @@ use bytes::BytesMut;
 
 use super::keys::KeyMap;
 use crate::io::{File, Mode, Pacer, buffer};
-use crate::record::{self, Batch, Offset};
+use crate::record::{self, Batch, Offset, Record};
 use crate::storage::Store;
 use crate::storage::error::{Doing, Error, Result, unreadable};
 use crate::storage::layout::Part;
 use crate::storage::log::{Change, Log, Peak, Segment};
 use crate::storage::reshape::Tails;
 use crate::storage::segment::Indexer;
+use rustc_hash::FxHashSet;
 
 /// Small enough that a commit never waits long behind one.
 const WRITE_BYTES: usize = 256 << 10;
+
+/// How soon a marker that some replica still lacks is looked at again, at the least.
+const MARKER_RETRY_MS: i64 = 60_000;
+
+/// What goes on from one run of a pass to the next.
+struct Pass<'a> {
+    keys: &'a KeyMap,
+    /// The producers that have had records kept since their last marker.
+    surviving: FxHashSet<i64>,
+}
 
 struct Output {
     file: Rc<dyn File>,
@@ -69,6 +80,7 @@ impl Store {
         let segments = self.segments_within(log, Offset(i64::MIN), keys.end);
         // Stamping a delete horizon may make a batch larger, so a run stays well short of 2 GiB.
         let (limit, mut rest) = (log.config().segment_bytes.min(1 << 30), &segments[..]);
+        let pass = &mut Pass { keys, surviving: FxHashSet::default() };
         while let Some(first) = rest.first() {
             let end_of =
                 |segment: &Segment| log.state().segment_end(log.state().segment_of(segment.base));
@@ -79,7 +91,7 @@ impl Store {
             });
             let run;
             (run, rest) = rest.split_at(fitting.count().max(1));
-            match self.rewrite_run(log, (run, end_of(&run[run.len() - 1])), keys, layout).await? {
+            match self.rewrite_run(log, (run, end_of(&run[run.len() - 1])), pass, layout).await? {
                 Some(next) => layout = next,
                 None => return Ok(None),
             }
@@ -92,7 +104,7 @@ impl Store {
         &self,
         log: &Rc<Log>,
         (run, end): (&[Segment], Offset),
-        keys: &KeyMap,
+        pass: &mut Pass<'_>,
         layout: u64,
     ) -> Result<Option<u64>> {
         let path = self.path(log, run[0].base, Part::Cleaned);
@@ -107,7 +119,7 @@ impl Store {
             self.disk.remove_file(&path).await.doing("remove", at)?;
             self.disk.create(&path, Mode::Direct).await.doing("create", at)?
         };
-        let written = self.write_run(log, (run, end), keys, file).await;
+        let written = self.write_run(log, (run, end), pass, file).await;
         let lock = log.lock().await;
         self.check(log)?;
         let mut output = match written {
@@ -136,7 +148,7 @@ impl Store {
         &self,
         log: &Log,
         (run, end): (&[Segment], Offset),
-        keys: &KeyMap,
+        pass: &mut Pass<'_>,
         file: Rc<dyn File>,
     ) -> Result<Output> {
         let (first, last, config) = (run[0], run[run.len() - 1], log.config());
@@ -147,15 +159,27 @@ impl Store {
         let mut output = Output { file, segment, indexer, buffer, position: 0 };
         let mut pacer = Pacer::new(&*self.runtime);
         for segment in run {
+            let fates = self.fates(log, segment).await?;
             let mut walk = self.walk_in(log, *segment, Mode::Direct).await?;
             while let Some(batch) = walk.batch().await? {
                 self.check_running(log)?;
-                let batch = self.clean_batch(log, &batch, keys, &mut output.segment)?;
-                // The log's last batch stays even when empty, so that a reader can reach the end.
-                let last_of_log = batch.header.next_offset() == end && end >= log.high_watermark();
+                // The last batch stays even when empty, so that a reader can reach its end.
+                let last_of_log = batch.header.next_offset() == end && end >= log.last_stable();
+                let batch = match batch.header.is_control() {
+                    true if last_of_log => batch,
+                    true => self.clean_marker(log, &batch, pass, &mut output.segment)?,
+                    false if fates.is_aborted(&batch.header) => {
+                        self.retain(&batch, None, |_| false)?
+                    }
+                    false => self.clean_batch(log, &batch, pass.keys, &mut output.segment)?,
+                };
+                let header = &batch.header;
+                if header.is_transactional() && !header.is_control() && header.record_count > 0 {
+                    pass.surviving.insert(header.producer_id);
+                }
                 // So do a producer's last ones, from which a new replica learns its sequence.
-                let is_needed = last_of_log || log.state().producers.remembers(&batch.header);
-                if batch.header.record_count > 0 || is_needed {
+                let is_needed = last_of_log || log.state().producers.remembers(header);
+                if header.record_count > 0 || is_needed {
                     if batch.header.size() as u64 > self.spare_bytes() {
                         return Err(Error::Full);
                     }
@@ -180,7 +204,7 @@ impl Store {
         keys: &KeyMap,
         output: &mut Segment,
     ) -> Result<Batch> {
-        if batch.header.base_offset >= keys.end || batch.header.is_control() {
+        if batch.header.base_offset >= keys.end {
             return Ok(batch.clone());
         }
         let now_ms = self.runtime.wall_ms();
@@ -190,17 +214,57 @@ impl Store {
         let mapped = batch.header.next_offset() <= keys.end;
         let horizon = mapped.then(|| now_ms.saturating_add(log.config().delete_retention_ms));
         let mut has_tombstone = false;
-        let cleaned = record::retain(batch, self.limits.decompressed_bytes, horizon, |record| {
+        let cleaned = self.retain(batch, horizon, |record| {
             let tombstone = record.value.is_none();
             let keep = record.offset >= keys.end
                 || !(keys.supersedes(record) || (tombstone && tombstones_expired));
             has_tombstone |= keep && tombstone;
             keep
-        });
-        let cleaned = cleaned.map_err(|error| unreadable(batch, error))?;
+        })?;
         if let Some(due_ms) = cleaned.header.delete_horizon().filter(|_| has_tombstone) {
-            output.tombstones_due_ms = Some(output.tombstones_due_ms.unwrap_or(due_ms).min(due_ms));
+            note_due(output, due_ms);
         }
         Ok(cleaned)
     }
+
+    /// A marker outlives its transaction's records as a tombstone does its key's values. It also
+    /// waits for every replica: one that had the records would never learn how they ended.
+    fn clean_marker(
+        &self,
+        log: &Log,
+        batch: &Batch,
+        pass: &mut Pass<'_>,
+        output: &mut Segment,
+    ) -> Result<Batch> {
+        let (header, now_ms) = (&batch.header, self.runtime.wall_ms());
+        if pass.surviving.remove(&header.producer_id) {
+            return Ok(batch.clone());
+        }
+        let retention_ms = log.config().delete_retention_ms;
+        let horizon = now_ms.saturating_add(retention_ms);
+        let due_ms = match header.delete_horizon() {
+            None => horizon,
+            Some(stamped) if stamped > now_ms => stamped,
+            Some(_) if header.base_offset >= log.copied_end() => {
+                horizon.max(now_ms + MARKER_RETRY_MS)
+            }
+            Some(_) => return self.retain(batch, None, |_| false),
+        };
+        note_due(output, due_ms);
+        self.retain(batch, Some(horizon), |_| true)
+    }
+
+    fn retain(
+        &self,
+        batch: &Batch,
+        horizon: Option<i64>,
+        keep: impl FnMut(&Record<'_>) -> bool,
+    ) -> Result<Batch> {
+        record::retain(batch, self.limits.decompressed_bytes, horizon, keep)
+            .map_err(|error| unreadable(batch, error))
+    }
+}
+
+fn note_due(segment: &mut Segment, due_ms: i64) {
+    segment.tombstones_due_ms = Some(segment.tombstones_due_ms.unwrap_or(due_ms).min(due_ms));
 }

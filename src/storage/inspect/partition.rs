@@ -12,7 +12,7 @@ use super::report::{Offsets, PartitionReport, Problem};
 use super::salvage::{self, Copy, Salvaged, Trust};
 use super::scan::Beyond;
 use super::{Directory, Dumped, Visitor};
-use crate::partition::{Epochs, Producers};
+use crate::partition::{Epochs, Producers, Transactions};
 use crate::record::{LeaderEpoch, Offset};
 use crate::storage::error::{Doing, Result};
 use crate::storage::layout::Part;
@@ -52,6 +52,7 @@ pub struct Examined<'a> {
     pub context: Context<'a>,
     pub plan: Vec<Planned>,
     pub producers: Producers,
+    pub transactions: Transactions,
     pub report: PartitionReport,
     pub problems: Vec<Problem>,
 }
@@ -151,9 +152,16 @@ impl Subject {
             lost: self.lost.clone(),
             ..Default::default()
         };
-        let producers = if end_known { state.producers.clone() } else { Producers::default() };
-        let mut examined =
-            Examined { context, plan: Vec::new(), producers, report, problems: Vec::new() };
+        let known = end_known.then(|| (state.producers.clone(), state.transactions.clone()));
+        let (producers, transactions) = known.unwrap_or_default();
+        let mut examined = Examined {
+            context,
+            plan: Vec::new(),
+            producers,
+            transactions,
+            report,
+            problems: Vec::new(),
+        };
 
         let mut cursor = first.unwrap_or(start);
         if start < cursor && start >= examined.context.gaps_below {
@@ -251,7 +259,11 @@ impl Examined<'_> {
         let (header, report) = (&item.batch.header, &mut self.report);
         let Some(file) = file.filter(|_| item.origin != Origin::Lost) else { return Ok(()) };
         if report.end_known && header.base_offset >= subject.state.end {
-            self.producers.observe(header, self.context.now_ms);
+            self.producers.observe(header, item.batch.marker(), self.context.now_ms);
+        }
+        if !report.end_known || header.base_offset >= subject.state.end {
+            self.transactions.observe(header, item.batch.marker());
+            self.transactions.settle(header.next_offset());
         }
         report.records += header.record_count as u64;
         if let Origin::Journal { confirmed } = item.origin {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use bytes::{Bytes, BytesMut};
 
 use super::merge::{Merge, Stretch};
-use super::partition::{Examined, Planned, Subject};
+use super::partition::{Examined, Knowledge, Planned, Subject};
 use super::reader::{self, Reader, WINDOW_BYTES};
 use super::report::{Problem, Report};
 use super::states::States;
@@ -159,6 +159,12 @@ impl Directory {
             clean_end: old.clean_end,
             segments: plan.iter().map(|planned| planned.segment).collect(),
             producers: examined.producers,
+            transactions: examined.transactions,
+            abort_files: if subject.knowledge == Knowledge::Partial {
+                Vec::new()
+            } else {
+                old.abort_files.clone()
+            },
             epochs: examined.context.epochs,
             must_roll: true,
             // The broker removes the files that are no part of it.

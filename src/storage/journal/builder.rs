@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 
 use super::format::{self, ENTRY_PREFIX_BYTES, FRAME_HEADER_BYTES, FrameHeader, kind};
 use crate::io::buffer;
-use crate::record::{Batch, BatchHeader, HEADER_BYTES, Offset};
+use crate::record::{Batch, HEADER_BYTES, Offset};
 use crate::storage::address::Address;
 use crate::storage::commit::Commit;
 use crate::storage::log::{Change, Log, LogId};
@@ -145,9 +145,15 @@ impl Builder {
         address
     }
 
-    pub fn written(&mut self, log: LogId, header: &BatchHeader, roll: bool) {
-        self.make_room(ENTRY_PREFIX_BYTES + HEADER_BYTES);
-        self.put(kind::WRITTEN + u8::from(roll), log, &header.to_bytes());
+    pub fn written(&mut self, log: LogId, batch: &Batch, roll: bool) {
+        let (header, mut marker) = (batch.header.to_bytes(), BytesMut::new());
+        if batch.header.is_control() {
+            batch.marker().put(&mut marker);
+        }
+        self.make_room(ENTRY_PREFIX_BYTES + HEADER_BYTES + marker.len());
+        self.put(kind::WRITTEN + u8::from(roll), log, &header);
+        self.buffer.extend_from_slice(&marker);
+        self.crc = crc32c::crc32c_append(self.crc, &marker);
     }
 
     pub fn change(&mut self, log: LogId, change: &Change) {

@@ -6,7 +6,7 @@
 
 use bytes::{BufMut, BytesMut};
 
-use crate::record::{BatchHeader, HEADER_BYTES};
+use crate::record::{BatchHeader, HEADER_BYTES, Marker};
 use crate::storage::address::Address;
 use crate::storage::log::{Change, LogId};
 use crate::storage::stored::{Stored, stored};
@@ -70,6 +70,7 @@ pub enum Entry<'a> {
     Written {
         roll: bool,
         header: BatchHeader,
+        marker: Option<Marker>,
     },
     Change(Change),
 }
@@ -149,7 +150,10 @@ fn parse_entry(bytes: &[u8], at: usize) -> Option<(LogId, Entry<'_>, usize, usiz
         }
         kind::WRITTEN | kind::WRITTEN_ROLLED => {
             let (roll, header) = (kind == kind::WRITTEN_ROLLED, BatchHeader::parse(input).ok()?);
-            Some((log, Entry::Written { roll, header }, covered, covered))
+            input = &input[HEADER_BYTES..];
+            let marker = if header.is_control() { Stored::get(&mut input)? } else { None };
+            let len = bytes.len() - input.len();
+            Some((log, Entry::Written { roll, header, marker }, len, len))
         }
         kind::CHANGE => {
             let entry = Entry::Change(Change::get(&mut input)?);
@@ -168,7 +172,7 @@ impl Stored for Change {
             Change::Create { topic, metadata_version } => put!(1, topic, metadata_version),
             Change::Direct(direct) => put!(2, direct),
             Change::Start(offset) => put!(3, offset),
-            Change::Cut { end, size, peak } => put!(4, end, size, peak),
+            Change::Cut { end, size, peak, open } => put!(4, end, size, peak, open),
             Change::Restart(offset) => put!(5, offset),
             Change::Swap { segment, end } => put!(6, segment, end),
             Change::Cleaned(end) => put!(7, end),
@@ -188,7 +192,7 @@ impl Stored for Change {
             1 => Change::Create { topic: get!(), metadata_version: get!() },
             2 => Change::Direct(get!()),
             3 => Change::Start(get!()),
-            4 => Change::Cut { end: get!(), size: get!(), peak: get!() },
+            4 => Change::Cut { end: get!(), size: get!(), peak: get!(), open: get!() },
             5 => Change::Restart(get!()),
             6 => Change::Swap { segment: get!(), end: get!() },
             7 => Change::Cleaned(get!()),

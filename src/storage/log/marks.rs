@@ -13,6 +13,25 @@ impl Log {
         self.state().high_watermark
     }
 
+    /// Readers of committed records read below this.
+    pub fn last_stable(&self) -> Offset {
+        let state = self.state();
+        state
+            .transactions
+            .stable_end(state.high_watermark)
+            .max(state.start.min(state.high_watermark))
+    }
+
+    /// Every replica has what is before this, whether or not it is in sync.
+    pub fn copied_end(&self) -> Offset {
+        let live = self.live.borrow();
+        live.ceiling.map_or(Offset(i64::MAX), |_| live.copied_end)
+    }
+
+    pub fn set_copied_end(&self, end: Offset) {
+        self.live.borrow_mut().copied_end = end;
+    }
+
     pub fn durable_end(&self) -> Offset {
         self.live.borrow().durable_end
     }
@@ -66,6 +85,7 @@ impl Log {
             let bytes = std::mem::take(&mut live.unpublished_bytes).max(1);
             drop(live);
             self.state.borrow_mut().high_watermark = mark;
+            self.state.borrow_mut().transactions.settle(mark);
             self.signal(bytes);
         }
     }

@@ -1,5 +1,6 @@
 //! One partition's log on its owning core: the state that survives a restart, and what does not.
 
+mod format;
 mod marks;
 mod state;
 mod watch;
@@ -19,7 +20,7 @@ use crate::io::sync::{Budget, Permit};
 use crate::protocol::Str;
 use crate::record::Offset;
 
-pub use state::{Change, Extent, LogId, LogState, Peak, Segment};
+pub use state::{AbortFile, Change, Extent, LogId, LogState, Peak, Segment};
 pub use watch::Watcher;
 
 pub struct Log {
@@ -40,6 +41,8 @@ pub(super) struct Live {
     pub durable_end: Offset,
     /// How far other replicas let the high watermark go. A log with none has no such limit.
     pub ceiling: Option<Offset>,
+    /// Every other replica is known to have what is before this.
+    pub copied_end: Offset,
 
     /// What has been made durable since the high watermark last moved.
     pub unpublished_bytes: usize,
@@ -90,6 +93,7 @@ impl Log {
             config,
             durable_end: state.end,
             ceiling: None,
+            copied_end: Offset(0),
             unpublished_bytes: 0,
             last_commit: None,
             direct: None,

@@ -3,15 +3,13 @@
 //! The same methods serve live traffic and replay. They change only memory.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
-use bytes::BytesMut;
-
-use crate::partition::{Epochs, Producers};
+use crate::partition::{Epochs, Open, Producers, Transactions};
 use crate::protocol::{Str, Uuid};
-use crate::record::{BatchHeader, LeaderEpoch, Offset};
+use crate::record::{BatchHeader, LeaderEpoch, Marker, Offset};
 use crate::storage::Damage;
 use crate::storage::address::Address;
-use crate::storage::stored::{Stored, get_all, put_all, stored};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LogId {
@@ -88,6 +86,18 @@ impl Extent {
     }
 }
 
+/// What a segment's `.txnindex` must start with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AbortFile {
+    pub base: Offset,
+    pub entries: u32,
+    /// `None` if a cut has made the file wrong.
+    pub crc: Option<u32>,
+    /// The entries follow from the batches of `first..=last`, and the last is a marker.
+    pub first: Offset,
+    pub last: Offset,
+}
+
 /// A change to a log other than an append.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -104,6 +114,8 @@ pub enum Change {
         end: Offset,
         size: u32,
         peak: Peak,
+        /// The transactions that are left without their markers.
+        open: Vec<Open>,
     },
     /// Drops everything, damage included, and goes on at this offset.
     Restart(Offset),
@@ -139,6 +151,9 @@ pub struct LogState {
     pub unwritten: usize,
     pub unwritten_bytes: u64,
     pub producers: Producers,
+    pub transactions: Transactions,
+    /// In order of their segments.
+    pub abort_files: Vec<AbortFile>,
     pub epochs: Epochs,
     pub direct: bool,
     /// The next batch starts a segment.
@@ -152,7 +167,13 @@ pub struct LogState {
 }
 
 impl LogState {
-    pub fn append(&mut self, batch: &BatchHeader, roll: bool, address: Address, now_ms: i64) {
+    pub fn append(
+        &mut self,
+        (batch, marker): (&BatchHeader, Option<Marker>),
+        roll: bool,
+        address: Address,
+        now_ms: i64,
+    ) {
         if roll || self.segments.is_empty() {
             self.must_roll = false;
             self.segments.reserve_exact(usize::from(self.segments.is_empty()));
@@ -171,7 +192,8 @@ impl LogState {
         // Compaction on the leader may have left a gap, in which this epoch may have begun.
         self.epochs.observe(batch.leader_epoch, self.end.min(base_offset));
         self.end = batch.next_offset();
-        self.producers.observe(batch, now_ms);
+        self.producers.observe(batch, marker, now_ms);
+        self.transactions.observe(batch, marker);
     }
 
     pub fn apply(&mut self, change: &Change) {
@@ -181,10 +203,13 @@ impl LogState {
             }
             Change::Direct(direct) => self.direct = direct,
             Change::Start(start) => self.advance_start(start),
-            Change::Cut { end, size, peak } => self.cut(end, size, peak),
+            Change::Cut { end, size, peak, ref open } => {
+                self.cut(end, size, peak);
+                self.transactions.cut(end, open);
+            }
             Change::Restart(offset) => {
                 self.cut(Offset(i64::MIN), 0, Peak::NONE);
-                self.producers = Producers::default();
+                (self.producers, self.transactions) = Default::default();
                 (self.start, self.end, self.clean_end) = (offset, offset, offset);
                 (self.high_watermark, self.damage) = (offset, None);
             }
@@ -202,6 +227,7 @@ impl LogState {
         let expired = (0..self.segments.len()).take_while(|&at| self.segment_end(at) <= start);
         if let Some(last) = expired.last() {
             self.drop_extents_before(self.segment_end(last));
+            self.forget_aborted(Offset(i64::MIN)..self.segment_end(last));
             self.segments.drain(..=last);
             self.untidy = true;
         }
@@ -222,6 +248,10 @@ impl LogState {
             (end, self.start.min(end), self.clean_end.min(end));
         self.high_watermark = self.high_watermark.min(end);
         self.producers.cut(end);
+        self.abort_files.retain(|file| file.base < end);
+        if let Some(file) = self.abort_files.last_mut().filter(|file| file.last >= end) {
+            (file.crc, file.last) = (None, end - 1);
+        }
         self.epochs.cut(end);
         (self.untidy, self.must_roll) = (true, true);
     }
@@ -233,10 +263,18 @@ impl LogState {
         // Replay knows of no drain, but compaction starts only behind what is written and synced.
         self.segments[..from].iter_mut().for_each(|earlier| earlier.written = earlier.size);
         self.drop_extents_before(end);
+        // Compaction has removed their records, here and in every earlier segment.
+        self.forget_aborted(segment.base..end);
         let kept = (segment.size > 0).then_some(segment);
         self.segments.splice(from..to, kept);
         self.swap = kept.map(|segment| segment.base);
         self.untidy = true;
+    }
+
+    /// Forgets the aborted transactions whose markers are in these whole segments.
+    fn forget_aborted(&mut self, offsets: Range<Offset>) {
+        self.abort_files.retain(|file| !offsets.contains(&file.base));
+        self.transactions.aborted.retain(|aborted| !offsets.contains(&aborted.marker));
     }
 
     fn drop_extents_before(&mut self, end: Offset) {
@@ -316,6 +354,7 @@ impl LogState {
             && (0..=self.end.0).contains(&self.clean_end.0)
             && self.segments.iter().enumerate().all(&mut fits)
             && extents.next().is_none()
+            && self.abort_files.iter().all(|file| (Offset(0)..self.end).contains(&file.last))
     }
 
     /// Whether any of the log cannot be served.
@@ -330,51 +369,5 @@ impl LogState {
 
     pub fn size(&self) -> u64 {
         self.segments.iter().map(|segment| u64::from(segment.size)).sum()
-    }
-}
-
-stored!(LogId: topic, partition);
-stored!(Peak: timestamp, offset);
-stored!(Segment: base, size, written, peak, first_ms, appended_ms, tombstones_due_ms, damaged_from);
-stored!(Extent: base_offset, last_offset_delta, len, address);
-
-impl Stored for LogState {
-    fn put(&self, out: &mut BytesMut) {
-        self.topic.put(out);
-        self.metadata_version.put(out);
-        let offsets = [self.start, self.end, self.clean_end, self.high_watermark];
-        offsets.iter().for_each(|offset| offset.put(out));
-        [self.direct, self.must_roll, self.untidy].iter().for_each(|flag| flag.put(out));
-        self.swap.put(out);
-        self.damage.put(out);
-        put_all(self.segments.iter(), out);
-        put_all(self.unwritten_extents(), out);
-        put_all(self.producers.0.iter(), out);
-        put_all(self.epochs.0.iter(), out);
-    }
-
-    fn get(input: &mut &[u8]) -> Option<Self> {
-        let mut state = Self {
-            topic: Stored::get(input)?,
-            metadata_version: Stored::get(input)?,
-            start: Stored::get(input)?,
-            end: Stored::get(input)?,
-            clean_end: Stored::get(input)?,
-            high_watermark: Stored::get(input)?,
-            direct: Stored::get(input)?,
-            must_roll: Stored::get(input)?,
-            untidy: Stored::get(input)?,
-            swap: Stored::get(input)?,
-            damage: Stored::get(input)?,
-            segments: get_all(input)?,
-            extents: get_all(input)?.into(),
-            producers: Producers(get_all(input)?),
-            epochs: Epochs(get_all(input)?),
-            unwritten: 0,
-            unwritten_bytes: 0,
-        };
-        state.unwritten = state.extents.len();
-        state.unwritten_bytes = state.extents.iter().map(|extent| u64::from(extent.len)).sum();
-        (state.extents.is_empty() || !state.segments.is_empty()).then_some(state)
     }
 }

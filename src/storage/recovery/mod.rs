@@ -196,6 +196,7 @@ impl Store {
                 // An error has been dealt with, and the next start tries again.
                 let _ = self.tidy(&log, Tails::Keep).await;
             }
+            self.file_aborted(&log, true).await;
             let newest = self.newest_written(&log).filter(|newest| newest.written == newest.size);
             let open_ended = log.live.borrow().open_ended && self.check(&log).is_ok();
             if let Some(segment) = newest.filter(|_| open_ended)

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::frames::Frames;
 use crate::io::{Disk, Runtime};
-use crate::record::{self, BatchHeader};
+use crate::record::{self, BatchHeader, HEADER_BYTES, Marker};
 use crate::storage::Manifest;
 use crate::storage::address::Address;
 use crate::storage::checkpoint::{self, Snapshot};
@@ -149,12 +149,13 @@ impl Replay<'_> {
             {
                 Some(format!("the batch of {} is behind the end of its log", offsets(header)))
             }
-            Entry::Append { roll, header, at, .. } => {
-                state.append(header, *roll, frame + *at, now_ms);
+            Entry::Append { roll, header, at, bytes } => {
+                let marker = Marker::of(header, &bytes[HEADER_BYTES..]).filter(|_| !spoiled);
+                state.append((header, marker), *roll, frame + *at, now_ms);
                 spoiled.then(|| format!("the batch of {} fails its checksum", offsets(header)))
             }
-            Entry::Written { roll, header } => {
-                state.append(header, *roll, Address::STAGED, now_ms);
+            Entry::Written { roll, header, marker } => {
+                state.append((header, *marker), *roll, Address::STAGED, now_ms);
                 state.mark_written(state.unwritten);
                 state.trim_extents(|_| true);
                 None

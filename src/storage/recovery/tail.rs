@@ -59,7 +59,9 @@ impl Store {
                 return Ok(());
             }
             let address = self.journal.builder.borrow_mut().append(log, &batch, roll);
-            self.update(log, |state| state.append(&header, roll, address, now_ms));
+            self.update(log, |state| {
+                state.append((&header, batch.marker()), roll, address, now_ms)
+            });
             self.list_for_drain(log);
             if self.journal.sealed_bytes() > self.journal.durable_bytes.get() {
                 self.flush_journal().await?;

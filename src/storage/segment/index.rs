@@ -75,6 +75,7 @@ impl Index {
 impl Store {
     /// The caller holds the log's lock.
     pub(in crate::storage) async fn flush_index_if_due(&self, log: &Log) {
+        self.file_aborted(log, false).await;
         let Some(segment) = self.newest_written(log) else { return };
         let direct = log.live.borrow().direct.is_some();
         let gap = if direct { DIRECT_GAP_BYTES } else { GAP_BYTES };

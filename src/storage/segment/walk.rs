@@ -176,6 +176,26 @@ impl Walk {
         Ok(None)
     }
 
+    /// Passes the batches that start before `end` and within `bytes`, one at least. Gives the
+    /// offset that it has reached, unless that is the segment's end. Damage only stops it.
+    pub async fn pass(
+        &mut self,
+        runtime: &dyn Runtime,
+        end: Offset,
+        bytes: usize,
+    ) -> Result<Option<Offset>> {
+        let (start, mut passed) = (self.position, 0);
+        let is_beyond = |batch: &BatchHeader| {
+            let is_beyond = batch.base_offset >= end || passed >= bytes.max(1);
+            passed += batch.size();
+            is_beyond
+        };
+        match self.find(runtime, is_beyond).await {
+            Err(Error::Damaged(_)) if self.position > start => Ok(Some(self.floor)),
+            next => Ok(next?.map(|next| next.base_offset)),
+        }
+    }
+
     /// The next batch, with its CRC checked.
     pub async fn batch(&mut self) -> Result<Option<Batch>> {
         let Some(header) = self.header_reading(BATCHES_READ_BYTES).await? else { return Ok(None) };

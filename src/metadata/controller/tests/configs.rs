@@ -114,7 +114,7 @@ fn a_bad_change_gets_kafkas_code_and_none_of_it_is_made() {
 #[test]
 fn the_offsets_topic_stays_compacted_and_synced() {
     let mut cluster = Cluster::new(&[]);
-    cluster.create_offsets_topic();
+    cluster.create_internal_topics();
     for (edit, code) in [
         (("append", "cleanup.policy", "delete"), Code::INVALID_CONFIG),
         (("delete", "durability", "null"), Code::INVALID_CONFIG),

@@ -2,7 +2,7 @@
 
 use crate::metadata::controller::*;
 use crate::metadata::testing::{Cluster, topic};
-use crate::metadata::{BrokerState, OFFSETS_TOPIC, Partition};
+use crate::metadata::{BrokerState, OFFSETS_TOPIC, Partition, TRANSACTIONS_TOPIC};
 use crate::protocol::alter_partition_reassignments::*;
 use crate::protocol::create_topics::CreatableTopic;
 use crate::protocol::incremental_alter_configs as alter;
@@ -252,11 +252,13 @@ fn replicas_are_spread_over_racks_and_evenly_over_brokers() {
 }
 
 #[test]
-fn the_offsets_topic_gains_replicas_as_the_cluster_grows() {
+fn the_internal_topics_gain_replicas_as_the_cluster_grows() {
     let mut cluster = Cluster::new(&[]);
-    cluster.create_offsets_topic();
+    cluster.create_internal_topics();
     (2..=4).for_each(|node| cluster.register(registration(&cluster, node)));
     cluster.run(|image, context| (widen_internal_topics(image, context), ()));
-    let partitions = &cluster.image.topic(OFFSETS_TOPIC).unwrap().partitions;
-    assert!(partitions.iter().all(|it| it.replicas.len() == 3 && it.isr[..] == [1]));
+    for name in [OFFSETS_TOPIC, TRANSACTIONS_TOPIC] {
+        let partitions = &cluster.image.topic(name).unwrap().partitions;
+        assert!(partitions.iter().all(|it| it.replicas.len() == 3 && it.isr[..] == [1]));
+    }
 }

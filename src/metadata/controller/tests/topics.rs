@@ -253,11 +253,11 @@ fn topics_are_created_on_first_mention_if_the_broker_allows() {
 fn the_offsets_topic_is_safe_from_defaults_and_from_clients() {
     let mut cluster = Cluster::new(&[("durability", "relaxed"), ("max.partitions", "1")]);
     for _ in 0..2 {
-        cluster.create_offsets_topic();
+        cluster.create_internal_topics();
     }
     assert_eq!(cluster.delete(OFFSETS_TOPIC), Code::INVALID_REQUEST);
     assert_eq!(grow(&mut cluster, OFFSETS_TOPIC, 51, None), Code::INVALID_REQUEST);
-    assert_eq!((cluster.log.len(), cluster.image.partition_count()), (1, 50));
+    assert_eq!((cluster.log.len(), cluster.image.partition_count()), (2, 100));
     let config = &cluster.image.topic(OFFSETS_TOPIC).unwrap().config;
     assert_eq!((config.durability, config.segment_bytes), (Durability::Fsync, 100 << 20));
     assert!(config.cleanup_compact && !config.cleanup_delete);

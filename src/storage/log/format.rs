@@ -1,0 +1,58 @@
+//! A log's state as a checkpoint holds it.
+
+use bytes::BytesMut;
+
+use super::{AbortFile, Extent, LogId, LogState, Peak, Segment};
+use crate::partition::{Epochs, Producers};
+use crate::storage::stored::{Stored, get_all, put_all, stored};
+
+stored!(LogId: topic, partition);
+stored!(Peak: timestamp, offset);
+stored!(Segment: base, size, written, peak, first_ms, appended_ms, tombstones_due_ms, damaged_from);
+stored!(AbortFile: base, entries, crc, first, last);
+stored!(Extent: base_offset, last_offset_delta, len, address);
+
+impl Stored for LogState {
+    fn put(&self, out: &mut BytesMut) {
+        self.topic.put(out);
+        self.metadata_version.put(out);
+        let offsets = [self.start, self.end, self.clean_end, self.high_watermark];
+        offsets.iter().for_each(|offset| offset.put(out));
+        [self.direct, self.must_roll, self.untidy].iter().for_each(|flag| flag.put(out));
+        self.swap.put(out);
+        self.damage.put(out);
+        put_all(self.segments.iter(), out);
+        put_all(self.unwritten_extents(), out);
+        put_all(self.producers.0.iter(), out);
+        put_all(self.epochs.0.iter(), out);
+        self.transactions.put(out);
+        self.abort_files.put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Option<Self> {
+        let mut state = Self {
+            topic: Stored::get(input)?,
+            metadata_version: Stored::get(input)?,
+            start: Stored::get(input)?,
+            end: Stored::get(input)?,
+            clean_end: Stored::get(input)?,
+            high_watermark: Stored::get(input)?,
+            direct: Stored::get(input)?,
+            must_roll: Stored::get(input)?,
+            untidy: Stored::get(input)?,
+            swap: Stored::get(input)?,
+            damage: Stored::get(input)?,
+            segments: get_all(input)?,
+            extents: get_all(input)?.into(),
+            producers: Producers(get_all(input)?),
+            epochs: Epochs(get_all(input)?),
+            transactions: Stored::get(input)?,
+            abort_files: Stored::get(input)?,
+            unwritten: 0,
+            unwritten_bytes: 0,
+        };
+        state.unwritten = state.extents.len();
+        state.unwritten_bytes = state.extents.iter().map(|extent| u64::from(extent.len)).sum();
+        (state.extents.is_empty() || !state.segments.is_empty()).then_some(state)
+    }
+}
