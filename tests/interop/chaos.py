@@ -1,5 +1,5 @@
-"""Runs three corelog nodes under idempotent producers and a consumer group. It restarts each node
-in turn, then kills, pauses and partitions them at random, and checks the history.
+"""Runs three corelog nodes under idempotent and transactional producers and their groups. It
+restarts each node in turn, then kills, pauses and partitions them, and checks the history.
 
 Each node has a network namespace of its own. Needs Cargo, Go, a JDK, Maven, unshare, ip and nft.
 """
@@ -28,10 +28,10 @@ from brokers import (
 )
 from checks import expect
 from cluster import NODES, Cluster, corelog_cluster
-from history import History, entries
+from history import Entry, History, Transactions, entries
 from member import Member, wait_until
 
-TOPIC, PARTITIONS = "chaos", 12
+TOPIC, TRANSACTIONS_TOPIC, PARTITIONS = "chaos", "chaos-transactions", 12
 GO_CLIENT = CACHE / "chaos-client"
 SETTINGS = {
     "cores": "2",
@@ -40,6 +40,7 @@ SETTINGS = {
     "journal.max.bytes": "16MiB",
     "checkpoint.interval.ms": "10s",
     "offsets.topic.num.partitions": "3",
+    "transaction.state.log.num.partitions": "3",
     "group.initial.rebalance.delay.ms": "0",
     "leader.imbalance.check.interval.seconds": "5",
 }
@@ -115,9 +116,31 @@ class Nemesis:
                 wait_for_progress()
 
 
+def read_to_the_end(cluster: Cluster, topic: str) -> list[Entry]:
+    """It does not finish if a transaction is left open."""
+    output = run([GO_CLIENT, "final", cluster.address, topic], timeout_seconds=120)
+    return entries([line.split()[1:] for line in output.splitlines()])
+
+
+def check_transactions(cluster: Cluster, producer: Member, reader: Member) -> str:
+    producer.stop()
+    final = read_to_the_end(cluster, TRANSACTIONS_TOPIC)
+    ends = {max(each for each in final if each[0] == index) for index in range(PARTITIONS)}
+    wait_until("the committed records", lambda: ends <= set(entries(reader.reports("read"))))
+    committing, committed = (
+        {int(words[0]) for words in producer.reports(kind)} for kind in ("committing", "committed")
+    )
+    Transactions(committing, committed, entries(reader.reports("read")), final).check()
+    return (
+        f"{len(committed):,} transactions committed and {len(committing - committed)} in doubt: "
+        "none was lost, torn, read though aborted or left open"
+    )
+
+
 def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) -> None:
     directory, target = cluster.nodes[0].directory.parent, (cluster.address, TOPIC)
-    run([binary, "topic", "create", TOPIC, f"--partitions={PARTITIONS}", "-b", cluster.address])
+    for topic in (TOPIC, TRANSACTIONS_TOPIC):
+        run([binary, "topic", "create", topic, f"--partitions={PARTITIONS}", "-b", cluster.address])
     java_producer = java(
         "-XX:TieredStopAtLevel=1",
         "-Dlog4j2.level=WARN",
@@ -135,12 +158,22 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
             stack.enter_context(Member([GO_CLIENT, "read", *target], directory / f"{name}.log"))
             for name in "ab"
         ]
+        transactor, committed_reader = (
+            stack.enter_context(
+                Member(
+                    [GO_CLIENT, role, cluster.address, TRANSACTIONS_TOPIC],
+                    directory / f"{role}.log",
+                )
+            )
+            for role in ("transact", "read")
+        )
 
         def wait_for_progress() -> None:
             # A few hundred acknowledgements each.
             goals = [(each, each.output_bytes() + 5000) for each in producers]
+            goals.append((transactor, transactor.output_bytes() + 1000))
             wait_until(
-                "both producers to make progress",
+                "the producers to make progress",
                 lambda: all(it.output_bytes() > goal for it, goal in goals),
             )
 
@@ -157,9 +190,7 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
         for producer in producers:
             producer.stop()
         given_up = sum(len(producer.reports("failed")) for producer in producers)
-        final = entries(
-            [line.split()[1:] for line in run([GO_CLIENT, "final", *target]).splitlines()]
-        )
+        final = read_to_the_end(cluster, TOPIC)
 
         def read() -> list[tuple[int, int, str]]:
             return entries([each for reader in readers for each in reader.reports("read")])
@@ -169,10 +200,12 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
         history = History(
             entries([each for it in producers for each in it.reports("acked")]), read(), final
         )
+        transactions = check_transactions(cluster, transactor, committed_reader)
     history.check()
     print(f"{NODES} rolling restarts with no failed write, then {dict(nemesis.struck)}")
     print(f"{len(history.acked):,} acknowledged, {len(final):,} kept, {len(history.read):,} read")
     print(f"{given_up} given up by their producers; nothing lost, doubled, reordered or skipped")
+    print(transactions)
 
 
 def main() -> None:

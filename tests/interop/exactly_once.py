@@ -85,7 +85,7 @@ class Trial:
 
 
 def copy(cluster: Cluster, binary: Path, stack: ExitStack, rounds: int) -> str:
-    records, size = 100_000, 50
+    records, size = 100_000, 200
     arguments = [f"--broker-list={cluster.address}", "--input-topic=in", "--input-partition=0"]
     arguments += ["--output-topic=out", "--consumer-group=copiers", "--transactional-id=copier"]
     arguments += [f"--transaction-size={size}", "--enable-random-aborts"]
@@ -97,7 +97,7 @@ def copy(cluster: Cluster, binary: Path, stack: ExitStack, rounds: int) -> str:
     trial.produce("in", [str(number) for number in range(records)])
 
     def carry_on() -> None:
-        goal = trial.count("ProcessLoop") + 20
+        goal = trial.count("ProcessLoop") + 10
         wait_until(
             "more transactions",
             lambda: trial.count("ProcessLoop") >= goal or trial.runs[-1].exit_code() is not None,

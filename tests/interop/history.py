@@ -6,6 +6,12 @@ A value is PRODUCER-NUMBER, and each producer counts up. Clients print these lin
     failed VALUE ...                a producer gave a record up
     read PARTITION OFFSET VALUE     a member of a group got a record
     final PARTITION OFFSET VALUE    a last reader got it, after all faults
+
+A transaction's values are NUMBER-INDEX. Their readers see only what is committed, and their
+producer prints these lines:
+
+    committing NUMBER               it is about to ask for a commit
+    committed NUMBER                it has been told that the transaction is committed
 """
 
 from collections import Counter
@@ -16,6 +22,7 @@ from itertools import islice
 from checks import expect
 
 Entry = tuple[int, int, str]
+RECORDS_EACH = 3
 
 
 def entries(reports: Sequence[Sequence[str]]) -> list[Entry]:
@@ -61,4 +68,43 @@ class History:
             expect(
                 any(each.startswith(name) for each in changed.anomalies()),
                 f"the checker misses what is {name}",
+            )
+
+
+def transaction_of(entry: Entry) -> int:
+    return int(entry[2].partition("-")[0])
+
+
+@dataclass(frozen=True)
+class Transactions:
+    committing: set[int]
+    committed: set[int]
+    read: list[Entry]
+    final: list[Entry]
+
+    def anomalies(self) -> Iterator[str]:
+        shown = {transaction_of(each) for each in self.read + self.final}
+        yield from (f"aborted: transaction {each} was read" for each in shown - self.committing)
+        values = Counter(value for _, _, value in self.final)
+        sizes = Counter(value.partition("-")[0] for value in values)
+        yield from (f"lost: transaction {it}" for it in self.committed if str(it) not in sizes)
+        yield from (f"torn: transaction {it}" for it, size in sizes.items() if size != RECORDS_EACH)
+        yield from (f"doubled: {value}" for value, count in values.items() if count > 1)
+        yield from (f"lost: {each} was read" for each in set(self.read) - set(self.final))
+        yield from (f"skipped: the group never got {it}" for it in set(self.final) - set(self.read))
+
+    def check(self) -> None:
+        found = list(islice(self.anomalies(), 20))
+        expect(not found, "\n".join(found))
+        number = min(self.committed)
+        others = [each for each in self.final if transaction_of(each) != number]
+        changes = {
+            "aborted": replace(self, committing=self.committing - {number}),
+            "lost": replace(self, read=others, final=others),
+            "torn": replace(self, read=self.final[1:], final=self.final[1:]),
+        }
+        for name, changed in changes.items():
+            expect(
+                any(each.startswith(name) for each in changed.anomalies()),
+                f"the checker misses a transaction that is {name}",
             )

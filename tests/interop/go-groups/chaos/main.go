@@ -15,16 +15,17 @@ import (
 
 const pause = 5 * time.Millisecond
 
-// The log has ended when a fetch has brought every partition's high watermark.
+// The log has ended when a fetch has brought every partition's high watermark, which an open
+// transaction would keep it from.
 const partitions = 12
 
 func main() {
-	roles := map[string]func(topic string, options ...kgo.Opt){"produce": produce, "read": read, "final": final}
+	roles := map[string]func(topic string, options ...kgo.Opt){"produce": produce, "transact": transact, "read": read, "final": final}
 	if len(os.Args) != 4 || roles[os.Args[1]] == nil {
-		log.Fatal("usage: chaos produce|read|final HOST:PORT,... TOPIC")
+		log.Fatal("usage: chaos produce|transact|read|final HOST:PORT,... TOPIC")
 	}
 	// Prompt retries, so that more of the run is spent writing.
-	roles[os.Args[1]](os.Args[3], kgo.SeedBrokers(strings.Split(os.Args[2], ",")...), kgo.MetadataMinAge(200*time.Millisecond))
+	roles[os.Args[1]](os.Args[3], kgo.SeedBrokers(strings.Split(os.Args[2], ",")...), kgo.MetadataMinAge(200*time.Millisecond), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 }
 
 func connect(options ...kgo.Opt) *kgo.Client {
@@ -79,11 +80,13 @@ func read(topic string, options ...kgo.Opt) {
 }
 
 func final(topic string, options ...kgo.Opt) {
-	client, ended := connect(append(options, kgo.ConsumeTopics(topic))...), map[int32]bool{}
+	client, ended := connect(append(options, kgo.ConsumeTopics(topic), kgo.KeepControlRecords())...), map[int32]bool{}
 	for len(ended) < partitions {
 		client.PollFetches(context.Background()).EachPartition(func(fetched kgo.FetchTopicPartition) {
 			for _, record := range fetched.Records {
-				report("final", record)
+				if !record.Attrs.IsControl() {
+					report("final", record)
+				}
 				if record.Offset+1 == fetched.HighWatermark {
 					ended[record.Partition] = true
 				}
