@@ -49,6 +49,9 @@ fn fields(message: &dyn Debug, unshared: &[&str]) -> Vec<String> {
         let value = match (value, value.parse()) {
             ("[" | "]" | ")" | "Memory(", _) if name.is_empty() => return None,
             ("Records(", _) => "Some(".to_owned(),
+            // Kafka's DescribeQuorum has structs of one name in its request and its response.
+            ("QuorumTopic {", _) => "TopicData {".to_owned(),
+            ("QuorumPartition {", _) => "PartitionData {".to_owned(),
             ("b\"\"", _) => "[]".to_owned(),
             (_, Ok(code)) if name.ends_with("error_code") => ErrorCode(code).to_string(),
             _ if name.ends_with("_id") && value.len() == 36 && !value.contains('"') => {

@@ -28,7 +28,7 @@ messages! {
         throttle_time_ms: i32,
         allow_replication_factor_change: bool [1..] = true,
         error_code: ErrorCode,
-        error_message: Option<Str>,
+        error_message: Option<Str> = Some(Str::default()),
         responses: Vec<ReassignableTopicResponse>,
     }
 
@@ -40,6 +40,6 @@ messages! {
     pub struct ReassignablePartitionResponse {
         partition_index: i32,
         error_code: ErrorCode,
-        error_message: Option<Str>,
+        error_message: Option<Str> = Some(Str::default()),
     }
 }

@@ -21,7 +21,7 @@ messages! {
     pub struct ListPartitionReassignmentsResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,
-        error_message: Option<Str>,
+        error_message: Option<Str> = Some(Str::default()),
         topics: Vec<OngoingTopicReassignment>,
     }
 

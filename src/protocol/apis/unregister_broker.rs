@@ -15,6 +15,6 @@ messages! {
     pub struct UnregisterBrokerResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,
-        error_message: Option<Str>,
+        error_message: Option<Str> = Some(Str::default()),
     }
 }

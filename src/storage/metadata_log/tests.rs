@@ -306,7 +306,7 @@ fn a_full_drive_refuses_entries_only_until_it_has_room() {
     machine.drives[0].set_capacity(16 << 10);
     assert!(machine.add(&mut log, 1, LARGE).unwrap_err().contains("free space"));
     machine.drives[0].set_capacity(1 << 30);
-    machine.add(&mut log, 2, 5 * LARGE).unwrap();
+    machine.add(&mut log, 2, 10 * LARGE).unwrap();
     // There is no room for the snapshot that is now due, but there is for a small entry.
     let used: u64 = machine.drives[0].files().iter().map(|(_, size)| size).sum();
     machine.drives[0].set_capacity(used + (64 << 10));
