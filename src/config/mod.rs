@@ -20,6 +20,7 @@ pub use address::{Address, Voter};
 pub use broker::Settings;
 pub use kind::{Description, Source, ValueType};
 pub use topic::{Durability, Overrides, TopicConfig};
+pub use units::CPUS_MAX;
 pub use units::{parse_cpus, parse_duration, parse_size};
 
 use kind::Input;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 /// The most CPUs that Linux can be built for.
-pub(super) const CPUS_MAX: usize = 8192;
+pub const CPUS_MAX: usize = 8192;
 
 /// Parses a count of bytes: `4096`, `64KiB`, `1.5 GiB`. `KB` and `K` are powers of 1,000.
 pub fn parse_size(text: &str) -> Result<u64, String> {

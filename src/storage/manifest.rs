@@ -6,9 +6,11 @@ use super::error::{Damage, Result};
 use super::layout::Layout;
 use super::mirror;
 use super::stored::{Stored, stored};
+use crate::config::CPUS_MAX;
 use crate::io::Disk;
 
 const MAGIC: [u8; 4] = *b"CLMF";
+const BLOCK_BYTES_MAX: u32 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Manifest {
@@ -28,10 +30,17 @@ impl Manifest {
     pub async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>> {
         let Some(bytes) = mirror::read(disk, &layout.manifest()).await? else { return Ok(None) };
         let manifest = bytes.strip_prefix(&MAGIC).and_then(|mut input| Self::get(&mut input));
-        match manifest.filter(|it| it.shards > 0 && it.block_bytes.is_power_of_two()) {
+        match manifest.filter(Self::is_plausible) {
             Some(manifest) => Ok(Some(manifest)),
             None => Err(Damage::new(layout.manifest(), 0, "it is not a manifest").into()),
         }
+    }
+
+    /// Loops and buffers are sized by these.
+    fn is_plausible(&self) -> bool {
+        (1..=CPUS_MAX).contains(&(self.shards as usize))
+            && self.block_bytes.is_power_of_two()
+            && self.block_bytes <= BLOCK_BYTES_MAX
     }
 
     /// Makes this the current generation, durably. Each journal must have its checkpoint first.

@@ -48,6 +48,11 @@ fn a_frame_that_names_a_far_away_newest_file_does_not_hang_the_start() {
 }
 
 #[test]
+fn a_manifest_that_claims_millions_of_journals_does_not_hang_an_inspection() {
+    bodies::journal(&[0x93, 0x93, 0x8a, 0x93, 0x09, 0x7a, 0x00, 0x7a, 0x93, 0x93]);
+}
+
+#[test]
 fn a_repair_can_be_interrupted_anywhere() {
     for interruption in 0..64 {
         let flags = interruption << 2 | 2;

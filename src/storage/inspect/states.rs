@@ -44,8 +44,8 @@ impl Directory {
     }
 
     pub(super) fn note(&mut self, problem: Problem) {
-        let place = |it: &Problem| (it.file.clone(), it.position);
-        if !self.problems.iter().any(|known| place(known) == place(&problem)) {
+        let place = (problem.position, problem.file.as_os_str());
+        if !self.problems.iter().any(|known| (known.position, known.file.as_os_str()) == place) {
             self.problems.push(problem);
         }
     }
