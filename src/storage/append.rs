@@ -149,6 +149,9 @@ impl Store {
             }
         };
         live.last_commit = Some(commit);
+        // A cut may have left it past the end.
+        live.relaxed_end =
+            if relaxed { header.next_offset() } else { live.relaxed_end.min(header.base_offset) };
         live.traffic.appended_bytes += header.size() as u64;
         live.traffic.appended_records += header.record_count as u64;
         drop(live);

@@ -22,7 +22,7 @@ use plan::{Plan, SkippedSync};
 
 const FIXED_SEEDS: Range<u64> = 0..80;
 /// Seeds beyond those that have found a fault.
-const PROVEN_SEEDS: [u64; 1] = [4190];
+const PROVEN_SEEDS: [u64; 4] = [1173, 3090, 3318, 4190];
 
 fn run(plan: Plan) -> Result<Coverage, String> {
     seeds::attempt(|| scenario::run(plan))

@@ -4,7 +4,6 @@
 //! sets. It never goes down, except with a cut.
 
 use super::Log;
-use crate::config::Durability;
 use crate::record::Offset;
 use crate::storage::Commit;
 
@@ -36,14 +35,10 @@ impl Log {
         self.live.borrow().durable_end
     }
 
-    /// The end of what this replica may acknowledge: what is durable, or all of a relaxed log.
+    /// The end of what this replica may acknowledge: what is durable, or was appended as relaxed.
     pub fn settled_end(&self) -> Offset {
         let live = self.live.borrow();
-        if live.config.durability == Durability::Relaxed {
-            self.state().end
-        } else {
-            live.durable_end
-        }
+        live.durable_end.max(live.relaxed_end.min(self.state().end))
     }
 
     /// What must finish before all of the log is settled.

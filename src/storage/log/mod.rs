@@ -39,6 +39,8 @@ pub(super) struct Live {
     pub config: Arc<TopicConfig>,
     /// Every batch below this would survive a power cut.
     pub durable_end: Offset,
+    /// The end of the last batch that was appended while the topic was relaxed.
+    pub relaxed_end: Offset,
     /// How far other replicas let the high watermark go. A log with none has no such limit.
     pub ceiling: Option<Offset>,
     /// Every other replica is known to have what is before this.
@@ -92,6 +94,7 @@ impl Log {
         let live = Live {
             config,
             durable_end: state.end,
+            relaxed_end: Offset(0),
             ceiling: None,
             copied_end: Offset(0),
             unpublished_bytes: 0,
