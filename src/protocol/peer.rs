@@ -150,6 +150,8 @@ messages! {
         high_watermark: i64,
         /// Every replica has what is before this, whether or not it is in sync.
         copied_end: i64,
+        /// Where the leader began to read. Compaction may have left a gap after it.
+        from: i64,
         records: Records,
         diverging: Option<EpochEnd> [0.., tag 0],
     }

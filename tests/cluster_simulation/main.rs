@@ -22,7 +22,7 @@ use chaos::Plan;
 
 const FIXED_SEEDS: Range<u64> = 0..30;
 /// Seeds beyond those that have found a fault.
-const PROVEN_SEEDS: [u64; 3] = [151, 175, 269];
+const PROVEN_SEEDS: [u64; 6] = [151, 175, 269, 883, 1722, 2005];
 
 #[test]
 fn nothing_promised_is_lost() {

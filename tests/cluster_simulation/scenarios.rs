@@ -488,3 +488,21 @@ fn nodes_settle_on_the_newest_version_that_both_speak() {
         assert!(refusal.error_message.contains("upgrade through a release that speaks both"));
     });
 }
+
+/// Under the minimum, the leader's high watermark stays where its last checkpoint had it.
+#[test]
+fn followers_copy_a_compacted_log_from_a_leader_that_has_forgotten_its_high_watermark() {
+    play(&[("cleanup.policy", "compact"), ("segment.bytes", "1KiB")], async |scene, _| {
+        scene.world.node(3).kill();
+        scene.until_in_sync(&[1, 2]).await;
+        for _ in 0..40 {
+            assert!(scene.write(1, ALL).await.unwrap().is_ok());
+        }
+        scene.world.until("compaction", || scene.replica(1).state().clean_end.0 > 10).await;
+        scene.world.nodes.iter().for_each(Node::power_cut);
+        scene.sever(1, &[2]);
+        scene.world.nodes.iter().for_each(start);
+        scene.until_in_sync(&[1, 3]).await;
+        scene.heal().await;
+    });
+}

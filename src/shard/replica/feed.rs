@@ -282,6 +282,7 @@ impl Feed {
             start: start.0,
             high_watermark: high_watermark.0,
             copied_end: log.copied_end().0,
+            from: entry.next.get().0,
             ..Default::default()
         };
         let read = match read {

@@ -50,6 +50,10 @@ impl Shard {
                 return self.resign(replica);
             }
         }
+        if Offset(part.from) != log.state().end {
+            tracing::debug!(partition = %log, "the leader has sent from {}, which is not the end", part.from);
+            return self.resign(replica);
+        }
         let received = part.records.0.into_iter().filter_map(|chunk| match chunk {
             Chunk::Memory(bytes) => Some(bytes),
             Chunk::File(_) => None,
@@ -67,9 +71,7 @@ impl Shard {
                 }
             }
             let appended = batch.map_err(|error| error.to_string());
-            if let Err(cause) =
-                appended.and_then(|batch| self.copy(replica, batch, epoch, high_watermark))
-            {
+            if let Err(cause) = appended.and_then(|batch| self.copy(replica, batch, epoch)) {
                 tracing::debug!(partition = %log, "a batch from the leader was not taken: {cause}");
                 return self.resign(replica);
             }
@@ -79,20 +81,10 @@ impl Shard {
         log.set_ceiling(Some(high_watermark));
     }
 
-    /// The checksum has been verified. It covers neither the offset nor the epoch.
-    fn copy(
-        &self,
-        replica: &Replica,
-        batch: Batch,
-        epoch: LeaderEpoch,
-        high_watermark: Offset,
-    ) -> Result<(), String> {
+    /// The checksum has been verified. The store refuses an offset or an epoch that goes back.
+    fn copy(&self, replica: &Replica, batch: Batch, epoch: LeaderEpoch) -> Result<(), String> {
         let (header, end) = (batch.header, replica.log.state().end);
-        // Compaction leaves gaps, but only below the high watermark.
-        if header.leader_epoch > epoch
-            || header.base_offset > end.max(high_watermark)
-            || header.last_offset_delta < 0
-        {
+        if header.leader_epoch > epoch || header.last_offset_delta < 0 {
             return Err(format!(
                 "offset {} of epoch {} does not follow {end}",
                 header.base_offset, header.leader_epoch.0
