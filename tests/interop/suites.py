@@ -14,7 +14,7 @@ import sys
 from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import namespaces
@@ -29,6 +29,7 @@ from brokers import (
     run,
     scratch_directory,
 )
+from clients import java_program
 from cluster import NODES, Cluster, corelog_cluster
 from excuses import Excuses
 from go_tests import Outcome, Package, build_package
@@ -48,6 +49,8 @@ class Suite:
     options: tuple[str, ...] = ()
     # Tests that allow a reply so little time that they run one by one, after the others.
     solitary: tuple[str, ...] = ()
+    # What single tests have in their environment instead.
+    overrides: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
 
 SUITES = {
@@ -58,6 +61,16 @@ SUITES = {
         # Three subtests call a nil function whatever the broker, which would end their siblings.
         ("-test.skip=TestReaderConsumerGroup/(verify_offset_committed|commits_on_close)",),
         solitary=("TestCompressedMessages", "TestMixedCompressedMessages"),
+        # These skip themselves if they are told of Kafka 3.0 or later.
+        overrides={
+            f"TestClient{api}": {"KAFKA_VERSION": "2.8.1"}
+            for api in (
+                "AddOffsetsToTxn",
+                "AddPartitionsToTxn",
+                "InitProducerId",
+                "TxnOffsetCommit",
+            )
+        },
     ),
     "franz-go": Suite(
         "github.com/twmb/franz-go",
@@ -134,9 +147,11 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def prepare_kafka(kafka: Kafka) -> None:
-    """Adds what the suites' SASL tests expect to find."""
+    """Adds what the suites' tests expect to find."""
     kafka.address = "localhost:9092"
     kafka.create_topic("test-writer-0", 1)
+    # kafka-go's tests do not wait for a coordinator to load, or for its first producer ids.
+    run([*java_program("Transactor"), kafka.address, "unused", "first"])
     for bits in (256, 512):
         user = ["--entity-type=users", f"--entity-name=adminscram{bits}"]
         change = ["--alter", f"--add-config=SCRAM-SHA-{bits}=[password=admin-secret-{bits}]"]
@@ -153,7 +168,8 @@ def run_suite(
     def run_test(package: Package, test: str) -> dict[str, Outcome]:
         timeout_seconds = EXCUSED_TIMEOUT_SECONDS if test in excused else TIMEOUT_SECONDS
         options = ["-test.parallel=4", f"-test.timeout={timeout_seconds}s", *suite.options]
-        return package.run_test(test, options, environment, logs / f"{test}.log")
+        own = {**environment, **suite.overrides.get(test, {})}
+        return package.run_test(test, options, own, logs / f"{test}.log")
 
     outcomes: dict[str, Outcome] = {}
     with ThreadPoolExecutor(CONCURRENT_TESTS) as pool:
