@@ -70,6 +70,8 @@ public class TransactionRate {
                     var to = partitions.get((first + record % PARTITIONS_EACH) % partitions.size());
                     producer.send(new ProducerRecord<>(to.topic(), to.partition(), null, new byte[RECORD_BYTES]));
                 }
+                // On one CPU the producer may otherwise send EndTxn ahead of the records.
+                producer.flush();
                 producer.commitTransaction();
                 committed.incrementAndGet();
             }
