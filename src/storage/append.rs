@@ -75,6 +75,10 @@ impl Store {
         self.check_appendable(log)?;
         if is_news(&log.state(), ending).map_err(Error::Refused)? {
             let Ending { producer_id, producer_epoch, committed, coordinator_epoch, .. } = *ending;
+            // A coordinator's marker is never refused. Its producers are bounded there.
+            if ending.decision < 0 && log.state().producers.get(producer_id).is_none() {
+                self.admit_producer(log, leader.now_ms)?;
+            }
             let marker = Marker { committed, coordinator_epoch };
             let mut batch = marker.to_batch(producer_id, producer_epoch, leader.now_ms);
             self.take_space(batch.header.size(), true)?;

@@ -169,14 +169,18 @@ impl Life {
             let usual = session.random.i32(0..2);
             session.mostly(usual, &[2])
         });
+        let mut topics = vec![AddPartitionsToTxnTopic { name: self.name.clone(), partitions }];
+        if session.one_in(10) {
+            topics.push(AddPartitionsToTxnTopic {
+                name: "__transaction_state".into(),
+                partitions: vec![0],
+            });
+        }
         let request = AddPartitionsToTxnRequest {
             v3_and_below_transactional_id: name,
             v3_and_below_producer_id: id,
             v3_and_below_producer_epoch: epoch,
-            v3_and_below_topics: vec![AddPartitionsToTxnTopic {
-                name: self.name.clone(),
-                partitions,
-            }],
+            v3_and_below_topics: topics,
             ..Default::default()
         };
         session.exchange(&request);

@@ -74,8 +74,11 @@ pub async fn add_partitions(
     request: AddPartitionsToTxnRequest,
 ) -> Answer<AddPartitionsToTxnRequest> {
     let (image, topics) = (call.shard().image(), request.v3_and_below_topics);
-    let exists =
-        |name: &Str, index| image.topic(name).is_some_and(|it| it.partition(index).is_some());
+    let fault = |name: &Str, index| match image.topic(name) {
+        Some(topic) if topic.internal => Some(ErrorCode::TOPIC_AUTHORIZATION_FAILED),
+        Some(topic) if topic.partition(index).is_some() => None,
+        _ => Some(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+    };
     let asked = topics
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(|index| (topic.name.clone(), *index)));
@@ -83,18 +86,14 @@ pub async fn add_partitions(
         id: request.v3_and_below_producer_id,
         epoch: request.v3_and_below_producer_epoch,
     };
-    let code = match asked.clone().all(|(name, index)| exists(&name, index)) {
+    let code = match asked.clone().all(|(name, index)| fault(&name, index).is_none()) {
         true => add(&call, &request.v3_and_below_transactional_id, sender, asked.collect()).await,
         false => ErrorCode::OPERATION_NOT_ATTEMPTED,
     };
     let results = topics.iter().map(|topic| {
         let results = topic.partitions.iter().map(|&index| AddPartitionsToTxnPartitionResult {
             partition_index: index,
-            partition_error_code: if exists(&topic.name, index) {
-                code
-            } else {
-                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
-            },
+            partition_error_code: fault(&topic.name, index).unwrap_or(code),
         });
         AddPartitionsToTxnTopicResult {
             name: topic.name.clone(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{Either, join_all};
 
-use crate::metadata::OFFSETS_TOPIC;
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::peer::{Ending, Errand, PartitionKey};
 use crate::protocol::{ApiError, ErrorCode, Str};
 use crate::shard::host::{COMMIT_TIME_MAX, Host, Loaded};
@@ -122,6 +122,9 @@ impl Shard {
         let led = self.lead(LogId { topic: key.topic_id, partition: key.partition });
         let led = led.map_err(|error| error.code)?;
         check_epoch(key.leader_epoch, led.epoch)?;
+        if led.log.topic == TRANSACTIONS_TOPIC {
+            return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
+        }
         if led.log.topic != OFFSETS_TOPIC {
             let pending = self.append_marker(&led, ending).map_err(|error| error.code)?;
             let committed = pending.committed(self.runtime.now() + COMMIT_TIME_MAX);

@@ -1,5 +1,9 @@
 //! Beginning and ending transactions, and what readers see meanwhile.
 
+use kafka_protocol::messages::WriteTxnMarkersRequest;
+use kafka_protocol::messages::write_txn_markers_request::{
+    WritableTxnMarker, WritableTxnMarkerTopic,
+};
 use rdkafka::consumer::Consumer;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Offset, TopicPartitionList};
@@ -7,7 +11,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::{Transactor, committed_values, last_stable, launch};
 use crate::groups::{committed, member};
 use crate::librdkafka::config;
-use crate::support::{PATIENCE, assert_error, batch, wait_for};
+use crate::support::{PATIENCE, assert_error, batch, topic_name, wait_for};
 
 #[test]
 fn librdkafka_commits_records_and_offsets_together_and_they_survive_a_kill() {
@@ -131,4 +135,25 @@ fn a_transaction_ends_though_one_of_its_topics_is_deleted() {
     assert_eq!(client.call(&gone.deletion()).responses[0].error_code, 0);
     producer.end(true);
     assert_eq!(committed_values(&broker, &kept), ["here"]);
+}
+
+#[test]
+fn a_marker_by_hand_cannot_commit_reach_the_coordinators_log_or_pass_the_limit_on_producers() {
+    let broker = launch().set("max.producers.per.partition", "1").start();
+    let (mut client, mut producer) = (broker.client(), Transactor::new(&broker, "a"));
+    let topic = client.create_topic("open", 1, &[]);
+    producer.write(&topic, "undecided");
+    let mut mark = |name, producer_id: i64, committed| {
+        let topic = WritableTxnMarkerTopic::default().with_name(topic_name(name));
+        let marker =
+            WritableTxnMarker::default().with_topics(vec![topic.with_partition_indexes(vec![0])]);
+        let marker = marker.with_producer_id(producer_id.into()).with_transaction_result(committed);
+        let request = WriteTxnMarkersRequest::default().with_markers(vec![marker]);
+        client.call_version(1, &request).markers[0].topics[0].partitions[0].error_code
+    };
+    assert_error!(mark("open", producer.id, true), InvalidRequest);
+    assert_error!(mark("__transaction_state", producer.id, false), InvalidTopicException);
+    assert_error!(mark("open", producer.id + 1, false), PolicyViolation);
+    assert_eq!(mark("open", producer.id, false), 0);
+    assert_eq!(last_stable(&mut client, &topic), 2);
 }
