@@ -44,7 +44,8 @@ pub fn some_partitions(session: &mut Session) -> Vec<(Str, Vec<i32>)> {
 
 /// Topics that were never made each get an id of their own too.
 pub fn id_of(session: &Session, name: &Str) -> Uuid {
-    let unknown = Uuid([*name.as_bytes().last().unwrap(); 16]);
+    let mut unknown = Uuid([*name.as_bytes().last().unwrap(); 16]);
+    unknown.0[0] = name.len() as u8;
     session.topic_ids.get(name).copied().unwrap_or(unknown)
 }
 
