@@ -35,6 +35,8 @@ pub struct Plan {
     pub seed: u64,
     pub layout: Layout,
     pub skips_syncs: bool,
+    /// They take more than half of a run's time.
+    pub has_transactions: bool,
 }
 
 impl Plan {
@@ -45,6 +47,7 @@ impl Plan {
             seed,
             layout: Layout { nodes, voters, drives: pick(rng, &[1, 1, 2]) },
             skips_syncs: false,
+            has_transactions: std::env::var_os("SIMULATION_WITHOUT_TRANSACTIONS").is_none(),
         }
     }
 }
@@ -66,6 +69,7 @@ struct Run<'a> {
     rng: Rng,
     destruction: Option<Destruction>,
     logs: Vec<LogId>,
+    has_transactions: bool,
     transactional_logs: Vec<LogId>,
 }
 
@@ -92,6 +96,7 @@ pub fn run(plan: Plan) -> Coverage<Mark> {
         rng,
         destruction,
         logs: Vec::new(),
+        has_transactions: plan.has_transactions,
         transactional_logs: Vec::new(),
     };
     sim.block_on(run.form());
@@ -142,6 +147,14 @@ impl Run<'_> {
             assert_eq!(admin::create(&world, topic).await, Some(ErrorCode::NONE));
             self.logs.extend(world.logs_of(name));
         }
+        admin::create_internal_topic(&world, OFFSETS_TOPIC).await;
+        if self.has_transactions {
+            self.form_transactional_topics(may_be_alone).await;
+        }
+    }
+
+    async fn form_transactional_topics(&mut self, may_be_alone: bool) {
+        let world = self.world.clone();
         for (name, partitions, policy) in
             [(transactions::TOPICS[0], 2, "delete"), (transactions::TOPICS[1], 1, "compact")]
         {
@@ -156,7 +169,6 @@ impl Run<'_> {
             assert_eq!(admin::create(&world, topic).await, Some(ErrorCode::NONE));
             self.transactional_logs.extend(world.logs_of(name));
         }
-        admin::create_internal_topic(&world, OFFSETS_TOPIC).await;
         admin::create_internal_topic(&world, TRANSACTIONS_TOPIC).await;
     }
 
@@ -205,17 +217,13 @@ impl Run<'_> {
                 _ = clients::commit_offset(world, group, "plain").await
             });
         }
-        for id in transactions::IDS {
-            let mut transactor = Transactor::new(id, self.transactional_logs.clone());
-            self.repeat(600, async move |world, rng| _ = transactor.step(world, rng).await);
+        let mut movable = [self.logs.clone(), world.logs_of(OFFSETS_TOPIC)].concat();
+        if self.has_transactions {
+            self.start_transactions();
+            movable.extend(
+                [self.transactional_logs.clone(), world.logs_of(TRANSACTIONS_TOPIC)].concat(),
+            );
         }
-        let logs = self.transactional_logs.clone();
-        self.repeat(300, async move |world, rng| {
-            transactions::read_somewhere(world, pick(rng, &logs), rng).await
-        });
-        let internal = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].map(|name| world.logs_of(name));
-        let movable =
-            [self.logs.clone(), self.transactional_logs.clone(), internal.concat()].concat();
         self.repeat(2500, async move |world, rng| match rng.u8(..8) {
             0 => _ = admin::elect_leaders(world, admin::PREFERRED).await,
             1 => _ = admin::create(world, admin::topic("passing", 2, &[])).await,
@@ -227,6 +235,17 @@ impl Run<'_> {
                 let replicas = Some(&replicas[..rng.usize(2..=3)]).filter(|_| rng.u8(..5) > 0);
                 admin::reassign(world, pick(rng, &movable), replicas).await;
             }
+        });
+    }
+
+    fn start_transactions(&self) {
+        for id in transactions::IDS {
+            let mut transactor = Transactor::new(id, self.transactional_logs.clone());
+            self.repeat(600, async move |world, rng| _ = transactor.step(world, rng).await);
+        }
+        let logs = self.transactional_logs.clone();
+        self.repeat(300, async move |world, rng| {
+            transactions::read_somewhere(world, pick(rng, &logs), rng).await
         });
     }
 
@@ -415,7 +434,9 @@ impl Run<'_> {
             audit::check_replicas(&world, log).await;
         }
         world.until("the clients to stop", || self.pace.clients.get() == 0).await;
-        transactions::check_at_rest(&world, &self.transactional_logs).await;
+        if self.has_transactions {
+            transactions::check_at_rest(&world, &self.transactional_logs).await;
+        }
         world.until_whole().await;
     }
 }
