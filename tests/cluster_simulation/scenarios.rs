@@ -1,6 +1,7 @@
 //! Each test walks a cluster into one race on purpose. Five nodes run, and the partition is on 1, 2
 //! and 3 with 1 leading. `Scene::sever` cuts a follower from its leader alone.
 
+mod coordinator;
 mod markers;
 
 use std::rc::Rc;

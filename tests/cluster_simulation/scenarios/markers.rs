@@ -32,7 +32,7 @@ impl Scene {
         written.await.unwrap().remove(0).1.unwrap().base_offset.0
     }
 
-    async fn mark(&self, node: i32, leader_epoch: i32, ending: Ending) -> ErrorCode {
+    pub(super) async fn mark(&self, node: i32, leader_epoch: i32, ending: Ending) -> ErrorCode {
         let key = PartitionKey { topic_id: self.log.topic, partition: 0, leader_epoch };
         let written = self
             .world

@@ -5,7 +5,7 @@ mod producer;
 mod reader;
 
 pub use ledger::Ledger;
-pub use producer::Transactor;
+pub use producer::{Transactor, log_for};
 pub use reader::{check_at_rest, read_somewhere};
 
 /// Records stay in the first, which has two partitions, and the second is compacted.

@@ -123,7 +123,14 @@ impl Sender {
             let shard = life.owner(log).map_err(|error| error.code)?;
             let appended =
                 shard.append_in_transaction(claim, vec![Append { tag: (), log, batch }], ALL);
-            let offset = appended.await.remove(0).1.map_err(|error| error.code)?.base_offset;
+            let offset = match appended.await.remove(0).1 {
+                Ok(acknowledged) => acknowledged.base_offset,
+                // Clients never go back to an earlier leader, which may lack their last batches.
+                Err(_) if world.partition(log).leader != shard.node_id() => {
+                    return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+                }
+                Err(error) => return Err(error.code),
+            };
             world.ledger.borrow_mut().note_written(log, offset.0, entry);
             Ok(())
         };

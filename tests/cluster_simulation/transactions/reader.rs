@@ -14,6 +14,7 @@ use fastrand::Rng;
 use super::ledger::{Entry, Fate, key_of};
 use super::producer::log_for;
 use super::{IDS, TOPICS};
+use crate::audit;
 use crate::clients::bytes_of;
 use crate::marks::{Mark, count, reach};
 use crate::world::{World, pick};
@@ -136,6 +137,8 @@ pub async fn check_at_rest(world: &Rc<World>, logs: &[LogId]) {
                 let end =
                     world.node(partition.leader.max(1)).serving()?.lead(id).ok()?.log.state().end;
                 for &node in &partition.replicas {
+                    // Only a follower's read finds rot, and has the replica copied afresh.
+                    audit::batches(world, node, id).await?;
                     copies.push((id, node, read_replica(world, node, id, end).await?));
                 }
                 Some(copies)
