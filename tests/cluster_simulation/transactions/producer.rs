@@ -297,12 +297,15 @@ impl Transactor {
     fn echo(&self, world: &Rc<World>, sender: Sender, number: usize, rng: &mut Rng) {
         let (world, log, delay_ms) = (world.clone(), pick(rng, &self.logs), rng.u64(..800));
         let (is_end, committed) = (rng.bool(), rng.bool());
+        // Where the transaction is open, a request that beats the marker still joins it.
+        let has_offset = world.ledger.borrow().transactions[number].has_offset;
+        let offset = if has_offset { number } else { number + 1 };
         if rng.u8(..3) == 0 {
             world.clone().spawn(async move {
                 world.sleep_ms(delay_ms).await;
                 let is_refused = match is_end {
                     true => sender.end(&world, committed).await.result.is_err(),
-                    false => sender.commit_offset(&world, number + 1).await.result.is_err(),
+                    false => sender.commit_offset(&world, offset).await.result.is_err(),
                 };
                 count(Mark::LateRequestsRefused, is_refused.into());
                 let written = sender.write(&world, log, 100, (number, u8::MAX)).await.result;
