@@ -20,7 +20,7 @@ use std::ops::Range;
 
 use chaos::Plan;
 
-const FIXED_SEEDS: Range<u64> = 0..30;
+const FIXED_SEEDS: Range<u64> = 0..32;
 
 #[test]
 fn nothing_promised_is_lost() {
