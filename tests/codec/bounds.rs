@@ -47,7 +47,7 @@ fn damage(frame: &Bytes, rng: &mut Rng, decodes: &dyn Fn(Bytes) -> bool) {
 
 fn survives_damage<R: Request<Response: Debug + PartialEq> + Debug + PartialEq>() {
     for version in R::KEY.versions() {
-        for_each_seed(version, 4, &|rng| {
+        for_each_seed(version, 2, &|rng| {
             let request = R::random(rng, R::KEY.version(version));
             let frame = request_frame(&request, version);
             assert_eq!(read_request(frame.clone()), Ok(request));

@@ -70,7 +70,8 @@ pub fn produce(session: &mut Session) {
         // retry's append time.
         for answer in response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses)
         {
-            if is_unreadable && answer.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
+            let unknown = [ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, ErrorCode::UNKNOWN_TOPIC_ID];
+            if is_unreadable && unknown.contains(&answer.error_code) {
                 answer.error_code = ErrorCode::CORRUPT_MESSAGE;
             }
             if acks == 2 && CHECKED_BEFORE_ACKS.contains(&answer.error_code) {
