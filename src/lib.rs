@@ -37,11 +37,14 @@ mod protocol;
 pub mod quorum;
 #[cfg(not(feature = "unstable-internals"))]
 mod quorum;
-
 #[cfg(feature = "unstable-internals")]
 pub mod record;
 #[cfg(not(feature = "unstable-internals"))]
 mod record;
+#[cfg(feature = "unstable-internals")]
+pub mod security;
+#[cfg(not(feature = "unstable-internals"))]
+mod security;
 #[cfg(feature = "unstable-internals")]
 pub mod server;
 #[cfg(not(feature = "unstable-internals"))]
@@ -60,6 +63,7 @@ pub mod transaction;
 mod transaction;
 
 mod cli;
+mod import;
 
 /// The `corelog` command. It is public only so that the binary can call it.
 #[doc(hidden)]

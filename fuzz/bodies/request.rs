@@ -63,6 +63,22 @@ pub fn request(input: &[u8]) {
             decode::<describe_transactions::DescribeTransactionsRequest>
         }
         ApiKey::ListTransactions => decode::<list_transactions::ListTransactionsRequest>,
+        ApiKey::SaslHandshake => decode::<sasl_handshake::SaslHandshakeRequest>,
+        ApiKey::DescribeAcls => decode::<describe_acls::DescribeAclsRequest>,
+        ApiKey::CreateAcls => decode::<create_acls::CreateAclsRequest>,
+        ApiKey::DeleteAcls => decode::<delete_acls::DeleteAclsRequest>,
+        ApiKey::AlterReplicaLogDirs => decode::<alter_replica_log_dirs::AlterReplicaLogDirsRequest>,
+        ApiKey::SaslAuthenticate => decode::<sasl_authenticate::SaslAuthenticateRequest>,
+        ApiKey::DescribeClientQuotas => {
+            decode::<describe_client_quotas::DescribeClientQuotasRequest>
+        }
+        ApiKey::AlterClientQuotas => decode::<alter_client_quotas::AlterClientQuotasRequest>,
+        ApiKey::DescribeUserScramCredentials => {
+            decode::<describe_user_scram_credentials::DescribeUserScramCredentialsRequest>
+        }
+        ApiKey::AlterUserScramCredentials => {
+            decode::<alter_user_scram_credentials::AlterUserScramCredentialsRequest>
+        }
         ApiKey::ListConfigResources => decode::<list_config_resources::ListConfigResourcesRequest>,
         ApiKey::DescribeTopicPartitions => {
             decode::<describe_topic_partitions::DescribeTopicPartitionsRequest>

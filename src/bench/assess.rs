@@ -98,7 +98,7 @@ pub(super) fn growth(outcome: &mut Outcome, before: &Offsets, after: &Offsets) {
 /// A broker that will not describe itself can still be measured, so refusals leave gaps.
 pub(super) fn broker_facts(target: &Target, topics: &mut Topics, routes: &Routes) -> BrokerFacts {
     let topic_settings = topics.settings(&topics.names[0].clone()).unwrap_or_default();
-    let node = routes.nodes[0];
+    let node = &routes.nodes[0];
     let filesystem = target.process.and_then(|_| {
         let reply = topics.cluster.call(node.id, &DescribeLogDirsRequest::default()).ok()?;
         let directory = Path::new(&*reply.results.first()?.log_dir);

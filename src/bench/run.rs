@@ -9,6 +9,7 @@ use super::load::{Measured, Observer, Plan, Routes, drive};
 use super::meter::Meter;
 use super::topics::{Offsets, Topics};
 use super::{Acks, Flag, FlagKind, Mode, Outcome, Process, Second, Workload, assess};
+use crate::client::Security;
 use crate::client::{Interrupt, Position};
 use crate::config::Address;
 
@@ -19,6 +20,7 @@ const SETTLE_TIME: Duration = Duration::from_millis(200);
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     pub bootstrap: Vec<Address>,
+    pub security: Security,
     /// The generator pins a thread to each, if it has that many producers and consumers.
     pub generator_cpus: Vec<usize>,
     /// The broker's process, if it is on this machine.

@@ -87,6 +87,7 @@ impl Scratch {
     pub fn target(&self, generator_cpus: &[usize]) -> Target {
         Target {
             bootstrap: vec![self.address.clone()],
+            security: Default::default(),
             generator_cpus: generator_cpus.to_vec(),
             process: self.child.as_ref().map(|child| Process { pid: child.id() }),
             metrics: self.metrics.clone(),

@@ -37,7 +37,7 @@ impl Topics {
     ) -> anyhow::Result<Self> {
         let partitions = workload.partitions.unwrap_or(Workload::DEFAULT_PARTITIONS);
         let timeout = workload.timeout + TIME_PER_PARTITION * partitions;
-        let mut cluster = Cluster::connect(&target.bootstrap, timeout)?;
+        let mut cluster = Cluster::connect(&target.bootstrap, &target.security, timeout)?;
         cluster.set_interrupt(cancel.clone());
         let made_up = || format!("corelog-bench-{:08x}", fastrand::u32(..));
         let name = workload.topic.clone().unwrap_or_else(made_up);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::credentials::Credentials;
 use crate::bench::{
     Acks, Codec, Keys, Mode, Process, Scratch, ScratchOptions, Target, Workload, split_cpus,
 };
@@ -41,6 +42,8 @@ pub struct BrokerFlags {
     /// CPUs for the generator, a thread on each [default: the other half]
     #[arg(long, value_name = "LIST", value_parser = parse_cpus)]
     generator_cpus: Option<Cpus>,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl BrokerFlags {
@@ -55,13 +58,25 @@ impl BrokerFlags {
         let pinned = process.map(Process::cpus).filter(|cpus| !cpus.is_empty());
         let (mut cpus, generator_cpus) =
             split_cpus(self.broker_cpus.clone().or(pinned), self.generator_cpus.clone());
+        let security = self.credentials.load()?;
         if !self.bootstrap.is_empty() {
             let (bootstrap, metrics) = (self.bootstrap.clone(), self.broker_metrics.clone());
             return Ok((
-                Target { bootstrap, generator_cpus, process, metrics, ..Target::default() },
+                Target {
+                    bootstrap,
+                    security,
+                    generator_cpus,
+                    process,
+                    metrics,
+                    ..Target::default()
+                },
                 None,
             ));
         }
+        anyhow::ensure!(
+            security.is_none(),
+            "a temporary broker has no TLS and no users; name a broker with --bootstrap"
+        );
         let (cores, most) = (cores.unwrap_or(cpus.len()), cpus.len());
         anyhow::ensure!(
             (1..=most).contains(&cores),
@@ -90,7 +105,10 @@ impl BrokerFlags {
             .chain(self.disk_cap.map(|bytes| ("--disk-cap", bytes.to_string())))
             .chain(fewer.or(self.broker_cpus.clone()).map(|cpus| ("--broker-cpus", list(&cpus))))
             .chain(self.generator_cpus.iter().map(|cpus| ("--generator-cpus", list(cpus))));
-        flags.flat_map(|(flag, value)| [flag.to_owned(), value]).collect()
+        flags
+            .flat_map(|(flag, value)| [flag.to_owned(), value])
+            .chain(self.credentials.words())
+            .collect()
     }
 }
 

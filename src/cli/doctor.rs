@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 
+use super::credentials::Credentials;
 use crate::bench::doctor::{self, Bounds, Finding, Report, Status};
 use crate::config::{Address, Settings, parse_duration, parse_size};
 
@@ -27,10 +28,12 @@ pub struct Arguments {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { mut data_dirs, bootstrap, duration, max_size, json } = arguments;
+    let Arguments { mut data_dirs, bootstrap, duration, max_size, json, credentials } = arguments;
     ensure!(max_size >= 4 << 20, "--max-size must be 4MiB or more");
     if data_dirs.is_empty() && bootstrap.is_empty() {
         data_dirs = Settings::default().data_dirs;
@@ -39,7 +42,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     if bounds.is_some() && !data_dirs.is_empty() && io::stderr().is_terminal() {
         eprintln!("Measuring for {:.0} s a drive...", 3.0 * duration.as_secs_f64());
     }
-    let report = doctor::examine(&data_dirs, bounds, &bootstrap);
+    let report = doctor::examine(&data_dirs, bounds, &bootstrap, &credentials.load()?);
     let text = if json { serde_json::to_string_pretty(&report)? } else { describe(&report) };
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}

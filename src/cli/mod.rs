@@ -1,14 +1,18 @@
 //! The command line: arguments and printing, a file for each command.
 
+mod acl;
 mod bench;
 mod bench_flags;
 mod bench_report;
 mod cluster;
 mod completions;
 mod consume;
+mod credentials;
 mod doctor;
+mod drive;
 mod engine;
 mod group;
+mod import;
 mod inspect;
 mod json_record;
 mod lines;
@@ -20,6 +24,7 @@ mod produce;
 mod serve;
 mod top;
 mod topic;
+mod user;
 
 use std::process::ExitCode;
 
@@ -55,6 +60,14 @@ enum Command {
     Consume(consume::Arguments),
     /// List, describe, move and delete consumer groups
     Group(group::Arguments),
+    /// Set, list and delete users' passwords
+    User(user::Arguments),
+    /// Say what each user may do
+    Acl(acl::Arguments),
+    /// See a broker's drives, and move partitions between them
+    Drive(drive::Arguments),
+    /// Bring over the topics and committed offsets of a stopped Kafka broker
+    Import(import::Arguments),
     /// Print a shell's completion script
     Completions(completions::Arguments),
     /// Verify, dump or repair data directories that no broker is using
@@ -76,6 +89,10 @@ pub fn main() -> ExitCode {
         Command::Produce(arguments) => produce::run(arguments),
         Command::Consume(arguments) => consume::run(arguments),
         Command::Group(arguments) => group::run(arguments),
+        Command::User(arguments) => user::run(arguments),
+        Command::Acl(arguments) => acl::run(arguments),
+        Command::Drive(arguments) => drive::run(arguments),
+        Command::Import(arguments) => import::run(arguments),
         Command::Completions(arguments) => completions::run::<Arguments>(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Engine(arguments) => engine::run(arguments),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 
+use super::credentials::Credentials;
 use super::output::{Output, PipeClosed, escape};
 use crate::client::Cluster;
 use crate::config::{Address, parse_duration};
@@ -20,6 +21,8 @@ pub struct Network {
     #[arg(long, global = true, value_name = "TIME", default_value = "30s")]
     #[arg(value_parser = parse_timeout)]
     timeout: Duration,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl Network {
@@ -29,7 +32,8 @@ impl Network {
         command: impl FnOnce(Cluster, &mut Output) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut output = Output::new();
-        let connected = Cluster::connect(&self.bootstrap, self.timeout).map_err(Into::into);
+        let connected = Cluster::connect(&self.bootstrap, &self.credentials.load()?, self.timeout)
+            .map_err(Into::into);
         let outcome = connected.and_then(|cluster| command(cluster, &mut output));
         match outcome.and(output.flush()) {
             Err(error) if error.is::<PipeClosed>() => Ok(()),

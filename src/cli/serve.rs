@@ -14,22 +14,31 @@ use crate::io::system::StopSignals;
 use crate::server::Broker;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub struct Setup {
     /// A TOML file of settings; flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where to keep data; repeat it for each drive [default: ./corelog-data]
     #[arg(long = "data-dir", value_name = "DIR")]
     data_dirs: Vec<PathBuf>,
+    /// This broker's id, which no other node of its cluster has [default: 1]
+    #[arg(long, value_name = "N")]
+    node_id: Option<String>,
+    /// Change one setting, such as segment.bytes=256MiB; repeat it for more
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    setup: Setup,
     /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:9092]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
     /// The address that clients are told to connect to [default: the listen address]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// This broker's id, which no other node of its cluster has [default: 1]
-    #[arg(long, value_name = "N")]
-    node_id: Option<String>,
     /// The nodes that keep a cluster's metadata, separated by commas [default: none; run alone]
     #[arg(long, value_name = "ID@HOST:PORT")]
     voters: Option<String>,
@@ -48,9 +57,6 @@ pub struct Arguments {
     /// Which CPUs to pin them to, such as 0-3,8
     #[arg(long, value_name = "LIST")]
     cpus: Option<String>,
-    /// Change one setting, such as segment.bytes=256MiB; repeat it for more
-    #[arg(long = "set", value_name = "KEY=VALUE")]
-    settings: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -59,8 +65,8 @@ enum LogFormat {
     Json,
 }
 
-impl Arguments {
-    fn config(self) -> anyhow::Result<Config> {
+impl Setup {
+    pub fn config(self) -> anyhow::Result<Config> {
         let mut config = self.config.map(Config::from_file).transpose()?.unwrap_or_default();
         for setting in &self.settings {
             let (key, value) = setting.split_once('=').with_context(|| {
@@ -68,10 +74,20 @@ impl Arguments {
             })?;
             config.set(key, value)?;
         }
+        self.node_id.map(|id| config.set("node.id", &id)).transpose()?;
+        if !self.data_dirs.is_empty() {
+            config::set_data_dirs(&mut config, self.data_dirs);
+        }
+        Ok(config)
+    }
+}
+
+impl Arguments {
+    fn config(self) -> anyhow::Result<Config> {
+        let mut config = self.setup.config()?;
         let flags = [
             ("listen", self.listen),
             ("advertise", self.advertise),
-            ("node.id", self.node_id),
             ("voters", self.voters),
             ("peer.listen", self.peer_listen),
             ("metrics", self.metrics),
@@ -80,9 +96,6 @@ impl Arguments {
         ];
         for (key, value) in flags {
             value.map(|value| config.set(key, &value)).transpose()?;
-        }
-        if !self.data_dirs.is_empty() {
-            config::set_data_dirs(&mut config, self.data_dirs);
         }
         Ok(config)
     }
@@ -111,6 +124,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     // Whoever started the broker may have stopped reading, and it must serve all the same.
     let _ =
         writeln!(std::io::stdout(), "corelog is listening on {} ({durability})", broker.address());
+    for (name, address) in broker.named_addresses() {
+        let _ = writeln!(std::io::stdout(), "corelog's listener {name} is on {address}");
+    }
     if let Some(address) = broker.metrics_address() {
         let _ = writeln!(std::io::stdout(), "corelog metrics are on http://{address}/metrics");
     }

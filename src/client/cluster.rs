@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::connection::TICK;
-use super::{ClientError, Connection, Interrupt, Result, check};
+use super::{ClientError, Connection, Interrupt, Result, Security, check};
 use crate::config::Address;
 use crate::protocol::find_coordinator::FindCoordinatorRequest;
 use crate::protocol::metadata::{
@@ -92,6 +92,7 @@ impl Topic {
 
 pub struct Cluster {
     bootstrap: Vec<Address>,
+    security: Security,
     timeout: Duration,
     pub(super) interrupt: Interrupt,
     id: Option<Str>,
@@ -108,15 +109,17 @@ pub struct Cluster {
 impl Cluster {
     /// Connects to the first address that answers, trying each once. `timeout` bounds each later
     /// request, and the time for which an operation is retried.
-    pub fn connect(bootstrap: &[Address], timeout: Duration) -> Result<Self> {
-        let mut cluster = Self::unconnected(bootstrap.to_vec(), timeout);
+    pub fn connect(bootstrap: &[Address], security: &Security, timeout: Duration) -> Result<Self> {
+        let mut cluster = Self::unconnected(bootstrap.to_vec(), security.clone(), timeout);
         let mut failures = Vec::new();
         for address in bootstrap {
-            match Connection::open(address, timeout, Interrupt::default()) {
+            match cluster.dial(address) {
                 Ok(connection) => {
                     cluster.seed = Some(connection);
-                    cluster.retry(|cluster| cluster.metadata(Some(&[]), false))?;
-                    return Ok(cluster);
+                    return cluster.first_look(address).map(|()| cluster);
+                }
+                Err(error @ (ClientError::Login { .. } | ClientError::Tls { .. })) => {
+                    return Err(error);
                 }
                 Err(error) => failures.push(error.to_string()),
             }
@@ -124,9 +127,28 @@ impl Cluster {
         Err(ClientError::Bootstrap(failures.join("; ")))
     }
 
-    fn unconnected(bootstrap: Vec<Address>, timeout: Duration) -> Self {
+    /// A broker that hangs up twice between the handshake and the first answer is not restarting.
+    fn first_look(&mut self, address: &Address) -> Result<()> {
+        let mut hang_ups = 0;
+        self.retry(|cluster| match cluster.metadata(Some(&[]), false) {
+            Err(error @ ClientError::Exchange { api: ApiKey::Metadata, .. })
+                if error.is_hang_up() =>
+            {
+                hang_ups += usize::from(cluster.security.login.is_none());
+                Err(if hang_ups < 2 { error } else { ClientError::LoginWanted(address.clone()) })
+            }
+            outcome => outcome.map(drop),
+        })
+    }
+
+    fn dial(&self, address: &Address) -> Result<Connection> {
+        Connection::open(address, &self.security, self.timeout, self.interrupt.clone())
+    }
+
+    fn unconnected(bootstrap: Vec<Address>, security: Security, timeout: Duration) -> Self {
         Self {
             bootstrap,
+            security,
             timeout,
             interrupt: Interrupt::default(),
             id: None,
@@ -147,7 +169,7 @@ impl Cluster {
             brokers: self.brokers.clone(),
             has_reached_a_node: self.has_reached_a_node,
             coordinators: self.coordinators.clone(),
-            ..Self::unconnected(self.bootstrap.clone(), self.timeout)
+            ..Self::unconnected(self.bootstrap.clone(), self.security.clone(), self.timeout)
         }
     }
 
@@ -237,8 +259,7 @@ impl Cluster {
             let message = format!("broker {node} is not running");
             return Err(ClientError::Refused { code: ErrorCode::LEADER_NOT_AVAILABLE, message });
         };
-        let opened = Connection::open(&address, self.timeout, self.interrupt.clone());
-        let identified = opened.and_then(|mut connection| {
+        let identified = self.dial(&address).and_then(|mut connection| {
             let id = connection.call(&MetadataRequest::default(), self.timeout)?.cluster_id;
             Ok((connection, id))
         });
@@ -286,7 +307,7 @@ impl Cluster {
     fn open_any(&mut self) -> Result<Connection> {
         // Rotating keeps a broker that has hung from being first every time.
         self.bootstrap.rotate_left(1);
-        let mut opened = Connection::open(&self.bootstrap[0], self.timeout, self.interrupt.clone());
+        let mut opened = self.dial(&self.bootstrap[0]);
         if opened.is_err()
             && let Some(&node) = fastrand::choice(self.brokers.keys())
         {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{ClientError, Result, check};
+use super::{ClientError, Result, Security, Stream, check, login};
 use crate::config::Address;
 use crate::protocol::api_versions::{ApiVersion, ApiVersionsRequest};
 use crate::protocol::{ApiKey, Encoder, ErrorCode, Request, decode_response, encode_request};
@@ -64,7 +64,7 @@ impl Versions {
 /// After a failed call a reply may still be on its way, so the connection must be dropped.
 #[derive(Debug)]
 pub struct Connection {
-    stream: TcpStream,
+    stream: Stream,
     address: Address,
     versions: Versions,
     correlation_id: i32,
@@ -72,9 +72,20 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(address: &Address, timeout: Duration, interrupt: Interrupt) -> Result<Self> {
-        let stream = dial(address, timeout.min(CONNECT_TIMEOUT_MAX))
-            .map_err(|cause| ClientError::Connect { address: address.clone(), cause })?;
+    pub fn open(
+        address: &Address,
+        security: &Security,
+        timeout: Duration,
+        interrupt: Interrupt,
+    ) -> Result<Self> {
+        let stream = dial(address, timeout.min(CONNECT_TIMEOUT_MAX)).and_then(|socket| {
+            Ok(Stream {
+                socket,
+                tls: security.tls.as_ref().map(|it| it.connect(&address.host)).transpose()?,
+            })
+        });
+        let stream =
+            stream.map_err(|cause| ClientError::Connect { address: address.clone(), cause })?;
         let (address, versions) = (address.clone(), Versions::default());
         let mut connection = Self { stream, address, versions, correlation_id: 0, interrupt };
         let request = ApiVersionsRequest {
@@ -90,6 +101,9 @@ impl Connection {
         }
         check(reply.error_code, None)?;
         connection.versions = Versions::negotiate(&reply.api_keys);
+        if let Some(login) = &security.login {
+            login::log_in(&mut connection, login, timeout)?;
+        }
         Ok(connection)
     }
 
@@ -100,7 +114,7 @@ impl Connection {
 
     /// The socket, with nothing in flight, for a caller with a loop of its own. It is blocking,
     /// with TCP_NODELAY and short read and write timeouts.
-    pub fn into_parts(self) -> (TcpStream, Versions) {
+    pub fn into_parts(self) -> (Stream, Versions) {
         (self.stream, self.versions)
     }
 
@@ -155,9 +169,11 @@ impl Connection {
         api: ApiKey,
         deadline: Instant,
         total: usize,
-        mut step: impl FnMut(&mut TcpStream, usize) -> io::Result<usize>,
+        mut step: impl FnMut(&mut Stream, usize) -> io::Result<usize>,
     ) -> Result<()> {
         let failed = |cause| ClientError::Exchange { address: self.address.clone(), api, cause };
+        let closed =
+            || failed(io::Error::new(ErrorKind::UnexpectedEof, "the broker closed the connection"));
         let mut done = 0;
         while done < total {
             self.interrupt.check()?;
@@ -165,10 +181,17 @@ impl Connection {
                 return Err(failed(io::Error::other("no reply came in time")));
             }
             match step(&mut self.stream, done) {
-                Ok(0) => return Err(failed(io::Error::other("the broker closed the connection"))),
+                Ok(0) => return Err(closed()),
                 Ok(moved) => done += moved,
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock | ErrorKind::Interrupted => {}
+                    ErrorKind::UnexpectedEof => return Err(closed()),
+                    ErrorKind::InvalidData => {
+                        return Err(ClientError::Tls {
+                            address: self.address.clone(),
+                            cause: error,
+                        });
+                    }
                     _ => return Err(failed(error)),
                 },
             }

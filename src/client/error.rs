@@ -13,8 +13,20 @@ pub type Result<T, E = ClientError> = std::result::Result<T, E>;
 pub enum ClientError {
     #[error("cannot connect to {address}: {cause}")]
     Connect { address: Address, cause: io::Error },
-    #[error("{0}; check the bootstrap address, and that the broker is running")]
+    #[error(
+        "{0}; check the bootstrap address, that the broker is running, and whether it wants --tls"
+    )]
     Bootstrap(String),
+    #[error(
+        "{address}: {cause}; check --tls-ca, --tls-cert, and that the broker's certificate names this host"
+    )]
+    Tls { address: Address, cause: io::Error },
+    #[error("cannot log in as {login}: {reason}")]
+    Login { login: String, reason: String },
+    #[error(
+        "{0} closed the connection after the handshake, as a listener that wants SASL does; give --user"
+    )]
+    LoginWanted(Address),
     #[error(
         "the cluster answers, but it advertises broker {node} at {address}, which does not lead \
          to that broker from here ({cause}); if the broker is running, set its advertised address \
@@ -59,6 +71,11 @@ impl ClientError {
         }
     }
 
+    pub fn is_hang_up(&self) -> bool {
+        use io::ErrorKind::{ConnectionReset, UnexpectedEof};
+        matches!(self, Self::Exchange { cause, .. } if [UnexpectedEof, ConnectionReset].contains(&cause.kind()))
+    }
+
     pub fn is_retriable(&self) -> bool {
         match self {
             Self::Connect { .. } | Self::Exchange { .. } => true,
@@ -94,6 +111,14 @@ fn explain(code: ErrorCode) -> &'static str {
         ErrorCode::MESSAGE_TOO_LARGE => "the record is larger than the topic's max.message.bytes",
         ErrorCode::RECORD_LIST_TOO_LARGE => "the record is larger than the topic's segment.bytes",
         ErrorCode::LEADER_NOT_AVAILABLE => "the partition has no leader",
+        ErrorCode::TOPIC_AUTHORIZATION_FAILED => "no ACL allows this user that on the topic",
+        ErrorCode::GROUP_AUTHORIZATION_FAILED => "no ACL allows this user that on the group",
+        ErrorCode::CLUSTER_AUTHORIZATION_FAILED => "no ACL allows this user that on the cluster",
+        ErrorCode::LOG_DIR_NOT_FOUND => {
+            "the broker has no such data directory; see `corelog drive list`"
+        }
+        ErrorCode::REPLICA_NOT_AVAILABLE => "the broker has no replica of that partition",
+        ErrorCode::KAFKA_STORAGE_ERROR => "a drive has failed or is full",
         _ => "the broker refused",
     }
 }

@@ -63,8 +63,8 @@ impl Cluster {
         check(found.error_code, found.error_message.as_deref()).map(|()| found)
     }
 
-    /// Whether a running node gets no new replicas.
-    pub fn is_cordoned(&mut self, node: i32) -> Result<bool> {
+    /// The directories of a running node that get no new replicas: a list, or `*` for all.
+    pub fn cordon(&mut self, node: i32) -> Result<Str> {
         let (resource_name, configuration_keys) =
             (node.to_string().into(), Some(vec![CORDONED.into()]));
         let resources = vec![DescribeConfigsResource {
@@ -73,15 +73,14 @@ impl Cluster {
             configuration_keys,
         }];
         let reply = self.call(node, &DescribeConfigsRequest { resources, ..Default::default() })?;
-        Ok(reply
-            .results
-            .iter()
-            .flat_map(|it| &it.configs)
-            .any(|it| it.value.as_deref() == Some("*")))
+        let result =
+            reply.results.first().ok_or(ClientError::Incomplete(ApiKey::DescribeConfigs))?;
+        check(result.error_code, result.error_message.as_deref())?;
+        Ok(result.configs.iter().find_map(|it| it.value.clone()).unwrap_or_default())
     }
 
-    pub fn set_cordoned(&mut self, node: i32, cordoned: bool) -> Result<()> {
-        let value = Some(if cordoned { "*" } else { "" }.into());
+    pub fn set_cordon(&mut self, node: i32, directories: &str) -> Result<()> {
+        let value = Some(directories.into());
         let configs = vec![AlterableConfig { name: CORDONED.into(), config_operation: 0, value }];
         let resources = vec![AlterConfigsResource {
             resource_type: BROKER_RESOURCE,

@@ -154,7 +154,7 @@ fn an_old_broker_that_loses_a_reply_is_sent_the_same_batch_again() {
         let response = ProduceResponse { responses, ..Default::default() };
         reply::<ProduceRequest>(header, 3, response).filter(|_| log.len() != 2)
     });
-    let mut cluster = Cluster::connect(&[address], PATIENCE).unwrap();
+    let mut cluster = Cluster::connect(&[address], &Security::default(), PATIENCE).unwrap();
     let topic = cluster.topic("t").unwrap();
     let mut producer = Producer::new(cluster, &topic, Partitioner::Java).unwrap();
     for tag in 0..3 {
@@ -173,7 +173,8 @@ fn an_old_broker_that_loses_a_reply_is_sent_the_same_batch_again() {
 fn an_advertised_address_that_leads_to_another_cluster_is_not_used() {
     let other = scripted(|port, header, _| old_broker("other", port, header));
     let address = scripted(move |_, header, _| old_broker("one", other.port, header));
-    let error = Cluster::connect(&[address], PATIENCE).unwrap().open(0).unwrap_err();
+    let error =
+        Cluster::connect(&[address], &Security::default(), PATIENCE).unwrap().open(0).unwrap_err();
     assert!(error.to_string().contains("another cluster answers there"), "{error}");
 }
 
@@ -184,7 +185,8 @@ fn a_server_that_is_no_broker_or_is_silent_is_reported() {
         ("", Duration::from_millis(10), "no reply came in time"),
     ] {
         let address = scripted(move |_, _, _| Some(answer.into()));
-        let error = Connection::open(&address, timeout, Interrupt::default()).unwrap_err();
+        let error = Connection::open(&address, &Security::default(), timeout, Interrupt::default())
+            .unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
     }
 }

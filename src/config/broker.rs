@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::kind::Kind::{self, Auto, Count, Flag, Millis, Periods, Size};
 use super::kind::{Description, INT, Input, KIB, LONG, MIB, MINUTE_MS, Source, Value};
+use super::listener::NamedListeners;
 use super::units::CPUS_MAX;
 use super::{Address, ConfigError, Overrides, TopicConfig, Voter, bad_value, kafka, topic_table};
 
@@ -14,7 +15,7 @@ pub(super) struct BrokerSetting {
     pub default: &'static str,
     pub doc: &'static str,
     get: fn(&Settings) -> Value,
-    set: fn(&mut Settings, Value),
+    pub set: fn(&mut Settings, Value),
 }
 
 /// Declares [`Settings`], its defaults and the table from one list.
@@ -26,6 +27,8 @@ macro_rules! settings {
             $(#[doc = $doc] pub $field: $type,)*
             /// What topics get for the settings that they do not override.
             pub topic_defaults: Overrides,
+            /// The further listeners, each with what it does not inherit.
+            pub named_listeners: NamedListeners,
         }
 
         impl Default for Settings {
@@ -33,6 +36,7 @@ macro_rules! settings {
                 Self {
                     $($field: Field::from_value($kind.parse_default($default)),)*
                     topic_defaults: Overrides::default(),
+                    named_listeners: NamedListeners::default(),
                 }
             }
         }
@@ -55,6 +59,28 @@ settings! {
     "listen" => listen: Address = "127.0.0.1:9092", Kind::Address;
     /// The address that clients are told to connect to; by default, the one listened on.
     "advertise" => advertise: Option<Address> = "auto", Auto(&Kind::Address);
+    /// Whether clients use TLS (SSL), log in (SASL_PLAINTEXT), or do both (SASL_SSL).
+    "security.protocol" => security_protocol: &'static str = "PLAINTEXT", Kind::OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]);
+    /// A PEM file of the certificate that clients are shown, and then its chain.
+    "ssl.certificate.file" => certificate_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// A PEM file of that certificate's private key, unencrypted.
+    "ssl.key.file" => key_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// A PEM file of the authorities that sign clients' certificates.
+    "ssl.ca.file" => authorities_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// Whether clients are asked for certificates, and whether they must have one.
+    "ssl.client.auth" => client_auth: &'static str = "none", Kind::OneOf(&["none", "requested", "required"]);
+    /// How clients may log in.
+    "sasl.enabled.mechanisms" => sasl_mechanisms: Vec<String> = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512", Kind::AnyOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]);
+    /// A file of NAME=PASSWORD lines, read at the start: users of this broker beside the cluster's own.
+    "sasl.users.file" => users_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// How long a new connection has to finish TLS's handshake and log in.
+    "connection.handshake.timeout.ms" => handshake_timeout: Duration = "10s", Millis(1, INT);
+    /// Whether a client may do only what an ACL allows.
+    "acl.enable" => acl_enable: bool = "false", Flag;
+    /// The principals whom no ACL binds, separated by semicolons.
+    "super.users" => super_users: Vec<String> = "", Kind::Principals;
+    /// Whether a resource that no ACL covers is open to everyone.
+    "allow.everyone.if.no.acl.found" => allow_if_no_acl: bool = "false", Flag;
     /// The address to serve /metrics, /healthz and /readyz on, over HTTP. Port 0 takes any free port.
     "metrics" => metrics: Option<Address> = "off", Kind::Optional(&Kind::Address);
     /// This broker's id. The data directories record it at first use.
@@ -63,6 +89,12 @@ settings! {
     "voters" => voters: Vec<Voter> = "", Kind::Voters;
     /// The address to accept other brokers on; by default, this node's entry in voters.
     "peer.listen" => peer_listen: Option<Address> = "auto", Auto(&Kind::Address);
+    /// A PEM file of the certificate that other nodes are shown. With it, links between nodes use TLS.
+    "peer.ssl.certificate.file" => peer_certificate_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// A PEM file of that certificate's private key, unencrypted.
+    "peer.ssl.key.file" => peer_key_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// A PEM file of the authorities that sign nodes' certificates. Whoever they have signed for is taken for a node.
+    "peer.ssl.ca.file" => peer_authorities_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// This broker's rack or zone. A partition's replicas are spread over as many as there are.
     "broker.rack" => rack: Option<String> = "off", Kind::Optional(&Kind::Name);
     /// The controller moves partitions away from a broker that has been silent for this long.
@@ -175,14 +207,17 @@ settings! {
 
 impl Settings {
     /// Changes a setting and returns its main name, which is the same for all of its aliases.
-    pub(super) fn set(&mut self, key: &str, input: &Input) -> Result<&'static str, ConfigError> {
+    pub(super) fn set(&mut self, key: &str, input: &Input) -> Result<String, ConfigError> {
         if let Some(setting) = TABLE.iter().find(|setting| setting.name == key) {
             let value = setting.kind.parse(input).map_err(|why| bad_value(key, input, &why))?;
             (setting.set)(self, value);
-            return Ok(setting.name);
+            return Ok(setting.name.to_owned());
         }
         if let Some(outcome) = self.topic_defaults.set_default(key, input) {
-            return outcome;
+            return outcome.map(str::to_owned);
+        }
+        if let Some(outcome) = self.named_listeners.set(key, input) {
+            return outcome.map(|()| key.to_owned());
         }
         let own = TABLE.iter().map(|setting| setting.name);
         let names = own.chain(topic_table::TABLE.iter().flat_map(|setting| setting.names()));
@@ -200,8 +235,6 @@ impl Settings {
             "group.consumer.assignors is empty: name uniform, range or both"
         } else if self.num_partitions as usize > self.max_partitions {
             "num.partitions is above max.partitions: lower it"
-        } else if self.advertise.as_ref().is_some_and(|to| to.is_wildcard() || to.port == 0) {
-            "advertise must be an address that clients can connect to, not a wildcard or port 0"
         } else if self.voters.is_empty() && self.peer_listen.is_some() {
             "peer.listen is set, but voters is not: name the cluster's voters with --voters"
         } else if !self.voters.is_empty() && self.peer_listen.is_none() && !self.is_voter() {
@@ -209,6 +242,8 @@ impl Settings {
         } else if self.peer_listen.as_ref().is_some_and(|address| address.port == 0) {
             "peer.listen cannot have port 0, because a node is known by its address: choose a port"
         } else {
+            self.listeners()?;
+            self.peer_tls()?;
             return TopicConfig::resolve(&self.topic_defaults, &Overrides::default()).check();
         };
         Err(ConfigError(problem.to_owned()))
@@ -291,6 +326,7 @@ fields! {
     Address: Address, From::from, From::from;
     &'static str: Word, From::from, From::from;
     Vec<String>: Words, From::from, From::from;
+    PathBuf: Path, From::from, From::from;
     Vec<PathBuf>: Paths, From::from, From::from;
     Vec<Voter>: Voters, From::from, From::from;
     String: Name, From::from, From::from;

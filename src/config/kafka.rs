@@ -6,6 +6,7 @@ use super::{ConfigError, quote};
 /// Kafka's setting, and the one that does its job here.
 const REPLACED: &[(&str, &str)] = &[
     ("advertised.listeners", "advertise"),
+    ("authorizer.class.name", "acl.enable"),
     ("background.threads", "cores"),
     ("broker.id", "node.id"),
     ("controller.quorum.bootstrap.servers", "voters"),
@@ -20,6 +21,10 @@ const REPLACED: &[(&str, &str)] = &[
     ("num.network.threads", "cores"),
     ("queued.max.request.bytes", "memory"),
     ("queued.max.requests", "memory"),
+    ("sasl.jaas.config", "sasl.users.file, or `corelog user`"),
+    ("security.inter.broker.protocol", "peer.ssl.certificate.file"),
+    ("ssl.keystore.location", "ssl.certificate.file and ssl.key.file"),
+    ("ssl.truststore.location", "ssl.ca.file"),
     ("transaction.state.log.min.isr", "min.insync.replicas"),
 ];
 
@@ -27,11 +32,13 @@ const REPLACED: &[(&str, &str)] = &[
 const FAMILIES: &str = "
     add.partitions.to.txn. alter. controller. delegation.token. errors.deadletterqueue.
     group.consumer. group.coordinator. group.share. group.streams. internal. kafka.metrics.
-    listener. log.cleaner.io. metadata. metrics. quota. remote.log. replica. replication.quota.
-    sasl. security. share. ssl. transaction. unstable. zookeeper.";
+    log.cleaner.io. metadata. metrics. quota. remote.log. replica. replication.quota.
+    sasl.client. sasl.kerberos. sasl.login. sasl.mechanism. sasl.oauthbearer. sasl.server. share.
+    ssl.allow. ssl.endpoint. ssl.engine. ssl.keymanager. ssl.keystore. ssl.principal. ssl.secure.
+    ssl.trustmanager. ssl.truststore. transaction. unstable. zookeeper.";
 
 const OTHERS: &str = "
-    authorizer.class.name broker.heartbeat.interval.ms
+    broker.heartbeat.interval.ms
     client.quota.callback.class config.providers
     connection.failed.authentication.delay.ms connections.max.reauth.ms
     controlled.shutdown.enable cordoned.log.dirs create.topic.policy.class.name
@@ -49,7 +56,8 @@ const OTHERS: &str = "
     remote.fetch.max.wait.ms remote.list.offsets.request.timeout.ms request.timeout.ms
     server.max.startup.time.ms socket.connection.setup.timeout.max.ms
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes
-    socket.send.buffer.bytes telemetry.max.bytes
+    socket.send.buffer.bytes security.providers ssl.cipher.suites ssl.enabled.protocols
+    ssl.key.password ssl.protocol ssl.provider telemetry.max.bytes
     unclean.leader.election.interval.ms";
 
 /// The error for `key`, if it is one of Kafka's.

@@ -29,6 +29,7 @@ pub enum Value {
     Ratio(f64),
     Word(&'static str),
     Words(Vec<String>),
+    Path(PathBuf),
     Paths(Vec<PathBuf>),
     Cpus(Vec<usize>),
     Address(Address),
@@ -50,6 +51,9 @@ pub enum Kind {
     AnyOf(&'static [&'static str]),
     /// `*`, or a list of `PARTITION:BROKER`.
     Replicas,
+    /// A list of `User:NAME`. A name may hold commas, so semicolons separate them.
+    Principals,
+    Path,
     Paths,
     Cpus,
     Address,
@@ -128,6 +132,8 @@ impl Kind {
             (Self::Replicas, _) => replicas(&input.items()),
             (Self::Voters, _) => parse_voters(&input.items()).map(Value::Voters),
             (Self::Paths, _) => paths(&input.items()),
+            (Self::Principals, Input::List(items)) => principals(items.iter().map(String::as_str)),
+            (Self::Principals, _) => principals(text.split_terminator(';')),
             (Self::Cpus, _) => parse_cpus(text).map(Value::Cpus),
             (_, Input::List(_)) => Err("expected one value, not a list".to_owned()),
             (Self::Flag, _) => (text.to_ascii_lowercase().parse().map(Value::Flag))
@@ -150,6 +156,10 @@ impl Kind {
             (Self::OneOf(words), _) => (words.iter().find(|word| **word == text))
                 .map(|word| Value::Word(word))
                 .ok_or_else(|| format!("expected one of {}", words.join(", "))),
+            (Self::Path, _) if text.is_empty() || text.contains('\0') => {
+                Err("expected a file".to_owned())
+            }
+            (Self::Path, _) => Ok(Value::Path(text.into())),
             (Self::Address, _) => text.parse().map(Value::Address),
             (Self::Name, _)
                 if (1..=255).contains(&text.len()) && !text.contains(char::is_control) =>
@@ -180,6 +190,8 @@ impl Kind {
             (_, Value::Number(number)) => number.to_string(),
             (_, Value::Ratio(ratio)) => format!("{ratio:?}"),
             (_, Value::Word(word)) => (*word).to_owned(),
+            (Self::Principals, Value::Words(words)) => words.join(";"),
+            (_, Value::Path(path)) => path.display().to_string(),
             (_, Value::Words(words)) => words.join(","),
             (_, Value::Paths(paths)) => join(paths.iter().map(|path| path.display())),
             (_, Value::Cpus(cpus)) => join(cpus.iter()),
@@ -199,7 +211,9 @@ impl Kind {
                 ValueType::Int
             }
             Self::Ratio => ValueType::Double,
-            Self::OneOf(_) | Self::Address | Self::Name => ValueType::String,
+            Self::OneOf(_) | Self::Address | Self::Name | Self::Path | Self::Principals => {
+                ValueType::String
+            }
             Self::AnyOf(_) | Self::Replicas | Self::Paths | Self::Cpus | Self::Voters => {
                 ValueType::List
             }
@@ -264,4 +278,15 @@ fn paths(items: &[&str]) -> Result<Value, String> {
         return Err("expected one or more directories".to_owned());
     }
     Ok(Value::Paths(items.iter().map(PathBuf::from).collect()))
+}
+
+fn principals<'a>(items: impl Iterator<Item = &'a str>) -> Result<Value, String> {
+    let items: Vec<_> = items.map(|item| item.trim().to_owned()).collect();
+    let is_one = |item: &String| {
+        item.strip_prefix("User:").is_some_and(|name| !name.is_empty() && !name.contains("User:"))
+    };
+    match items.iter().all(is_one) {
+        true => Ok(Value::Words(items)),
+        false => Err("expected a list of User:NAME, separated by semicolons".to_owned()),
+    }
 }

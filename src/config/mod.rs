@@ -6,6 +6,7 @@ mod broker;
 mod file;
 mod kafka;
 mod kind;
+mod listener;
 #[cfg(test)]
 mod reference;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 pub use address::{Address, Voter};
 pub use broker::Settings;
 pub use kind::{Description, Source, ValueType};
+pub use listener::Listener;
 pub use topic::{Durability, Overrides, TopicConfig};
 pub use units::CPUS_MAX;
 pub use units::{parse_cpus, parse_duration, parse_size};

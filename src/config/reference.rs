@@ -37,6 +37,8 @@ fn accepts(kind: Kind) -> String {
         Kind::OneOf(words) => format!("`{}`", words.join("`, `")),
         Kind::AnyOf(words) => format!("list of `{}`", words.join("`, `")),
         Kind::Replicas => "`*`, or list of `PARTITION:BROKER`".to_owned(),
+        Kind::Principals => "list of `User:NAME`".to_owned(),
+        Kind::Path => "path".to_owned(),
         Kind::Paths => "list of paths".to_owned(),
         Kind::Cpus => "list of CPUs".to_owned(),
         Kind::Address => "`HOST:PORT`".to_owned(),

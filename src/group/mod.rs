@@ -33,7 +33,7 @@ pub use host::Settings;
 pub use host::{Context, Output, Record, Reply, Time, Token, TopicInfo, Topics};
 #[cfg(any(test, feature = "unstable-internals"))]
 pub use records::ReplayError;
-pub use records::encode as encode_record;
+pub use records::{Change, OffsetCommitKey, OffsetCommitValue, encode as encode_record};
 
 /// The partition of an internal topic that holds a group or a transactional id. It is Kafka's choice, made from
 /// Java's hash of the id. `partitions` must be positive.

@@ -29,6 +29,7 @@ pub mod sync;
 pub mod system;
 pub mod tcp;
 mod timers;
+pub mod tls;
 
 pub use chunk::{Chunk, FileRange};
 pub use disk::{Disk, File, Mode, Op, Space};
@@ -42,7 +43,7 @@ fn check(result: isize) -> std::io::Result<usize> {
 }
 
 /// Runs a call that may block on one of the core's blocking threads.
-fn blocking<T: Send + 'static>(
+pub fn blocking<T: Send + 'static>(
     call: impl FnOnce() -> std::io::Result<T> + Send + 'static,
 ) -> Op<T> {
     Box::pin(async move { glommio::executor().spawn_blocking(call).await })

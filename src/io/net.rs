@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use socket2::{Domain, SockRef, Type};
 
 use super::ring::{Readiness, Ring};
+use super::tls::{self, Session};
 use super::{Chunk, FileRange, Op, check, residency};
 
 /// The most of a file that is checked for residency, or read in, at a time.
@@ -61,10 +62,12 @@ pub struct Socket {
     /// How much of the file range at the front of the queue is known to be in the page cache.
     resident_bytes: usize,
     warming: Option<Op<usize>>,
+    tls: Option<Box<Session>>,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> io::Result<Self> {
+    /// With `tls`, [`Socket::poll_handshake`] comes before any other use.
+    pub fn new(stream: TcpStream, tls: Option<Box<Session>>) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_keepalive(true)?;
@@ -75,11 +78,49 @@ impl Socket {
             more_to_read: true,
             resident_bytes: 0,
             warming: None,
+            tls,
         })
+    }
+
+    pub fn poll_handshake(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while let Some(tls) = &mut self.tls {
+            match tls.shake_hands(&self.stream) {
+                Err(error) if retriable(&error) && tls.is_waiting_to_write() => {
+                    self.writable.get_or_insert_with(|| {
+                        Ring::current().readiness(&self.stream, libc::POLLOUT)
+                    });
+                    ready!(self.poll_writable(context))?;
+                }
+                Err(error) if retriable(&error) => {
+                    self.more_to_read = false;
+                    ready!(self.poll_readable(context))?;
+                }
+                outcome => return Poll::Ready(outcome),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// The subject of the other end's certificate, if it has shown one.
+    pub fn subject(&self) -> io::Result<Option<String>> {
+        self.tls.as_ref().map_or(Ok(None), |tls| tls.subject())
+    }
+
+    fn poll_writable(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Some(writable) = &mut self.writable else { return Poll::Ready(Ok(())) };
+        let result = ready!(Pin::new(writable).poll(context));
+        self.writable = None;
+        Poll::Ready(result.map(drop))
     }
 
     /// Resolves when a read is likely to give bytes or the end of the stream.
     pub fn poll_readable(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.more_to_read && self.tls.as_ref().is_some_and(|tls| tls.has_unread()) {
+            // The kernel will not announce what the session has already taken from it.
+            self.more_to_read = true;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         if !self.more_to_read {
             let wait = || Ring::current().readiness(&self.stream, libc::POLLIN);
             let result = ready!(Pin::new(self.readable.get_or_insert_with(wait)).poll(context));
@@ -92,19 +133,21 @@ impl Socket {
     /// Appends at most `limit` bytes to `buffer`, within its capacity. Zero is the end of the
     /// stream, and `None` means that there is nothing to read yet.
     pub fn try_read(&mut self, buffer: &mut BytesMut, limit: usize) -> io::Result<Option<usize>> {
-        let spare = buffer.spare_capacity_mut();
-        let len = spare.len().min(limit);
+        let len = (buffer.capacity() - buffer.len()).min(limit);
         assert!(len > 0, "a read needs room");
-        let result = SockRef::from(&*self.stream).recv(&mut spare[..len]);
-        self.more_to_read = matches!(result, Ok(read) if read == len);
-        match result {
-            Ok(read) => {
+        let result = match &mut self.tls {
+            Some(tls) => tls.read(&self.stream, len, |plain| buffer.extend_from_slice(plain)),
+            None => {
+                let received =
+                    SockRef::from(&*self.stream).recv(&mut buffer.spare_capacity_mut()[..len]);
                 // SAFETY: the kernel has set that many more bytes.
-                unsafe { buffer.set_len(buffer.len() + read) };
-                Ok(Some(read))
+                received.inspect(|read| unsafe { buffer.set_len(buffer.len() + read) })
             }
+        };
+        self.more_to_read = matches!(result, Ok(read) if read == len || self.tls.is_some());
+        match result {
             Err(error) if retriable(&error) => Ok(None),
-            Err(error) => Err(error),
+            result => result.map(Some),
         }
     }
 
@@ -115,11 +158,7 @@ impl Socket {
         queue: &mut VecDeque<Chunk>,
     ) -> Poll<io::Result<usize>> {
         loop {
-            if let Some(writable) = &mut self.writable {
-                let result = ready!(Pin::new(writable).poll(context));
-                self.writable = None;
-                result?;
-            }
+            ready!(self.poll_writable(context))?;
             let result = match queue.front() {
                 Some(Chunk::File(range)) if range.len > 0 => {
                     ready!(self.poll_resident(context, range))?;
@@ -164,18 +203,28 @@ impl Socket {
 
     fn send_file(&mut self, range: &FileRange) -> io::Result<usize> {
         let step = FileRange { len: self.resident_bytes, ..range.clone() };
-        let result = residency::send_file(self.stream.as_raw_fd(), &step);
+        let result = match &mut self.tls {
+            None => residency::send_file(self.stream.as_raw_fd(), &step),
+            Some(tls) if tls.is_mid_write() => tls.write(&self.stream, &[]),
+            Some(tls) => {
+                let plain = residency::copy(&step, tls::WRITE_BYTES)?;
+                tls.write(&self.stream, &[IoSlice::new(&plain)])
+            }
+        };
         // After a wait for a slow reader, the pages may have been evicted.
-        self.resident_bytes = result.as_ref().map_or(0, |sent| step.len - sent);
+        self.resident_bytes = result.as_ref().map_or(0, |sent| step.len.saturating_sub(*sent));
         result
     }
 
-    fn send_memory(&self, queue: &VecDeque<Chunk>) -> io::Result<usize> {
+    fn send_memory(&mut self, queue: &VecDeque<Chunk>) -> io::Result<usize> {
         let slices = queue.iter().take(VECTORS_MAX).map_while(|chunk| match chunk {
             Chunk::Memory(bytes) => Some(IoSlice::new(bytes)),
             Chunk::File(_) => None,
         });
         let slices: SmallVec<[_; 16]> = slices.collect();
+        if let Some(tls) = &mut self.tls {
+            return tls.write(&self.stream, &slices);
+        }
         let more = if slices.len() < queue.len() { libc::MSG_MORE } else { 0 };
         let socket = SockRef::from(&*self.stream);
         socket.send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL | more)
@@ -187,7 +236,11 @@ impl Socket {
     }
 
     /// From now on the socket counts as readable only with this many bytes, or a full buffer.
+    /// Under TLS it does nothing, because some of them may have left the kernel already.
     pub fn wake_for(&self, bytes: usize) -> io::Result<()> {
+        if self.tls.is_some() {
+            return Ok(());
+        }
         let (fd, bytes) = (self.stream.as_raw_fd(), bytes as libc::c_int);
         let (value, len) = ((&raw const bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
         // SAFETY: the call reads one live integer.
@@ -196,12 +249,12 @@ impl Socket {
         .map(drop)
     }
 
-    /// Another descriptor of the same connection, which may go to any core.
-    pub fn duplicate(&self) -> io::Result<TcpStream> {
-        self.stream.try_clone()
+    /// What makes the same connection on any core. This socket is then fit only to be dropped.
+    pub fn hand_over(&mut self) -> io::Result<(TcpStream, Option<Box<Session>>)> {
+        Ok((self.stream.try_clone()?, self.tls.take()))
     }
 
-    /// How many bytes could be read without waiting.
+    /// How many bytes could be read without waiting. Under TLS it is an estimate.
     pub fn readable_bytes(&self) -> usize {
         let mut bytes: libc::c_int = 0;
         // SAFETY: the call writes one live integer.

@@ -9,7 +9,24 @@ pub fn send_file(target: RawFd, range: &FileRange) -> io::Result<usize> {
     let mut position = range.position as i64;
     // SAFETY: the range holds its descriptor open, and the position is a live integer.
     let sent = unsafe { libc::sendfile(target, range.file.as_raw_fd(), &mut position, range.len) };
-    match check(sent)? {
+    moved(sent)
+}
+
+/// The first bytes of the range, at most `limit`, for a socket that cannot send from a file.
+pub fn copy(range: &FileRange, limit: usize) -> io::Result<Vec<u8>> {
+    let (fd, len, position) = (range.file.as_raw_fd(), range.len.min(limit), range.position as i64);
+    let mut bytes = Vec::<u8>::with_capacity(len);
+    // SAFETY: the range holds its descriptor open, the buffer has room for `len` bytes, and only
+    // those that the kernel has set are counted in.
+    unsafe {
+        let read = moved(libc::pread(fd, bytes.as_mut_ptr().cast(), len, position))?;
+        bytes.set_len(read);
+    }
+    Ok(bytes)
+}
+
+fn moved(result: isize) -> io::Result<usize> {
+    match check(result)? {
         0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a segment is shorter than its log")),
         sent => Ok(sent),
     }

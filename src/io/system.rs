@@ -117,6 +117,23 @@ pub fn entropy() -> io::Result<u64> {
     Ok(u64::from_le_bytes(bytes))
 }
 
+/// Bytes that nobody can guess.
+pub fn secret() -> io::Result<[u8; 24]> {
+    let mut bytes = [0; 24];
+    let filled = ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes);
+    filled.map(|()| bytes).map_err(|_| io::Error::other("the system has no random numbers"))
+}
+
+/// Whether a process holds a POSIX lock on the file, as a Java program's `FileLock` is.
+pub fn is_locked(file: &std::fs::File) -> bool {
+    let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);
+    let mut lock = libc::flock { l_type, l_whence, l_start: 0, l_len: 0, l_pid: 0 };
+    // SAFETY: the descriptor is open, and the call reads and writes one live `flock`.
+    let result =
+        unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_GETLK, &mut lock) };
+    result == 0 && i32::from(lock.l_type) != libc::F_UNLCK
+}
+
 /// SIGTERM and SIGINT, held back so that one thread can wait for them.
 pub struct StopSignals(libc::sigset_t);
 

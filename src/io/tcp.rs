@@ -6,6 +6,7 @@ use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use socket2::{Domain, SockRef, TcpKeepalive, Type};
 
 use super::net::{Listener, Socket};
 use super::network::{Link, Network, Parcel, SILENCE_MAX};
+use super::tls::{Certificates, Session};
 use super::{Chunk, Op, blocking};
 
 const LENGTH_BYTES: usize = 4;
@@ -22,27 +24,40 @@ const READ_BYTES_MIN: usize = 16 << 10;
 /// A frame's length is believed only this far beyond what has arrived of it.
 const READ_AHEAD_BYTES: usize = 8 << 20;
 
-pub struct Tcp(Option<Rc<Listener>>);
+pub struct Tcp {
+    listener: Option<Rc<Listener>>,
+    /// With these, both ends of each link must show a certificate.
+    tls: Option<Arc<Certificates>>,
+}
 
 impl Tcp {
-    pub fn new(listener: Option<TcpListener>) -> io::Result<Self> {
-        Ok(Self(listener.map(Listener::new).transpose()?.map(Rc::new)))
+    pub fn new(listener: Option<TcpListener>, tls: Option<Arc<Certificates>>) -> io::Result<Self> {
+        Ok(Self { listener: listener.map(Listener::new).transpose()?.map(Rc::new), tls })
     }
 }
 
 impl Network for Tcp {
     fn connect(&self, address: &str) -> Op<Rc<dyn Link>> {
-        let address = address.to_owned();
-        Box::pin(async move { TcpLink::over(connect(resolve(address).await?).await?) })
+        let (address, tls) = (address.to_owned(), self.tls.clone());
+        Box::pin(async move {
+            let stream = connect(resolve(address.clone()).await?).await?;
+            let host = address.rsplit_once(':').unwrap_or_default().0.trim_matches(['[', ']']);
+            TcpLink::over(stream, tls.map(|tls| tls.connect(host)).transpose()?)
+        })
     }
 
     fn accept(&self) -> Op<Rc<dyn Link>> {
-        let listener = self.0.clone().expect("only the first core accepts");
-        Box::pin(async move { TcpLink::over(listener.accept().await?.0) })
+        let (listener, tls) =
+            (self.listener.clone().expect("only the first core accepts"), self.tls.clone());
+        Box::pin(async move {
+            let (stream, _) = listener.accept().await?;
+            TcpLink::over(stream, tls.map(|tls| tls.accept()).transpose()?)
+        })
     }
 
     fn adopt(&self, parcel: Parcel) -> io::Result<Rc<dyn Link>> {
-        TcpLink::over(*parcel.downcast().expect("a parcel stays within its kind of network"))
+        let (stream, tls) = *parcel.downcast().expect("a parcel stays within its kind of network");
+        TcpLink::over(stream, tls)
     }
 }
 
@@ -76,13 +91,13 @@ struct Stream {
 }
 
 impl TcpLink {
-    fn over(stream: TcpStream) -> io::Result<Rc<dyn Link>> {
+    fn over(stream: TcpStream, tls: Option<Box<Session>>) -> io::Result<Rc<dyn Link>> {
         // Without these, a link that was cut for a while would stay stuck in its back-off.
         let second = Duration::from_secs(1);
         let probes = TcpKeepalive::new().with_time(second).with_interval(second);
         SockRef::from(&stream).set_tcp_keepalive(&probes)?;
         SockRef::from(&stream).set_tcp_user_timeout(Some(SILENCE_MAX))?;
-        let stream = Stream { socket: Socket::new(stream)?, buffer: BytesMut::new() };
+        let stream = Stream { socket: Socket::new(stream, tls)?, buffer: BytesMut::new() };
         Ok(Rc::new(Self(Rc::new(RefCell::new(stream)))))
     }
 }
@@ -95,6 +110,7 @@ impl Link for TcpLink {
         frame.push_front(Chunk::Memory(Bytes::copy_from_slice(&len.to_be_bytes())));
         let stream = self.0.clone();
         Box::pin(poll_fn(move |context| {
+            ready!(stream.borrow_mut().socket.poll_handshake(context))?;
             while !frame.is_empty() {
                 ready!(stream.borrow_mut().socket.poll_send(context, &mut frame))?;
             }
@@ -108,12 +124,13 @@ impl Link for TcpLink {
     }
 
     fn into_parcel(self: Rc<Self>) -> io::Result<Parcel> {
-        Ok(Box::new(self.0.borrow().socket.duplicate()?))
+        Ok(Box::new(self.0.borrow_mut().socket.hand_over()?))
     }
 }
 
 impl Stream {
     fn poll_frame(&mut self, context: &mut Context<'_>, max: usize) -> Poll<io::Result<Bytes>> {
+        ready!(self.socket.poll_handshake(context))?;
         loop {
             let len = self.buffer.first_chunk().map(|len| u32::from_be_bytes(*len) as usize);
             let missing = match len {

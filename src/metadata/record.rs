@@ -4,10 +4,14 @@
 //! flexible encoding. A field that older releases may ignore is added as a tag; any other change
 //! takes a new version, which they refuse.
 
+use std::path::Path;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
+use crate::protocol::peer::Advertised;
 use crate::protocol::{DecodeError, Decoder, Encoder, Field, Nodes, Str, Uuid, Version, messages};
 use crate::record::LeaderEpoch;
+use crate::security::{Acl, Quota, User};
 
 const VERSION: Version = Version::flexible(0);
 
@@ -40,6 +44,13 @@ messages! {
         removing: Nodes [0.., tag 4],
         /// The last epoch whose leader may have lacked committed records.
         unclean_epoch: LeaderEpoch [0.., tag 5],
+        /// The replicas that are being copied to others of their brokers' directories.
+        transfers: Vec<Transfer> [0.., tag 6],
+    }
+
+    pub struct Transfer {
+        node_id: i32,
+        directory: Uuid,
     }
 
     pub struct LogEnd {
@@ -125,6 +136,8 @@ messages! {
         cores: u32,
         /// Those it started with, and then any absent ones that still hold partitions.
         directories: Vec<Directory>,
+        /// Where its named listeners are. The host and port above are the main one's.
+        listeners: Vec<Advertised> [0.., tag 0],
     }
 
     pub struct Directory {
@@ -132,6 +145,13 @@ messages! {
         /// Where it was last seen, for messages.
         path: Str,
         online: bool,
+        /// Whether it is to get no new replicas.
+        cordoned: bool [0.., tag 0],
+    }
+
+    pub struct AclsChanged {
+        added: Vec<Acl>,
+        removed: Vec<Acl>,
     }
 
     pub struct BrokerRemoved {
@@ -205,6 +225,9 @@ records! {
     9 => BrokerChanged(Broker),
     10 => BrokerRemoved(BrokerRemoved),
     11 => MembersChanged(MembersChanged),
+    12 => AclsChanged(AclsChanged),
+    13 => UserChanged(User),
+    14 => QuotaChanged(Quota),
 }
 
 /// Records one after another, each with four bytes of length first.
@@ -241,6 +264,16 @@ impl Partition {
         self.directories.get(self.replicas.iter().position(|node| *node == node_id)?).copied()
     }
 
+    /// The directory to which a broker is copying its replica, if it is.
+    pub fn destination_on(&self, node_id: i32) -> Option<Uuid> {
+        self.transfers.iter().find(|it| it.node_id == node_id).map(|it| it.directory)
+    }
+
+    /// The directories of a broker that may hold any of the partition.
+    pub fn copies_on(&self, node_id: i32) -> impl Iterator<Item = Uuid> + use<> {
+        self.directory_on(node_id).into_iter().chain(self.destination_on(node_id))
+    }
+
     pub fn is_replicated(&self) -> bool {
         self.replicas.len() > 1
     }
@@ -267,6 +300,23 @@ impl Partition {
 impl Broker {
     pub fn is_active(&self) -> bool {
         self.state == BrokerState::Active
+    }
+
+    /// The host and port of the listener with this name, if it has one. The main one has no name.
+    pub fn address(&self, listener: &str) -> Option<(&Str, i32)> {
+        let named =
+            self.listeners.iter().find(|it| it.name == listener).map(|it| (&it.host, it.port));
+        if listener.is_empty() { Some((&self.host, self.port)) } else { named }
+    }
+
+    /// A directory that works comes before an absent one that had the same path.
+    pub fn directory_at(&self, path: &str) -> Option<&Directory> {
+        self.directories.iter().find(|it| Path::new(&*it.path) == Path::new(path))
+    }
+
+    /// Whether it may be given new replicas.
+    pub fn is_open(&self) -> bool {
+        !self.cordoned && self.directories.iter().any(|it| it.online && !it.cordoned)
     }
 
     pub fn has_online(&self, directory: Uuid) -> bool {
@@ -311,6 +361,7 @@ mod tests {
     use smallvec::smallvec;
 
     use super::*;
+    use crate::security::scram::Credential;
 
     /// One record of each kind with its stored form, which must never change.
     fn samples() -> Vec<(Record, String)> {
@@ -335,13 +386,17 @@ mod tests {
             adding: smallvec![10],
             removing: smallvec![11],
             unclean_epoch: LeaderEpoch(12),
+            transfers: vec![Transfer { node_id: 13, directory: topic_id }],
             ..plain
         };
-        let tags = "06 0005 0200000006 0105 0200000007 0212 02 00000007 00000008 0000000000000009 00 \
-                    0305 020000000a 0405 020000000b 0504 0000000c";
+        let tags = format!(
+            "07 0005 0200000006 0105 0200000007 0212 02 00000007 00000008 0000000000000009 00 \
+                    0305 020000000a 0405 020000000b 0504 0000000c 0616 02 0000000d {id} 00"
+        );
         let changes = vec![PartitionChange { index: 1, partition: troubled }];
         let settings = vec![Setting { name: "a".into(), value: "b".into() }];
-        let directories = vec![Directory { id: topic_id, path: "/".into(), online: true }];
+        let directories =
+            vec![Directory { id: topic_id, path: "/".into(), online: true, cordoned: true }];
         let broker = Broker {
             node_id: 1,
             epoch: 2,
@@ -353,10 +408,11 @@ mod tests {
             rack: None,
             cores: 5,
             directories,
+            listeners: vec![Advertised { name: "n".into(), host: "h".into(), port: 6 }],
         };
         let registration = format!(
             "00000001 0000000000000002 0000000000000003 01 00 0268 00000004 00 00000005 \
-             02 {id} 022f 01 00 00"
+             02 {id} 022f 01 01 0001 01 01 000a 02 026e 0268 00000006 00"
         );
         let members = vec![Member {
             id: 1,
@@ -372,6 +428,13 @@ mod tests {
             settings: settings.clone(),
             partitions: partitions.clone(),
         };
+        let (name, principal, host) = ("n".into(), "p".into(), "h".into());
+        let acl =
+            Acl { resource: 2, name, pattern: 3, principal, host, operation: 4, permission: 3 };
+        let [salt, stored_key, server_key] = ["s", "t", "u"].map(Bytes::from);
+        let credentials = vec![Credential { hash: 1, iterations: 2, salt, stored_key, server_key }];
+        let quota =
+            Quota { user: Some("u".into()), client_id: None, produce_rate: 1, fetch_rate: 2 };
         let records = [
             Record::TopicCreated(created),
             Record::PartitionsAdded(PartitionsAdded { topic_id, partitions }),
@@ -388,6 +451,9 @@ mod tests {
             Record::BrokerChanged(broker),
             Record::BrokerRemoved(BrokerRemoved { node_id: 1 }),
             Record::MembersChanged(MembersChanged { members }),
+            Record::AclsChanged(AclsChanged { added: vec![acl], removed: Vec::new() }),
+            Record::UserChanged(User { name: "n".into(), credentials }),
+            Record::QuotaChanged(quota),
         ];
         let stored = [
             format!("0001 0000 {id} 0274 01 02 0261 0262 00 {partition} 00"),
@@ -401,6 +467,9 @@ mod tests {
             format!("0009 0000 {registration}"),
             "000a 0000 00000001 00".to_owned(),
             "000b 0000 02 0000000000000001 00000002 0261 00 01 00 00".to_owned(),
+            "000c 0000 02 02 026e 03 0270 0268 04 03 00 01 00".to_owned(),
+            "000d 0000 026e 02 01 00000002 0273 0274 0275 00 00".to_owned(),
+            "000e 0000 0275 00 0000000000000001 0000000000000002 00".to_owned(),
         ];
         records.into_iter().zip(stored).collect()
     }

@@ -98,6 +98,7 @@ impl Cluster {
         let (member_id, incarnation, cores) =
             (node_id as u64, self.image.version() + 1, self.cores as u32);
         RegisterRequest {
+            listeners: Vec::new(),
             member_id,
             node_id,
             incarnation,

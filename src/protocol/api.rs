@@ -70,6 +70,7 @@ api_keys! {
     SyncGroup = 14, 0..=5, Some(4);
     DescribeGroups = 15, 0..=6, Some(5);
     ListGroups = 16, 0..=5, Some(3);
+    SaslHandshake = 17, 0..=1, None;
     ApiVersions = 18, 0..=4, Some(3);
     CreateTopics = 19, 0..=7, Some(5);
     DeleteTopics = 20, 0..=6, Some(4);
@@ -81,9 +82,14 @@ api_keys! {
     EndTxn = 26, 0..=5, Some(3);
     WriteTxnMarkers = 27, 1..=2, Some(1);
     TxnOffsetCommit = 28, 0..=6, Some(3);
+    DescribeAcls = 29, 1..=3, Some(2);
+    CreateAcls = 30, 1..=3, Some(2);
+    DeleteAcls = 31, 1..=3, Some(2);
     DescribeConfigs = 32, 0..=4, Some(4);
     AlterConfigs = 33, 0..=2, Some(2);
+    AlterReplicaLogDirs = 34, 1..=2, Some(2);
     DescribeLogDirs = 35, 0..=5, Some(2);
+    SaslAuthenticate = 36, 0..=2, Some(2);
     CreatePartitions = 37, 0..=3, Some(2);
     DeleteGroups = 42, 0..=3, Some(2);
     ElectLeaders = 43, 0..=2, Some(2);
@@ -91,6 +97,10 @@ api_keys! {
     AlterPartitionReassignments = 45, 0..=1, Some(0);
     ListPartitionReassignments = 46, 0..=0, Some(0);
     OffsetDelete = 47, 0..=0, None;
+    DescribeClientQuotas = 48, 0..=1, Some(1);
+    AlterClientQuotas = 49, 0..=1, Some(1);
+    DescribeUserScramCredentials = 50, 0..=0, Some(0);
+    AlterUserScramCredentials = 51, 0..=0, Some(0);
     DescribeQuorum = 55, 0..=2, Some(0);
     DescribeCluster = 60, 0..=2, Some(0);
     DescribeProducers = 61, 0..=0, Some(0);

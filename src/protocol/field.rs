@@ -107,6 +107,7 @@ macro_rules! fixed_width {
 }
 
 fixed_width!(i8 i16 i32 i64 u16 u32 u64);
+fixed_width!(f64, f64::to_be_bytes, f64::from_be_bytes, |bits| f64::from(bits as u32));
 fixed_width!(bool, |flag| [u8::from(flag)], |[byte]| byte != 0, |bits| bits & 1 == 1);
 fixed_width!(Uuid, |Uuid(bytes)| bytes, Uuid, |bits| Uuid(u128::to_be_bytes(bits)));
 

@@ -8,6 +8,8 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
+use super::alter_replica_log_dirs::AlterReplicaLogDir;
+use super::create_topics::CreatableTopic;
 use super::{ErrorCode, Nodes, Records, Str, Uuid, messages};
 
 /// The versions that this release speaks.
@@ -219,6 +221,14 @@ messages! {
         rack: Option<Str>,
         cores: u32,
         directories: Vec<OpenDirectory>,
+        listeners: Vec<Advertised>,
+    }
+
+    /// Where clients find a named listener.
+    pub struct Advertised {
+        name: Str,
+        host: Str,
+        port: i32,
     }
 
     pub struct OpenDirectory {
@@ -236,6 +246,32 @@ messages! {
         proposals: Vec<Proposal>,
         log_ends: Vec<LogEndReport>,
         damaged: Vec<PartitionKey>,
+        copies: Vec<Copied>,
+    }
+
+    /// A directory has all of a replica, which takes no writes until the partition epoch moves on.
+    pub struct Copied {
+        key: PartitionKey,
+        partition_epoch: i32,
+        directory: Uuid,
+    }
+
+    /// A client's wish to move some of a broker's replicas to other directories.
+    pub struct TransferRequest {
+        node_id: i32,
+        dirs: Vec<AlterReplicaLogDir>,
+    }
+
+    /// Makes what an import needs, unless it is there.
+    pub struct ImportRequest {
+        /// Every producer id below this is taken.
+        next_producer_id: i64,
+        topics: Vec<ImportedTopic>,
+    }
+
+    pub struct ImportedTopic {
+        id: Uuid,
+        topic: CreatableTopic,
     }
 
     pub struct PartitionKey {

@@ -10,15 +10,21 @@ use std::{fmt, io};
 use anyhow::{Context, anyhow};
 
 use super::metrics::{self, Phase};
-use super::{Endpoint, listener, resources};
+use super::ports::Ports;
+use super::throttle::Accounts;
+use super::{Endpoint, gate, listener, resources};
 use crate::config::{Config, Settings};
 use crate::io::cpu::Cpu;
 use crate::io::drive::{Drive, DriveError};
 use crate::io::mailbox::Mailbox;
 use crate::io::tcp::Tcp;
+use crate::io::tls::Certificates;
 use crate::io::{Core, heap, system};
 use crate::shard::{self, Node, Shard};
 use crate::storage::Stats;
+
+/// A file in a data directory, which is there while an import is unfinished.
+pub const IMPORT_MARKER: &str = "import.unfinished";
 
 /// A broker in this process. Dropping it stops it.
 ///
@@ -31,7 +37,8 @@ use crate::storage::Stats;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Broker {
-    address: SocketAddr,
+    /// Each listener's name and address, the main one first.
+    addresses: Vec<(String, SocketAddr)>,
     node: Arc<Node>,
     threads: Vec<JoinHandle<io::Result<()>>>,
     serving: bool,
@@ -59,9 +66,13 @@ impl Broker {
         Self::try_start(config.settings()).map_err(BrokerError)
     }
 
-    /// The address that it listens on.
+    /// The address of its main listener.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.addresses[0].1
+    }
+
+    pub(crate) fn named_addresses(&self) -> &[(String, SocketAddr)] {
+        &self.addresses[1..]
     }
 
     pub(crate) fn metrics_address(&self) -> Option<SocketAddr> {
@@ -86,55 +97,89 @@ impl Broker {
 
     fn try_start(settings: &Settings) -> anyhow::Result<Self> {
         settings.check()?;
+        for marker in settings.data_dirs.iter().map(|it| it.join(IMPORT_MARKER)) {
+            anyhow::ensure!(
+                !marker.exists(),
+                "an import has not finished; run it again, or remove {} to serve what has arrived",
+                marker.display()
+            );
+        }
+        let mut ports = Ports::open(settings)?;
+        let (mut broker, connections) = Self::assemble(settings, &mut ports)?;
+        broker.metrics = settings.metrics.as_ref().map(metrics::Server::start).transpose()?;
+        let secret = system::secret()?;
+        let endpoint = Arc::new(Endpoint {
+            max_connections: connections,
+            connections: (0..broker.node.cores()).map(|_| AtomicUsize::new(0)).collect(),
+            fetch_sessions: AtomicUsize::new(0),
+            users: gate::read_users(settings, &secret)?,
+            secret,
+            accounts: Accounts::new(),
+        });
+        let source = metrics::Source { node: broker.node.clone(), endpoint: endpoint.clone() };
+        broker.on_first_core(async move |shard| -> anyhow::Result<()> {
+            ports.watch_certificates(&shard);
+            shard::boot(&shard).await?;
+            Ok(ports
+                .clients
+                .into_iter()
+                .try_for_each(|it| listener::start(&shard, it, endpoint.clone()))?)
+        })??;
+        broker.serving = true;
+        broker.enter(Phase::Serving(source));
+        let Node { advertised, memory_bytes, .. } = &*broker.node;
+        let (cluster, memory_mib) =
+            (broker.node.storage().cluster_id, (memory_bytes * broker.node.cores()) >> 20);
+        tracing::info!(address = %broker.address(), %advertised, %cluster, memory_mib, max_connections = connections, "started");
+        Ok(broker)
+    }
+
+    /// Starts a lone broker that opens no port, for a command that works through its cores.
+    pub(crate) fn start_offline(settings: &Settings) -> anyhow::Result<Self> {
+        settings.check()?;
+        let (mut broker, _) = Self::assemble(settings, &mut Ports::none(settings))?;
+        broker.on_first_core(async |shard| shard::boot(&shard).await)??;
+        broker.serving = true;
+        Ok(broker)
+    }
+
+    /// Takes the drives and starts the cores, which have yet to boot. It also gives how many
+    /// connections there are descriptors for.
+    fn assemble(settings: &Settings, ports: &mut Ports) -> anyhow::Result<(Self, usize)> {
         system::check_io_uring()?;
         let cpus = resources::choose_cpus(settings)?;
         let descriptors = resources::descriptors(settings, cpus.len())?;
-        let memory_bytes = resources::memory_bytes(settings, cpus.len());
-        let (socket, advertised) = resources::listen(settings)?;
-        let mut peer_socket = resources::listen_for_peers(settings)?;
         let drives = lock_drives(settings)?;
-        let metrics = settings.metrics.as_ref().map(metrics::Server::start).transpose()?;
         let node = Arc::new(Node {
             settings: settings.clone(),
             roots: drives.iter().map(|drive| drive.path.clone()).collect(),
             mailboxes: cpus.iter().map(|_| Mailbox::between_threads()).collect::<Result<_, _>>()?,
-            memory_bytes: memory_bytes / cpus.len(),
+            memory_bytes: resources::memory_bytes(settings, cpus.len()) / cpus.len(),
             files: descriptors.files_per_core,
-            advertised: advertised.clone(),
+            advertised: ports.advertised.clone(),
+            listeners: ports.named.clone(),
             incarnation: system::entropy()?,
             controller_id: AtomicI32::new(-1),
             storage: OnceLock::new(),
         });
-        let address = socket.local_addr()?;
         let mut broker = Self {
-            address,
+            addresses: ports.addresses()?,
             node,
             threads: Vec::new(),
             serving: false,
-            metrics,
+            metrics: None,
             _drives: drives.clone(),
         };
-        let no_huge_pages = heap::NoHugePages::begin();
+        let _no_huge_pages = heap::NoHugePages::begin();
         for (index, cpu) in cpus.iter().enumerate() {
-            broker.start_core(index, *cpu, drives.clone(), peer_socket.take())?;
+            broker.start_core(
+                index,
+                *cpu,
+                drives.clone(),
+                (ports.peers.take(), ports.peer_tls.clone()),
+            )?;
         }
-        drop(no_huge_pages);
-        let endpoint = Arc::new(Endpoint {
-            max_connections: descriptors.connections,
-            connections: cpus.iter().map(|_| AtomicUsize::new(0)).collect(),
-            fetch_sessions: AtomicUsize::new(0),
-        });
-        let source = metrics::Source { node: broker.node.clone(), endpoint: endpoint.clone() };
-        broker.on_first_core(async move |shard| -> anyhow::Result<()> {
-            shard::boot(&shard).await?;
-            Ok(listener::start(&shard, socket, endpoint)?)
-        })??;
-        broker.serving = true;
-        broker.enter(Phase::Serving(source));
-        let (cluster, memory_mib, max_connections) =
-            (broker.node.storage().cluster_id, memory_bytes >> 20, descriptors.connections);
-        tracing::info!(%address, %advertised, %cluster, memory_mib, max_connections, "started");
-        Ok(broker)
+        Ok((broker, descriptors.connections))
     }
 
     fn start_core(
@@ -142,14 +187,14 @@ impl Broker {
         index: usize,
         cpu: Cpu,
         drives: Vec<Arc<Drive>>,
-        peer_socket: Option<TcpListener>,
+        (peer_socket, peer_tls): (Option<TcpListener>, Option<Arc<Certificates>>),
     ) -> anyhow::Result<()> {
         let (node, (ready, started)) = (self.node.clone(), mpsc::channel());
         let main = move |core: Rc<Core>| async move {
             let disks = core.disks(drives)?;
             let shard = Shard::new(index, node, core, disks);
             if !shard.settings().voters.is_empty() {
-                shard.attach(Rc::new(Tcp::new(peer_socket)?));
+                shard.attach(Rc::new(Tcp::new(peer_socket, peer_tls)?));
             }
             let _ = ready.send(());
             shard.run().await;

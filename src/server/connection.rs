@@ -3,27 +3,24 @@
 //! Produces and offset commits run many at a time. Any other request waits for those before it
 //! and holds back those after it, which is the order that clients get from Kafka.
 
-use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::Endpoint;
 use super::api::{self, Class, Client};
+use super::handshake;
 use super::inbox::{Inbox, Progress};
 use crate::io::net::Socket;
 use crate::io::sync::{Permit, Reserve};
 use crate::io::{Chunk, LocalFuture};
-use crate::shard::Shard;
 
 const IN_FLIGHT_MAX: usize = 512;
 /// No request starts while this much of the replies is unsent.
@@ -46,6 +43,8 @@ pub enum Close {
     BadRequest(String),
     #[error("the client was too slow to {0}")]
     TooSlow(&'static str),
+    #[error("it was not authenticated: {0}")]
+    Unauthenticated(String),
 }
 
 struct InFlight {
@@ -73,14 +72,23 @@ struct Connection {
     /// Set when no more requests will be read. Those in flight still finish.
     closing: Option<Close>,
     timer: Option<(Duration, LocalFuture<()>)>,
+    /// Set while the client is paused for its quota.
+    pause: Option<LocalFuture<()>>,
     active_at: Duration,
     sent_bytes: usize,
     /// The bytes sent and the bytes of the current frame, at the last patrol that found any due.
     patrolled: (Option<usize>, Option<Progress>),
 }
 
-pub async fn serve(shard: Rc<Shard>, endpoint: Arc<Endpoint>, stream: TcpStream, peer: SocketAddr) {
-    let Ok(socket) = Socket::new(stream) else { return };
+pub async fn serve(client: Rc<Client>, stream: TcpStream) {
+    let tls = client.gate.tls.as_ref().map(|certificates| certificates.accept()).transpose();
+    let Ok(mut socket) = tls.and_then(|tls| Socket::new(stream, tls)) else { return };
+    // Boxed, so that the state of a login does not weigh on the connection for life.
+    match Box::pin(handshake::admit(&client, &mut socket)).await {
+        Ok(principal) => client.set_principal(principal),
+        Err(close) => return report(&client, close),
+    }
+    let shard = &client.shard;
     let mut connection = Connection {
         socket,
         inbox: Inbox::default(),
@@ -96,27 +104,26 @@ pub async fn serve(shard: Rc<Shard>, endpoint: Arc<Endpoint>, stream: TcpStream,
         active_at: shard.runtime.now(),
         sent_bytes: 0,
         patrolled: (None, None),
-        client: Rc::new(Client {
-            shard,
-            endpoint,
-            peer,
-            encoder: RefCell::default(),
-            fetch_session: Cell::new(None),
-        }),
+        pause: None,
+        client: client.clone(),
     };
     let close = poll_fn(|context| connection.poll(context)).await;
     connection.read_clock();
-    match close {
-        close @ (Close::BadRequest(_) | Close::TooSlow(_)) => {
-            connection.client.shard.requests.borrow_mut().dropped_connections += 1;
-            tracing::info!(%peer, "closed a connection: {close}")
-        }
-        close => tracing::debug!(%peer, "closed a connection: {close}"),
-    }
+    report(&client, close);
     // The socket closes now, but unfinished writes keep their memory until they are done.
     let Connection { in_flight, .. } = { connection };
     for request in in_flight.into_iter().filter(|request| request.class != Class::Parks) {
         let _ = request.reply.await;
+    }
+}
+
+fn report(Client { shard, peer, .. }: &Client, close: Close) {
+    match close {
+        Close::BadRequest(_) | Close::TooSlow(_) | Close::Unauthenticated(_) => {
+            shard.requests.borrow_mut().dropped_connections += 1;
+            tracing::info!(%peer, "closed a connection: {close}")
+        }
+        _ => tracing::debug!(%peer, "closed a connection: {close}"),
     }
 }
 
@@ -154,6 +161,13 @@ impl Connection {
 
     fn start_request(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Close>> {
         let shard = &self.client.shard;
+        if let Some(until) = self.client.throttle.paused_until.take() {
+            self.pause = Some(shard.runtime.sleep(until.saturating_sub(shard.runtime.now())));
+        }
+        if let Some(pause) = &mut self.pause {
+            ready!(pause.as_mut().poll(context));
+            self.pause = None;
+        }
         let key = ready!(self.inbox.poll_key(context, &mut self.socket, shard))?;
         let class = Class::of(key);
         let follows = |last: &InFlight| last.class == Class::Pipelined && class == Class::Pipelined;

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::api::Client;
+use super::gate::Gate;
 use super::{Endpoint, connection};
 use crate::io::Pacer;
 use crate::io::net::Listener;
@@ -15,14 +17,14 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub fn start(
     shard: &Rc<Shard>,
-    socket: TcpListener,
+    (socket, gate): (TcpListener, Arc<Gate>),
     endpoint: Arc<Endpoint>,
 ) -> std::io::Result<()> {
-    shard.spawn(accept(shard.clone(), Listener::new(socket)?, endpoint));
+    shard.spawn(accept(shard.clone(), Listener::new(socket)?, gate, endpoint));
     Ok(())
 }
 
-async fn accept(shard: Rc<Shard>, listener: Listener, endpoint: Arc<Endpoint>) {
+async fn accept(shard: Rc<Shard>, listener: Listener, gate: Arc<Gate>, endpoint: Arc<Endpoint>) {
     let (mut quiet_until, mut pacer) = (Duration::ZERO, Pacer::new(&*shard.runtime));
     let mut warn = |message: std::fmt::Arguments<'_>| {
         if shard.runtime.now() >= quiet_until {
@@ -52,11 +54,11 @@ async fn accept(shard: Rc<Shard>, listener: Listener, endpoint: Arc<Endpoint>) {
         }
         let core = counts.enumerate().min_by_key(|(_, count)| *count).map_or(0, |(core, _)| core);
         endpoint.connections[core].fetch_add(1, Relaxed);
-        let endpoint = endpoint.clone();
+        let (endpoint, gate) = (endpoint.clone(), gate.clone());
         shard.tell(core, move |shard| {
             let owner = shard.clone();
             shard.spawn(async move {
-                connection::serve(owner, endpoint.clone(), stream, peer).await;
+                connection::serve(Client::new(owner, endpoint.clone(), gate, peer), stream).await;
                 endpoint.connections[core].fetch_sub(1, Relaxed);
             });
         });

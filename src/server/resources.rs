@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 
 use super::metrics;
-use crate::config::{Address, Settings};
+use crate::config::{Address, Listener, Settings};
 use crate::io::cpu::{self, Cpu};
 use crate::io::{net, system};
 
@@ -60,7 +60,9 @@ pub struct Descriptors {
 /// Divides the descriptor limit, so that connections can never take the files' share.
 pub fn descriptors(settings: &Settings, cores: usize) -> anyhow::Result<Descriptors> {
     let (limit, drives) = (system::descriptor_limit() as usize, settings.data_dirs.len());
-    let spare = DESCRIPTORS_SPARE + settings.metrics.as_ref().map_or(0, |_| metrics::DESCRIPTORS);
+    let spare = DESCRIPTORS_SPARE
+        + settings.named_listeners.count()
+        + settings.metrics.as_ref().map_or(0, |_| metrics::DESCRIPTORS);
     let peers = if settings.voters.is_empty() {
         0
     } else {
@@ -99,18 +101,18 @@ fn bind_patiently(address: SocketAddr) -> std::io::Result<TcpListener> {
     }
 }
 
-/// The bound listener, and the address that clients are told.
-pub fn listen(settings: &Settings) -> anyhow::Result<(TcpListener, Address)> {
-    let listen = &settings.listen;
-    let advertised = settings.advertise.as_ref().unwrap_or(listen);
+/// The bound socket, and the address that its clients are told.
+pub fn listen(listener: &Listener) -> anyhow::Result<(TcpListener, Address)> {
+    let advertised = listener.advertise.as_ref().unwrap_or(&listener.listen);
     ensure!(
         !advertised.is_wildcard(),
         "clients cannot connect to {advertised}, a wildcard address; say which address they should \
-         use with --advertise HOST:PORT"
+         use with {} HOST:PORT",
+        listener.setting("advertise")
     );
-    let listener = bind(listen, "--listen")?;
-    let port = if advertised.port == 0 { listener.local_addr()?.port() } else { advertised.port };
-    Ok((listener, Address { host: advertised.host.clone(), port }))
+    let socket = bind(&listener.listen, &listener.setting("listen"))?;
+    let port = if advertised.port == 0 { socket.local_addr()?.port() } else { advertised.port };
+    Ok((socket, Address { host: advertised.host.clone(), port }))
 }
 
 /// The listener for the other nodes, unless this one is alone.

@@ -10,8 +10,9 @@ use futures_util::stream::{self, StreamExt};
 
 use super::Shard;
 use crate::io::sync::Notify;
-use crate::metadata::{Image, Topic};
-use crate::storage::{Log, LogId, Store};
+use crate::metadata::{Image, Partition, Topic};
+use crate::protocol::Uuid;
+use crate::storage::{Log, LogId, Presence, Store};
 
 /// Discards that run together share their commits.
 const DISCARDS_AT_ONCE: usize = 64;
@@ -45,7 +46,7 @@ impl Shard {
         }
         for before in changes.deleted.iter().filter_map(|id| old.topic_by_id(*id)) {
             (0..before.partitions.len())
-                .for_each(|index| self.drop_log(before, index, false, &mut dropped));
+                .for_each(|index| self.drop_logs(before, index, None, &mut dropped));
         }
         let topics: Vec<_> = match renewed {
             true => image.topics().collect(),
@@ -76,33 +77,46 @@ impl Shard {
             if !(changed || reconfigured) || self.owner(partition) != self.index {
                 continue;
             }
-            let home = partition.directory_on(self.node_id());
-            if let Some((before, _)) =
-                was.filter(|(_, was)| was.directory_on(self.node_id()) != home)
-            {
-                self.drop_log(before, index, true, dropped);
+            if let Some((before, _)) = was {
+                self.drop_logs(before, index, Some(partition), dropped);
             }
             let Some(store) = self.store_of(partition) else { continue };
             let id = LogId { topic: topic.id, partition: index as i32 };
-            if let Some(log) = store.find(id).filter(|_| reconfigured) {
+            if let Some(log) = store.find(id) {
                 log.set_config(topic.config.clone());
+                log.set_presence(Presence::Home);
             }
+            self.update_transfer(id, topic, partition);
             self.update_replica(store, id, topic, partition);
         }
     }
 
-    fn drop_log(&self, topic: &Topic, index: usize, lives_on: bool, dropped: &mut Vec<Dropped>) {
-        let (partition, id) =
+    /// Drops those of the broker's copies of a partition that it does not have `now`.
+    fn drop_logs(
+        &self,
+        topic: &Topic,
+        index: usize,
+        now: Option<&Partition>,
+        dropped: &mut Vec<Dropped>,
+    ) {
+        let (was, id) =
             (&topic.partitions[index], LogId { topic: topic.id, partition: index as i32 });
-        let Some(store) = self.store_of(partition).filter(|_| self.owner(partition) == self.index)
-        else {
+        let node = self.node_id();
+        if self.owner(was) != self.index {
             return;
-        };
-        self.remove_replica(id);
-        let Some(log) = store.find(id) else { return };
-        match dropped.iter_mut().find(|(known, _)| Rc::ptr_eq(known, &store)) {
-            Some((_, logs)) => logs.push((log, lives_on)),
-            None => dropped.push((store, vec![(log, lives_on)])),
+        }
+        if was.directory_on(node) != now.and_then(|now| now.directory_on(node)) {
+            self.remove_replica(id);
+        }
+        let is_gone =
+            |directory: &Uuid| now.is_none_or(|now| now.copies_on(node).all(|it| it != *directory));
+        for store in was.copies_on(node).filter(is_gone).filter_map(|it| self.store_in(it)) {
+            let Some(log) = store.find(id) else { continue };
+            now.inspect(|_| log.set_presence(Presence::Departed));
+            match dropped.iter_mut().find(|(known, _)| Rc::ptr_eq(known, &store)) {
+                Some((_, logs)) => logs.push((log, now.is_some())),
+                None => dropped.push((store, vec![(log, now.is_some())])),
+            }
         }
     }
 

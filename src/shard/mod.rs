@@ -17,6 +17,7 @@ mod replica;
 pub mod stats;
 mod subscription;
 mod transactions;
+mod transfers;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
@@ -32,6 +33,7 @@ use crate::io::sync::Promise;
 use crate::io::{Disk, Network, Priority, Runtime};
 use crate::metadata::Image;
 use crate::protocol::Uuid;
+use crate::protocol::peer::Advertised;
 use crate::storage::{SharedDrive, Store};
 
 pub use boot::{boot, stop};
@@ -52,8 +54,9 @@ pub struct Node {
     /// Each core's share of memory, and of descriptors for files.
     pub memory_bytes: usize,
     pub files: usize,
-    /// The address that clients are told.
+    /// The address that clients of the main listener are told, and those of the named ones.
     pub advertised: Address,
+    pub listeners: Vec<Advertised>,
     /// Random for each start.
     pub incarnation: u64,
     /// The controller as the first core last saw it, or -1.
@@ -106,6 +109,7 @@ pub struct Shard {
     coordinator_memory: group::Budget,
     groups: host::Hosts<group::Coordinator>,
     transactions: transactions::Transactions,
+    transfers: transfers::Transfers,
     running: Cell<bool>,
 }
 
@@ -135,6 +139,7 @@ impl Shard {
             replicas: replica::Replicas::new(runtime.clone()),
             producer_ids: Default::default(),
             subscriptions: Default::default(),
+            transfers: Default::default(),
             running: Cell::new(true),
             index,
             node,
@@ -173,7 +178,7 @@ impl Shard {
 
     /// Runs `task` to its end even if the future of its output is dropped. Work that writes files
     /// needs this: dropped midway, it would give up its lock with a write still in flight.
-    fn detach<F: Future + 'static>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
+    pub fn detach<F: Future + 'static>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
         let output = Promise::new();
         let promise = output.clone();
         self.spawn(async move { promise.fulfil(task.await) });

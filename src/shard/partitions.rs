@@ -9,7 +9,7 @@ use futures_util::stream::{self, StreamExt};
 use super::Shard;
 use super::replica::Replica;
 use crate::metadata::{Image, Partition};
-use crate::protocol::{ApiError, ErrorCode};
+use crate::protocol::{ApiError, ErrorCode, Uuid};
 use crate::record::LeaderEpoch;
 use crate::storage::{self, Leader, Log, LogId, Store};
 
@@ -68,7 +68,10 @@ impl Shard {
 
     /// This core's store on the drive that has the broker's replica, even if that drive has failed.
     pub(super) fn store_of(&self, partition: &Partition) -> Option<Rc<Store>> {
-        let directory = partition.directory_on(self.node_id())?;
+        self.store_in(partition.directory_on(self.node_id())?)
+    }
+
+    pub(super) fn store_in(&self, directory: Uuid) -> Option<Rc<Store>> {
         let drive = self.node.storage().drives.iter().position(|drive| drive.id == directory)?;
         self.stores.borrow()[drive].clone()
     }

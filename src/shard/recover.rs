@@ -98,7 +98,10 @@ fn distribute(
         state.damage = lost.clone().or(state.damage);
         let topic = image.topic_by_id(id.topic);
         match topic.and_then(|topic| Some((topic, topic.partition(id.partition)?))) {
-            Some((topic, partition)) if is_here(partition) => {
+            // A copy is kept too: the switch to it may be in metadata that has yet to arrive.
+            Some((topic, partition))
+                if partition.copies_on(shard.node_id()).any(|it| it == drive.id) =>
+            {
                 state.topic = topic.name.clone();
                 by_core[shard.owner(partition)].push(Recovered {
                     id,

@@ -93,7 +93,7 @@ impl Store {
     }
 
     pub(super) fn check_appendable(&self, log: &Log) -> Result<()> {
-        self.check(log)?;
+        self.check_present(log)?;
         if log.live.borrow().paused || self.stopping.get() {
             let message = "The partition takes no writes just now; try again.";
             return Err(Error::Refused(ApiError::new(ErrorCode::NOT_LEADER_OR_FOLLOWER, message)));

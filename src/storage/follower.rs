@@ -104,14 +104,14 @@ impl Store {
     }
 
     /// Locks the log, off the direct route. Appends are refused until [`Store::resume`].
-    async fn pause(&self, log: &Log) -> Permit {
+    pub(super) async fn pause(&self, log: &Log) -> Permit {
         self.room.until(|| !log.live.borrow().paused).await;
         log.live.borrow_mut().paused = true;
         self.leave_direct_route(log).await;
         log.lock().await
     }
 
-    fn resume(&self, log: &Log) {
+    pub(super) fn resume(&self, log: &Log) {
         log.live.borrow_mut().paused = false;
         self.room.notify();
     }
@@ -124,7 +124,7 @@ impl Store {
     ) -> Result<()> {
         self.check(log)?;
         let lock = self.pause(log).await;
-        let ready = self.flush_journal().await.and_then(|()| self.check(log));
+        let ready = self.flush_journal().await.and_then(|()| self.check_present(log));
         let result = match ready {
             Ok(()) => work(&lock).await.inspect_err(|error| self.settle(log, error)),
             refused => refused,

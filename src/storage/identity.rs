@@ -75,7 +75,7 @@ pub enum IdentityError {
     Unmarked { root: PathBuf },
     #[error(
         "{root} is a Kafka data directory, which corelog cannot take over: give an empty \
-         directory, and copy the topics through clients"
+         directory, and fill it with `corelog import`"
     )]
     Kafka { root: PathBuf },
     #[error(

@@ -37,15 +37,17 @@ mod space;
 mod stats;
 mod store;
 mod stored;
+mod transfer;
 
 pub use append::Leader;
 pub use commit::Commit;
 pub use drive::SharedDrive;
 pub use error::{Damage, Error, Result};
 pub use limits::Limits;
-pub use log::{Log, LogId, LogState, Watcher};
+pub use log::{Log, LogId, LogState, Presence, Watcher};
 pub use lookup::Found;
 pub use manifest::Manifest;
 pub use read::{Read, ReadLimit, Reader};
 pub use stats::{Distribution, Levels, Share, Stats, Traffic};
 pub use store::Store;
+pub use transfer::Transfer;

@@ -120,7 +120,7 @@ impl Store {
     }
 
     fn check_offset(&self, log: &Log, offset: Offset) -> Result<()> {
-        self.check(log)?;
+        self.check_present(log)?;
         let state = log.state();
         if (state.start..=state.end).contains(&offset) { Ok(()) } else { Err(Error::OutOfRange) }
     }
@@ -135,7 +135,7 @@ impl Store {
             if log.state().swap.is_some() {
                 drop(log.lock().await);
             }
-            self.check(log)?;
+            self.check_present(log)?;
             // A swap outlasts the lock only if the store stopped before it could be finished.
             if log.state().swap.is_some() {
                 return Err(Error::Offline);

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::Store;
 use super::error::{Doing, Error, Result};
 use super::layout::Part;
-use super::log::{Change, Log};
+use super::log::{Change, Log, Presence};
 use crate::io::Mode;
 use crate::io::sync::Permit;
 use crate::record::Offset;
@@ -25,6 +25,9 @@ impl Store {
     pub async fn advance_start(&self, log: &Rc<Log>, start: Offset) -> Result<()> {
         let lock = log.lock().await;
         self.check(log)?;
+        if log.presence() != Presence::Home {
+            self.check_appendable(log)?;
+        }
         if start > log.high_watermark() {
             return Err(Error::OutOfRange);
         }
@@ -50,10 +53,12 @@ impl Store {
         // Replay must see the log as this core does when the change is applied.
         self.spill(log, lock);
         let newest = self.newest_written(log);
+        let rewrites = !matches!(change, Change::Start(_));
         let commit = self.record(log, change);
         {
             let (mut live, end) = (log.live.borrow_mut(), log.state().end);
             live.layout += 1;
+            live.rewrites = live.rewrites.wrapping_add(rewrites.into());
             if live.paused && tails == Tails::Cut {
                 live.durable_end = end;
             }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use futures_util::stream::{self, StreamExt};
 
 use super::Store;
-use super::log::{Change, Log, LogState};
+use super::log::{Change, Log, LogState, Presence};
 use super::reshape::Tails;
 use crate::config::TopicConfig;
 use crate::io::Pacer;
@@ -38,6 +38,10 @@ impl Store {
     pub async fn enforce_retention(&self) {
         let (mut due, mut pacer) = (Vec::new(), Pacer::new(&*self.runtime));
         let start_of = |log: &Log| {
+            // A copy must stay as its source was when it was paused for the switch.
+            if log.presence() != Presence::Home {
+                self.check_appendable(log).ok()?;
+            }
             new_start(&log.state(), &log.config(), log.high_watermark(), self.runtime.wall_ms())
         };
         for log in self.logs() {

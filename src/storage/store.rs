@@ -15,12 +15,12 @@ use super::error::{Damage, Error, Result};
 use super::files::Files;
 use super::journal::{Geometry, Journal};
 use super::layout::Layout;
-use super::log::{Change, Log, LogId, LogState};
+use super::log::{Change, Log, LogId, LogState, Presence};
 use super::{Limits, Manifest, SharedDrive, Stats};
 use crate::config::TopicConfig;
 use crate::io::sync::{Budget, Notify};
 use crate::io::{Disk, Priority, Runtime};
-use crate::protocol::Str;
+use crate::protocol::{ApiError, ErrorCode, Str, Uuid};
 
 /// How long work waits before it tries again for space or a descriptor.
 const SHORTAGE_WAIT: Duration = Duration::from_millis(250);
@@ -111,6 +111,10 @@ impl Store {
         })
     }
 
+    pub fn drive_id(&self) -> Uuid {
+        self.drive.id
+    }
+
     pub fn find(&self, id: LogId) -> Option<Rc<Log>> {
         self.logs.borrow().get(&id).cloned()
     }
@@ -155,6 +159,16 @@ impl Store {
             return Err(Error::Deleted);
         }
         log.state().damage.clone().map_or(Ok(()), |damage| Err(Error::Damaged(damage)))
+    }
+
+    /// Whether a client may be told what the log holds. One that has moved may be emptied under a
+    /// request that began before, whose client must not take that for the partition's state.
+    pub(super) fn check_present(&self, log: &Log) -> Result<()> {
+        if matches!(log.presence(), Presence::Arriving | Presence::Departed) {
+            let message = "The replica has moved; try again.";
+            return Err(Error::Refused(ApiError::new(ErrorCode::NOT_LEADER_OR_FOLLOWER, message)));
+        }
+        self.check(log)
     }
 
     /// Takes a log out of service until it is repaired. Nothing of it is cut or freed.

@@ -5,7 +5,7 @@
 
 mod admin;
 mod coordinator;
-mod records;
+pub mod records;
 mod requests;
 #[cfg(test)]
 mod tests;

@@ -82,6 +82,7 @@ impl Node {
             memory_bytes,
             files: 64,
             advertised: format!("node{}:9092", self.id).parse().unwrap(),
+            listeners: Vec::new(),
             incarnation: machine.runtime().random(),
             controller_id: (-1).into(),
             storage: OnceLock::new(),

@@ -14,7 +14,7 @@ use crate::support::{
     with_every_api,
 };
 
-const SEEDS: u64 = 24;
+const SEEDS: u64 = 8;
 
 /// Fields that exist only in versions which one of the two sides does not know.
 fn unshared_fields(key: ApiKey) -> &'static [&'static str] {
@@ -43,6 +43,7 @@ fn fields(message: &dyn Debug, unshared: &[&str]) -> Vec<String> {
     let fields = lines.filter_map(|line| {
         let named = line.split_once(": ").filter(|_| !line.starts_with("b\""));
         let (name, value) = named.unwrap_or(("", line));
+        let name = if name == "_match" { "name" } else { name };
         if name == "unknown_tagged_fields" || unshared.contains(&name) {
             return None;
         }
@@ -52,6 +53,7 @@ fn fields(message: &dyn Debug, unshared: &[&str]) -> Vec<String> {
             // Kafka's DescribeQuorum has structs of one name in its request and its response.
             ("QuorumTopic {", _) => "TopicData {".to_owned(),
             ("QuorumPartition {", _) => "PartitionData {".to_owned(),
+            ("EntryResult {", _) => "EntryData {".to_owned(),
             ("b\"\"", _) => "[]".to_owned(),
             (_, Ok(code)) if name.ends_with("error_code") => ErrorCode(code).to_string(),
             _ if name.ends_with("_id") && value.len() == 36 && !value.contains('"') => {

@@ -26,6 +26,7 @@ macro_rules! with_every_api {
             sync_group::SyncGroupRequest
             describe_groups::DescribeGroupsRequest
             list_groups::ListGroupsRequest
+            sasl_handshake::SaslHandshakeRequest
             api_versions::ApiVersionsRequest
             create_topics::CreateTopicsRequest
             delete_topics::DeleteTopicsRequest
@@ -37,9 +38,14 @@ macro_rules! with_every_api {
             end_txn::EndTxnRequest
             write_txn_markers::WriteTxnMarkersRequest
             txn_offset_commit::TxnOffsetCommitRequest
+            describe_acls::DescribeAclsRequest
+            create_acls::CreateAclsRequest
+            delete_acls::DeleteAclsRequest
             describe_configs::DescribeConfigsRequest
             alter_configs::AlterConfigsRequest
+            alter_replica_log_dirs::AlterReplicaLogDirsRequest
             describe_log_dirs::DescribeLogDirsRequest
+            sasl_authenticate::SaslAuthenticateRequest
             create_partitions::CreatePartitionsRequest
             delete_groups::DeleteGroupsRequest
             elect_leaders::ElectLeadersRequest
@@ -47,6 +53,10 @@ macro_rules! with_every_api {
             alter_partition_reassignments::AlterPartitionReassignmentsRequest
             list_partition_reassignments::ListPartitionReassignmentsRequest
             offset_delete::OffsetDeleteRequest
+            describe_client_quotas::DescribeClientQuotasRequest
+            alter_client_quotas::AlterClientQuotasRequest
+            describe_user_scram_credentials::DescribeUserScramCredentialsRequest
+            alter_user_scram_credentials::AlterUserScramCredentialsRequest
             describe_quorum::DescribeQuorumRequest
             describe_cluster::DescribeClusterRequest
             describe_producers::DescribeProducersRequest

@@ -53,6 +53,7 @@ impl Machine {
             memory_bytes: drives.len() * pick(rng, &[48 << 10, 200 << 10, 1 << 20, 8 << 20]),
             files: drives.len() * pick(rng, &[4, 16, 256]),
             advertised: "127.0.0.1:9092".parse().unwrap(),
+            listeners: Vec::new(),
             incarnation: sim.runtime().random(),
             controller_id: (-1).into(),
             storage: OnceLock::new(),

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::client::Security;
 use crate::config::Address;
 
 pub use ceiling::{Bounds, Ceilings, measure_ceilings};
@@ -81,10 +82,15 @@ impl Report {
 }
 
 /// The machine is examined only along with a directory, and without `bounds` no drive is measured.
-pub fn examine(directories: &[PathBuf], bounds: Option<Bounds>, bootstrap: &[Address]) -> Report {
+pub fn examine(
+    directories: &[PathBuf],
+    bounds: Option<Bounds>,
+    bootstrap: &[Address],
+    security: &Security,
+) -> Report {
     Report {
         machine: if directories.is_empty() { Vec::new() } else { host::examine() },
         drives: directories.iter().map(|directory| drive::examine(directory, bounds)).collect(),
-        network: bootstrap.iter().flat_map(network::examine).collect(),
+        network: bootstrap.iter().flat_map(|it| network::examine(it, security)).collect(),
     }
 }

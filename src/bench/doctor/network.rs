@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::Finding;
-use crate::client::{ClientError, Connection, Interrupt};
+use crate::client::{ClientError, Connection, Interrupt, Security};
 use crate::config::Address;
 use crate::protocol::metadata::{MetadataRequest, MetadataResponse, MetadataResponseBroker};
 
@@ -14,8 +14,8 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const BROKERS_MAX: usize = 100;
 const CHECK: &str = "advertised";
 
-pub fn examine(bootstrap: &Address) -> Vec<Finding> {
-    let cluster = match ask(bootstrap) {
+pub fn examine(bootstrap: &Address, security: &Security) -> Vec<Finding> {
+    let cluster = match ask(bootstrap, security) {
         Ok(cluster) => cluster,
         Err(error) => {
             let remedy = format!("{}; check --bootstrap and the broker's --listen", cause(&error));
@@ -23,24 +23,25 @@ pub fn examine(bootstrap: &Address) -> Vec<Finding> {
         }
     };
     let brokers = cluster.brokers.iter().take(BROKERS_MAX);
-    let advertised = brokers.map(|broker| follow(bootstrap, &cluster, broker));
+    let advertised = brokers.map(|broker| follow(bootstrap, security, &cluster, broker));
     let answers = Finding::new("bootstrap", format!("{bootstrap} answers"));
     std::iter::once(answers).chain(advertised).collect()
 }
 
-fn ask(address: &Address) -> Result<MetadataResponse, ClientError> {
-    Connection::open(address, TIMEOUT, Interrupt::default())?
+fn ask(address: &Address, security: &Security) -> Result<MetadataResponse, ClientError> {
+    Connection::open(address, security, TIMEOUT, Interrupt::default())?
         .call(&MetadataRequest::default(), TIMEOUT)
 }
 
 fn follow(
     bootstrap: &Address,
+    security: &Security,
     cluster: &MetadataResponse,
     MetadataResponseBroker { node_id, host, port, .. }: &MetadataResponseBroker,
 ) -> Finding {
     let address = Address { host: host.to_string(), port: u16::try_from(*port).unwrap_or(0) };
     let claim = format!("broker {node_id} is advertised at {address}");
-    let trouble = match ruled_out(bootstrap, &address).ok_or_else(|| ask(&address)) {
+    let trouble = match ruled_out(bootstrap, &address).ok_or_else(|| ask(&address, security)) {
         Ok(reason) => reason,
         Err(Ok(reply)) if reply.cluster_id == cluster.cluster_id => {
             return Finding::new(CHECK, format!("{claim}, and answers there"));
@@ -68,8 +69,11 @@ fn ruled_out(bootstrap: &Address, advertised: &Address) -> Option<&'static str> 
 }
 
 fn cause(error: &ClientError) -> &'static str {
-    let ClientError::Connect { cause, .. } = error else {
-        return "what listens there does not speak Kafka's protocol in plain text";
+    let cause = match error {
+        ClientError::Connect { cause, .. } => cause,
+        ClientError::Tls { .. } => return "one end does not accept the other's certificate",
+        ClientError::Login { .. } => return "it refuses the login",
+        _ => return "what listens there does not speak Kafka's protocol, or wants --tls or --user",
     };
     match cause.kind() {
         ErrorKind::ConnectionRefused => {

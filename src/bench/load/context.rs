@@ -1,22 +1,24 @@
 //! What the producers and consumers of one thread share: its clock, buffers, routes and tally.
 
 use std::io;
+use std::net::TcpStream;
 use std::sync::{Arc, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail};
 use mio::{Registry, Token};
 
 use super::link::Link;
-use super::routes::Routes;
+use super::routes::{Node, Routes};
 use super::spread::{Slot, Spread};
 use super::stamp::Payloads;
 use super::tally::Tally;
 use super::wire::{Request, Writer};
 use super::{Plan, Shared};
 use crate::bench::topics::Offsets;
-use crate::client::{Isolation, Position};
+use crate::client::{Connection, Isolation, Position, Stream};
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE_NS: u64 = 100_000_000;
 /// A token is a client's place, and below it a broker's.
 pub const NODE_BITS: usize = 16;
@@ -79,14 +81,37 @@ impl<'a> Context<'a> {
 
     /// Waits for the connection, so it is for use before the clock starts.
     pub fn connect(&self, client: usize, node: usize) -> anyhow::Result<Link> {
-        let address = self.routes.nodes[node].address;
-        Link::open(address, &self.registry, Token(client << NODE_BITS | node), true)
-            .with_context(|| format!("cannot open another connection to {address}"))
+        self.open(client, node, true).with_context(|| {
+            format!("cannot open another connection to {}", self.routes.nodes[node].address)
+        })
     }
 
     pub fn reconnect(&self, client: usize, node: usize) -> io::Result<Link> {
-        let address = self.routes.nodes[node].address;
-        Link::open(address, &self.registry, Token(client << NODE_BITS | node), false)
+        self.open(client, node, false)
+    }
+
+    /// A handshake is always waited for.
+    fn open(&self, client: usize, node: usize, wait: bool) -> io::Result<Link> {
+        let (Node { advertised, address, .. }, security) =
+            (&self.routes.nodes[node], &self.shared.security);
+        let stream = match (security.is_none(), wait) {
+            (true, true) => {
+                Stream { socket: TcpStream::connect_timeout(address, CONNECT_TIMEOUT)?, tls: None }
+            }
+            (true, false) => {
+                Stream { socket: mio::net::TcpStream::connect(*address)?.into(), tls: None }
+            }
+            (false, _) => {
+                let opened = Connection::open(
+                    advertised,
+                    security,
+                    CONNECT_TIMEOUT,
+                    self.shared.end.clone(),
+                );
+                opened.map_err(io::Error::other)?.into_parts().0
+            }
+        };
+        Link::new(stream, &self.registry, Token(client << NODE_BITS | node))
     }
 
     /// Fails if a reply that has been owed since some time is overdue.

@@ -54,10 +54,11 @@ pub fn drive(
     observer: &mut dyn Observer,
     cancel: &Interrupt,
 ) -> anyhow::Result<Measured> {
-    let connect = || Cluster::connect(&target.bootstrap, plan.workload.timeout);
+    let connect = || Cluster::connect(&target.bootstrap, &target.security, plan.workload.timeout);
     let shared = Shared {
         router: Router::new(routes),
         cluster: connect()?.into(),
+        security: target.security.clone(),
         stop_sending: false.into(),
         final_ends: Default::default(),
         end: Interrupt::default(),

@@ -1,20 +1,20 @@
 //! One non-blocking connection: what it could not send yet, and the replies that it has read.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::SocketAddr;
-use std::time::Duration;
+use std::os::fd::AsRawFd;
 
 use bytes::{Bytes, BytesMut};
 use mio::event::Event;
-use mio::net::TcpStream;
+use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::client::Stream;
+
 const INPUT_BYTES_MIN: usize = 4096;
 const REPLY_BYTES_MAX: usize = 512 << 20;
 
 pub struct Link {
-    stream: TcpStream,
+    stream: Stream,
     unsent: Vec<u8>,
     unsent_from: usize,
     /// All of it is initialised, so that reading into it needs no zeroing.
@@ -29,22 +29,12 @@ pub struct Link {
 }
 
 impl Link {
-    /// With `wait`, returns when the connection is made. Otherwise a failure shows in its use.
-    pub fn open(
-        address: SocketAddr,
-        registry: &Registry,
-        token: Token,
-        wait: bool,
-    ) -> io::Result<Self> {
-        let mut stream = if wait {
-            let stream = std::net::TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?;
-            stream.set_nonblocking(true)?;
-            TcpStream::from_std(stream)
-        } else {
-            TcpStream::connect(address)?
-        };
-        stream.set_nodelay(true)?;
-        registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+    /// The socket may still be connecting, and then a failure shows in its use.
+    pub fn new(stream: Stream, registry: &Registry, token: Token) -> io::Result<Self> {
+        stream.socket.set_nonblocking(true)?;
+        stream.socket.set_nodelay(true)?;
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        registry.register(&mut SourceFd(&stream.socket.as_raw_fd()), token, interest)?;
         Ok(Self {
             stream,
             unsent: Vec::new(),
@@ -72,7 +62,7 @@ impl Link {
     /// Empties `bytes`, keeping what the socket does not take for [`Self::flush`].
     pub fn send(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
         let taken = match self.is_clear() {
-            true => write(&self.stream, &mut self.is_writable, bytes),
+            true => write(&mut self.stream, &mut self.is_writable, bytes),
             false => Ok(0),
         };
         let kept = taken.map(|taken| self.unsent.extend_from_slice(&bytes[taken..]));
@@ -82,7 +72,7 @@ impl Link {
 
     pub fn flush(&mut self) -> io::Result<()> {
         let rest = &self.unsent[self.unsent_from..];
-        self.unsent_from += write(&self.stream, &mut self.is_writable, rest)?;
+        self.unsent_from += write(&mut self.stream, &mut self.is_writable, rest)?;
         if self.unsent_from == self.unsent.len() {
             self.unsent.clear();
             self.unsent_from = 0;
@@ -138,8 +128,9 @@ impl Link {
             Ok(0) => return Err(io::Error::other("the broker closed the connection")),
             Ok(count) => {
                 self.end += count;
-                // A short read has emptied the socket, which spares a call to hear so.
-                self.is_readable = self.end == self.input.len() || self.is_closing;
+                // In plain text a short read has emptied the socket, which spares a call to hear so.
+                self.is_readable =
+                    self.end == self.input.len() || self.is_closing || self.stream.tls.is_some();
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_readable = false,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -150,7 +141,7 @@ impl Link {
 }
 
 /// Writes until the socket is full, and says how much it took.
-fn write(mut stream: &TcpStream, is_writable: &mut bool, bytes: &[u8]) -> io::Result<usize> {
+fn write(stream: &mut Stream, is_writable: &mut bool, bytes: &[u8]) -> io::Result<usize> {
     let mut taken = 0;
     while taken < bytes.len() && *is_writable {
         match stream.write(&bytes[taken..]) {

@@ -31,7 +31,7 @@ use self::routes::Router;
 use self::spread::KeyTables;
 use super::topics::{Offsets, Topics};
 use super::{Mode, Workload};
-use crate::client::{Cluster, Interrupt, check};
+use crate::client::{Cluster, Interrupt, Security, check};
 use crate::protocol::init_producer_id::InitProducerIdRequest;
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -119,6 +119,7 @@ fn identify(cluster: &mut Cluster) -> anyhow::Result<(i64, i16)> {
 /// often than once a tick.
 struct Shared {
     router: Router,
+    security: Security,
     cluster: Mutex<Cluster>,
     stop_sending: AtomicBool,
     /// Set when the producers have finished. The consumers finish there.

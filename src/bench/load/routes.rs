@@ -9,13 +9,15 @@ use anyhow::Context;
 
 use super::wire::PRODUCE_VERSION_MAX;
 use crate::client::{Cluster, Interrupt};
+use crate::config::Address;
 use crate::protocol::ApiKey;
 
 const REFRESH_PAUSE: Duration = Duration::from_millis(20);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub id: i32,
+    pub advertised: Address,
     pub address: SocketAddr,
     pub produce_version: i16,
     pub fetch_version: i16,
@@ -64,12 +66,13 @@ impl Routes {
         let (stream, versions) = cluster.open(id)?.into_parts();
         let node = Node {
             id,
-            address: stream.peer_addr()?,
+            advertised: cluster.brokers()[&id].clone(),
+            address: stream.socket.peer_addr()?,
             produce_version: versions.get(ApiKey::Produce)?.min(PRODUCE_VERSION_MAX),
             fetch_version: versions.get(ApiKey::Fetch)?,
         };
         let place = self.nodes.iter().position(|known| known.id == id).unwrap_or_else(|| {
-            self.nodes.push(node);
+            self.nodes.push(node.clone());
             self.nodes.len() - 1
         });
         self.nodes[place] = node;

@@ -16,7 +16,7 @@ const POLL: Duration = Duration::from_millis(250);
 pub fn drain(cluster: &mut Cluster, node: i32, reduce: bool) -> Result<()> {
     // A drain that cannot finish is refused before it has changed anything.
     plan(cluster, node, reduce)?;
-    cluster.set_cordoned(node, true)?;
+    cluster.set_cordon(node, "*")?;
     let mut shown = 0;
     loop {
         let (waiting, moving) = plan(cluster, node, reduce)?;
@@ -44,7 +44,7 @@ fn plan(cluster: &mut Cluster, node: i32, reduce: bool) -> Result<(Vec<Move>, us
     let (moves, topics) = (cluster.moves()?, cluster.topics()?);
     let mut load = BTreeMap::new();
     for other in nodes.iter().filter(|it| it.is_active && it.id != node) {
-        if !cluster.retry(|cluster| cluster.is_cordoned(other.id))? {
+        if cluster.retry(|cluster| cluster.cordon(other.id))? != "*" {
             load.insert(other.id, 0);
         }
     }

@@ -71,7 +71,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             })
         }
         Action::Undrain(Target { node, remote }) => remote.network.run(|mut cluster, output| {
-            cluster.set_cordoned(node, false)?;
+            cluster.set_cordon(node, "")?;
             output.report(
                 remote.json,
                 &json!({ "node": node }),

@@ -62,7 +62,7 @@ pub fn show(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()
         node: it.id,
         active: it.is_active,
         drained: (it.is_active && quorum.is_some())
-            .then(|| cluster.is_cordoned(it.id).ok())
+            .then(|| cluster.cordon(it.id).ok().map(|listed| listed == "*"))
             .flatten(),
         voter: quorum
             .as_ref()

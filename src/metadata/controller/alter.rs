@@ -134,16 +134,14 @@ fn alter_broker(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Rec
         "replica.alter.log.dirs.io.max.bytes.per.second",
     ];
     let broker = named_broker(image, alteration.name)?;
-    let mut cordoned = broker.is_some_and(|broker| broker.cordoned) && !alteration.replace;
+    let mut cordon = alteration.replace.then_some("");
     for edit in &alteration.edits {
         match (edit.name, edit.operation, edit.value.map(str::trim)) {
             (name, DELETE, _) if THROTTLES.contains(&name) => {}
-            (CORDONED, SET, Some("*")) if broker.is_some() => cordoned = true,
-            (CORDONED, DELETE, _) | (CORDONED, SET, Some("")) => cordoned = false,
+            (CORDONED, DELETE, _) | (CORDONED, SET, Some("")) => cordon = Some(""),
+            (CORDONED, SET, paths) if broker.is_some() => cordon = paths,
             (CORDONED, ..) => {
-                return Err(invalid_request(format!(
-                    "{CORDONED} takes a broker's id, and * for all of its directories"
-                )));
+                return Err(invalid_request(format!("{CORDONED} is set whole, for one broker")));
             }
             (name, ..) if THROTTLES.contains(&name) => {
                 return Err(invalid_request(format!(
@@ -158,8 +156,24 @@ fn alter_broker(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Rec
             }
         }
     }
-    let changed = broker.filter(|broker| broker.cordoned != cordoned);
-    Ok(changed.map(|broker| Record::BrokerChanged(Broker { cordoned, ..broker.clone() })))
+    let Some((broker, paths)) = broker.zip(cordon) else { return Ok(None) };
+    let changed = cordoned(broker, paths)?;
+    Ok((changed != *broker).then_some(Record::BrokerChanged(changed)))
+}
+
+/// The broker with these of its directories cordoned, or with all for `*`.
+fn cordoned(broker: &Broker, paths: &str) -> Result<Broker, ApiError> {
+    let listed = paths.split(',').map(str::trim).filter(|path| !path.is_empty() && paths != "*");
+    let ids = listed.map(|path| {
+        let unknown = || {
+            invalid_request(format!("broker {} has no directory {}", broker.node_id, quote(path)))
+        };
+        broker.directory_at(path).map(|it| it.id).ok_or_else(unknown)
+    });
+    let (ids, mut broker) = (ids.collect::<Result<BTreeSet<_>, _>>()?, broker.clone());
+    broker.cordoned = paths == "*";
+    broker.directories.iter_mut().for_each(|it| it.cordoned = ids.contains(&it.id));
+    Ok(broker)
 }
 
 fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {

@@ -24,7 +24,13 @@ pub fn register(
         return (Vec::new(), outcome(Err(refusal)));
     }
     let (mut draft, earlier) = (Draft::new(image), image.broker(node_id));
-    let open = |it: &OpenDirectory| Directory { id: it.id, path: it.path.clone(), online: true };
+    let open = |it: &OpenDirectory| {
+        let cordoned = earlier
+            .iter()
+            .flat_map(|it| &it.directories)
+            .any(|old| old.id == it.id && old.cordoned);
+        Directory { id: it.id, path: it.path.clone(), online: true, cordoned }
+    };
     let mut directories: Vec<_> = request.directories.iter().map(open).collect();
     if let Some(earlier) = earlier {
         if earlier.incarnation == incarnation {
@@ -50,6 +56,7 @@ pub fn register(
         rack: request.rack.clone(),
         cores: cores.max(1),
         directories,
+        listeners: request.listeners.clone(),
     }));
     draft.settle_all(context);
     (draft.records, Outcome::default())

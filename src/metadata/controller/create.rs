@@ -9,13 +9,13 @@ use super::{distinct, invalid_config, invalid_request, unknown_topic};
 use crate::config::{Overrides, TopicConfig, quote};
 use crate::metadata::image::stored_settings;
 use crate::metadata::name::is_reserved;
-use crate::metadata::record::TopicCreated;
+use crate::metadata::record::{ProducerIdsTaken, TopicCreated};
 use crate::metadata::{Image, OFFSETS_TOPIC, Record, TRANSACTIONS_TOPIC, Topic, check_topic_name};
 use crate::protocol::create_topics::{
     CreatableTopic, CreatableTopicConfigs, CreatableTopicResult, CreateTopicsRequest,
     CreateTopicsResponse,
 };
-use crate::protocol::peer::{AutoCreateRequest, Refusal, Refusals};
+use crate::protocol::peer::{AutoCreateRequest, ImportRequest, ImportedTopic, Refusal, Refusals};
 use crate::protocol::{ApiError, ErrorCode, Str};
 
 /// What an internal topic always overrides, so that no default of the broker can lose its records.
@@ -74,13 +74,36 @@ pub fn auto_create_topics(
             };
             create(&mut draft, context, &topic)
         };
-        refused.extend(outcome.err().map(|error| Refusal {
-            name: name.clone(),
-            error_code: error.code,
-            error_message: error.message.into(),
-        }));
+        refused.extend(outcome.err().map(|error| refusal(name, error)));
     }
     (draft.records, Refusals { topics: refused })
+}
+
+/// Creates topics under the ids that Kafka gave them, by which a later run knows them for its own.
+pub fn import_topics(
+    image: &Image,
+    context: &Context<'_>,
+    request: &ImportRequest,
+) -> (Vec<Record>, Refusals) {
+    let (mut draft, mut refused) = (Draft::new(image), Vec::new());
+    let ImportRequest { next_producer_id, .. } = *request;
+    if next_producer_id > image.next_producer_id() {
+        draft.add(Record::ProducerIdsTaken(ProducerIdsTaken {
+            node_id: context.node_id,
+            next_producer_id,
+        }));
+    }
+    for ImportedTopic { id, topic } in &request.topics {
+        if image.topic(&topic.name).is_none_or(|known| known.id != *id) {
+            let outcome = create(&mut draft, &Context { new_id: &|| *id, ..*context }, topic);
+            refused.extend(outcome.err().map(|error| refusal(&topic.name, error)));
+        }
+    }
+    (draft.records, Refusals { topics: refused })
+}
+
+fn refusal(name: &Str, error: ApiError) -> Refusal {
+    Refusal { name: name.clone(), error_code: error.code, error_message: error.message.into() }
 }
 
 /// What the settings say of a topic that the broker itself needs.

@@ -97,9 +97,12 @@ pub(super) fn named_broker<'a>(
 }
 
 fn cordon(broker: &Broker) -> Description {
-    let source = if broker.cordoned { Source::Running } else { Source::Default };
-    let value = Some(if broker.cordoned { "*" } else { "" }.to_owned());
-    let doc = "With *, the broker gets no new replicas.";
+    let paths: Vec<_> =
+        broker.directories.iter().filter(|it| it.cordoned).map(|it| &*it.path).collect();
+    let source =
+        if broker.cordoned || !paths.is_empty() { Source::Running } else { Source::Default };
+    let value = Some(if broker.cordoned { "*".to_owned() } else { paths.join(",") });
+    let doc = "The data directories that get no new replicas, or * for all.";
     let synonyms = vec![(CORDONED, value.clone(), source)];
     Description { name: CORDONED, value, source, value_type: ValueType::List, doc, synonyms }
 }

@@ -90,6 +90,7 @@ impl Draft {
         let unsettled = |_: &Topic, partition: &Partition| {
             partition.is_replicated()
                 || partition.isr.is_empty()
+                || !partition.transfers.is_empty()
                 || image.serving(partition, partition.leader).is_none()
         };
         self.edit_each(context, unsettled, |_| ());

@@ -4,6 +4,7 @@
 //! The records fit only the image that they were made from, so decide one request at a time.
 //! They are in an order in which every prefix is safe, so they may be stored as several entries.
 
+mod acls;
 mod alter;
 mod broker;
 mod create;
@@ -14,31 +15,39 @@ mod elect;
 mod members;
 mod partitions;
 mod place;
+mod quotas;
 mod reassign;
 mod report;
 mod settle;
 #[cfg(test)]
 mod tests;
+mod transfer;
+mod users;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use acls::{create_acls, delete_acls, describe_acls};
 pub use alter::{alter_configs, incremental_alter_configs};
 pub use broker::{register, set_states, take_producer_ids, unregister};
-pub use create::{auto_create_topics, create_topics};
+pub use create::{auto_create_topics, create_topics, import_topics};
 pub use delete::delete_topics;
 pub use describe::{describe_configs, list_config_resources};
 pub use elect::{elect_leaders, prefer_leaders};
 pub use members::{adjust_votes, describe_quorum, join};
 pub use partitions::create_partitions;
+pub use quotas::{alter_quotas, describe_quotas};
 pub use reassign::{list_reassignments, reassign, widen_internal_topics};
 pub use report::report;
+pub use transfer::begin_transfers;
+pub use users::{alter_users, describe_users};
 
 use self::draft::Draft;
 use super::{Image, Record};
 use crate::config::{ConfigError, Settings, quote};
 use crate::protocol::peer::Outcome;
 use crate::protocol::{ApiError, ErrorCode, Str, Uuid};
+use crate::security::ENTRIES_MAX;
 
 /// The resource types of the config APIs that have settings here.
 const TOPIC: i8 = 2;
@@ -116,6 +125,16 @@ fn once(count: usize) -> Result<(), ApiError> {
 fn check_request_size(topics: usize) -> Result<(), ApiError> {
     if topics > TOPICS_PER_REQUEST_MAX {
         let message = format!("send at most {TOPICS_PER_REQUEST_MAX} topics in one request");
+        return Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message));
+    }
+    Ok(())
+}
+
+/// Whether there is room for one more.
+fn check_entries(count: usize, what: &str) -> Result<(), ApiError> {
+    if count >= ENTRIES_MAX {
+        let message =
+            format!("the cluster has {ENTRIES_MAX} {what}, which is the most: remove some");
         return Err(ApiError::new(ErrorCode::POLICY_VIOLATION, message));
     }
     Ok(())

@@ -20,9 +20,18 @@ impl<'a> Drives<'a> {
         Self { image, failed: context.failed_directories, load: Cow::Borrowed(image.load()) }
     }
 
+    /// The directories that work. Cordoned ones count only if there is no other.
     pub fn online(&self, node: i32) -> Vec<Uuid> {
         let known = self.image.broker(node).into_iter().flat_map(|broker| &broker.directories);
-        known.filter(|it| it.online && !self.failed.contains(&it.id)).map(|it| it.id).collect()
+        let working = known.filter(|it| it.online && !self.failed.contains(&it.id));
+        let cordoned = working.clone().all(|it| it.cordoned);
+        working.filter(|it| it.cordoned == cordoned).map(|it| it.id).collect()
+    }
+
+    /// Whether a directory may be relied on.
+    pub fn works(&self, node: i32, directory: Uuid) -> bool {
+        self.image.broker(node).is_some_and(|it| it.has_online(directory))
+            && !self.failed.contains(&directory)
     }
 
     /// A directory for one more replica.
@@ -55,7 +64,7 @@ impl<'a> Ring<'a> {
     pub fn new(image: &'a Image, context: &Context<'_>) -> Self {
         let (drives, mut turns) = (Drives::new(image, context), BTreeMap::new());
         let open =
-            image.brokers().filter(|it| !it.cordoned && !drives.online(it.node_id).is_empty());
+            image.brokers().filter(|it| it.is_open() && !drives.online(it.node_id).is_empty());
         let (mut active, away): (Vec<_>, _) = open.partition(|it| it.state == BrokerState::Active);
         active.sort_by_cached_key(|broker| {
             (*turns.entry(&broker.rack).and_modify(|turn| *turn += 1).or_insert(0), &broker.rack)

@@ -5,6 +5,7 @@
 
 use super::draft::Edits;
 use super::settle::{Edit, without};
+use super::transfer::finish_transfer;
 use super::{Context, Draft, outcome};
 use crate::metadata::record::LogEnd;
 use crate::metadata::{BrokerState, Image, Record};
@@ -31,6 +32,9 @@ pub fn report(image: &Image, context: &Context<'_>, report: &Report) -> (Vec<Rec
     let released = draft.edit(context, |image, edits| {
         for proposal in &report.proposals {
             change(image, edits, (node, &proposal.key), |edit| propose(edit, node, proposal));
+        }
+        for copied in &report.copies {
+            change(image, edits, (node, &copied.key), |edit| finish_transfer(edit, node, copied));
         }
         for told in &report.log_ends {
             change(image, edits, (node, &told.key), |edit| {

@@ -85,6 +85,16 @@ impl<'e, 'a> Edit<'e, 'a> {
             self.partition.log_ends.clear();
             self.rehouse();
         }
+        self.drop_vain_transfers();
+    }
+
+    fn drop_vain_transfers(&mut self) {
+        let mut transfers = std::mem::take(&mut self.partition.transfers);
+        transfers.retain(|it| {
+            self.partition.directory_on(it.node_id).is_some_and(|home| home != it.directory)
+                && self.drives.works(it.node_id, it.directory)
+        });
+        self.partition.transfers = transfers;
     }
 
     pub fn set_isr(&mut self, isr: Nodes) {

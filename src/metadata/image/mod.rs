@@ -13,11 +13,12 @@ use rustc_hash::FxBuildHasher;
 use super::load::Load;
 use super::name::{check_topic_name, collision_key};
 use super::record::{
-    Broker, Member, MembersChanged, Partition, PartitionsChanged, Record, Setting, SnapshotEnded,
-    TopicCreated,
+    AclsChanged, Broker, Member, MembersChanged, Partition, PartitionsChanged, Record, Setting,
+    SnapshotEnded, TopicCreated,
 };
 use crate::config::{Overrides, TopicConfig};
 use crate::protocol::{Str, Uuid};
+use crate::security::{Acl, Policy};
 
 type HashMap<K, V> = imbl::GenericHashMap<K, V, FxBuildHasher, DefaultSharedPtr>;
 
@@ -68,6 +69,7 @@ pub struct Image {
     brokers: OrdMap<i32, Broker>,
     members: Arc<[Member]>,
     load: Arc<Load>,
+    policy: Arc<Policy>,
     partition_count: usize,
     partitions_made: u32,
     next_producer_id: i64,
@@ -94,6 +96,7 @@ impl Image {
             brokers: OrdMap::new(),
             members: Arc::default(),
             load: Arc::default(),
+            policy: Arc::default(),
             partition_count: 0,
             partitions_made: 0,
             next_producer_id: 0,
@@ -120,6 +123,10 @@ impl Image {
     /// Every topic, in name order.
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.in_order.values()
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
     }
 
     pub fn partition_count(&self) -> usize {
@@ -169,7 +176,12 @@ impl Image {
         let &Self { version, partitions_made, next_producer_id, .. } = self;
         let end =
             Record::SnapshotEnded(SnapshotEnded { version, partitions_made, next_producer_id });
-        [members].into_iter().chain(brokers).chain(topics).chain([end]).collect()
+        let Policy { acls, users, quotas } = &*self.policy;
+        let acl = |acl| Record::AclsChanged(AclsChanged { added: vec![acl], removed: Vec::new() });
+        let policy = (acls.all().into_iter().map(acl))
+            .chain(users.all().map(Record::UserChanged))
+            .chain(quotas.all().map(Record::QuotaChanged));
+        [members].into_iter().chain(brokers).chain(topics).chain(policy).chain([end]).collect()
     }
 
     /// The only way in which an image changes. An error leaves it as it was.
@@ -198,6 +210,17 @@ impl Image {
             Record::BrokerChanged(broker) => self.put_broker(broker),
             Record::BrokerRemoved(removed) => drop(self.brokers.remove(&removed.node_id)),
             Record::MembersChanged(changed) => self.set_members(&changed.members),
+            Record::AclsChanged(AclsChanged { added, removed }) => {
+                added
+                    .iter()
+                    .try_for_each(Acl::check)
+                    .map_err(|cause| ApplyError(cause.to_owned()))?;
+                let acls = &mut Arc::make_mut(&mut self.policy).acls;
+                added.iter().for_each(|acl| acls.insert(acl));
+                removed.iter().for_each(|acl| acls.remove(acl));
+            }
+            Record::UserChanged(user) => Arc::make_mut(&mut self.policy).users.set(user),
+            Record::QuotaChanged(quota) => Arc::make_mut(&mut self.policy).quotas.set(quota),
             Record::SnapshotEnded(end) => {
                 self.partitions_made = end.partitions_made;
                 self.next_producer_id = end.next_producer_id;

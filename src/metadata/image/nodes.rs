@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Image, Topic};
 use crate::metadata::load::Load;
 use crate::metadata::{Broker, BrokerState, Directory, Member, Partition};
+use crate::protocol::peer::Advertised;
 
 impl Image {
     pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
@@ -47,7 +48,13 @@ impl Image {
     /// Text is detached here and below, so that the image keeps no entry of the log alive.
     pub(super) fn put_broker(&mut self, broker: &Broker) {
         let detach = |known: &Directory| Directory { path: known.path.detached(), ..*known };
+        let listener = |it: &Advertised| Advertised {
+            name: it.name.detached(),
+            host: it.host.detached(),
+            ..*it
+        };
         let detached = Broker {
+            listeners: broker.listeners.iter().map(listener).collect(),
             directories: broker.directories.iter().map(detach).collect(),
             host: broker.host.detached(),
             rack: broker.rack.as_ref().map(|rack| rack.detached()),

@@ -3,9 +3,11 @@
 use super::admin::{decide, spoil};
 use super::{Answer, Call};
 use crate::protocol::alter_partition_reassignments::AlterPartitionReassignmentsRequest as Reassign;
+use crate::protocol::alter_replica_log_dirs::AlterReplicaLogDirsRequest;
 use crate::protocol::describe_quorum::DescribeQuorumRequest;
 use crate::protocol::elect_leaders::ElectLeadersRequest;
 use crate::protocol::list_partition_reassignments::ListPartitionReassignmentsRequest as ListMoves;
+use crate::protocol::peer::TransferRequest;
 use crate::protocol::unregister_broker::UnregisterBrokerRequest;
 
 pub async fn elect_leaders(
@@ -57,4 +59,18 @@ pub async fn unregister_broker(
             (error.code, Some(error.message.as_str().into()));
     })
     .await
+}
+
+/// It answers once the moves are in the metadata. The copying follows.
+pub async fn move_replicas(
+    call: Call,
+    request: AlterReplicaLogDirsRequest,
+) -> Answer<AlterReplicaLogDirsRequest> {
+    let request = TransferRequest { node_id: call.shard().node_id(), dirs: request.dirs };
+    let (mut response, committed) = call.shard().ask(request, 0).await;
+    if let Err(error) = committed {
+        let results = response.results.iter_mut().flat_map(|topic| &mut topic.partitions);
+        results.for_each(|it| spoil(&mut it.error_code, &mut None, &error));
+    }
+    Ok(response)
 }

@@ -1,27 +1,20 @@
-//! Requests that describe the cluster, its topics page by page, and this broker's drives.
+//! Requests that describe the cluster, and its topics page by page.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::metadata::{
-    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, brokers, controller_id, describe_partition, operations,
-};
+use super::metadata::{brokers, controller_id, describe_partition};
 use super::{Answer, Call};
 use crate::metadata::{Image, Topic, check_topic_name};
 use crate::protocol::describe_cluster::{
     DescribeClusterBroker, DescribeClusterRequest, DescribeClusterResponse,
-};
-use crate::protocol::describe_log_dirs::{
-    DescribeLogDirsPartition, DescribeLogDirsRequest, DescribeLogDirsResponse,
-    DescribeLogDirsResult, DescribeLogDirsTopic,
 };
 use crate::protocol::describe_topic_partitions::{
     Cursor, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
     DescribeTopicPartitionsResponsePartition as PagePartition,
     DescribeTopicPartitionsResponseTopic as PageTopic,
 };
-use crate::protocol::{ErrorCode, Str, Uuid};
-use crate::shard::Shard;
-use crate::storage::LogId;
+use crate::protocol::{ErrorCode, Str};
+use crate::security::Resource;
 
 const BROKER_ENDPOINT: i8 = 1;
 const CONTROLLER_ENDPOINT: i8 = 2;
@@ -42,22 +35,22 @@ pub async fn describe_cluster(
             Some("This is a broker; ask for its endpoints, as --bootstrap-server does.".into());
         return Ok(DescribeClusterResponse { error_code, error_message, ..Default::default() });
     }
-    let brokers =
-        brokers(shard, &image, request.include_fenced_brokers).map(|it| DescribeClusterBroker {
+    let brokers = brokers(&call, &image, request.include_fenced_brokers).map(|(it, host, port)| {
+        DescribeClusterBroker {
             broker_id: it.node_id,
-            host: it.host.clone(),
-            port: it.port,
+            host,
+            port,
             rack: it.rack.clone(),
             is_fenced: !it.is_active(),
-        });
+        }
+    });
     Ok(DescribeClusterResponse {
         cluster_id: shard.node.storage().cluster_id.to_string().into(),
-        controller_id: controller_id(shard, &image),
+        controller_id: controller_id(&call, &image),
         brokers: brokers.collect(),
-        cluster_authorized_operations: operations(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        ),
+        cluster_authorized_operations: call
+            .client
+            .cluster_operations(request.include_cluster_authorized_operations),
         ..Default::default()
     })
 }
@@ -83,12 +76,19 @@ pub async fn describe_topic_partitions(
     }
     let (cursor, mut response) =
         (request.cursor.unwrap_or_default(), DescribeTopicPartitionsResponse::default());
-    let all = image.topics().filter(|_| named.is_empty()).map(|topic| &topic.name);
+    let all = image
+        .topics()
+        .filter(|it| named.is_empty() && call.may_describe(&it.name))
+        .map(|topic| &topic.name);
     let mut room = request.response_partition_limit.clamp(1, PAGE_PARTITIONS_MAX) as usize;
     for name in named.iter().chain(all).skip_while(|name| **name < cursor.topic_name) {
         if room == 0 {
             response.next_cursor = Some(Cursor { topic_name: name.clone(), partition_index: 0 });
             break;
+        }
+        if !call.may_describe(name) {
+            response.topics.push(refusal(name, ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+            continue;
         }
         let Some(topic) = image.topic(name) else {
             let legal = check_topic_name(name).is_ok();
@@ -98,13 +98,13 @@ pub async fn describe_topic_partitions(
                 ErrorCode::INVALID_TOPIC_EXCEPTION
             };
             response.topics.push(PageTopic {
-                topic_authorized_operations: TOPIC_OPERATIONS,
+                topic_authorized_operations: call.client.operations(true, Resource::Topic, name),
                 ..refusal(name, code)
             });
             continue;
         };
         let first = if *name == cursor.topic_name { cursor.partition_index as usize } else { 0 };
-        let page = describe_page(call.shard(), &image, topic, first, room);
+        let page = describe_page(&call, &image, topic, first, room);
         let next = first + page.partitions.len();
         room -= page.partitions.len();
         response.topics.push(page);
@@ -118,7 +118,7 @@ pub async fn describe_topic_partitions(
 }
 
 fn describe_page(
-    shard: &Shard,
+    call: &Call,
     image: &Image,
     topic: &Topic,
     first: usize,
@@ -126,7 +126,7 @@ fn describe_page(
 ) -> PageTopic {
     let partitions = (first..topic.partitions.len()).take(most).map(|index| {
         let partition = &topic.partitions[index];
-        let described = describe_partition(shard, image, partition, index as i32);
+        let described = describe_partition(call, image, partition, index as i32);
         PagePartition {
             error_code: ErrorCode::NONE,
             partition_index: described.partition_index,
@@ -145,75 +145,6 @@ fn describe_page(
         topic_id: topic.id,
         is_internal: topic.internal,
         partitions: partitions.collect(),
-        topic_authorized_operations: TOPIC_OPERATIONS,
+        topic_authorized_operations: call.client.operations(true, Resource::Topic, &topic.name),
     }
-}
-
-pub async fn describe_log_dirs(
-    call: Call,
-    request: DescribeLogDirsRequest,
-) -> Answer<DescribeLogDirsRequest> {
-    let (shard, image) = (call.shard(), call.shard().image());
-    let sizes = shard.call_all(|shard| {
-        let logs = shard.stores().into_iter().flat_map(|store| store.logs());
-        std::future::ready(logs.map(|log| (log.id, log.state().size())).collect::<Vec<_>>())
-    });
-    let sizes: BTreeMap<LogId, u64> = sizes.await.into_iter().flatten().collect();
-    let wanted = request.topics.map(|topics| {
-        let mut wanted = BTreeMap::<_, BTreeSet<_>>::new();
-        topics
-            .into_iter()
-            .for_each(|topic| wanted.entry(topic.topic).or_default().extend(topic.partitions));
-        wanted
-    });
-    let is_wanted = |topic: &Str, partition| {
-        wanted
-            .as_ref()
-            .is_none_or(|wanted| wanted.get(topic).is_some_and(|set| set.contains(&partition)))
-    };
-    let mut results = Vec::new();
-    for directory in
-        image.broker(shard.settings().node_id).into_iter().flat_map(|broker| &broker.directories)
-    {
-        let mut result =
-            DescribeLogDirsResult { log_dir: directory.path.clone(), ..Default::default() };
-        let space = match shard.node.online_drive(directory.id) {
-            Some(drive) => shard.disks[drive].space().await.ok(),
-            None => None,
-        };
-        match space {
-            Some(space) => {
-                (result.total_bytes, result.usable_bytes) =
-                    (space.total as i64, space.available as i64);
-                result.topics = topics_on(&image, directory.id, &sizes, is_wanted);
-            }
-            None => result.error_code = ErrorCode::KAFKA_STORAGE_ERROR,
-        }
-        results.push(result);
-    }
-    Ok(DescribeLogDirsResponse { results, ..Default::default() })
-}
-
-fn topics_on(
-    image: &Image,
-    directory: Uuid,
-    sizes: &BTreeMap<LogId, u64>,
-    is_wanted: impl Fn(&Str, i32) -> bool,
-) -> Vec<DescribeLogDirsTopic> {
-    let topics = image.topics().map(|topic| {
-        let here = topic.partitions.iter().zip(0..).filter(|(partition, index)| {
-            partition.directories.contains(&directory) && is_wanted(&topic.name, *index)
-        });
-        let partitions = here.map(|(_, partition)| {
-            let partition_size =
-                sizes.get(&LogId { topic: topic.id, partition }).map_or(0, |size| *size as i64);
-            DescribeLogDirsPartition {
-                partition_index: partition,
-                partition_size,
-                ..Default::default()
-            }
-        });
-        DescribeLogDirsTopic { name: topic.name.clone(), partitions: partitions.collect() }
-    });
-    topics.filter(|topic| !topic.partitions.is_empty()).collect()
 }

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use futures_util::future::{Either, join_all};
 
-use super::metadata::operations;
 use super::{Answer, Call};
 use crate::group::{self, Context, Reply};
 use crate::protocol::consumer_group_describe::{
@@ -33,10 +32,8 @@ use crate::protocol::offset_fetch::{
 };
 use crate::protocol::sync_group::{SyncGroupRequest, SyncGroupResponse};
 use crate::protocol::{ErrorCode, Str};
+use crate::security::Resource;
 use crate::shard::Turn;
-
-/// Read, delete and describe, and the same for its settings: nothing is forbidden here.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 
 fn context<'a>(version: i16, turn: &Turn<'a>) -> Context<'a> {
     Context { version, client_id: "", client_host: "", topics: turn.topics }
@@ -238,7 +235,7 @@ pub async fn describe_groups(
     request: DescribeGroupsRequest,
 ) -> Answer<DescribeGroupsRequest> {
     let (call, version) = (&call, call.version());
-    let authorized_operations = operations(request.include_authorized_operations, GROUP_OPERATIONS);
+    let wanted = request.include_authorized_operations;
     let groups = distinct(request.groups).map(|group_id| async move {
         let sent = group_id.clone();
         let describe = move |turn: &mut Turn<'_>| {
@@ -246,6 +243,8 @@ pub async fn describe_groups(
         };
         match coordinate(call, &group_id, describe).await {
             Ok(group) if group.error_code.is_ok() => {
+                let authorized_operations =
+                    call.client.operations(wanted, Resource::Group, &group_id);
                 DescribedGroup { authorized_operations, ..group }
             }
             Ok(group) => group,
@@ -261,7 +260,7 @@ pub async fn consumer_group_describe(
 ) -> Answer<ConsumerGroupDescribeRequest> {
     use consumer_group_describe::DescribedGroup;
     let call = &call;
-    let authorized_operations = operations(request.include_authorized_operations, GROUP_OPERATIONS);
+    let wanted = request.include_authorized_operations;
     let groups = distinct(request.group_ids).map(|group_id| async move {
         let sent = group_id.clone();
         let describe = move |turn: &mut Turn<'_>| {
@@ -269,6 +268,8 @@ pub async fn consumer_group_describe(
         };
         match coordinate(call, &group_id, describe).await {
             Ok(group) if group.error_code.is_ok() => {
+                let authorized_operations =
+                    call.client.operations(wanted, Resource::Group, &group_id);
                 DescribedGroup { authorized_operations, ..group }
             }
             Ok(group) => group,

@@ -15,15 +15,7 @@ use crate::protocol::metadata::{
 };
 use crate::protocol::peer::AutoCreateRequest;
 use crate::protocol::{ErrorCode, Str, Uuid};
-use crate::shard::Shard;
-
-/// Every operation that applies, as a bit for each of Kafka's codes: nothing is forbidden here.
-pub const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-
-pub fn operations(wanted: bool, operations: i32) -> i32 {
-    if wanted { operations } else { i32::MIN }
-}
+use crate::security::{Operation, Resource};
 
 pub async fn metadata(call: Call, request: MetadataRequest) -> Answer<MetadataRequest> {
     let (shard, image) = (call.shard(), call.shard().image());
@@ -32,7 +24,9 @@ pub async fn metadata(call: Call, request: MetadataRequest) -> Answer<MetadataRe
         None => {
             let mut pacer = Pacer::new(&*shard.runtime);
             for topic in image.topics() {
-                topics.push(describe(shard, &image, topic));
+                if call.may_describe(&topic.name) {
+                    topics.push(describe(&call, &image, topic));
+                }
                 pacer.breathe().await;
             }
         }
@@ -40,43 +34,62 @@ pub async fn metadata(call: Call, request: MetadataRequest) -> Answer<MetadataRe
             topics = describe_wanted(&call, &image, wanted, request.allow_auto_topic_creation).await
         }
     }
-    let allowed = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
-    let named = topics.iter_mut().filter(|topic| topic.name.is_some());
-    named.for_each(|topic| topic.topic_authorized_operations = allowed);
-    let brokers = brokers(shard, &image, false).map(|it| MetadataResponseBroker {
+    let wanted = request.include_topic_authorized_operations;
+    for topic in
+        topics.iter_mut().filter(|it| it.error_code != ErrorCode::TOPIC_AUTHORIZATION_FAILED)
+    {
+        if let Some(name) = &topic.name {
+            topic.topic_authorized_operations =
+                call.client.operations(wanted, Resource::Topic, name);
+        }
+    }
+    let brokers = brokers(&call, &image, false).map(|(it, host, port)| MetadataResponseBroker {
         node_id: it.node_id,
-        host: it.host.clone(),
-        port: it.port,
+        host,
+        port,
         rack: it.rack.clone(),
     });
     Ok(MetadataResponse {
         brokers: brokers.collect(),
         cluster_id: Some(shard.node.storage().cluster_id.to_string().into()),
-        controller_id: controller_id(shard, &image),
+        controller_id: controller_id(&call, &image),
         topics,
-        cluster_authorized_operations: operations(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        ),
+        cluster_authorized_operations: call
+            .client
+            .cluster_operations(request.include_cluster_authorized_operations),
         ..Default::default()
     })
 }
 
-/// The brokers that clients may use. This one stands in if there is no other.
+impl Call {
+    pub(super) fn may_describe(&self, topic: &str) -> bool {
+        self.client.may(Operation::Describe, Resource::Topic, topic)
+    }
+}
+
+/// The brokers that the client may use, each with its host and port on the client's listener. This
+/// one stands in if there is no other.
 pub fn brokers<'a>(
-    shard: &Shard,
+    call: &'a Call,
     image: &'a Image,
     with_fenced: bool,
-) -> impl Iterator<Item = &'a Broker> + use<'a> {
-    let stand_in = Some(shard.node_id()).filter(|_| !image.brokers().any(Broker::is_active));
-    image.brokers().filter(move |it| with_fenced || it.is_active() || Some(it.node_id) == stand_in)
+) -> impl Iterator<Item = (&'a Broker, Str, i32)> {
+    let stand_in = Some(call.shard().node_id()).filter(|_| !image.brokers().any(Broker::is_active));
+    let usable = image
+        .brokers()
+        .filter(move |it| with_fenced || it.is_active() || Some(it.node_id) == stand_in);
+    usable.filter_map(|it| {
+        it.address(&call.client.gate.name).map(|(host, port)| (it, host.clone(), port))
+    })
 }
 
 /// Where clients send their admin requests. Any broker will do when the controller is not known.
-pub fn controller_id(shard: &Shard, image: &Image) -> i32 {
+pub fn controller_id(call: &Call, image: &Image) -> i32 {
+    let (shard, listener) = (call.shard(), &call.client.gate.name);
     let likely = [shard.node.controller_id.load(Relaxed), shard.node_id()];
     let mut candidates = likely.iter().filter_map(|id| image.broker(*id)).chain(image.brokers());
-    candidates.find(|it| it.is_active()).map_or(shard.node_id(), |it| it.node_id)
+    let found = candidates.find(|it| it.is_active() && it.address(listener).is_some());
+    found.map_or(shard.node_id(), |it| it.node_id)
 }
 
 async fn describe_wanted(
@@ -93,18 +106,24 @@ async fn describe_wanted(
         seen.insert((topic.topic_id, topic.name.clone()))
     });
     let names = wanted.iter().filter_map(|topic| topic.name.as_ref());
-    let missing: Vec<_> = names
-        .filter(|name| image.topic(name).is_none() && check_topic_name(name).is_ok())
-        .cloned()
-        .collect();
-    let refused = match may_create && shard.settings().auto_create_topics && !missing.is_empty() {
-        true => create(call, missing).await,
-        false => FxHashMap::default(),
-    };
+    let creates = may_create && shard.settings().auto_create_topics;
+    let missing = names
+        .filter(|name| creates && image.topic(name).is_none() && check_topic_name(name).is_ok());
+    let (missing, denied): (Vec<_>, Vec<_>) =
+        missing.cloned().partition(|name| call.may_describe(name) && call.client.may_create(name));
+    let mut refused =
+        if missing.is_empty() { FxHashMap::default() } else { create(call, missing).await };
+    refused.extend(denied.into_iter().map(|name| (name, ErrorCode::TOPIC_AUTHORIZATION_FAILED)));
     // As in Kafka, a topic that this request has made is reported from the next one on.
     let describe_one = |MetadataRequestTopic { topic_id, name }| {
         let (found, error_code) = match &name {
-            None => (image.topic_by_id(topic_id), ErrorCode::UNKNOWN_TOPIC_ID),
+            None => match image.topic_by_id(topic_id) {
+                Some(topic) if !call.may_describe(&topic.name) => {
+                    (None, ErrorCode::TOPIC_AUTHORIZATION_FAILED)
+                }
+                found => (found, ErrorCode::UNKNOWN_TOPIC_ID),
+            },
+            Some(name) if !call.may_describe(name) => (None, ErrorCode::TOPIC_AUTHORIZATION_FAILED),
             Some(name) if check_topic_name(name).is_err() => {
                 (None, ErrorCode::INVALID_TOPIC_EXCEPTION)
             }
@@ -116,7 +135,7 @@ async fn describe_wanted(
         let is_internal = matches!(name.as_deref(), Some(OFFSETS_TOPIC | TRANSACTIONS_TOPIC));
         found.map_or(
             MetadataResponseTopic { error_code, name, topic_id, is_internal, ..Default::default() },
-            |topic| describe(shard, image, topic),
+            |topic| describe(call, image, topic),
         )
     };
     wanted.into_iter().map(describe_one).collect()
@@ -128,12 +147,12 @@ async fn create(call: &Call, names: Vec<Str>) -> FxHashMap<Str, ErrorCode> {
     refused.topics.into_iter().map(|refusal| (refusal.name, refusal.error_code)).collect()
 }
 
-fn describe(shard: &Shard, image: &Image, topic: &Topic) -> MetadataResponseTopic {
+fn describe(call: &Call, image: &Image, topic: &Topic) -> MetadataResponseTopic {
     let partitions = topic
         .partitions
         .iter()
         .zip(0..)
-        .map(|(partition, index)| describe_partition(shard, image, partition, index));
+        .map(|(partition, index)| describe_partition(call, image, partition, index));
     MetadataResponseTopic {
         name: Some(topic.name.clone()),
         topic_id: topic.id,
@@ -144,17 +163,21 @@ fn describe(shard: &Shard, image: &Image, topic: &Topic) -> MetadataResponseTopi
 }
 
 pub fn describe_partition(
-    shard: &Shard,
+    call: &Call,
     image: &Image,
     partition: &Partition,
     partition_index: i32,
 ) -> MetadataResponsePartition {
+    let (shard, listener) = (call.shard(), &call.client.gate.name);
     // This broker knows of its own drives' failures before the image does.
     let has_failed = |node: i32| {
         node == shard.node_id()
             && partition.directory_on(node).and_then(|id| shard.node.online_drive(id)).is_none()
     };
-    let is_offline = |node: &i32| has_failed(*node) || image.serving(partition, *node).is_none();
+    let is_offline = |node: &i32| {
+        has_failed(*node)
+            || image.serving(partition, *node).and_then(|it| it.address(listener)).is_none()
+    };
     let led = !is_offline(&partition.leader);
     MetadataResponsePartition {
         error_code: if led { ErrorCode::NONE } else { ErrorCode::LEADER_NOT_AVAILABLE },

@@ -1,47 +1,41 @@
 //! The APIs that the broker serves, a file for each family, and the table that routes to them.
 
 mod admin;
+mod client;
 mod cluster;
 mod coordinator;
 mod describe;
+mod drives;
 mod groups;
+mod guard;
 mod logs;
 mod metadata;
 mod offsets;
 mod produce;
+mod security;
 mod transactions;
 
-use std::cell::{Cell, RefCell};
-use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use self::client::Client;
+use self::guard::{Guarded, Verdict};
 use super::connection::Close;
-use super::{Endpoint, fetch};
+use super::fetch;
 use crate::io::LocalFuture;
 use crate::io::sync::Permit;
 use crate::protocol::Str;
 use crate::protocol::api_versions::{
     ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
 };
-use crate::protocol::{self, ApiKey, Encoder, ErrorCode, Request, RequestHeader};
+use crate::protocol::{self, ApiKey, ErrorCode, Request, RequestHeader};
 use crate::shard::Shard;
 
 /// Kafka's feature levels, by which clients choose a protocol. They cannot be changed.
 const FEATURES: [(Str, i16); 2] =
     [(Str::from_static("group.version"), 1), (Str::from_static("transaction.version"), 2)];
-
-/// What the requests of one connection share.
-pub struct Client {
-    pub shard: Rc<Shard>,
-    pub(super) endpoint: Arc<Endpoint>,
-    pub peer: SocketAddr,
-    pub encoder: RefCell<Encoder>,
-    pub fetch_session: Cell<Option<Box<fetch::Session>>>,
-}
 
 /// One request's view of its connection.
 pub struct Call {
@@ -136,8 +130,18 @@ apis! {
     DescribeQuorum Light cluster::describe_quorum;
     UnregisterBroker Light cluster::unregister_broker;
     DescribeCluster Light describe::describe_cluster;
-    DescribeLogDirs Bulky describe::describe_log_dirs;
+    DescribeLogDirs Bulky drives::describe_log_dirs;
     DescribeTopicPartitions Bulky describe::describe_topic_partitions;
+    AlterReplicaLogDirs Light cluster::move_replicas;
+    SaslHandshake Light security::late_handshake;
+    SaslAuthenticate Light security::late_authenticate;
+    DescribeAcls Bulky security::describe_acls;
+    CreateAcls Light security::create_acls;
+    DeleteAcls Bulky security::delete_acls;
+    DescribeClientQuotas Bulky security::describe_quotas;
+    AlterClientQuotas Light security::alter_quotas;
+    DescribeUserScramCredentials Bulky security::describe_users;
+    AlterUserScramCredentials Light security::alter_users;
 }
 
 /// The versions of an API that are served.
@@ -192,7 +196,7 @@ pub fn start(
     }
 }
 
-fn respond<R: Request + 'static, F: Future<Output = Answer<R>> + 'static>(
+fn respond<R: Guarded + 'static, F: Future<Output = Answer<R>> + 'static>(
     call: Call,
     body: Bytes,
     memory: &mut Permit,
@@ -201,20 +205,37 @@ fn respond<R: Request + 'static, F: Future<Output = Answer<R>> + 'static>(
     let (client, RequestHeader { correlation_id, version, .. }) =
         (call.client.clone(), call.header.clone());
     let budget_bytes = client.shard.memory.decode_bytes;
-    let (request, decoded_bytes) =
+    let (mut request, decoded_bytes) =
         protocol::decode_request_within::<R>(&body, version, budget_bytes).map_err(|error| {
             Close::BadRequest(format!("a {} request is malformed: {error}", R::KEY.name()))
         })?;
     memory.resize(memory.amount() + decoded_bytes);
+    let verdict = if client.is_restricted() { request.screen(&call) } else { Verdict::Pass };
+    let encode = move |response: &R::Response| {
+        protocol::encode_response::<R>(
+            &mut client.encoder.borrow_mut(),
+            correlation_id,
+            version,
+            response,
+        )
+    };
+    let amend = match verdict {
+        Verdict::Pass => None,
+        Verdict::Amend(amend) => Some(amend),
+        Verdict::Refuse(response) => {
+            return Ok(Box::pin(async move {
+                encode(&response);
+                Ok(())
+            }));
+        }
+    };
     let answer = handler(call, request);
     Ok(Box::pin(async move {
         match answer.await {
-            Ok(response) => protocol::encode_response::<R>(
-                &mut client.encoder.borrow_mut(),
-                correlation_id,
-                version,
-                &response,
-            ),
+            Ok(mut response) => {
+                amend.into_iter().for_each(|amend| amend(&mut response));
+                encode(&response);
+            }
             Err(None) => {}
             Err(Some(close)) => return Err(close),
         }

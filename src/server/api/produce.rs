@@ -16,6 +16,8 @@ use crate::protocol::produce::{
 };
 use crate::protocol::{ErrorCode, Str};
 use crate::record::{self, Batch, Rejection, Rules};
+use crate::security::quota::Direction;
+use crate::security::{Operation, Resource};
 use crate::server::connection::Close;
 use crate::shard::{Acks, Append};
 use crate::storage::LogId;
@@ -36,8 +38,11 @@ pub fn produce(
         Acks::Leader
     };
     let (version, transactional_id) = (call.version(), request.transactional_id.clone());
+    let parts = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    let bytes = || parts.flat_map(|part| &part.records).map(Bytes::len).sum();
+    let throttle_time_ms = call.client.charge(call.allowance(Direction::Produce), bytes);
     let (mut responses, mut by_owner) = validate_all(&call, request);
-    let claim = find_claim(transactional_id, version, &mut by_owner, &mut responses);
+    let claim = find_claim(&call, transactional_id, &mut by_owner, &mut responses);
     let append = |(core, appends)| {
         let claim = claim.clone();
         call.shard().call(core, move |shard| match claim {
@@ -70,7 +75,7 @@ pub fn produce(
             }
         }
         if acks != 0 {
-            return Ok(ProduceResponse { responses, ..Default::default() });
+            return Ok(ProduceResponse { responses, throttle_time_ms, ..Default::default() });
         }
         // With no reply to carry an error, closing is what makes the client look again.
         let mut partitions = responses.iter().flat_map(|topic| &topic.partition_responses);
@@ -84,8 +89,8 @@ pub fn produce(
 /// The transaction that the request's batches are in, if any are in one. If that cannot be told,
 /// they are all refused.
 fn find_claim(
+    call: &Call,
     transactional_id: Option<Str>,
-    version: i16,
     by_owner: &mut ByOwner,
     responses: &mut [TopicProduceResponse],
 ) -> Option<Box<Claim>> {
@@ -98,12 +103,16 @@ fn find_claim(
             ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
             "A transactional batch needs a transactional id in its request.",
         ),
+        Some(id) if !call.client.may(Operation::Write, Resource::TransactionalId, &id) => (
+            ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+            "No ACL allows this transactional id.",
+        ),
         Some(_) if producers.any(|other| other != first) => (
             ErrorCode::INVALID_PRODUCER_ID_MAPPING,
             "A request's transactional batches must have one producer id and epoch.",
         ),
         Some(id) => {
-            let (transactional_id, adds) = (id.detached(), version >= 12);
+            let (transactional_id, adds) = (id.detached(), call.version() >= 12);
             return Some(Box::new(Claim { transactional_id, producer_id, producer_epoch, adds }));
         }
     };
@@ -129,6 +138,9 @@ fn validate_all(call: &Call, request: ProduceRequest) -> (Vec<TopicProduceRespon
         (Vec::with_capacity(request.topic_data.len()), ByOwner::new());
     for data in request.topic_data {
         let topic = if by_id { image.topic_by_id(data.topic_id) } else { image.topic(&data.name) };
+        let name = topic.map(|topic| &topic.name).or((!by_id).then_some(&data.name));
+        let is_denied =
+            name.is_some_and(|name| !call.client.may(Operation::Write, Resource::Topic, name));
         let mut partition_responses = Vec::with_capacity(data.partition_data.len());
         let expected = data.partition_data.len().div_ceil(shard.node.cores());
         for part in data.partition_data {
@@ -138,6 +150,7 @@ fn validate_all(call: &Call, request: ProduceRequest) -> (Vec<TopicProduceRespon
                 ..Default::default()
             };
             match topic.map(|topic| (topic, topic.partition(part.index))) {
+                _ if is_denied => response.error_code = ErrorCode::TOPIC_AUTHORIZATION_FAILED,
                 None if by_id => response.error_code = ErrorCode::UNKNOWN_TOPIC_ID,
                 None | Some((_, None)) => {
                     response.error_code = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION

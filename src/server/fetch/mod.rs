@@ -17,6 +17,7 @@ use crate::protocol::fetch::{
     AbortedTransaction, FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData,
 };
 use crate::protocol::{ErrorCode, Records};
+use crate::security::quota::Direction;
 use crate::shard::{Fetched, Isolation, Poll, Shard};
 use crate::storage::Read;
 
@@ -63,6 +64,9 @@ impl Gathered {
 pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     let shard = call.shard().clone();
     let limit = shard.settings().fetch_max_bytes.min(shard.memory.replies.limit().max(1 << 20));
+    let allowance = call.allowance(Direction::Fetch);
+    // At most a second's worth, so that the pause after it is short.
+    let limit = allowance.as_ref().map_or(limit, |(rate, _)| limit.min(*rate as usize));
     let terms = Terms {
         min_bytes: (request.min_bytes.max(0) as usize).min(limit),
         max_bytes: (request.max_bytes.max(0) as usize).min(limit),
@@ -75,7 +79,7 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
         Err(error_code) => return Ok(FetchResponse { error_code, ..Default::default() }),
     };
     let wants_session = request.session_epoch == NEW_SESSION;
-    let (changes, failed) = session.update(request);
+    let (changes, failed) = session.update(request, &call.client);
     if wants_session {
         session.persist(&call.client.endpoint);
     } else if !terms.full && !session.fits() && !session.entries.is_empty() {
@@ -95,7 +99,9 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     if session_id != 0 {
         client.fetch_session.set(Some(session));
     }
-    Ok(FetchResponse { session_id, responses, ..Default::default() })
+    let chunks = responses.iter().flat_map(|it| &it.partitions).flat_map(|it| &it.records.0);
+    let throttle_time_ms = client.charge(allowance, || chunks.map(Chunk::len).sum());
+    Ok(FetchResponse { throttle_time_ms, session_id, responses, ..Default::default() })
 }
 
 async fn open_session(

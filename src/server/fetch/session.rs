@@ -14,7 +14,9 @@ use crate::io::sync::Permit;
 use crate::protocol::fetch::{FetchPartition, FetchRequest};
 use crate::protocol::{ErrorCode, Str, Uuid};
 use crate::record::Offset;
+use crate::security::{Operation, Resource};
 use crate::server::Endpoint;
+use crate::server::api::Client;
 use crate::shard::{Fetched, Shard, SubscriptionId, Want};
 use crate::storage::LogId;
 
@@ -47,6 +49,8 @@ pub struct Session {
     pub unsent: Vec<usize>,
     /// Which cores have a subscription for it.
     pub subscribed: Vec<bool>,
+    /// The version of the metadata whose ACLs allowed the entries.
+    checked_version: u64,
     memory: Permit,
     counted_in: Option<Arc<Endpoint>>,
 }
@@ -63,6 +67,7 @@ impl Session {
             slots: HashMap::new(),
             unsent: Vec::new(),
             subscribed: vec![false; shard.node.cores()],
+            checked_version: 0,
             memory,
             counted_in: None,
         })
@@ -87,7 +92,7 @@ impl Session {
 
     /// Takes in a request's partitions. It gives what their owners must be told, and an error for
     /// each that has none.
-    pub fn update(&mut self, request: FetchRequest) -> (Changes, Vec<Fetched>) {
+    pub fn update(&mut self, request: FetchRequest, client: &Client) -> (Changes, Vec<Fetched>) {
         let (image, mut changes) = (self.shard.image(), vec![Vec::new(); self.subscribed.len()]);
         for topic in request.topics {
             let known = image.topic(&topic.topic).map(|known| known.name.clone());
@@ -116,35 +121,58 @@ impl Session {
             }
         }
         self.memory.resize(self.entries.len() * PARTITION_BYTES);
+        let failed = self.route(client, &mut changes);
+        (changes, failed)
+    }
+
+    /// Finds the owner of each entry that is unsent, or that the client may no longer read.
+    fn route(&mut self, client: &Client, changes: &mut Changes) -> Vec<Fetched> {
+        let (image, by_id) = (self.shard.image(), self.by_id);
+        let find = |(name, id): &TopicKey| {
+            let topic = if by_id { image.topic_by_id(*id) } else { image.topic(name) };
+            let name = topic.map(|topic| &topic.name).or((!by_id).then_some(name));
+            client.need(
+                Operation::Read,
+                Resource::Topic,
+                name.ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?,
+            )?;
+            topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+        };
+        if client.is_restricted()
+            && std::mem::replace(&mut self.checked_version, image.version()) != image.version()
+        {
+            let denied = self
+                .entries
+                .iter()
+                .filter(|(_, it)| it.owner.is_some() && find(&it.topic).is_err());
+            self.unsent.extend(denied.map(|(slot, _)| slot));
+        }
         self.unsent.sort_unstable();
         self.unsent.dedup();
         let mut failed = Vec::new();
         for slot in self.unsent.drain(..) {
             let Some(entry) = self.entries.get_mut(slot) else { continue };
-            let topic = if self.by_id {
-                image.topic_by_id(entry.topic.1)
-            } else {
-                image.topic(&entry.topic.0)
-            };
-            let partition = topic.and_then(|topic| topic.partition(entry.asked.partition));
-            let owner = partition.map(|partition| self.shard.owner(partition));
+            let found = find(&entry.topic).and_then(|topic| {
+                let partition = topic
+                    .partition(entry.asked.partition)
+                    .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+                Ok((topic.id, self.shard.owner(partition)))
+            });
+            let owner = found.ok().map(|(_, owner)| owner);
             if let Some(old) =
                 std::mem::replace(&mut entry.owner, owner).filter(|old| Some(*old) != owner)
             {
                 changes[old].push((slot, None));
             }
-            match topic.zip(owner) {
-                Some((topic, owner)) => {
+            match found {
+                Ok((topic, owner)) => {
                     self.subscribed[owner] = true;
-                    changes[owner].push((slot, Some(entry.want(topic.id))));
+                    changes[owner].push((slot, Some(entry.want(topic))));
                 }
-                None if self.by_id && topic.is_none() => {
-                    failed.push(Fetched::error(slot, ErrorCode::UNKNOWN_TOPIC_ID))
-                }
-                None => failed.push(Fetched::error(slot, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)),
+                Err(code) => failed.push(Fetched::error(slot, code)),
             }
         }
-        (changes, failed)
+        failed
     }
 }
 

@@ -48,6 +48,10 @@ struct Routes {
 impl Server {
     pub fn start(address: &Address) -> anyhow::Result<Self> {
         let listener = super::resources::bind(address, "--metrics")?;
+        super::gate::warn_if_exposed(
+            &listener,
+            "shows anyone the names of topics and groups; firewall it",
+        );
         let routes = Arc::new(Routes {
             phase: Mutex::new(Phase::Recovering),
             pages: Slots::new(PAGES_MAX),

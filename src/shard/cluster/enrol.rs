@@ -105,6 +105,7 @@ impl Shard {
             rack: node.settings.rack.as_deref().map(Into::into),
             cores: node.cores() as u32,
             directories: directories.collect(),
+            listeners: node.listeners.clone(),
         }
     }
 

@@ -78,10 +78,10 @@ impl Shard {
         let differs = |topic: &Topic| {
             let theirs = other.topic_by_id(topic.id);
             topic.partitions.iter().zip(0..).any(|(partition, index)| {
-                let home = partition.directory_on(self.node_id());
-                home.is_some()
-                    && home
-                        != theirs.and_then(|it| it.partition(index)?.directory_on(self.node_id()))
+                let theirs = theirs.and_then(|it| it.partition(index));
+                let is_kept =
+                    |id| theirs.is_some_and(|it| it.copies_on(self.node_id()).any(|it| it == id));
+                !partition.copies_on(self.node_id()).all(is_kept)
             })
         };
         let changed = one.changes_since(other).changed;

@@ -92,6 +92,11 @@ questions! {
             => any_version(controller::list_reassignments),
         protocol::describe_quorum::DescribeQuorumRequest => any_version(controller::describe_quorum),
         protocol::unregister_broker::UnregisterBrokerRequest => any_version(controller::unregister),
+        protocol::create_acls::CreateAclsRequest => any_version(controller::create_acls),
+        protocol::delete_acls::DeleteAclsRequest => any_version(controller::delete_acls),
+        protocol::alter_client_quotas::AlterClientQuotasRequest => any_version(controller::alter_quotas),
+        protocol::alter_user_scram_credentials::AlterUserScramCredentialsRequest
+            => any_version(controller::alter_users),
     }
     brokers {
         -1 peer::JoinRequest, peer::Outcome => controller::join,
@@ -99,5 +104,8 @@ questions! {
         -3 peer::Report, peer::Outcome => controller::report,
         -4 peer::ProducerIdsRequest, peer::ProducerIds => controller::take_producer_ids,
         -5 peer::AutoCreateRequest, peer::Refusals => controller::auto_create_topics,
+        -6 peer::TransferRequest, protocol::alter_replica_log_dirs::AlterReplicaLogDirsResponse
+            => controller::begin_transfers,
+        -7 peer::ImportRequest, peer::Refusals => controller::import_topics,
     }
 }

@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use super::Store;
 use super::error::{Error, Result};
-use super::log::{Change, Log, Segment};
+use super::log::{Change, Log, Presence, Segment};
 use crate::io::{Mode, Pacer};
 use crate::record::{Offset, Records};
 
@@ -38,7 +38,10 @@ impl Store {
     }
 
     fn plan_for(&self, log: &Log) -> Option<plan::Plan> {
-        self.check(log).ok().filter(|()| !self.stopping.get())?;
+        // Each swap would make a move to another drive start again.
+        self.check(log)
+            .ok()
+            .filter(|()| !self.stopping.get() && log.presence() == Presence::Home)?;
         plan::plan(&log.state(), &log.config(), log.last_stable(), self.runtime.wall_ms())
     }
 

@@ -115,7 +115,7 @@ impl Store {
             if overtaken() {
                 return Ok(None);
             }
-            self.record(log, Change::Compacting).durable().await?;
+            self.record(log, Change::Untidy).durable().await?;
             self.disk.remove_file(&path).await.doing("remove", at)?;
             self.disk.create(&path, Mode::Direct).await.doing("create", at)?
         };

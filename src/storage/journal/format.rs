@@ -178,7 +178,8 @@ impl Stored for Change {
             Change::Cleaned(end) => put!(7, end),
             Change::Tidied => put!(8),
             Change::Delete => put!(9),
-            Change::Compacting => put!(10),
+            Change::Untidy => put!(10),
+            Change::Adopt(state) => put!(11, state),
         }
     }
 
@@ -198,7 +199,8 @@ impl Stored for Change {
             7 => Change::Cleaned(get!()),
             8 => Change::Tidied,
             9 => Change::Delete,
-            10 => Change::Compacting,
+            10 => Change::Untidy,
+            11 => Change::Adopt(Box::new(get!())),
             _ => return None,
         })
     }

@@ -35,6 +35,18 @@ pub struct Log {
     watchers: RefCell<watch::Watchers>,
 }
 
+/// What the metadata says of a log's place on its drive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Home,
+    /// It is the replica still, and is being copied to another drive.
+    Leaving,
+    /// It is that copy.
+    Arriving,
+    /// It is about to be removed, and the partition lives on elsewhere.
+    Departed,
+}
+
 pub(super) struct Live {
     pub config: Arc<TopicConfig>,
     /// Every batch below this would survive a power cut.
@@ -73,6 +85,9 @@ pub(super) struct Live {
     /// Whether the log takes no appends just now, because its end is being moved.
     pub paused: bool,
     pub deleted: bool,
+    pub presence: Presence,
+    /// Goes up whenever bytes that a segment had may have changed, so that a copy starts again.
+    pub rewrites: u32,
     pub traffic: Traffic,
 }
 
@@ -112,6 +127,8 @@ impl Log {
             open_ended: false,
             paused: false,
             deleted: false,
+            presence: Presence::Home,
+            rewrites: 0,
             traffic: Traffic::default(),
         };
         Rc::new(Self {
@@ -135,6 +152,31 @@ impl Log {
 
     pub fn set_config(&self, config: Arc<TopicConfig>) {
         self.live.borrow_mut().config = config;
+    }
+
+    pub fn presence(&self) -> Presence {
+        self.live.borrow().presence
+    }
+
+    pub fn set_presence(&self, presence: Presence) {
+        self.live.borrow_mut().presence = presence;
+    }
+
+    /// Its size in bytes and its end. A copy has neither until it is whole.
+    pub fn reach(&self) -> (u64, i64) {
+        (self.state().size(), self.state().end.0)
+    }
+
+    /// Brings what does not survive a restart in line with the state that it has adopted.
+    pub(super) fn take_after(&self, source: &Self) {
+        let (mut live, theirs, state) =
+            (self.live.borrow_mut(), source.live.borrow(), self.state());
+        live.leave_file();
+        live.indexer = Indexer::resume(state.segments.last());
+        (live.durable_end, live.relaxed_end, live.last_commit) = (state.end, Offset(0), None);
+        (live.ceiling, live.copied_end, live.traffic) =
+            (theirs.ceiling, theirs.copied_end, theirs.traffic);
+        live.layout += 1;
     }
 
     pub fn traffic(&self) -> Traffic {

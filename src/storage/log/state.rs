@@ -130,8 +130,10 @@ pub enum Change {
     Tidied,
     /// The directory is gone, durably.
     Delete,
-    /// The directory may have a `.cleaned` file that nothing needs.
-    Compacting,
+    /// The directory may have files that nothing needs: compaction's output, or part of a copy.
+    Untidy,
+    /// The log becomes a copy of one on another drive, whose files have been made durable here.
+    Adopt(Box<LogState>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -217,7 +219,11 @@ impl LogState {
             Change::Cleaned(end) => self.clean_end = end,
             Change::Tidied => (self.untidy, self.swap) = (false, None),
             Change::Delete => *self = Self::default(),
-            Change::Compacting => self.untidy = true,
+            Change::Untidy => self.untidy = true,
+            Change::Adopt(ref state) => {
+                let (topic, metadata_version) = (self.topic.clone(), self.metadata_version);
+                *self = Self { topic, metadata_version, untidy: true, ..Self::clone(state) };
+            }
         }
     }
 

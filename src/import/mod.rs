@@ -1,0 +1,215 @@
+//! Brings a stopped Kafka broker's topics and committed offsets into data directories.
+//!
+//! Topics keep Kafka's ids and records keep their offsets, so what has arrived shows where to go on:
+//! an import keeps no state of its own, beyond a marker that stops a broker from serving half of one.
+
+mod catalog;
+mod coordinators;
+mod copy;
+mod reader;
+mod source;
+mod target;
+mod topics;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use self::catalog::Catalog;
+use self::coordinators::{Commits, Committers};
+use self::source::{Replica, Source};
+use self::target::Target;
+use crate::config::Settings;
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::protocol::peer::ImportRequest;
+use crate::server::IMPORT_MARKER;
+
+const TOPICS_PER_REQUEST: usize = 100;
+const SHARE_GROUPS_TOPIC: &str = "__share_group_state";
+
+type Notes = Vec<String>;
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    pub topics: u64,
+    pub partitions: u64,
+    /// Those that this run has copied.
+    pub records: u64,
+    pub groups: u64,
+    /// What has not been carried over, and never will be.
+    pub left_behind: Notes,
+    /// What another run could bring, once its cause is mended.
+    pub failures: Notes,
+}
+
+/// `progress` is told how many of how many bytes have been read.
+pub fn run(
+    sources: &[PathBuf],
+    settings: &Settings,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Summary> {
+    ensure!(
+        settings.voters.is_empty(),
+        "an import goes into a lone broker; leave out voters, and grow it into a cluster afterwards"
+    );
+    let mut summary = Summary::default();
+    let mut source = Source::scan(sources, &mut summary.left_behind)?;
+    settings.data_dirs.iter().try_for_each(|directory| check_apart(sources, directory))?;
+    let catalog = read_catalog(&mut source, &mut summary.left_behind)?;
+    let (committers, commits) = read_coordinators(&mut source, &mut summary)?;
+    let topics = topics::plan(&mut source, catalog.as_ref(), &mut summary.left_behind);
+
+    let target = Target::start(settings)?;
+    settings.data_dirs.iter().try_for_each(|directory| set_marker(directory, true))?;
+    // Without the metadata, the ids that Kafka has given out can only be overestimated.
+    let next_producer_id = catalog.map_or(1 << 40, |it| it.next_producer_id);
+    for some in topics.chunks(TOPICS_PER_REQUEST) {
+        for refusal in target.create(ImportRequest { next_producer_id, topics: some.to_vec() })? {
+            source.topics.remove(&refusal.name);
+            summary.failures.push(format!("topic {}: {}", refusal.name, refusal.error_message));
+        }
+    }
+    copy_topics(&source, &target, &committers, &mut summary, progress);
+    commit_offsets(&source, &target, commits, &mut summary)?;
+    if summary.failures.is_empty() {
+        settings.data_dirs.iter().try_for_each(|directory| set_marker(directory, false))?;
+    }
+    target.stop().map(|()| summary)
+}
+
+fn check_apart(sources: &[PathBuf], directory: &Path) -> Result<()> {
+    let existing =
+        std::path::absolute(directory)?.ancestors().find_map(|it| it.canonicalize().ok());
+    for source in sources {
+        ensure!(
+            !existing
+                .as_ref()
+                .is_some_and(|it| source.canonicalize().is_ok_and(|source| it.starts_with(source))),
+            "{} is in Kafka's directory, which must stay untouched; name another --data-dir",
+            directory.display()
+        );
+    }
+    Ok(())
+}
+
+fn set_marker(directory: &Path, is_set: bool) -> Result<()> {
+    let path = directory.join(IMPORT_MARKER);
+    let changed = if is_set { File::create(&path).map(drop) } else { fs::remove_file(&path) };
+    changed
+        .and_then(|()| File::open(directory)?.sync_all())
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn read_catalog(source: &mut Source, notes: &mut Notes) -> Result<Option<Catalog>> {
+    let Some(log) = source.take(catalog::TOPIC).pop() else {
+        let remedy = "name Kafka's metadata.log.dir too; until their settings are changed, the topics keep everything";
+        notes.push(format!(
+            "topics' settings: these directories have no {}-0; {remedy}",
+            catalog::TOPIC
+        ));
+        return Ok(None);
+    };
+    let catalog =
+        Catalog::read(&log).with_context(|| format!("cannot read {}", log.path.display()))?;
+    notes.extend(catalog.others.iter().cloned());
+    Ok(Some(catalog))
+}
+
+fn read_coordinators(source: &mut Source, summary: &mut Summary) -> Result<(Committers, Commits)> {
+    let (mut committers, mut commits) = Default::default();
+    let unreadable = |log: &Replica| format!("cannot read {}", log.path.display());
+    for log in source.take(TRANSACTIONS_TOPIC) {
+        coordinators::read_committers(&log, &mut committers).with_context(|| unreadable(&log))?;
+    }
+    for log in source.take(OFFSETS_TOPIC) {
+        if let Err(error) = coordinators::read_commits(&log, &committers, &mut commits) {
+            summary.failures.push(format!("{}: {error:#}", unreadable(&log)));
+        }
+    }
+    if !source.take(SHARE_GROUPS_TOPIC).is_empty() {
+        summary.left_behind.push("share groups, which corelog does not have".to_owned());
+    }
+    Ok((committers, commits))
+}
+
+fn copy_topics(
+    source: &Source,
+    target: &Target,
+    committers: &Committers,
+    summary: &mut Summary,
+    progress: &mut dyn FnMut(u64, u64),
+) {
+    let replicas = source
+        .topics
+        .iter()
+        .flat_map(|(name, it)| it.iter().map(move |(index, replica)| (name, *index, replica)));
+    let (mut done, total) = (0, replicas.clone().map(|(.., it)| it.bytes()).sum());
+    for (name, index, replica) in replicas {
+        let mut read = done;
+        let outcome =
+            copy::copy(replica, &target.partition(name, index), committers, &mut |bytes| {
+                read += bytes;
+                progress(read, total);
+            });
+        done += replica.bytes();
+        progress(done, total);
+        let copied = match outcome {
+            Ok(copied) => copied,
+            Err(error) => {
+                summary.failures.push(format!("{name}-{index}: {error:#}"));
+                continue;
+            }
+        };
+        (summary.partitions, summary.records) =
+            (summary.partitions + 1, summary.records + copied.records);
+        let torn = (copied.torn_bytes > 0).then(|| {
+            format!(
+                "{name}-{index}: {} bytes of a last write that was cut short",
+                copied.torn_bytes
+            )
+        });
+        let aborted = (copied.aborted > 0)
+            .then(|| format!("{name}-{index}: open transactions, now aborted: {}", copied.aborted));
+        summary.left_behind.extend(torn.into_iter().chain(aborted));
+    }
+    summary.topics = source.topics.len() as u64;
+}
+
+fn commit_offsets(
+    source: &Source,
+    target: &Target,
+    mut commits: Commits,
+    summary: &mut Summary,
+) -> Result<()> {
+    for (group, offsets) in &mut commits {
+        // An offset in a partition that has come over empty would be past its end.
+        let count = offsets.len();
+        offsets.retain(|(topic, index), _| {
+            source.topics.get(topic).is_some_and(|it| it.contains_key(index))
+        });
+        if offsets.len() < count {
+            summary.left_behind.push(format!(
+                "group {group}: offsets in partitions that are not here: {}",
+                count - offsets.len()
+            ));
+        }
+    }
+    commits.retain(|_, offsets| !offsets.is_empty());
+    if !commits.is_empty() {
+        target.create_offsets_topic()?;
+    }
+    for (group, offsets) in commits {
+        match target
+            .commit(&group, offsets.into_iter().map(|(key, (_, value))| (key, value)).collect())?
+            .first()
+        {
+            Some(code) => {
+                summary.failures.push(format!("group {group}: an offset was refused with {code}"))
+            }
+            None => summary.groups += 1,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Decides which topics to create, and with which settings.
+
+use std::collections::BTreeMap;
+
+use super::Notes;
+use super::catalog::Catalog;
+use super::source::{Replica, Source};
+use crate::config::Overrides;
+use crate::protocol::create_topics::{CreatableTopic, CreatableTopicConfig};
+use crate::protocol::peer::ImportedTopic;
+use crate::protocol::{Str, Uuid};
+use crate::security::scram::Hash;
+
+/// It also removes from the source what Kafka had deleted.
+pub fn plan(
+    source: &mut Source,
+    catalog: Option<&Catalog>,
+    notes: &mut Notes,
+) -> Vec<ImportedTopic> {
+    let mut planned = Vec::new();
+    for (name, replicas) in &mut source.topics {
+        let is_current = |id: &Uuid| catalog.is_none_or(|it| it.topics.contains_key(id));
+        replicas.retain(|_, replica| {
+            let is_kept = replica.topic_id.as_ref().is_none_or(is_current);
+            notes.extend((!is_kept).then(|| {
+                format!("{}: Kafka's metadata has no such topic", replica.path.display())
+            }));
+            is_kept
+        });
+        if !replicas.is_empty() {
+            planned.push(describe((&source.cluster_id, name), replicas, catalog, notes));
+        }
+    }
+    source.topics.retain(|_, replicas| !replicas.is_empty());
+    let known = catalog.iter().flat_map(|it| it.topics.values()).map(|(name, _)| name);
+    let elsewhere =
+        known.filter(|name| !source.topics.contains_key(*name) && !name.starts_with("__"));
+    notes.extend(
+        elsewhere
+            .map(|name| format!("topic {name}: these directories have none of its partitions")),
+    );
+    planned
+}
+
+fn describe(
+    (cluster_id, name): (&str, &Str),
+    replicas: &BTreeMap<i32, Replica>,
+    catalog: Option<&Catalog>,
+    notes: &mut Notes,
+) -> ImportedTopic {
+    let id = replicas.values().find_map(|it| it.topic_id).unwrap_or_else(|| {
+        let digest = Hash::Sha256.sign(cluster_id.as_bytes(), name.as_bytes());
+        Uuid(std::array::from_fn(|index| digest[index]))
+    });
+    let found = replicas.keys().next_back().map_or(0, |last| last.saturating_add(1));
+    let num_partitions = catalog.and_then(|it| it.topics.get(&id)).map_or(0, |it| it.1).max(found);
+    if replicas.len() < num_partitions as usize {
+        let here = replicas.len();
+        notes.push(format!("topic {name}: these directories have {here} of its {num_partitions} partitions; the rest are empty"));
+    }
+    let settings = match catalog {
+        Some(catalog) => catalog.settings.get(name).cloned().unwrap_or_default(),
+        // Nothing may expire before its owner has said what is to.
+        None => BTreeMap::from([("retention.ms".into(), "-1".into())]),
+    };
+    let configs = settings.into_iter().filter_map(|(key, value)| {
+        let refusal = match Overrides::default().set(&key, &value) {
+            Ok(()) if key == "min.insync.replicas" && value != "1" => {
+                "the topic has one replica here".to_owned()
+            }
+            Ok(()) => return Some(CreatableTopicConfig { name: key, value: Some(value) }),
+            Err(error) => error.to_string(),
+        };
+        notes.push(format!("topic {name}: the setting {key}={value}: {refusal}"));
+        None
+    });
+    let (name, configs) = (name.clone(), configs.collect());
+    ImportedTopic {
+        id,
+        topic: CreatableTopic {
+            name,
+            num_partitions,
+            replication_factor: 1,
+            configs,
+            ..Default::default()
+        },
+    }
+}

@@ -1,0 +1,155 @@
+//! One connection's TLS. Each call that would wait for the socket gives `WouldBlock`, and is then
+//! to be made again.
+
+use std::io::{self, BufRead, ErrorKind, IoSlice, Write};
+use std::net::TcpStream;
+
+use bytes::{Buf, Bytes, BytesMut};
+use socket2::SockRef;
+use x509_cert::der::Decode;
+
+/// The most that is encrypted and not yet in the socket, or out of the socket and not yet decrypted.
+pub const WRITE_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 64 << 10;
+
+#[derive(Debug)]
+pub struct Session {
+    connection: rustls::Connection,
+    /// rustls would take 4 KiB from the socket at a time. An idle session has no buffer here.
+    incoming: Bytes,
+    /// The plain bytes of a write that the socket has not wholly taken.
+    staged_bytes: usize,
+}
+
+/// A socket that raises no SIGPIPE.
+struct Outlet<'a>(SockRef<'a>);
+
+impl Write for Outlet<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.0.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Session {
+    pub(super) fn new(mut connection: rustls::Connection) -> Box<Self> {
+        connection.set_buffer_limit(Some(WRITE_BYTES));
+        Box::new(Self { connection, incoming: Bytes::new(), staged_bytes: 0 })
+    }
+
+    /// It does nothing once it has succeeded.
+    pub fn shake_hands(&mut self, stream: &TcpStream) -> io::Result<()> {
+        while self.connection.is_handshaking() {
+            self.flush(stream)?;
+            if self.incoming.is_empty() && self.receive(stream)? == 0 {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            self.decrypt(stream)?;
+            if !self.connection.is_handshaking() {
+                // Whatever the socket does not take now goes before the first write.
+                let _ = self.flush(stream);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_waiting_to_write(&self) -> bool {
+        self.connection.wants_write()
+    }
+
+    /// Whether a read may give something though the socket has nothing.
+    pub fn has_unread(&self) -> bool {
+        !self.incoming.is_empty() || !self.connection.wants_read()
+    }
+
+    /// Gives `take` at most `limit` bytes, in pieces, and says how many. Zero is the stream's end.
+    pub fn read(
+        &mut self,
+        stream: &TcpStream,
+        limit: usize,
+        mut take: impl FnMut(&[u8]),
+    ) -> io::Result<usize> {
+        let mut taken = 0;
+        while taken < limit {
+            let mut reader = self.connection.reader();
+            match reader.fill_buf() {
+                Ok([]) => break,
+                Ok(plain) => {
+                    let len = plain.len().min(limit - taken);
+                    take(&plain[..len]);
+                    reader.consume(len);
+                    taken += len;
+                }
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+                Err(_) => {
+                    if self.incoming.is_empty() && (taken > 0 || self.receive(stream)? == 0) {
+                        break;
+                    }
+                    self.decrypt(stream)?;
+                }
+            }
+        }
+        Ok(taken)
+    }
+
+    /// Whether the next write will only go on with the last.
+    pub fn is_mid_write(&self) -> bool {
+        self.staged_bytes > 0
+    }
+
+    /// Sends some of `slices`, and says how many bytes. After `WouldBlock`, the next call must
+    /// start with the same ones.
+    pub fn write(&mut self, stream: &TcpStream, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        if !self.is_mid_write() {
+            self.flush(stream)?;
+            self.staged_bytes = self.connection.writer().write_vectored(slices)?;
+        }
+        self.flush(stream)?;
+        Ok(std::mem::take(&mut self.staged_bytes))
+    }
+
+    /// The subject of the other end's certificate, as RFC 4514 writes it, if it has shown one.
+    pub fn subject(&self) -> io::Result<Option<String>> {
+        let Some([own, ..]) = self.connection.peer_certificates() else { return Ok(None) };
+        let certificate = x509_cert::Certificate::from_der(own).map_err(io::Error::other)?;
+        Ok(Some(certificate.tbs_certificate().subject().to_string()))
+    }
+
+    fn flush(&mut self, stream: &TcpStream) -> io::Result<()> {
+        while self.connection.wants_write() {
+            self.connection.write_tls(&mut Outlet(stream.into()))?;
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, stream: &TcpStream) -> io::Result<usize> {
+        let mut buffer = BytesMut::with_capacity(READ_BYTES);
+        let read = SockRef::from(stream).recv(buffer.spare_capacity_mut())?;
+        // SAFETY: the kernel has set that many bytes.
+        unsafe { buffer.set_len(read) };
+        self.incoming =
+            if read < READ_BYTES / 4 { Bytes::copy_from_slice(&buffer) } else { buffer.freeze() };
+        Ok(read)
+    }
+
+    fn decrypt(&mut self, stream: &TcpStream) -> io::Result<()> {
+        let read = self.connection.read_tls(&mut &self.incoming[..])?;
+        self.incoming.advance(read);
+        if self.incoming.is_empty() {
+            self.incoming = Bytes::new();
+        }
+        let processed = self.connection.process_new_packets().map(drop);
+        processed.map_err(|error| {
+            // The alert tells the other end why.
+            let _ = self.flush(stream);
+            io::Error::new(ErrorKind::InvalidData, format!("TLS failed: {error}"))
+        })
+    }
+}

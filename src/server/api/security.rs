@@ -1,0 +1,96 @@
+//! Requests about users, ACLs and quotas. The controller decides changes, and any core describes.
+
+use super::admin::{decide, spoil};
+use super::{Answer, Call};
+use crate::metadata::controller;
+use crate::protocol::ErrorCode;
+use crate::protocol::alter_client_quotas::AlterClientQuotasRequest;
+use crate::protocol::alter_user_scram_credentials::AlterUserScramCredentialsRequest as AlterUsers;
+use crate::protocol::create_acls::CreateAclsRequest;
+use crate::protocol::delete_acls::DeleteAclsRequest;
+use crate::protocol::describe_acls::DescribeAclsRequest;
+use crate::protocol::describe_client_quotas::DescribeClientQuotasRequest;
+use crate::protocol::describe_user_scram_credentials::DescribeUserScramCredentialsRequest as DescribeUsers;
+use crate::protocol::sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse};
+use crate::protocol::sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse};
+
+/// A login is over before any request is routed.
+pub async fn late_handshake(_: Call, _: SaslHandshakeRequest) -> Answer<SaslHandshakeRequest> {
+    Ok(SaslHandshakeResponse { error_code: ErrorCode::ILLEGAL_SASL_STATE, mechanisms: Vec::new() })
+}
+
+pub async fn late_authenticate(
+    _: Call,
+    _: SaslAuthenticateRequest,
+) -> Answer<SaslAuthenticateRequest> {
+    let error_message =
+        Some("This connection has logged in, or its listener asks for no login.".into());
+    Ok(SaslAuthenticateResponse {
+        error_code: ErrorCode::ILLEGAL_SASL_STATE,
+        error_message,
+        ..Default::default()
+    })
+}
+
+pub async fn describe_acls(
+    call: Call,
+    request: DescribeAclsRequest,
+) -> Answer<DescribeAclsRequest> {
+    Ok(call
+        .shard()
+        .with_context(|image, context| controller::describe_acls(image, context, request)))
+}
+
+pub async fn create_acls(call: Call, request: CreateAclsRequest) -> Answer<CreateAclsRequest> {
+    decide(&call, request, |response, error| {
+        response
+            .results
+            .iter_mut()
+            .for_each(|it| spoil(&mut it.error_code, &mut it.error_message, error));
+    })
+    .await
+}
+
+pub async fn delete_acls(call: Call, request: DeleteAclsRequest) -> Answer<DeleteAclsRequest> {
+    decide(&call, request, |response, error| {
+        for result in &mut response.filter_results {
+            result.matching_acls.clear();
+            spoil(&mut result.error_code, &mut result.error_message, error);
+        }
+    })
+    .await
+}
+
+pub async fn describe_quotas(
+    call: Call,
+    request: DescribeClientQuotasRequest,
+) -> Answer<DescribeClientQuotasRequest> {
+    Ok(controller::describe_quotas(&call.shard().image(), &request))
+}
+
+pub async fn alter_quotas(
+    call: Call,
+    request: AlterClientQuotasRequest,
+) -> Answer<AlterClientQuotasRequest> {
+    decide(&call, request, |response, error| {
+        response
+            .entries
+            .iter_mut()
+            .for_each(|it| spoil(&mut it.error_code, &mut it.error_message, error));
+    })
+    .await
+}
+
+pub async fn describe_users(call: Call, request: DescribeUsers) -> Answer<DescribeUsers> {
+    Ok(controller::describe_users(&call.shard().image(), &request))
+}
+
+pub async fn alter_users(call: Call, request: AlterUsers) -> Answer<AlterUsers> {
+    decide(&call, request, |response, error| {
+        response
+            .results
+            .iter_mut()
+            .for_each(|it| spoil(&mut it.error_code, &mut it.error_message, error));
+    })
+    .await
+}

@@ -1,0 +1,86 @@
+//! What a listener asks of its clients, and the certificates that it shows them.
+
+use std::io::Read;
+use std::net::TcpListener;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+
+use crate::config::{Listener, Settings};
+use crate::io::tls::Certificates;
+use crate::security::{Mechanism, Users};
+use crate::shard::Shard;
+
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+const USERS_FILE_BYTES_MAX: u64 = 1 << 20;
+
+pub struct Gate {
+    /// Empty for the main listener.
+    pub name: String,
+    pub tls: Option<Arc<Certificates>>,
+    /// Empty if clients do not log in.
+    pub mechanisms: Vec<Mechanism>,
+}
+
+impl Gate {
+    pub fn new(listener: &Listener, socket: &TcpListener) -> anyhow::Result<Arc<Self>> {
+        let tls =
+            listener.tls.clone().map(|(files, client_auth)| Certificates::load(files, client_auth));
+        let mechanisms: Vec<_> =
+            listener.mechanisms.iter().filter_map(|it| Mechanism::named(it)).collect();
+        let setting = listener.setting("security.protocol");
+        if !listener.authenticates() {
+            warn_if_exposed(socket, &format!("asks nobody who they are; set {setting}=SASL_SSL"));
+        } else if tls.is_none() {
+            warn_if_exposed(
+                socket,
+                &format!("sends logins and records unencrypted; set {setting}=SASL_SSL"),
+            );
+        }
+        Ok(Arc::new(Self { name: listener.name.clone(), tls: tls.transpose()?, mechanisms }))
+    }
+}
+
+pub fn warn_if_exposed(socket: &TcpListener, weakness: &str) {
+    if let Some(address) =
+        socket.local_addr().ok().filter(|it| !it.ip().to_canonical().is_loopback())
+    {
+        tracing::warn!("{address} can be reached from other machines, and {weakness}");
+    }
+}
+
+/// The users of `sasl.users.file`.
+pub fn read_users(settings: &Settings, secret: &[u8]) -> anyhow::Result<Users> {
+    let Some(path) = &settings.users_file else { return Ok(Users::default()) };
+    let (name, mut text) = (path.display(), String::new());
+    std::fs::File::open(path)
+        .and_then(|file| file.take(USERS_FILE_BYTES_MAX + 1).read_to_string(&mut text))
+        .with_context(|| format!("cannot read sasl.users.file {name} as UTF-8 text"))?;
+    anyhow::ensure!(
+        text.len() as u64 <= USERS_FILE_BYTES_MAX,
+        "{name} is over 1 MiB: is it the file of users?"
+    );
+    Users::parse(&text, secret).map_err(|(line, problem)| anyhow!("{name}:{line}: {problem}"))
+}
+
+/// Takes up new certificates for as long as the broker runs. Open connections keep their sessions.
+pub async fn keep_fresh(shard: Rc<Shard>, certificates: Arc<Certificates>) {
+    let (path, _) = certificates.files.identity.clone().unwrap_or_default();
+    let (file, mut complaint) = (path.display(), None);
+    loop {
+        shard.runtime.sleep(RELOAD_INTERVAL).await;
+        let certificates = certificates.clone();
+        let outcome =
+            crate::io::blocking(move || certificates.reload()).await.map_err(|it| it.to_string());
+        match &outcome {
+            Ok(true) => tracing::info!(%file, "reloaded a certificate"),
+            Err(error) if complaint.as_ref() != Some(error) => {
+                tracing::warn!("{error}; the certificate from before stays in use");
+            }
+            _ => {}
+        }
+        complaint = outcome.err();
+    }
+}

@@ -1,0 +1,209 @@
+//! What comes before a connection's first real request: TLS, and then the login.
+//!
+//! A client that has not logged in is answered only ApiVersions and SASL's requests, in small
+//! frames and within a deadline, so it can take no share of the memory budget.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::api::{self, Client};
+use super::connection::Close;
+use crate::io::net::Socket;
+use crate::io::sync::Budget;
+use crate::io::{Chunk, blocking, system};
+use crate::protocol::sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse};
+use crate::protocol::sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse};
+use crate::protocol::{self, ApiKey, ErrorCode, Request, RequestHeader, Str};
+use crate::security::scram::{self, Credential, Hash, Opening};
+use crate::security::{ANONYMOUS, Login, Mechanism};
+
+const FRAME_BYTES_MAX: usize = 8 << 10;
+const DECODED_BYTES_MAX: usize = 64 << 10;
+/// A client asks again when its first version is refused.
+const API_VERSIONS_MAX: usize = 3;
+/// It slows the guessing of passwords.
+const FAILURE_DELAY: Duration = Duration::from_millis(100);
+
+thread_local! {
+    /// A core's blocking threads also serve its drives, so logins get one of them at most.
+    static HASHING: Rc<Budget> = Budget::new(1);
+}
+
+/// Gives the client's principal.
+pub async fn admit(client: &Rc<Client>, socket: &mut Socket) -> Result<String, Close> {
+    let steps = async {
+        let shaken = poll_fn(|context| socket.poll_handshake(context)).await;
+        shaken.map_err(|error| match error.kind() {
+            std::io::ErrorKind::InvalidData => Close::Unauthenticated(error.to_string()),
+            _ => error.into(),
+        })?;
+        let name = match client.gate.mechanisms.is_empty() {
+            true => socket.subject()?,
+            false => Some(Stranger { client, socket, header: None }.log_in().await?),
+        };
+        Ok(name.map_or(ANONYMOUS.to_owned(), |name| format!("User:{name}")))
+    };
+    let (runtime, timeout) = (&client.shard.runtime, client.shard.settings().handshake_timeout);
+    runtime.timeout(timeout, steps).await.unwrap_or(Err(Close::TooSlow("say who it is")))
+}
+
+struct Stranger<'a> {
+    client: &'a Rc<Client>,
+    socket: &'a mut Socket,
+    /// Of the request to answer. After version 0 of the handshake, tokens come without one.
+    header: Option<RequestHeader>,
+}
+
+impl Stranger<'_> {
+    async fn log_in(&mut self) -> Result<String, Close> {
+        let outcome = match self.agree_on_mechanism().await? {
+            Mechanism::Plain => self.check_password().await?,
+            Mechanism::Scram(hash) => self.check_proof(hash).await?,
+        };
+        let reason = match outcome {
+            Ok((user, token)) => return self.send_token(token).await.map(|()| user),
+            Err(reason) => reason,
+        };
+        self.client.shard.runtime.sleep(FAILURE_DELAY).await;
+        let error_message = Some(format!("Authentication failed: {reason}").into());
+        let error_code = ErrorCode::SASL_AUTHENTICATION_FAILED;
+        let refusal = SaslAuthenticateResponse { error_code, error_message, ..Default::default() };
+        self.respond::<SaslAuthenticateRequest>(&refusal).await?;
+        // The name is left out, because people type their passwords there.
+        Err(Close::Unauthenticated(reason.to_owned()))
+    }
+
+    async fn agree_on_mechanism(&mut self) -> Result<Mechanism, Close> {
+        let mut frame = self.read_frame().await?;
+        for _ in 0..API_VERSIONS_MAX {
+            if !frame.starts_with(&(ApiKey::ApiVersions as i16).to_be_bytes()) {
+                break;
+            }
+            api::start(self.client, frame, &mut self.client.shard.memory.control.take(0))?.await?;
+            self.send(VecDeque::new()).await?;
+            frame = self.read_frame().await?;
+        }
+        let request: SaslHandshakeRequest = self.decode(frame)?;
+        let offered = &self.client.gate.mechanisms;
+        let chosen = Mechanism::named(&request.mechanism).filter(|it| offered.contains(it));
+        let error_code = chosen.map_or(ErrorCode::UNSUPPORTED_SASL_MECHANISM, |_| ErrorCode::NONE);
+        let mechanisms = offered.iter().map(|it| Str::from_static(it.name())).collect();
+        self.respond::<SaslHandshakeRequest>(&SaslHandshakeResponse { error_code, mechanisms })
+            .await?;
+        self.header.take_if(|header| header.version == 0);
+        chosen.ok_or_else(|| {
+            Close::Unauthenticated("its mechanism is not in sasl.enabled.mechanisms".into())
+        })
+    }
+
+    /// The credential of one of `hashes`, or a decoy, which fails as slowly as a real one.
+    fn credential(&self, user: &str, hashes: &[Hash]) -> Credential {
+        let (image, endpoint) = (self.client.shard.image(), &self.client.endpoint);
+        let known = endpoint.users.credentials(user).or(image.policy().users.credentials(user));
+        let found =
+            known.into_iter().flatten().find(|it| hashes.iter().any(|hash| *hash as i8 == it.hash));
+        found.cloned().unwrap_or_else(|| Credential::decoy(hashes[0], user, &endpoint.secret))
+    }
+
+    async fn check_password(&mut self) -> Result<Verdict, Close> {
+        let Login { user, password, .. } = match Login::from_plain(&self.read_token().await?) {
+            Ok(login) => login,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let credential = self.credential(&user, &Hash::ALL);
+        let _turn = HASHING.with(|hashing| hashing.reserve(1)).await;
+        let fits = blocking(move || Ok(credential.fits(password.as_bytes()))).await?;
+        Ok(if fits { Ok((user, String::new())) } else { Err(scram::WRONG) })
+    }
+
+    async fn check_proof(&mut self, hash: Hash) -> Result<Verdict, Close> {
+        let first = self.read_token().await?;
+        let opening = match Opening::parse(&first) {
+            Ok(opening) => opening,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let credential = self.credential(&opening.user, &[hash]);
+        let (token, challenge) = opening.challenge(hash, credential, &system::secret()?);
+        self.send_token(token).await?;
+        Ok(challenge.judge(&self.read_token().await?).map(|token| (opening.user, token)))
+    }
+
+    async fn read_token(&mut self) -> Result<Bytes, Close> {
+        let frame = self.read_frame().await?;
+        match self.header {
+            Some(_) => Ok(self.decode::<SaslAuthenticateRequest>(frame)?.auth_bytes),
+            None => Ok(frame),
+        }
+    }
+
+    async fn send_token(&mut self, token: String) -> Result<(), Close> {
+        if self.header.is_none() {
+            let frame = [&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat();
+            return self.send([Chunk::Memory(frame.into())].into()).await;
+        }
+        let response = SaslAuthenticateResponse { auth_bytes: token.into(), ..Default::default() };
+        self.respond::<SaslAuthenticateRequest>(&response).await
+    }
+
+    fn decode<R: Request>(&mut self, frame: Bytes) -> Result<R, Close> {
+        let unexpected = || {
+            Close::Unauthenticated(format!("{} was due; is the client set up for SASL?", R::KEY))
+        };
+        let (header, body) = protocol::split_request(frame).map_err(|_| unexpected())?;
+        let decoded = (header.api_key == R::KEY as i16).then(|| {
+            protocol::decode_request_within(&body, header.version, DECODED_BYTES_MAX).ok()
+        });
+        self.header = Some(header);
+        Ok(decoded.flatten().ok_or_else(unexpected)?.0)
+    }
+
+    async fn respond<R: Request>(&mut self, response: &R::Response) -> Result<(), Close> {
+        if let Some(RequestHeader { correlation_id, version, .. }) = self.header {
+            protocol::encode_response::<R>(
+                &mut self.client.encoder.borrow_mut(),
+                correlation_id,
+                version,
+                response,
+            );
+        }
+        self.send(VecDeque::new()).await
+    }
+
+    /// Sends `queue`, and then what the encoder has.
+    async fn send(&mut self, mut queue: VecDeque<Chunk>) -> Result<(), Close> {
+        self.client.encoder.borrow_mut().take_error();
+        self.client.encoder.borrow_mut().drain_into(&mut queue);
+        while !queue.is_empty() {
+            poll_fn(|context| self.socket.poll_send(context, &mut queue)).await?;
+        }
+        Ok(())
+    }
+
+    /// It reads nothing beyond the frame, so the connection can start where this ends.
+    async fn read_frame(&mut self) -> Result<Bytes, Close> {
+        match self.read(size_of::<u32>()).await?.get_u32() as usize {
+            len @ ..=FRAME_BYTES_MAX => self.read(len).await,
+            len => Err(Close::Unauthenticated(format!(
+                "a request claims {len} bytes before the login; is the client using TLS or another protocol?"
+            ))),
+        }
+    }
+
+    async fn read(&mut self, len: usize) -> Result<Bytes, Close> {
+        let mut bytes = BytesMut::with_capacity(len);
+        while let missing @ 1.. = len - bytes.len() {
+            poll_fn(|context| self.socket.poll_readable(context)).await?;
+            if self.socket.try_read(&mut bytes, missing)? == Some(0) {
+                return Err(Close::ByPeer);
+            }
+        }
+        Ok(bytes.freeze())
+    }
+}
+
+/// The user and the broker's last token, or why the login fails.
+type Verdict = Result<(String, String), &'static str>;
