@@ -6,12 +6,13 @@ use corelog::protocol::ErrorCode;
 use corelog::protocol::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
 };
+use corelog::protocol::alter_replica_log_dirs::{AlterReplicaLogDir, AlterReplicaLogDirTopic};
 use corelog::protocol::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
 use corelog::protocol::delete_topics::DeleteTopicsRequest;
 use corelog::protocol::elect_leaders::ElectLeadersRequest;
-use corelog::protocol::peer::AutoCreateRequest;
+use corelog::protocol::peer::{AutoCreateRequest, TransferRequest};
 use corelog::record::Offset;
 use corelog::shard::Question;
 use corelog::storage::LogId;
@@ -95,6 +96,26 @@ pub async fn reassign(world: &Rc<World>, id: LogId, replicas: Option<&[i32]>) ->
         .is_some_and(|it| it.responses[0].partitions[0].error_code.is_ok());
     count(Mark::Reassignments, moved.into());
     moved
+}
+
+/// Sends a node's replica to one of its drives.
+pub async fn transfer(world: &Rc<World>, node_id: i32, id: LogId, drive: usize) -> bool {
+    let image = world.image();
+    let name = image.topic_by_id(id.topic).expect("it exists").name.clone();
+    let Some(directory) = image.broker(node_id).and_then(|it| it.directories.get(drive)) else {
+        return false;
+    };
+    tracing::info!("== moving {name}-{} to {} on node {node_id}", id.partition, directory.path);
+    let topics = vec![AlterReplicaLogDirTopic { name, partitions: vec![id.partition] }];
+    let request = TransferRequest {
+        node_id,
+        dirs: vec![AlterReplicaLogDir { path: directory.path.clone(), topics }],
+    };
+    let begun = ask(world, request, 0)
+        .await
+        .is_some_and(|it| it.results[0].partitions[0].error_code.is_ok());
+    count(Mark::Transfers, begun.into());
+    begun
 }
 
 /// DeleteRecords, up to somewhere below the high watermark.

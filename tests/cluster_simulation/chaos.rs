@@ -224,9 +224,22 @@ impl Run<'_> {
                 [self.transactional_logs.clone(), world.logs_of(TRANSACTIONS_TOPIC)].concat(),
             );
         }
+        if world.nodes[0].drives().len() > 1 {
+            let movable = movable.clone();
+            self.repeat(700, async move |world, rng| {
+                admin::transfer(world, world.any_node(rng).id, pick(rng, &movable), rng.usize(..2))
+                    .await;
+            });
+        }
         self.repeat(2500, async move |world, rng| match rng.u8(..8) {
             0 => _ = admin::elect_leaders(world, admin::PREFERRED).await,
-            1 => _ = admin::create(world, admin::topic("passing", 2, &[])).await,
+            1 => {
+                _ = admin::create(
+                    world,
+                    admin::topic("passing", 2, &[("min.insync.replicas", "2".into())]),
+                )
+                .await
+            }
             2 => admin::delete(world, "passing").await,
             3 | 4 => admin::delete_records(world, trimmed, rng).await,
             _ => {

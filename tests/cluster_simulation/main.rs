@@ -14,6 +14,7 @@ mod scenarios;
 #[path = "../simulation/seeds.rs"]
 mod seeds;
 mod transactions;
+mod transfers;
 mod world;
 
 use std::ops::Range;

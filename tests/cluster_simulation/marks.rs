@@ -26,7 +26,7 @@ marks! {
     WipedDisks, FailedDrives, FlippedBits,
     ControllerChanges, Fencings, Cuts, FreshStarts, DamagedReplicasCopied, Compactions,
     BatchesAcknowledged, RetriesRecognised, RecordsRead, OffsetsCommitted,
-    Reassignments, TopicsDeleted, StartsAdvanced, ReplicasCompared,
+    Reassignments, Transfers, TopicsDeleted, StartsAdvanced, ReplicasCompared,
     TransactionsCommitted, CommitsRetried, CommitsRefused, TransactionsTimedOut, LateWritesRefused,
     LateRequestsRefused, CommittedRecordsRead, AbortedBatchesSkipped, UnstableOffsets,
     AbortIndexesRebuilt,

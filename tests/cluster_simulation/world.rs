@@ -195,7 +195,9 @@ impl World {
         };
         let mut partitions = image.topics().flat_map(|topic| &topic.partitions);
         self.nodes.iter().all(in_place)
-            && partitions.all(|it| it.isr.len() == it.replicas.len() && !it.is_moving())
+            && partitions.all(|it| {
+                it.isr.len() == it.replicas.len() && !it.is_moving() && it.transfers.is_empty()
+            })
     }
 
     pub async fn until_whole(&self) {
