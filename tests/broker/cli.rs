@@ -14,6 +14,7 @@ use crate::support::{Broker, Launch, scratch_directory, wait_for};
 /// Runs commands against one broker. A command's words are separated by single spaces.
 pub struct Cli {
     pub address: String,
+    flags: Vec<String>,
     _broker: Option<Broker>,
 }
 
@@ -21,24 +22,34 @@ impl Cli {
     /// Uses the broker in `CORELOG_TEST_BOOTSTRAP` if there is one, such as Apache Kafka.
     pub fn new() -> Self {
         match std::env::var("CORELOG_TEST_BOOTSTRAP") {
-            Ok(address) => Self { address, _broker: None },
+            Ok(address) => Self { address, flags: Vec::new(), _broker: None },
             Err(_) => Self::of(Launch::new().set("group.initial.rebalance.delay.ms", "0").start()),
         }
     }
 
     pub fn of(broker: Broker) -> Self {
-        Self { address: broker.address().to_owned(), _broker: Some(broker) }
+        Self { address: broker.address().to_owned(), flags: Vec::new(), _broker: Some(broker) }
     }
 
     pub fn at(address: &str) -> Self {
-        Self { address: address.to_owned(), _broker: None }
+        Self { address: address.to_owned(), flags: Vec::new(), _broker: None }
+    }
+
+    /// Gives every command these too.
+    pub fn with(mut self, flags: &[&str]) -> Self {
+        self.flags.extend(flags.iter().map(|flag| flag.to_string()));
+        self
     }
 
     pub fn spawn_with(&self, words: &str, input: Stdio, output: Option<Stdio>) -> Running {
         let directory = scratch_directory();
         let file = |name| File::create(directory.path().join(name)).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_corelog"));
-        command.args(words.split(' ')).args(["--bootstrap", &self.address]).stdin(input);
+        command
+            .args(words.split(' '))
+            .args(["--bootstrap", &self.address])
+            .args(&self.flags)
+            .stdin(input);
         command.stdout(output.unwrap_or_else(|| file("stdout").into())).stderr(file("stderr"));
         Running { child: command.spawn().unwrap(), directory }
     }
@@ -149,7 +160,7 @@ fn unreachable_addresses_are_explained() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let holder = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let closed = holder.local_addr().unwrap().to_string();
-    let cli = Cli { address: closed.clone(), _broker: None };
+    let cli = Cli { address: closed.clone(), flags: Vec::new(), _broker: None };
     cli.refuses("topic list", &format!("cannot connect to {closed}"));
 
     let mut cli = Cli::of(Launch::new().flag("--advertise", &closed).start());

@@ -19,11 +19,11 @@ fn free_address() -> String {
     TcpListener::bind((host, 0)).unwrap().local_addr().unwrap().to_string()
 }
 
-fn voters() -> String {
+pub fn voters() -> String {
     [1, 2, 3].map(|id| format!("{id}@{}", free_address())).join(",")
 }
 
-fn member(launch: Launch, id: i32, voters: &str) -> Launch {
+pub fn member(launch: Launch, id: i32, voters: &str) -> Launch {
     launch.set("node.id", &id.to_string()).set("voters", voters)
 }
 
@@ -33,7 +33,7 @@ fn lone() -> Launch {
         .set("group.initial.rebalance.delay.ms", "0")
 }
 
-fn start_all(launches: &[Launch]) -> Vec<Broker> {
+pub fn start_all(launches: &[Launch]) -> Vec<Broker> {
     let spawned: Vec<_> = launches.iter().map(Launch::spawn).collect();
     spawned.into_iter().map(Broker::ready).collect()
 }
@@ -47,7 +47,7 @@ fn form() -> (String, [Launch; 3], Vec<Broker>) {
 }
 
 /// Waits until that many nodes serve, three vote, and every replica is in sync.
-fn until_whole(cli: &Cli, nodes: usize) -> Value {
+pub fn until_whole(cli: &Cli, nodes: usize) -> Value {
     wait_for("the cluster to be whole", || {
         let status = cli.json("cluster status");
         let count = |field| {

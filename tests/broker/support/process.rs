@@ -29,12 +29,18 @@ pub struct Launch {
     listen: String,
     cores: usize,
     arguments: Vec<String>,
+    variables: Vec<(String, String)>,
 }
 
 impl Launch {
     /// Two cores, so that requests cross between them, and default settings.
     pub fn new() -> Self {
         Self::within(scratch_directory())
+    }
+
+    /// Like `new`, but the path of its directory says nothing of the checkout.
+    pub fn outside() -> Self {
+        Self::within(TempDir::new_in("/var/tmp").unwrap())
     }
 
     fn within(directory: TempDir) -> Self {
@@ -46,6 +52,7 @@ impl Launch {
             listen: "127.0.0.1:0".into(),
             cores: 2,
             arguments: Vec::new(),
+            variables: Vec::new(),
         }
     }
 
@@ -58,8 +65,7 @@ impl Launch {
         // A checkout under /root is out of any other user's reach.
         let is_open = |directory: &Path| fs::metadata(directory).unwrap().mode() & 0o001 != 0;
         let is_reachable = launch.directory().ancestors().skip(1).all(is_open);
-        let mut launch =
-            if is_reachable { launch } else { Self::within(TempDir::new_in("/var/tmp").unwrap()) };
+        let mut launch = if is_reachable { launch } else { Self::outside() };
         if !is_reachable {
             // Not `fs::copy`: a child forked meanwhile would hold the copy open, and so busy.
             launch.binary = launch.directory().join("corelog");
@@ -84,6 +90,11 @@ impl Launch {
 
     pub fn flag(mut self, name: &str, value: &str) -> Self {
         self.arguments.extend([name.into(), value.into()]);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.into(), value.into()));
         self
     }
 
@@ -129,8 +140,12 @@ impl Launch {
         let output = scratch_directory();
         let file = |name| File::create(output.path().join(name)).unwrap();
         command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr"));
-        let child =
-            command.current_dir(self.directory()).env_remove("CORELOG_LOG").spawn().unwrap();
+        let child = command
+            .current_dir(self.directory())
+            .env_remove("CORELOG_LOG")
+            .envs(self.variables.clone())
+            .spawn()
+            .unwrap();
         Broker { child, output, address: String::new(), _directory: self.directory.clone() }
     }
 

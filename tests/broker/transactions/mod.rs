@@ -24,7 +24,7 @@ fn launch() -> Launch {
 }
 
 /// A producer that follows `transaction.version` 2.
-struct Transactor {
+pub struct Transactor {
     client: Client,
     name: TransactionalId,
     id: i64,
@@ -33,7 +33,7 @@ struct Transactor {
 }
 
 impl Transactor {
-    fn new(broker: &Broker, name: &'static str) -> Self {
+    pub fn new(broker: &Broker, name: &'static str) -> Self {
         Self::with_timeout(broker, name, 600_000)
     }
 
@@ -74,7 +74,7 @@ impl Transactor {
     }
 
     #[track_caller]
-    fn write(&mut self, topic: &Topic, value: &str) -> &mut Self {
+    pub fn write(&mut self, topic: &Topic, value: &str) -> &mut Self {
         assert_eq!(self.try_write(topic, value), 0);
         self
     }
@@ -92,7 +92,7 @@ impl Transactor {
 
     /// Returns once the markers are written.
     #[track_caller]
-    fn end(&mut self, committed: bool) {
+    pub fn end(&mut self, committed: bool) {
         assert_eq!(self.try_end(committed), 0);
         self.await_state(if committed { "CompleteCommit" } else { "CompleteAbort" });
     }

@@ -1,0 +1,145 @@
+//! `corelog import` on directories in Kafka's layout that are cut short, damaged or in the way.
+//! The interop case `import` uses one that Kafka itself has written.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::cli::Cli;
+use crate::support::{Launch, batch};
+
+struct Move {
+    launch: Launch,
+    kafka: PathBuf,
+}
+
+/// One batch for each value, from `base` on.
+fn batches(base: i64, values: &[&'static str]) -> Vec<u8> {
+    let placed = |(offset, value): (i64, &&'static str)| {
+        batch::patched(&batch::of([*value]), 0, &offset.to_be_bytes())
+    };
+    (base..).zip(values).flat_map(placed).collect()
+}
+
+impl Move {
+    fn new() -> Self {
+        let launch = Launch::new();
+        let kafka = launch.directory().join("kafka");
+        fs::create_dir_all(kafka.join("t-0")).unwrap();
+        fs::write(kafka.join("meta.properties"), "version=1\ncluster.id=one\n").unwrap();
+        Self { launch, kafka }
+    }
+
+    fn segment(&self, base: i64, bytes: &[u8]) {
+        fs::write(self.kafka.join(format!("t-0/{base:020}.log")), bytes).unwrap();
+    }
+
+    fn import_to(&self, directory: &str) -> (bool, Value, String) {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_corelog"));
+        command
+            .args(["import", "kafka", "--json", "--data-dir", directory])
+            .current_dir(self.launch.directory());
+        let output = command.output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert!(matches!(output.status.code(), Some(0 | 1)), "{stderr}");
+        (
+            output.status.success(),
+            serde_json::from_slice(&output.stdout).unwrap_or_default(),
+            stderr,
+        )
+    }
+
+    #[track_caller]
+    fn succeeds(&self) -> Value {
+        let (is_ok, summary, stderr) = self.import_to("data");
+        assert!(is_ok, "{summary} {stderr}");
+        summary
+    }
+
+    #[track_caller]
+    fn fails_with(&self, complaint: &str) {
+        let (is_ok, summary, stderr) = self.import_to("data");
+        assert!(!is_ok && format!("{summary} {stderr}").contains(complaint), "{summary} {stderr}");
+    }
+
+    /// Each record as OFFSET=VALUE, after one more has been written.
+    fn write_and_read(&self, count: usize) -> Vec<String> {
+        let cli = Cli::of(self.launch.start());
+        cli.spawn("produce t --partition 0", "new\n").succeeds();
+        let describe = |line| {
+            serde_json::from_str(line)
+                .map(|it: Value| format!("{}={}", it["offset"], it["value"].as_str().unwrap()))
+        };
+        cli.run(&format!("consume t --count {count} --json --meta"))
+            .lines()
+            .map(|line| describe(line).unwrap())
+            .collect()
+    }
+}
+
+#[test]
+fn records_keep_their_offsets_through_gaps_a_late_start_and_a_torn_tail() {
+    let moving = Move::new();
+    moving.segment(5, &[batches(5, &["gone", "a"]), batches(9, &["b"])].concat());
+    moving.segment(20, &batches(20, &["torn"])[..65]);
+    fs::write(moving.kafka.join("log-start-offset-checkpoint"), "0\n1\nt 0 6\n").unwrap();
+    fs::create_dir(moving.kafka.join("old-0.0123abcd-delete")).unwrap();
+    let summary = moving.succeeds();
+    assert_eq!((&summary["topics"], &summary["records"]), (&json!(1), &json!(3)));
+    assert!(summary["left_behind"].to_string().contains("65 bytes of a last write"));
+    assert_eq!(moving.succeeds()["records"], 0);
+    assert_eq!(moving.write_and_read(3), ["6=a", "9=b", "20=new"]);
+}
+
+#[test]
+fn damage_stops_a_partition_and_the_broker_until_it_is_mended() {
+    let (moving, whole) = (Move::new(), batches(0, &["a", "b", "c"]));
+    let mut damaged = whole.clone();
+    damaged[2 * whole.len() / 3 - 2] ^= 1;
+    moving.segment(0, &damaged);
+    moving.fails_with("00000000000000000000.log, at byte 69: the batch is corrupt");
+    assert!(moving.launch.refusal().contains("an import has not finished"));
+    moving.segment(0, &whole);
+    assert_eq!(moving.succeeds()["records"], 2);
+    assert_eq!(moving.write_and_read(4), ["0=a", "1=b", "2=c", "3=new"]);
+
+    moving.segment(3, &batches(3, &["d", "e"]));
+    moving.fails_with("other records here than Kafka has");
+}
+
+#[test]
+fn an_import_that_is_killed_goes_on_where_it_was() {
+    let (moving, value) = (Move::new(), &*"x".repeat(500_000).leak());
+    (0..4).for_each(|index| moving.segment(index * 30, &batches(index * 30, &[value; 30])));
+    for step in 1..6 {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_corelog"));
+        command
+            .args(["import", "kafka", "--data-dir", "data"])
+            .current_dir(moving.launch.directory());
+        let mut child = command
+            .stdout(std::process::Stdio::null())
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(step * 60));
+        child.kill().and_then(|()| child.wait()).unwrap();
+    }
+    moving.succeeds();
+    let expected = (0..120).map(|offset| format!("{offset}={value}")).chain(["120=new".into()]);
+    assert!(moving.write_and_read(121).into_iter().eq(expected));
+}
+
+#[test]
+fn what_is_not_a_stopped_kafka_or_is_in_the_way_is_refused() {
+    let moving = Move::new();
+    assert!(moving.import_to("kafka/inside").2.contains("must stay untouched"));
+    assert!(!moving.kafka.join("inside").exists());
+    Cli::of(moving.launch.start()).run("topic create t");
+    moving.fails_with("already exists");
+    fs::write(moving.kafka.join("t-0/00000000000000000000.log.swap"), "").unwrap();
+    moving.fails_with("start and stop it once more");
+    fs::remove_file(moving.kafka.join("meta.properties")).unwrap();
+    moving.fails_with("name a directory from Kafka's log.dirs");
+}

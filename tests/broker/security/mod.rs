@@ -1,0 +1,54 @@
+//! TLS, logins, ACLs and quotas.
+
+mod acls;
+mod login;
+mod quotas;
+mod tls;
+
+use std::fs;
+
+use corelog::client::{Connection, Interrupt, Security};
+use corelog::security::{Login, Mechanism};
+
+use crate::cli::Cli;
+use crate::support::{Launch, PATIENCE};
+
+const PASSWORD: &str = "correct horse";
+
+/// A broker that wants a login, and has the users admin and ann.
+fn with_users(protocol: &str) -> Launch {
+    let launch = Launch::new();
+    fs::write(launch.directory().join("users"), format!("admin={PASSWORD}\nann={PASSWORD}\n"))
+        .unwrap();
+    fs::write(launch.directory().join("password"), format!("{PASSWORD}\n")).unwrap();
+    launch
+        .set("security.protocol", protocol)
+        .set("sasl.users.file", "users")
+        .set("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512")
+        .set("offsets.topic.num.partitions", "1")
+        .set("transaction.state.log.num.partitions", "1")
+        .set("group.initial.rebalance.delay.ms", "0")
+}
+
+fn path(launch: &Launch, name: &str) -> String {
+    launch.directory().join(name).display().to_string()
+}
+
+fn cli_as(launch: &Launch, address: &str, user: &str) -> Cli {
+    Cli::at(address).with(&["--user", user, "--password-file", &path(launch, "password")])
+}
+
+fn login(user: &str) -> Security {
+    Security {
+        tls: None,
+        login: Some(Login {
+            mechanism: Mechanism::Plain,
+            user: user.into(),
+            password: PASSWORD.into(),
+        }),
+    }
+}
+
+pub fn connect(address: &str, security: &Security) -> Connection {
+    Connection::open(&address.parse().unwrap(), security, PATIENCE, Interrupt::default()).unwrap()
+}

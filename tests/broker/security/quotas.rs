@@ -1,0 +1,63 @@
+//! Byte quotas. The delays are those that the broker announces, so a slow machine changes nothing.
+
+use corelog::protocol::ErrorCode;
+use corelog::protocol::alter_client_quotas::{AlterClientQuotasRequest, EntryData, OpData};
+use corelog::protocol::describe_client_quotas::{DescribeClientQuotasRequest, EntityData};
+use corelog::protocol::fetch::{FetchPartition, FetchRequest, FetchTopic};
+use corelog::protocol::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+
+use super::{cli_as, connect, login, with_users};
+use crate::support::{PATIENCE, batch};
+
+fn quota(key: &str, value: f64) -> AlterClientQuotasRequest {
+    let entity = vec![EntityData { entity_type: "user".into(), entity_name: Some("ann".into()) }];
+    let ops = vec![OpData { key: key.into(), value, remove: false }];
+    AlterClientQuotasRequest { entries: vec![EntryData { entity, ops }], validate_only: false }
+}
+
+#[test]
+fn a_user_past_its_quota_is_held_back_and_no_other_is() {
+    let launch = with_users("SASL_PLAINTEXT");
+    let broker = launch.start();
+    cli_as(&launch, broker.address(), "admin").run("topic create t --partitions 1");
+    let mut admin = connect(broker.address(), &login("admin"));
+    let mut set =
+        |key, value| admin.call(&quota(key, value), PATIENCE).unwrap().entries[0].error_code;
+    assert_eq!(
+        [set("producer_byte_rate", 1000.0), set("consumer_byte_rate", 1000.0)],
+        [ErrorCode::NONE; 2]
+    );
+    assert_eq!(
+        [set("request_percentage", 10.0), set("producer_byte_rate", -1.0)],
+        [ErrorCode::INVALID_REQUEST; 2]
+    );
+    broker.kill();
+
+    let broker = launch.start();
+    let open = |user| connect(broker.address(), &login(user));
+    let described = open("admin").call(&DescribeClientQuotasRequest::default(), PATIENCE).unwrap();
+    assert_eq!(described.entries.unwrap()[0].values.len(), 2);
+    let partition_data =
+        vec![PartitionProduceData { index: 0, records: Some(batch::of([vec![7; 500_000]])) }];
+    let topic_data =
+        vec![TopicProduceData { name: "t".into(), partition_data, ..Default::default() }];
+    let produce = ProduceRequest { acks: -1, timeout_ms: 9000, topic_data, ..Default::default() };
+    let partitions = vec![FetchPartition { partition_max_bytes: 1 << 20, ..Default::default() }];
+    let fetch = FetchRequest {
+        topics: vec![FetchTopic { topic: "t".into(), partitions, ..Default::default() }],
+        ..Default::default()
+    };
+    let delays = |user| {
+        [
+            open(user).call(&produce, PATIENCE).unwrap().throttle_time_ms,
+            open(user).call(&fetch, PATIENCE).unwrap().throttle_time_ms,
+        ]
+    };
+    assert_eq!(delays("admin"), [0, 0]);
+    assert!(delays("ann").iter().all(|delay| *delay >= 1000));
+
+    // A client that ignores the delay is not read from meanwhile.
+    let mut heedless = open("ann");
+    heedless.call(&produce, PATIENCE).unwrap();
+    assert!(heedless.call(&produce, std::time::Duration::from_millis(300)).is_err());
+}

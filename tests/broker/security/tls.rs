@@ -1,0 +1,153 @@
+//! TLS for clients and between nodes, client certificates, and named listeners.
+
+use std::fs;
+use std::path::Path;
+
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+
+use super::{cli_as, path, with_users};
+use crate::cli::Cli;
+use crate::cluster::{member, start_all, until_whole, voters};
+use crate::support::{Launch, wait_for};
+
+struct Authority(Issuer<'static, KeyPair>, String);
+
+impl Authority {
+    fn new() -> Self {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let pem = params.self_signed(&key).unwrap().pem();
+        Self(Issuer::new(params, key), pem)
+    }
+
+    /// Writes NAME.crt, NAME.key and NAME.ca.
+    fn issue(&self, directory: &Path, name: &str, hosts: &[&str]) {
+        let mut params =
+            CertificateParams::new(Vec::from_iter(hosts.iter().map(|it| it.to_string()))).unwrap();
+        params.distinguished_name.push(DnType::CommonName, name);
+        let key = KeyPair::generate().unwrap();
+        let certificate = params.signed_by(&key, &self.0).unwrap().pem();
+        for (extension, text) in
+            [("crt", certificate), ("key", key.serialize_pem()), ("ca", self.1.clone())]
+        {
+            fs::write(directory.join(format!("{name}.{extension}")), text).unwrap();
+        }
+    }
+}
+
+fn with_certificate(launch: Launch, authority: &Authority) -> Launch {
+    authority.issue(launch.directory(), "broker", &["127.0.0.1"]);
+    launch.set("ssl.certificate.file", "broker.crt").set("ssl.key.file", "broker.key")
+}
+
+#[test]
+fn records_cross_tls_whole_from_memory_and_from_files() {
+    let launch = with_certificate(with_users("SASL_SSL"), &Authority::new());
+    let trusting = |address: &str| {
+        cli_as(&launch, address, "ann").with(&["--tls-ca", &path(&launch, "broker.ca")])
+    };
+    let lines: String =
+        (0..4000).map(|index| format!("{index:0width$}\n", width = 1 + index % 7 * 900)).collect();
+    let broker = launch.start();
+    trusting(broker.address()).spawn("produce t --partition 0", &lines).succeeds();
+    assert!(trusting(broker.address()).run("consume t --from start --count 4000") == lines);
+    broker.stop();
+    let broker = launch.start();
+    let cli = trusting(broker.address());
+    assert!(cli.run("consume t --from start --count 4000") == lines);
+    assert!(cli.run("doctor").contains("Problems: 0."));
+    let report = cli.json("bench --mode end-to-end --duration 300ms --partitions 2 --producers 2");
+    assert!(report.to_string().contains("end_to_end"), "{report}");
+    cli_as(&launch, broker.address(), "ann").refuses("topic list", "--tls");
+    let elsewhere = broker.address().replace("127.0.0.1", "localhost");
+    trusting(&elsewhere).refuses("topic list", "not valid for name");
+}
+
+#[test]
+fn a_renewed_certificate_is_taken_up_and_a_broken_one_is_not() {
+    let launch = with_certificate(Launch::new().set("security.protocol", "SSL"), &Authority::new());
+    let broker = launch.start();
+    fs::copy(path(&launch, "broker.ca"), path(&launch, "old.ca")).unwrap();
+    let [old, new] = ["old.ca", "broker.ca"]
+        .map(|file| Cli::at(broker.address()).with(&["--tls-ca", &path(&launch, file)]));
+    fs::write(path(&launch, "broker.key"), "half a key").unwrap();
+    wait_for("a complaint", || broker.log().contains("broker.key holds no").then_some(()));
+    old.run("topic list");
+    Authority::new().issue(launch.directory(), "broker", &["127.0.0.1"]);
+    wait_for("the new certificate", || broker.log().contains("reloaded").then_some(()));
+    new.run("topic list");
+    old.refuses("topic list", "invalid peer certificate");
+}
+
+#[test]
+fn a_named_listener_takes_client_certificates_and_advertises_itself() {
+    let authority = Authority::new();
+    let launch = with_certificate(Launch::new(), &authority)
+        .set("listener.outside.listen", "127.0.0.2:0")
+        .set("listener.outside.security.protocol", "SSL")
+        .set("listener.outside.ssl.client.auth", "required")
+        .set("listener.outside.ssl.ca.file", "broker.ca")
+        .set("acl.enable", "true")
+        .set("super.users", "User:ANONYMOUS");
+    authority.issue(launch.directory(), "broker", &["127.0.0.2"]);
+    authority.issue(launch.directory(), "ann", &[]);
+    Authority::new().issue(launch.directory(), "eve", &[]);
+    let broker = launch.start();
+    let outside = wait_for("the listener", || {
+        Some(broker.stdout().split_once("outside is on ")?.1.split_once('\n')?.0.to_owned())
+    });
+    let nameless = || Cli::at(&outside).with(&["--tls-ca", &path(&launch, "broker.ca")]);
+    let [ann, eve] = ["ann", "eve"].map(|name| {
+        nameless().with(&[
+            "--tls-cert",
+            &path(&launch, &format!("{name}.crt")),
+            "--tls-key",
+            &path(&launch, &format!("{name}.key")),
+        ])
+    });
+    nameless().refuses("topic list", "--tls");
+    eve.refuses("topic list", "--tls");
+    ann.refuses("topic create t", "TOPIC_AUTHORIZATION_FAILED");
+    let inside = Cli::at(broker.address());
+    inside.run("acl allow CN=ann all --topic t");
+    inside.run("acl allow CN=ann describe,describe-configs --cluster");
+    ann.spawn("produce t", "one\n").succeeds();
+    assert_eq!(ann.json("cluster status")["nodes"][0]["address"], outside);
+    assert_eq!(inside.json("cluster status")["nodes"][0]["address"], broker.address());
+}
+
+#[test]
+fn nodes_replicate_over_tls_and_refuse_one_that_another_authority_signed() {
+    let (authority, voters) = (Authority::new(), voters());
+    let hosts =
+        Vec::from_iter(voters.split(',').map(|voter| voter.split(['@', ':']).nth(1).unwrap()));
+    let launches = [1, 2, 3].map(|id| {
+        let launch = member(Launch::new(), id, &voters);
+        authority.issue(launch.directory(), "peer", &hosts);
+        launch
+            .set("peer.ssl.certificate.file", "peer.crt")
+            .set("peer.ssl.key.file", "peer.key")
+            .set("peer.ssl.ca.file", "peer.ca")
+    });
+    let mut brokers = start_all(&launches);
+    let cli = Cli::at(brokers[0].address());
+    until_whole(&cli, 3);
+    let lines = format!("{}\n", "x".repeat(5000)).repeat(600);
+    cli.run("topic create t --partitions 1 --replication-factor 3");
+    cli.spawn("produce t", &lines).succeeds();
+    brokers.pop().unwrap().kill();
+    assert!(cli.run("consume t --from start --count 600") == lines);
+
+    // It trusts the others, but they do not trust it.
+    Authority::new().issue(launches[2].directory(), "peer", &hosts);
+    fs::write(path(&launches[2], "peer.ca"), &authority.1).unwrap();
+    let impostor = launches[2].spawn();
+    wait_for("a refusal", || {
+        brokers.iter().any(|it| it.log().contains("invalid peer certificate")).then_some(())
+    });
+    assert_eq!(impostor.stdout(), "");
+    authority.issue(launches[2].directory(), "peer", &hosts);
+    impostor.kill();
+    let _third = launches[2].start();
+    until_whole(&cli, 3);
+}
