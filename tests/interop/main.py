@@ -1,6 +1,6 @@
 """Tests corelog with stock Kafka clients and tools, which it installs into .cache.
 
-Needs Cargo, Go, Prometheus, Node.js with npm, a JDK (17 or later) and Maven;
+Needs Cargo, Go, OpenSSL, Prometheus, Node.js with npm, a JDK (17 or later) and Maven;
 and kcat, or else apt-get to fetch it.
 """
 
@@ -15,8 +15,10 @@ import consumer_protocol
 import differential
 import dump_log
 import groups
+import importing
 import kcat
 import prometheus
+import security
 import tools
 import transactions
 from brokers import (
@@ -46,6 +48,13 @@ def check_java(broker: Broker) -> None:
     run([*java_program("ProduceAndConsume"), broker.address])
 
 
+# Each of these starts a corelog of its own.
+CORELOG_CASES = {
+    "prometheus": prometheus.check,
+    "security": security.check,
+    "import": importing.check,
+}
+
 # The cases share a broker, so each uses topics of its own. dump-log is last because it also
 # reads whatever the others wrote.
 CASES: dict[str, Callable[[Broker], None]] = {
@@ -58,7 +67,7 @@ CASES: dict[str, Callable[[Broker], None]] = {
     "tools-cluster": cluster_tools.check,
     **consumer_protocol.CASES,
     "transactions": transactions.check,
-    "prometheus": prometheus.check,
+    **CORELOG_CASES,
     "dump-log": dump_log.check,
 }
 
@@ -74,7 +83,7 @@ def parse_arguments() -> argparse.Namespace:
         if name not in CASES:
             parser.error(f"there is no case {name!r}; choose from {', '.join(CASES)}")
     if arguments.kafka and not arguments.cases:
-        arguments.cases = [name for name in CASES if name != "prometheus"]
+        arguments.cases = [name for name in CASES if name not in CORELOG_CASES]
     return arguments
 
 

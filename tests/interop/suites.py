@@ -86,6 +86,17 @@ SUITES = {
 
 # The broker that kafka-go's docker-compose.yml describes.
 SETTINGS = {"message.max.bytes": "200000000"}
+USERS = {
+    "adminplain": "admin-secret",
+    "adminscram256": "admin-secret-256",
+    "adminscram512": "admin-secret-512",
+}
+CORELOG_SETTINGS = {
+    "listener.sasl.security.protocol": "SASL_PLAINTEXT",
+    "listener.sasl.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+    "acl.enable": "true",
+    "allow.everyone.if.no.acl.found": "true",
+}
 LOGIN = "org.apache.kafka.common.security"
 SCRAM_LOGIN = f"{LOGIN}.scram.ScramLoginModule required;"
 CLIENT_LISTENERS = "PLAINTEXT://localhost:9092,SASL://localhost:9093"
@@ -120,11 +131,17 @@ def make_cluster(arguments: argparse.Namespace, directory: Path) -> Cluster:
     """The first broker has the address that the suites expect."""
     if arguments.kafka:
         return Cluster([Kafka(directory, {**SETTINGS, **KAFKA_SETTINGS})])
+    (directory / "users").write_text("".join(f"{user}={word}\n" for user, word in USERS.items()))
+    settings = {**SETTINGS, **CORELOG_SETTINGS, "sasl.users.file": str(directory / "users")}
     if arguments.nodes == 1:
         named = {"listen": "127.0.0.1:9092", "advertise": "localhost:9092"}
-        return Cluster([Corelog(arguments.binary, directory, {**SETTINGS, **named})])
-    addresses = [f"127.0.0.1:{port}" for port in (9092, 9192, 9292, 9094, 9194, 9294)]
-    return corelog_cluster(arguments.binary, directory, SETTINGS, None, addresses)
+        cluster = Cluster([Corelog(arguments.binary, directory, {**settings, **named})])
+    else:
+        addresses = [f"127.0.0.1:{port}" for port in (9092, 9192, 9292, 9094, 9194, 9294)]
+        cluster = corelog_cluster(arguments.binary, directory, settings, None, addresses)
+    for node, port in zip(cluster.nodes, (9093, 9193, 9293), strict=False):
+        node.settings = {**node.settings, "listener.sasl.listen": f"127.0.0.1:{port}"}
+    return cluster
 
 
 def parse_arguments() -> argparse.Namespace:
