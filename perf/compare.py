@@ -1,7 +1,7 @@
 """Measures corelog beside Apache Kafka, prints the table, and writes docs/performance.md.
 
 Both run with their default settings: corelog syncs before every acknowledgement, Kafka never.
-The whole table takes about half an hour and 60 GB. Run nothing else meanwhile.
+The whole table takes about 45 minutes and 60 GB. Run nothing else meanwhile.
 """
 
 import argparse
@@ -25,6 +25,7 @@ SCENARIOS = {
     "large": throughput.large,
     "tmpfs": throughput.tmpfs,
     "kafka-tools": throughput.kafka_tools,
+    "tls": throughput.tls,
     "small": throughput.small,
     "transactions": commits.transactions,
     "partitions": throughput.partitions,

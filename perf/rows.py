@@ -32,6 +32,13 @@ def tenfold(what: str, label: str, name: str, measure: str) -> Row:
     return Row(label, measure, f"{samples}.tenfold", f"{samples}.once", "a tenth", at_most=12)
 
 
+def under_tls(workload: str, what: str) -> list[Row]:
+    names = {"CPU s/GB": f"tls.{what}.cpu", "MB/s": f"tls.{what}.mb_per_s"}
+    return [
+        Row(workload, unit, f"{it}.tls", f"{it}.plain", "plain text") for unit, it in names.items()
+    ]
+
+
 LARGE = "1 KiB records, 64 KiB batches, 12 partitions"
 TAILING = "The same with a tailing consumer"
 TMPFS = "The same on tmpfs, produce alone"
@@ -65,6 +72,8 @@ ROWS = [
     versus_kafka(TOOL, "CPU s/GB", "tool.cpu", at_most=0.5),
     versus_kafka(TOOL, "MB/s", "tool.mb_per_s"),
     versus_kafka(TOOL, "peak MiB", "tool.peak_mib", at_most=0.2),
+    *under_tls("64 KiB batches over TLS, produce", "produce"),
+    *under_tls("The same, fetched from the page cache", "fetch"),
     versus_kafka(
         "100 B records, one a request, 64 connections, 5 in flight",
         "requests/s",

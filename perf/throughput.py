@@ -5,8 +5,19 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from brokers import Broker, Corelog, Kafka, java, kafka_tool, pinned, run
+from brokers import (
+    Broker,
+    Corelog,
+    Kafka,
+    free_addresses,
+    java,
+    kafka_tool,
+    pinned,
+    run,
+    scratch_directory,
+)
 from rig import Rig, drop_from_page_cache, expand_cpus
+from security import tls_settings
 from usage import CpuMeter, memory_bytes
 
 # Like the Java producer, it sends a batch for each partition in one request.
@@ -63,6 +74,30 @@ def large(rig: Rig) -> None:
 
 def tmpfs(rig: Rig) -> None:
     large_batches(replace(rig, drives=[Path("/dev/shm")]), "tmpfs", 1.5)
+
+
+def tls(rig: Rig) -> None:
+    """corelog with a listener of each kind, writing and then reading from the page cache."""
+    with scratch_directory() as keys:
+        secure = free_addresses(1)[0]
+        own = {"listener.tls.listen": secure, "listener.tls.security.protocol": "SSL"}
+        with rig.broker(Corelog.name, {**tls_settings(keys), **own}) as broker:
+            broker.start()
+            plain, size = broker.address, f"--bytes={rig.gigabytes(1.5)}"
+            ways = {"plain": (plain, []), "tls": (secure, [f"--tls-ca={keys / 'ca.crt'}"])}
+            rig.bench(broker, "tls", *LARGE, size)
+            for _ in range(rig.repeats):
+                for name, (address, flags) in ways.items():
+                    rig.empty_topic(broker, "tls")
+                    broker.address = address
+                    loads = {"produce": rig.bench(broker, "tls", *LARGE, size, *flags)}
+                    for _ in range(2):
+                        loads["fetch"] = rig.bench(broker, "tls", "--mode=consume", *flags)
+                    broker.address = plain
+                    for what, load in loads.items():
+                        rate = load.result["mb_per_s" if what == "produce" else "consumed_mb_per_s"]
+                        rig.note(f"tls.{what}.mb_per_s.{name}", rate)
+                        rig.note(f"tls.{what}.cpu.{name}", load.cpu_seconds_per_gigabyte())
 
 
 def small(rig: Rig) -> None:
