@@ -185,13 +185,16 @@ impl Partition {
             return;
         }
         let Policy { retention_ms, retention_bytes, .. } = self.policy;
-        let batches = self.between(start, i64::MAX).iter().filter(|entry| entry.index == 0);
-        let kept_bytes: usize = batches.map(|entry| entry.sent.batch.header.size()).sum();
-        let surplus = retention_bytes.is_some_and(|limit| kept_bytes >= limit);
-        for entry in dropped.iter().filter(|_| !surplus) {
+        let is_young = |entry: &&Entry| {
             let old = retention_ms.is_some_and(|limit| now_ms - entry.content().timestamp > limit);
-            let offset = entry.offset;
-            assert!(old || self.may_be_compacted(entry, now_ms), "{name}: {offset} expired early");
+            !old && !self.may_be_compacted(entry, now_ms)
+        };
+        // One pass may drop some segments for their size, and then the next for its age.
+        if let Some(Entry { offset, .. }) = dropped.iter().rfind(is_young) {
+            let batches = self.between(offset + 1, i64::MAX).iter().filter(|it| it.index == 0);
+            let later_bytes: usize = batches.map(|entry| entry.sent.batch.header.size()).sum();
+            let is_surplus = retention_bytes.is_some_and(|limit| later_bytes >= limit);
+            assert!(is_surplus, "{name}: {offset} expired early");
         }
         self.start_max = start;
     }
