@@ -9,7 +9,7 @@ from checks import expect, expect_equal
 from clients import java_program
 from kcat import CODECS, kcat
 from member import wait_until
-from tools import tool
+from tools import CONSOLE_CONSUMER, tool
 
 TOPICS = ("packed", "compacted", "ledger")
 RECOMPRESS = "compression.type=lz4"
@@ -28,8 +28,8 @@ def read(broker: Broker, topic: str, isolation: str = "read_committed") -> list[
 
 
 def resume(broker: Broker, count: int) -> list[str]:
-    options = ["-Xauto.offset.reset=earliest", "-f", "%o\n", f"-c{count}"]
-    return kcat(broker, *options, "-G", "readers", "ledger").split()
+    options = "--topic ledger --group readers --from-beginning --isolation-level read_committed"
+    return tool(broker, CONSOLE_CONSUMER, f"{options} --max-messages {count}").split()
 
 
 def fill(kafka: Kafka) -> None:
@@ -45,7 +45,7 @@ def fill(kafka: Kafka) -> None:
     wait_until("Kafka to compact", lambda: len(read(kafka, "compacted")) <= 57)
     script = "commit a b\nabort c\ncommit d e\nleave f\n"
     run([*java_program("Transactor"), kafka.address, "ledger", "clerk"], stdin=script)
-    expect_equal("the group's first read", resume(kafka, 3), ["0", "1", "5"])
+    expect_equal("the group's first read", resume(kafka, 3), ["a", "b", "d"])
     cut = kafka.directory / "cut.json"
     cut.write_text(json.dumps({"partitions": [{"topic": "packed", "partition": 1, "offset": 500}]}))
     tool(kafka, "DeleteRecordsCommand", f"--offset-json-file {cut}")
@@ -95,7 +95,7 @@ def check(shared: Broker) -> None:
             expect_equal(f"the records of {topic}", read(corelog, topic), records)
         expect_equal("uncommitted", read(corelog, "ledger", "read_uncommitted"), uncommitted)
         run([*java_program("Transactor"), corelog.address, "ledger", "clerk"], stdin="commit g\n")
-        expect_equal("where the group resumes", resume(corelog, 2), ["6", "10"])
+        expect_equal("where the group resumes", resume(corelog, 2), ["e", "g"])
         described = run([corelog.binary, "topic", "describe", "packed", "-b", corelog.address])
         expect("retention.bytes" in described, f"a setting is missing from {described}")
         corelog.stop()

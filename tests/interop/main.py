@@ -31,7 +31,7 @@ from brokers import (
     run,
     scratch_directory,
 )
-from clients import java_program
+from clients import CLIENTS, java_classes, java_program
 
 SETTINGS = {
     "group.consumer.heartbeat.interval.ms": "200",
@@ -75,6 +75,7 @@ CASES: dict[str, Callable[[Broker], None]] = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/interop/run", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
+    parser.add_argument("--install", action="store_true", help="only fetch and build the clients")
     target = parser.add_mutually_exclusive_group()
     target.add_argument("--kafka", action="store_true", help="test Apache Kafka instead")
     target.add_argument("--binary", type=Path, help="the corelog to test (default: a debug build)")
@@ -104,6 +105,11 @@ def passes(name: str, broker: Broker) -> bool:
 
 def main() -> int:
     arguments = parse_arguments()
+    if arguments.install:
+        java_classes()
+        for client in CLIENTS.values():
+            client()
+        return 0
     with scratch_directory() as directory:
         broker: Broker
         if arguments.kafka:
