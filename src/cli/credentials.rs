@@ -82,11 +82,11 @@ impl Credentials {
     }
 }
 
-/// The first line, with any spaces that it has.
+/// The first line, without spaces at its ends, as in the broker's file of users.
 pub fn read_password(source: impl Read) -> Result<String> {
     let mut line = String::new();
     BufReader::new(source.take(2 * PASSWORD_BYTES_MAX as u64)).read_line(&mut line)?;
-    let password = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+    let password = line.trim_start_matches('\u{feff}').trim();
     ensure!(
         (1..=PASSWORD_BYTES_MAX).contains(&password.len()) && !password.contains('\0'),
         "a password is one line of 1 to {PASSWORD_BYTES_MAX} bytes of UTF-8"

@@ -24,6 +24,13 @@ impl Users {
         let mut users = Self::default();
         for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
             let line = line.trim();
+            // Lines that end in a lone CR would all pass for one comment.
+            if line.contains(|it: char| it.is_control() && it != '\t') {
+                return Err((
+                    number,
+                    "the line holds a control character; end lines with LF or CRLF",
+                ));
+            }
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
@@ -34,9 +41,6 @@ impl Users {
                 ['"', '\''].iter().any(|it| text.starts_with(*it) && text.ends_with(*it))
             };
             let problem = match () {
-                () if line.contains(|it: char| it.is_control() && it != '\t') => {
-                    "the line holds a control character"
-                }
                 () if name.is_empty() || name.len() > NAME_BYTES_MAX => {
                     "a name has 1 to 1024 bytes"
                 }

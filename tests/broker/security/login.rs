@@ -14,7 +14,7 @@ fn a_user_is_made_logs_in_by_each_mechanism_and_is_deleted() {
     let launch = with_users("SASL_PLAINTEXT");
     let broker = launch.start();
     cli_as(&launch, broker.address(), "admin")
-        .spawn("user set b=o,b", format!("{PASSWORD}\r\n"))
+        .spawn("user set b=o,b", format!("{PASSWORD} \r\n"))
         .succeeds();
     broker.kill();
     let broker = launch.start();
@@ -90,6 +90,8 @@ fn a_bad_users_file_is_refused_without_being_quoted() {
     fs::write(launch.directory().join("users"), "ann=one\nhunter2\n").unwrap();
     let refusal = launch.refusal();
     assert!(refusal.contains("users:2") && !refusal.contains("hunter2"), "{refusal}");
+    fs::write(launch.directory().join("users"), "# users\rann=one\r").unwrap();
+    assert!(launch.refusal().contains("end lines with LF or CRLF"));
 }
 
 #[test]
