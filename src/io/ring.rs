@@ -19,6 +19,8 @@ use io_uring::{IoUring, opcode, squeue, types};
 use slab::Slab;
 
 const DEPTH: u32 = 128;
+/// How many syncs and opens a core may have under way. Syncs that overlap share a flush of the drive.
+const WORKERS_MAX: u32 = 32;
 /// How long a busy ring may keep glommio's timers, doorbells and background tasks waiting.
 const SLICE: Duration = Duration::from_micros(500);
 
@@ -60,6 +62,8 @@ impl Ring {
             // Without it the workers run on any CPU, which is slower but correct.
             let _ = ring.submitter().register_iowq_aff(&set);
         }
+        // A thread's first ring sets the limit by its size, and glommio probes with a ring of one.
+        ring.submitter().register_iowq_max_workers(&mut [WORKERS_MAX, 0])?;
         let ready = PollableFd::new(ring.as_raw_fd())?;
         let state =
             State { ring, slots: Slab::new(), overflow: Vec::new(), in_flight: 0, driver: None };
@@ -238,5 +242,22 @@ impl<T> Drop for Readiness<T> {
             // cannot meet a later use of the slot.
             drop(unsafe { ring.submit(opcode::AsyncCancel::new(*slot as u64).build(), ()) });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_core_has_its_workers_whatever_ring_came_first() {
+        let main = |_| async {
+            let mut limits = [0, 0];
+            Ring::current().0.borrow().ring.submitter().register_iowq_max_workers(&mut limits)?;
+            assert_eq!(limits[0], WORKERS_MAX);
+            Ok(())
+        };
+        let cpu = core_affinity::get_core_ids().unwrap()[0].id;
+        crate::io::Core::spawn("test".into(), cpu, main).unwrap().join().unwrap().unwrap();
     }
 }

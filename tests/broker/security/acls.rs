@@ -5,17 +5,16 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 
-use corelog::client::{Cluster, Connection, Security};
+use corelog::client::{self, Connection, Security};
 use corelog::protocol::delete_acls::DeleteAclsFilter;
 use corelog::protocol::{self as p, ApiKey, Encoder, Request, Uuid};
 use corelog::security::Operation::{self, *};
-use corelog::security::Resource::{self, Group, Topic, TransactionalId};
+use corelog::security::Resource::{self, Cluster, Group, Topic, TransactionalId};
 use corelog::security::acl::{ALLOW, ANY, Acl, CLUSTER, LITERAL};
 
 use super::{cli_as, connect, login, with_users};
 use crate::support::{PATIENCE, batch, wait_for};
 
-const CLUSTER_: Resource = Resource::Cluster;
 const DENIED: &str = "AUTHORIZATION_FAILED";
 
 /// A struct with some of its fields set.
@@ -30,7 +29,7 @@ macro_rules! some {
 /// Its topic, group and transactional id are all called "it".
 struct Trial {
     address: String,
-    admin: Cluster,
+    admin: client::Cluster,
     tried: BTreeSet<ApiKey>,
 }
 
@@ -75,7 +74,7 @@ impl Trial {
         self.admin.delete_acls(vec![all.clone()]).unwrap();
         let acls = Vec::from_iter(rights.iter().map(|&(operation, resource)| Acl {
             resource: resource as i8,
-            name: if resource == CLUSTER_ { CLUSTER.into() } else { it() },
+            name: if resource == Cluster { CLUSTER.into() } else { it() },
             pattern: LITERAL,
             principal: "User:ann".into(),
             host: "*".into(),
@@ -223,7 +222,7 @@ impl Trial {
         let create =
             some!(create_topics::CreateTopicsRequest { topics: vec![topic], timeout_ms: 9000 });
         self.needs(&[(Create, Topic)], create.clone());
-        self.needs(&[(Create, CLUSTER_)], create);
+        self.needs(&[(Create, Cluster)], create);
         let topic = some!(create_partitions::CreatePartitionsTopic {
             name: it(),
             count: 2,
@@ -239,7 +238,7 @@ impl Trial {
     }
 
     fn settings(&mut self) {
-        for (resource, name) in [(Topic, it()), (CLUSTER_, "1".into())] {
+        for (resource, name) in [(Topic, it()), (Cluster, "1".into())] {
             let asked = some!(describe_configs::DescribeConfigsResource {
                 resource_type: resource as i8,
                 resource_name: name.clone()
@@ -268,7 +267,7 @@ impl Trial {
             );
         }
         self.needs(
-            &[(DescribeConfigs, CLUSTER_)],
+            &[(DescribeConfigs, Cluster)],
             p::list_config_resources::ListConfigResourcesRequest::default(),
         );
     }
@@ -356,7 +355,7 @@ impl Trial {
             transactional_id: None,
             transaction_timeout_ms: 9000
         });
-        self.needs(&[(IdempotentWrite, CLUSTER_)], init.clone());
+        self.needs(&[(IdempotentWrite, Cluster)], init.clone());
         self.needs(&[(Write, Topic)], init.clone());
         let init =
             p::init_producer_id::InitProducerIdRequest { transactional_id: Some(it()), ..init };
@@ -401,7 +400,7 @@ impl Trial {
         let marker =
             some!(write_txn_markers::WritableTxnMarker { producer_id: 77, topics: vec![topic] });
         self.needs(
-            &[(Alter, CLUSTER_)],
+            &[(Alter, Cluster)],
             some!(write_txn_markers::WriteTxnMarkersRequest { markers: vec![marker] }),
         );
         self.needs(
@@ -417,10 +416,10 @@ impl Trial {
     }
 
     fn cluster(&mut self) {
-        let (describe, alter) = (&[(Describe, CLUSTER_)], &[(Alter, CLUSTER_)]);
+        let (describe, alter) = (&[(Describe, Cluster)], &[(Alter, Cluster)]);
         self.needs(&[], p::describe_cluster::DescribeClusterRequest::default());
         self.lists_with(
-            (Describe, CLUSTER_),
+            (Describe, Cluster),
             some!(describe_log_dirs::DescribeLogDirsRequest { topics: None }),
         );
         self.needs(describe, p::describe_quorum::DescribeQuorumRequest::default());
@@ -441,7 +440,7 @@ impl Trial {
             }),
         );
         self.needs(
-            &[(DescribeConfigs, CLUSTER_)],
+            &[(DescribeConfigs, Cluster)],
             p::describe_client_quotas::DescribeClientQuotasRequest::default(),
         );
         let entry = some!(alter_client_quotas::EntryData {
@@ -451,7 +450,7 @@ impl Trial {
             })]
         });
         self.needs(
-            &[(AlterConfigs, CLUSTER_)],
+            &[(AlterConfigs, Cluster)],
             some!(alter_client_quotas::AlterClientQuotasRequest { entries: vec![entry] }),
         );
         self.needs(
@@ -516,7 +515,7 @@ fn every_api_needs_a_login_and_the_rights_that_kafka_asks_for() {
     cli.spawn("produce it", "x\n").succeeds();
     cli.run("consume it --group it --from start --count 1");
     let mut admin =
-        Cluster::connect(&[address.parse().unwrap()], &login("admin"), PATIENCE).unwrap();
+        client::Cluster::connect(&[address.parse().unwrap()], &login("admin"), PATIENCE).unwrap();
     let id = admin.topic("it").unwrap().id;
     let handshake = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
     let mut trial = Trial { address, admin, tried: handshake.into() };
@@ -568,4 +567,31 @@ fn the_acl_command_grants_denies_and_revokes_and_a_restart_keeps_it_all() {
     admin.refuses("acl remove ann read --topic shop.", "no ACL is just like that");
     admin.run("acl remove ann read --topic shop. --prefix");
     ann.refuses("consume shop.orders --from start --count 1", "TOPIC_AUTHORIZATION_FAILED");
+}
+
+#[test]
+fn an_open_fetch_session_loses_a_topic_with_its_acl_and_an_unknown_id_is_said_to_be_so() {
+    let launch =
+        with_users("SASL_PLAINTEXT").set("acl.enable", "true").set("super.users", "User:admin");
+    let broker = launch.start();
+    let (admin, mut ann) =
+        (cli_as(&launch, broker.address(), "admin"), connect(broker.address(), &login("ann")));
+    admin.run("topic create it --partitions 1");
+    admin.run("acl allow ann read --topic it");
+    let partition = some!(fetch::FetchPartition { partition_max_bytes: 1000 });
+    let topic = some!(fetch::FetchTopic { topic: it(), partitions: vec![partition] });
+    let opened = ann
+        .call(&some!(fetch::FetchRequest { session_epoch: 0, topics: vec![topic] }), PATIENCE)
+        .unwrap();
+    assert_ne!(opened.session_id, 0);
+    admin.run("acl remove ann read --topic it");
+    admin.spawn("produce it", "private\n").succeeds();
+    let next = some!(fetch::FetchRequest { session_id: opened.session_id, session_epoch: 1 });
+    let next = format!("{:?}", ann.call(&next, PATIENCE).unwrap());
+    assert!(next.contains(DENIED) && !next.contains("private"), "{next}");
+
+    let topic = some!(delete_topics::DeleteTopicState { topic_id: Uuid([7; 16]) });
+    let refused =
+        ann.call(&some!(delete_topics::DeleteTopicsRequest { topics: vec![topic] }), PATIENCE);
+    assert_eq!(refused.unwrap().responses[0].error_code, p::ErrorCode::UNKNOWN_TOPIC_ID);
 }

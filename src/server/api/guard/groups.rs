@@ -31,7 +31,8 @@ rules! {
             // A regular expression may have matched topics that the member is not to know of.
             Verdict::Pass => amending(call, |call, response: &mut Self::Response| {
                 if let Some(assignment) = &mut response.assignment {
-                    assignment.topic_partitions.retain(|it| call.may_on_either(Describe, "", it.topic_id));
+                    let may = |id| call.is_unknown(id) || call.may_on_either(Describe, "", id);
+                    assignment.topic_partitions.retain(|it| may(it.topic_id));
                 }
             }),
             refusal => refusal,
@@ -77,7 +78,7 @@ rules! {
         let topics = withhold(&mut request.topics, may, |topic| {
             let partitions = topic.partitions.iter().map(|it| OffsetCommitResponsePartition {
                 partition_index: it.partition_index,
-                error_code: group.err().unwrap_or(TOPIC_DENIED),
+                error_code: group.err().unwrap_or(call.denial(topic.topic_id)),
             });
             OffsetCommitResponseTopic { name: topic.name, topic_id: topic.topic_id, partitions: partitions.collect() }
         });
@@ -141,7 +142,7 @@ fn fetch_groups(request: &mut OffsetFetchRequest, call: &Call) -> Verdict<Offset
     let may = |it: &OffsetFetchRequestTopics| call.may_on_either(Describe, &it.name, it.topic_id);
     let refusal = |topic: OffsetFetchRequestTopics| {
         let partitions = topic.partition_indexes.iter().map(|&partition_index| {
-            let (committed_offset, error_code) = (-1, TOPIC_DENIED);
+            let (committed_offset, error_code) = (-1, call.denial(topic.topic_id));
             OffsetFetchResponsePartitions {
                 partition_index,
                 committed_offset,

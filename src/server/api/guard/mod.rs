@@ -79,15 +79,22 @@ impl Call {
         self.client.may(operation, Resource::Topic, name)
     }
 
-    /// For a topic that goes by its name or its id. An id that no topic has is left to the handler.
+    /// For a topic that goes by its name or its id. An id that is not known here is not allowed,
+    /// because the core or the controller that handles the request may know it already.
     fn may_on_either(&self, operation: Operation, name: &str, id: Uuid) -> bool {
+        let may = |name: &str| self.may_on_topic(operation, name);
         match id {
-            Uuid::ZERO => self.may_on_topic(operation, name),
-            id => self
-                .shard()
-                .image()
-                .topic_by_id(id)
-                .is_none_or(|it| self.may_on_topic(operation, &it.name)),
+            Uuid::ZERO => may(name),
+            id => self.shard().image().topic_by_id(id).is_some_and(|it| may(&it.name)),
         }
+    }
+
+    fn is_unknown(&self, id: Uuid) -> bool {
+        id != Uuid::ZERO && self.shard().image().topic_by_id(id).is_none()
+    }
+
+    /// The code for a topic that [`Call::may_on_either`] has not allowed.
+    fn denial(&self, id: Uuid) -> ErrorCode {
+        if self.is_unknown(id) { ErrorCode::UNKNOWN_TOPIC_ID } else { TOPIC_DENIED }
     }
 }

@@ -33,8 +33,8 @@ fn config_refusal(resource_type: i8) -> ErrorCode {
     if resource_type == Resource::Topic as i8 { TOPIC_DENIED } else { CLUSTER_DENIED }
 }
 
-fn deletion_refusal(name: Option<Str>, topic_id: Uuid) -> DeletableTopicResult {
-    DeletableTopicResult { name, topic_id, error_code: TOPIC_DENIED, error_message: DENIED }
+fn deletion_refusal(call: &Call, name: Option<Str>, topic_id: Uuid) -> DeletableTopicResult {
+    DeletableTopicResult { name, topic_id, error_code: call.denial(topic_id), error_message: None }
 }
 
 // These four check each topic in their handlers, where its id is resolved or its place matters.
@@ -111,9 +111,9 @@ rules! {
         let may = |it: &DeleteTopicState| {
             call.may_on_either(Delete, it.name.as_deref().unwrap_or_default(), it.topic_id)
         };
-        let mut denied = withhold(&mut request.topics, may, |it| deletion_refusal(it.name, it.topic_id));
+        let mut denied = withhold(&mut request.topics, may, |it| deletion_refusal(call, it.name, it.topic_id));
         let (names, may) = (&mut request.topic_names, |name: &Str| call.may_on_topic(Delete, name));
-        denied.extend(withhold(names, may, |name| deletion_refusal(Some(name), Uuid::ZERO)));
+        denied.extend(withhold(names, may, |name| deletion_refusal(call, Some(name), Uuid::ZERO)));
         adding(denied, |it: &mut Self::Response| &mut it.responses)
     };
     CreatePartitionsRequest => |request, call| {

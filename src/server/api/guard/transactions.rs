@@ -1,8 +1,6 @@
 //! The rules for producer ids and transactions.
 
-use super::{
-    CLUSTER_DENIED, TOPIC_DENIED, Verdict, adding, amending, rules, unless, whole, withhold,
-};
+use super::{CLUSTER_DENIED, Verdict, adding, amending, rules, unless, whole, withhold};
 use crate::protocol::ErrorCode;
 use crate::protocol::add_offsets_to_txn::AddOffsetsToTxnRequest;
 use crate::protocol::add_partitions_to_txn::*;
@@ -52,7 +50,7 @@ rules! {
         let topics = withhold(&mut request.topics, may, |topic| {
             let partitions = topic.partitions.iter().map(|it| TxnOffsetCommitResponsePartition {
                 partition_index: it.partition_index,
-                error_code: both.err().unwrap_or(TOPIC_DENIED),
+                error_code: both.err().unwrap_or(call.denial(topic.topic_id)),
             });
             TxnOffsetCommitResponseTopic { name: topic.name, topic_id: topic.topic_id, partitions: partitions.collect() }
         });
