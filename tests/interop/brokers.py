@@ -17,6 +17,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -25,6 +26,7 @@ START_STOP_TIMEOUT_SECONDS = 600
 ANY_PORT = "127.0.0.1:0"
 
 Command = Sequence[str | Path]
+Kind = TypeVar("Kind", bound="Broker")
 
 
 class HarnessError(Exception):
@@ -135,7 +137,7 @@ class Broker(ABC):
         self._log = directory / "broker.log"
         self._process: subprocess.Popen[str] | None = None
 
-    def __enter__(self) -> "Broker":
+    def __enter__(self: "Kind") -> "Kind":
         return self
 
     def __exit__(self, *_exception: object) -> None:
