@@ -222,6 +222,14 @@ fn every_described_value_fits_its_type_and_can_be_set_again() {
         ("disk.reserve.bytes", "8GiB"),
         ("max.open.files", "100"),
         ("log.retention.hours", "3"),
+        ("ssl.certificate.file", "a"),
+        ("ssl.key.file", "b"),
+        ("ssl.ca.file", "c"),
+        ("sasl.users.file", "d"),
+        ("super.users", "User:CN=a,O=b;User:c"),
+        ("peer.ssl.certificate.file", "e"),
+        ("peer.ssl.key.file", "f"),
+        ("peer.ssl.ca.file", "g"),
     ]);
     let mut copy = Config::default();
     for Description { name, value, value_type, .. } in settings.describe() {

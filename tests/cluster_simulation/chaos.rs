@@ -231,8 +231,11 @@ impl Run<'_> {
                     .await;
             });
         }
+        let will_destroy = self.destruction.is_some();
         self.repeat(2500, async move |world, rng| match rng.u8(..8) {
             0 => _ = admin::elect_leaders(world, admin::PREFERRED).await,
+            // A topic that is made while brokers are away may have one copy, as in Kafka.
+            1 if will_destroy && !world.is_whole() => {}
             1 => {
                 _ = admin::create(
                     world,

@@ -153,8 +153,8 @@ impl Life {
         let shard = self.owner(id).ok()?;
         let directory =
             shard.image().partition(id.topic, id.partition)?.directory_on(shard.node_id())?;
-        let drive = shard.node.online_drive(directory)?;
-        let store = shard.stores().into_iter().nth(drive)?;
+        shard.node.online_drive(directory)?;
+        let store = shard.stores().into_iter().find(|store| store.drive_id() == directory)?;
         Some((store.clone(), store.find(id)?))
     }
 }

@@ -66,6 +66,20 @@ const FOR_CLUSTERS: [ApiKey; 5] = [
     ApiKey::UnregisterBroker,
 ];
 
+/// These need logins or several drives. `tests/broker/security` and `drive_moves.rs` test them.
+const FOR_OPERATORS: [ApiKey; 10] = [
+    ApiKey::SaslHandshake,
+    ApiKey::SaslAuthenticate,
+    ApiKey::DescribeAcls,
+    ApiKey::CreateAcls,
+    ApiKey::DeleteAcls,
+    ApiKey::DescribeClientQuotas,
+    ApiKey::AlterClientQuotas,
+    ApiKey::DescribeUserScramCredentials,
+    ApiKey::AlterUserScramCredentials,
+    ApiKey::AlterReplicaLogDirs,
+];
+
 #[derive(Parser)]
 struct Arguments {
     /// Kafka's HOST:PORT.
@@ -136,10 +150,12 @@ fn main() -> ExitCode {
     }
     failures += known::check(open(&kafka, u64::MAX), open(&corelog, u64::MAX));
     let apis: BTreeSet<_> = sent.iter().map(|(key, _)| *key).collect();
-    for key in ApiKey::ALL
-        .iter()
-        .filter(|key| seeds >= 10 && !apis.contains(key) && !FOR_CLUSTERS.contains(key))
-    {
+    for key in ApiKey::ALL.iter().filter(|key| {
+        seeds >= 10
+            && !apis.contains(key)
+            && !FOR_CLUSTERS.contains(key)
+            && !FOR_OPERATORS.contains(key)
+    }) {
         println!("no step sent {key}");
         failures += 1;
     }
