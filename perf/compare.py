@@ -1,7 +1,7 @@
 """Measures corelog beside Apache Kafka, prints the table, and writes docs/performance.md.
 
 Both run with their default settings: corelog syncs before every acknowledgement, Kafka never.
-The whole table takes about 45 minutes and 60 GB. Run nothing else meanwhile.
+The whole table takes about an hour and 60 GB. Run nothing else meanwhile.
 """
 
 import argparse
