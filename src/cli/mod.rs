@@ -78,6 +78,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    crate::io::heap::start_in_small_pages();
     let result = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Cluster(arguments) => cluster::run(arguments),

@@ -9,7 +9,6 @@ use anyhow::Context;
 use tracing_subscriber::EnvFilter;
 
 use crate::config::{self, Config, Durability, Overrides, TopicConfig};
-use crate::io::heap;
 use crate::io::system::StopSignals;
 use crate::server::Broker;
 
@@ -102,7 +101,6 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    heap::start_in_small_pages();
     let signals = StopSignals::block();
     start_logging(arguments.log_format);
     let config = arguments.config()?;
@@ -121,6 +119,11 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let stop = watch(signals, awaits_others.clone());
     let broker = Broker::start(config)?;
     awaits_others.store(false, Ordering::SeqCst);
+    if let Err(error) = broker.keep_process_within_budget() {
+        tracing::warn!(
+            "the process may pass its memory budget, since /proc is unreadable: {error}"
+        );
+    }
     // Whoever started the broker may have stopped reading, and it must serve all the same.
     let _ =
         writeln!(std::io::stdout(), "corelog is listening on {} ({durability})", broker.address());

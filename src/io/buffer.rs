@@ -1,15 +1,21 @@
-//! Memory aligned for direct I/O.
+//! Buffers for records: plain, or aligned for direct I/O.
 
 use bytes::{Buf, BytesMut};
 
 /// The alignment of buffers in memory, and the smallest block that corelog writes.
 pub const PAGE: usize = 4096;
 
+/// An empty buffer with room for `capacity` bytes.
+pub fn plain(capacity: usize) -> BytesMut {
+    super::heap::make_room(capacity);
+    BytesMut::with_capacity(capacity)
+}
+
 /// An empty buffer that starts on a page and has room for `capacity` bytes.
 ///
 /// Growing it past that would move it and lose the alignment.
 pub fn aligned(capacity: usize) -> BytesMut {
-    let mut buffer = BytesMut::with_capacity(capacity + PAGE);
+    let mut buffer = plain(capacity + PAGE);
     let skip = buffer.as_ptr().align_offset(PAGE);
     buffer.resize(skip, 0);
     buffer.advance(skip);

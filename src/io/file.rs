@@ -39,7 +39,7 @@ impl RingFile {
     async fn read_all(self, position: u64, len: usize) -> io::Result<Bytes> {
         let mut buffer = match self.mode {
             Mode::Direct => buffer::aligned(len),
-            Mode::Buffered => BytesMut::with_capacity(len),
+            Mode::Buffered => buffer::plain(len),
         };
         if self.mode == Mode::Buffered {
             self.read_cached(&mut buffer, position, len);

@@ -1,11 +1,107 @@
-//! The allocator asks for huge pages. These are the places where they do harm.
+//! Keeps the allocator's habits, huge pages and holding on to freed memory, from doing harm.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::{Mutex, OnceLock};
+
+use mimalloc::sys::{mi_option_arena_purge_min_size, mi_option_purge_delay, mi_option_t};
 
 /// Start-up's few small objects are spread over about this much, by size and by thread.
 const SPARSE_BYTES: usize = 12 << 20;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// The least that is kept between thrift and the budget, for what a burst adds between checks.
+const MARGIN_MIN_BYTES: usize = 48 << 20;
+/// The least that the allocator gives back. With huge pages it would wait for a whole one.
+const PURGE_MIN_KIB: libc::c_long = 64;
 
-/// Call it first, while the heap is all but empty.
+static CEILING: OnceLock<Ceiling> = OnceLock::new();
+
+thread_local! {
+    static UNCHECKED_BYTES: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Ceiling {
+    statm: File,
+    page_bytes: usize,
+    /// Thrift begins above this, and ends below half of it.
+    high_bytes: usize,
+    /// How much a core may allocate between checks.
+    step_bytes: usize,
+    thrift: Mutex<Option<Thrift>>,
+}
+
+impl Ceiling {
+    fn resident_bytes(&self) -> Option<usize> {
+        let mut text = [0; 128];
+        let len = self.statm.read_at(&mut text, 0).ok()?;
+        let pages = str::from_utf8(&text[..len]).ok()?.split(' ').nth(1)?;
+        Some(pages.parse::<usize>().ok()? * self.page_bytes)
+    }
+
+    /// A core that finds another at it has no need to wait.
+    fn check(&self) {
+        let Ok(mut thrift) = self.thrift.try_lock() else { return };
+        match self.resident_bytes() {
+            Some(bytes) if bytes > self.high_bytes => _ = thrift.get_or_insert_with(Thrift::begin),
+            Some(bytes) if bytes < self.high_bytes / 2 => *thrift = None,
+            _ => {}
+        }
+    }
+}
+
+/// While it lives, freed memory goes back to the kernel at once, at the price of page faults.
+struct Thrift {
+    earlier: [(mi_option_t, libc::c_long); 2],
+    _no_huge_pages: NoHugePages,
+}
+
+impl Thrift {
+    fn begin() -> Self {
+        let wanted = [(mi_option_purge_delay, 0), (mi_option_arena_purge_min_size, PURGE_MIN_KIB)];
+        let earlier = wanted.map(|(option, _)| (option, mimalloc::option_get(option)));
+        // What is waiting to go back is forgotten once there is no delay, so it goes first.
+        mimalloc::collect(true);
+        wanted.into_iter().for_each(|(option, value)| mimalloc::option_set(option, value));
+        Self { earlier, _no_huge_pages: NoHugePages::begin() }
+    }
+}
+
+impl Drop for Thrift {
+    fn drop(&mut self) {
+        self.earlier.into_iter().for_each(|(option, value)| mimalloc::option_set(option, value));
+    }
+}
+
+/// From now on, memory that is only kept for reuse does not take the process past `budget_bytes`.
+pub fn keep_within(budget_bytes: usize, cores: usize) -> std::io::Result<()> {
+    // SAFETY: it takes no pointer.
+    let page_bytes = super::check(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as isize)?;
+    let high_bytes = budget_bytes.saturating_sub(MARGIN_MIN_BYTES.max(budget_bytes / 4));
+    let (statm, step_bytes) = (File::open("/proc/self/statm")?, budget_bytes / 128 / cores);
+    CEILING.get_or_init(|| Ceiling {
+        statm,
+        page_bytes,
+        high_bytes,
+        step_bytes,
+        thrift: None.into(),
+    });
+    Ok(())
+}
+
+/// Call it before allocating a buffer for records, which is what makes the heap grow fast.
+pub(super) fn make_room(bytes: usize) {
+    let Some(ceiling) = CEILING.get() else { return };
+    UNCHECKED_BYTES.set(UNCHECKED_BYTES.get() + bytes);
+    if UNCHECKED_BYTES.get() >= ceiling.step_bytes {
+        UNCHECKED_BYTES.set(0);
+        ceiling.check();
+    }
+}
+
+/// Call it before anything else allocates.
 pub fn start_in_small_pages() {
+    let _no_huge_pages = NoHugePages::begin();
     // The rest of the heap stays in huge pages, which make direct I/O cheaper.
     let first = Box::new(0_u8);
     let start = (&raw const *first).map_addr(|address| address & !(HUGE_PAGE_BYTES - 1));

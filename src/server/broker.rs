@@ -95,6 +95,11 @@ impl Broker {
         self.on_first_core(work).expect("the broker is running")
     }
 
+    /// Only for a broker that has its process, and so the allocator, to itself.
+    pub(crate) fn keep_process_within_budget(&self) -> std::io::Result<()> {
+        heap::keep_within(self.node.memory_bytes * self.node.cores(), self.node.cores())
+    }
+
     fn try_start(settings: &Settings) -> anyhow::Result<Self> {
         settings.check()?;
         for marker in settings.data_dirs.iter().map(|it| it.join(IMPORT_MARKER)) {

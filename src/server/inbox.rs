@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::connection::Close;
+use crate::io::buffer;
 use crate::io::net::Socket;
 use crate::io::sync::{Permit, Reserve};
 use crate::protocol::ApiKey;
@@ -163,7 +164,7 @@ impl Inbox {
                 self.state = State::Between;
                 return Poll::Ready(Ok((self.ahead.split_to(len), permit)));
             }
-            let mut frame = BytesMut::with_capacity(len + PREFIX_BYTES);
+            let mut frame = buffer::plain(len + PREFIX_BYTES);
             frame.extend_from_slice(&std::mem::take(&mut self.ahead));
             self.state = State::Reading { frame, len, permit, since: shard.runtime.now() };
         }
