@@ -12,7 +12,12 @@ use crate::record::Offset;
 use crate::transaction::records::{self, COMPLETE_COMMIT, PREPARE_COMMIT};
 
 /// The producers whose latest transaction was decided to commit.
-pub type Committers = HashSet<i64>;
+pub struct Committers {
+    pub ids: HashSet<i64>,
+    /// False if some coordinator's log is known to be missing.
+    pub is_whole: bool,
+}
+
 /// By group, topic and partition, with the place of each commit in its log.
 pub type Commits = BTreeMap<Str, BTreeMap<(Str, i32), (Offset, OffsetCommitValue)>>;
 
@@ -32,11 +37,13 @@ pub fn read_committers(log: &Replica, committers: &mut Committers) -> Result<()>
             Ok(())
         })?;
     }
-    committers.extend(latest.into_values().flatten());
+    committers.ids.extend(latest.into_values().flatten());
     Ok(())
 }
 
-pub fn read_commits(log: &Replica, committers: &Committers, commits: &mut Commits) -> Result<()> {
+/// It gives all or nothing, because any part of the log may undo what comes before it.
+pub fn read_commits(log: &Replica, committers: &Committers) -> Result<Commits> {
+    let mut commits = Commits::new();
     let (mut reader, mut pending) =
         (Reader::from(log, Offset(0)), HashMap::<i64, Vec<Commit>>::new());
     while let Some(batch) = reader.next()? {
@@ -45,7 +52,7 @@ pub fn read_commits(log: &Replica, committers: &Committers, commits: &mut Commit
             let ended = batch
                 .marker()
                 .and_then(|it| pending.remove(&header.producer_id).filter(|_| it.committed));
-            ended.into_iter().flatten().for_each(|commit| apply(commits, commit));
+            ended.into_iter().flatten().for_each(|commit| apply(&mut commits, commit));
             continue;
         }
         for_each_record(&batch, |place, key, value| {
@@ -58,15 +65,15 @@ pub fn read_commits(log: &Replica, committers: &Committers, commits: &mut Commit
                     true => {
                         pending.entry(header.producer_id).or_default().push((place, key, value))
                     }
-                    false => apply(commits, (place, key, value)),
+                    false => apply(&mut commits, (place, key, value)),
                 }
             }
             Ok(())
         })?;
     }
-    let decided = pending.into_iter().filter(|(producer, _)| committers.contains(producer));
-    decided.flat_map(|(_, held)| held).for_each(|commit| apply(commits, commit));
-    Ok(())
+    let decided = pending.into_iter().filter(|(producer, _)| committers.ids.contains(producer));
+    decided.flat_map(|(_, held)| held).for_each(|commit| apply(&mut commits, commit));
+    Ok(commits)
 }
 
 /// A transaction's commit does not replace one that was written after it.

@@ -3,10 +3,11 @@
 use anyhow::{Result, ensure};
 
 use super::coordinators::Committers;
-use super::reader::Reader;
+use super::reader::{OutOfOrder, Reader};
 use super::source::Replica;
 use super::target::Partition;
-use crate::record::{Batch, BatchBuilder, Compression, Marker, Offset};
+use crate::metadata::TRANSACTIONS_TOPIC;
+use crate::record::{Batch, BatchBuilder, BatchHeader, Compression, Marker, Offset};
 
 const CHUNK_BYTES: usize = 8 << 20;
 
@@ -16,6 +17,16 @@ pub struct Copied {
     pub records: u64,
     pub torn_bytes: u64,
     pub aborted: usize,
+    /// How many offsets are in no batch, and the first of them.
+    pub missing: Option<(i64, Offset)>,
+}
+
+impl Copied {
+    fn note_gap(&mut self, from: Offset, to: Offset) {
+        if from < to {
+            self.missing.get_or_insert((0, from)).0 += to.0 - from.0;
+        }
+    }
 }
 
 /// `advance` is told of the bytes that have been read. After an error the partition has everything
@@ -31,8 +42,30 @@ pub fn copy(
     if last.is_none() && end < first {
         target.restart_at(first)?;
     }
-    let (mut reader, mut is_continuation) = (Reader::from(replica, Offset(end.0 - 1)), true);
-    let (mut chunk, mut chunk_bytes) = (Vec::new(), 0);
+    copy_batches(replica, target, (end, last), &mut copied, advance)?;
+    let newest = replica.segments.last().map(|it| it.base).unwrap_or_default();
+    copied.note_gap(target.tail()?.0.max(replica.start), newest.max(replica.high_watermark));
+    reach(target, newest.max(replica.start))?;
+    copied.aborted = end_transactions(target, committers)?;
+    target.advance_start(replica.start)?;
+    Ok(copied)
+}
+
+/// Appends the batches from `end` on, having checked that the target's `last` is Kafka's too.
+fn copy_batches(
+    replica: &Replica,
+    target: &Partition<'_>,
+    (end, last): (Offset, Option<BatchHeader>),
+    copied: &mut Copied,
+    advance: &mut dyn FnMut(u64),
+) -> Result<()> {
+    let differs = || {
+        format!(
+            "it has other records here than Kafka has before offset {end}; import into an empty directory"
+        )
+    };
+    let (mut reader, mut expected) = (Reader::from(replica, Offset(end.0 - 1)), end);
+    let (mut chunk, mut chunk_bytes) = (Vec::<Batch>::new(), 0);
     let outcome = loop {
         let batch = match reader.next() {
             Ok(Some(batch)) => batch,
@@ -41,34 +74,31 @@ pub fn copy(
         let header = batch.header;
         advance(header.size() as u64);
         if header.base_offset < end {
-            is_continuation =
-                header.next_offset() < end || last.is_none_or(|last| last.crc == header.crc);
-            if header.next_offset() <= end {
-                continue;
-            }
+            let is_same = header.next_offset() == end && last.is_none_or(|it| it.crc == header.crc);
+            ensure!(header.next_offset() < end || is_same, differs());
+            continue;
         }
-        ensure!(
-            is_continuation,
-            "it has other records here than Kafka has before offset {end}; import into an empty directory"
-        );
-        copied.records += if header.is_control() { 0 } else { header.record_count as u64 };
-        chunk_bytes += header.size();
-        chunk.push(batch);
+        // The newest batch is always held back, until the next has borne out its offset.
         if chunk_bytes >= CHUNK_BYTES {
             target.append(std::mem::take(&mut chunk))?;
             chunk_bytes = 0;
         }
+        copied.note_gap(expected.max(replica.start), header.base_offset);
+        copied.records += if header.is_control() { 0 } else { header.record_count as u64 };
+        (chunk_bytes, expected) = (chunk_bytes + header.size(), header.next_offset());
+        chunk.push(batch);
     };
+    chunk.pop_if(|_| outcome.as_ref().is_err_and(|error| error.is::<OutOfOrder>()));
     target.append(chunk)?;
     outcome?;
+    // Past Kafka's end, an import writes only markers and an empty batch.
+    let reached = reader.end.max(replica.segments.last().map(|it| it.base).unwrap_or_default());
+    ensure!(
+        end <= reached || last.is_none_or(|it| it.is_control() || it.record_count == 0),
+        differs()
+    );
     copied.torn_bytes = reader.torn_bytes;
-    reach(
-        target,
-        replica.segments.last().map(|it| it.base).max(Some(replica.start)).unwrap_or_default(),
-    )?;
-    copied.aborted = end_transactions(target, committers)?;
-    target.advance_start(replica.start)?;
-    Ok(copied)
+    Ok(())
 }
 
 /// Kafka's log may end past its last batch, and the next record must get the offset that it would have.
@@ -85,13 +115,18 @@ fn reach(target: &Partition<'_>, wanted: Offset) -> Result<()> {
 fn end_transactions(target: &Partition<'_>, committers: &Committers) -> Result<usize> {
     let (open, (end, _), now_ms) =
         (target.open_transactions()?, target.tail()?, jiff::Timestamp::now().as_millisecond());
+    ensure!(
+        open.is_empty() || committers.is_whole,
+        "it has an open transaction, whose outcome may be in a partition of {TRANSACTIONS_TOPIC} \
+         that is not here; name more brokers' directories"
+    );
     let markers = open.iter().zip(end.0..).map(|(it, offset)| {
         let marker =
-            Marker { committed: committers.contains(&it.producer_id), coordinator_epoch: 0 };
+            Marker { committed: committers.ids.contains(&it.producer_id), coordinator_epoch: 0 };
         at(Offset(offset), marker.to_batch(it.producer_id, it.epoch, now_ms))
     });
     target.append(markers.collect())?;
-    Ok(open.iter().filter(|it| !committers.contains(&it.producer_id)).count())
+    Ok(open.iter().filter(|it| !committers.ids.contains(&it.producer_id)).count())
 }
 
 fn at(offset: Offset, mut batch: Batch) -> Batch {

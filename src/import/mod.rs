@@ -11,6 +11,7 @@ mod source;
 mod target;
 mod topics;
 
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -23,6 +24,7 @@ use self::source::{Replica, Source};
 use self::target::Target;
 use crate::config::Settings;
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::protocol::Str;
 use crate::protocol::peer::ImportRequest;
 use crate::server::IMPORT_MARKER;
 
@@ -38,7 +40,7 @@ pub struct Summary {
     /// Those that this run has copied.
     pub records: u64,
     pub groups: u64,
-    /// What has not been carried over, and never will be.
+    /// What has not been carried over, and does not keep the broker from serving.
     pub left_behind: Notes,
     /// What another run could bring, once its cause is mended.
     pub failures: Notes,
@@ -58,7 +60,8 @@ pub fn run(
     let mut source = Source::scan(sources, &mut summary.left_behind)?;
     settings.data_dirs.iter().try_for_each(|directory| check_apart(sources, directory))?;
     let catalog = read_catalog(&mut source, &mut summary.left_behind)?;
-    let (committers, commits) = read_coordinators(&mut source, &mut summary)?;
+    source.choose(|it| topics::is_current(it, catalog.as_ref()), &mut summary.left_behind);
+    let (committers, commits) = read_coordinators(&mut source, catalog.as_ref(), &mut summary)?;
     let topics = topics::plan(&mut source, catalog.as_ref(), &mut summary.left_behind);
 
     let target = Target::start(settings)?;
@@ -71,7 +74,8 @@ pub fn run(
             summary.failures.push(format!("topic {}: {}", refusal.name, refusal.error_message));
         }
     }
-    copy_topics(&source, &target, &committers, &mut summary, progress);
+    let compacted = topics::compacted(&topics);
+    copy_topics(&source, &target, (&committers, &compacted), &mut summary, progress);
     commit_offsets(&source, &target, commits, &mut summary)?;
     if summary.failures.is_empty() {
         settings.data_dirs.iter().try_for_each(|directory| set_marker(directory, false))?;
@@ -104,7 +108,7 @@ fn set_marker(directory: &Path, is_set: bool) -> Result<()> {
 
 fn read_catalog(source: &mut Source, notes: &mut Notes) -> Result<Option<Catalog>> {
     let Some(log) = source.take(catalog::TOPIC).pop() else {
-        let remedy = "name Kafka's metadata.log.dir too; until their settings are changed, the topics keep everything";
+        let remedy = "the topics keep everything until you change that, or import into an empty directory with Kafka's metadata.log.dir too";
         notes.push(format!(
             "topics' settings: these directories have no {}-0; {remedy}",
             catalog::TOPIC
@@ -117,15 +121,30 @@ fn read_catalog(source: &mut Source, notes: &mut Notes) -> Result<Option<Catalog
     Ok(Some(catalog))
 }
 
-fn read_coordinators(source: &mut Source, summary: &mut Summary) -> Result<(Committers, Commits)> {
-    let (mut committers, mut commits) = Default::default();
-    let unreadable = |log: &Replica| format!("cannot read {}", log.path.display());
-    for log in source.take(TRANSACTIONS_TOPIC) {
+fn read_coordinators(
+    source: &mut Source,
+    catalog: Option<&Catalog>,
+    summary: &mut Summary,
+) -> Result<(Committers, Commits)> {
+    let [states, offsets] = [TRANSACTIONS_TOPIC, OFFSETS_TOPIC].map(|name| {
+        let logs = source.take(name);
+        let known = catalog.and_then(|it| it.topics.values().find(|(topic, _)| topic == name));
+        let absent = known.map_or(0, |(_, count)| (*count as usize).saturating_sub(logs.len()));
+        summary.left_behind.extend((absent > 0).then(|| {
+            format!("{name}: these directories lack {absent} of its partitions; name more brokers' directories")
+        }));
+        (logs, absent == 0)
+    });
+    let mut committers = Committers { ids: HashSet::new(), is_whole: states.1 };
+    let (mut commits, unreadable) =
+        (Commits::new(), |log: &Replica| format!("cannot read {}", log.path.display()));
+    for log in states.0 {
         coordinators::read_committers(&log, &mut committers).with_context(|| unreadable(&log))?;
     }
-    for log in source.take(OFFSETS_TOPIC) {
-        if let Err(error) = coordinators::read_commits(&log, &committers, &mut commits) {
-            summary.failures.push(format!("{}: {error:#}", unreadable(&log)));
+    for log in offsets.0 {
+        match coordinators::read_commits(&log, &committers) {
+            Ok(own) => commits.extend(own),
+            Err(error) => summary.failures.push(format!("{}: {error:#}", unreadable(&log))),
         }
     }
     if !source.take(SHARE_GROUPS_TOPIC).is_empty() {
@@ -137,7 +156,7 @@ fn read_coordinators(source: &mut Source, summary: &mut Summary) -> Result<(Comm
 fn copy_topics(
     source: &Source,
     target: &Target,
-    committers: &Committers,
+    (committers, compacted): (&Committers, &HashSet<&Str>),
     summary: &mut Summary,
     progress: &mut dyn FnMut(u64, u64),
 ) {
@@ -172,7 +191,10 @@ fn copy_topics(
         });
         let aborted = (copied.aborted > 0)
             .then(|| format!("{name}-{index}: open transactions, now aborted: {}", copied.aborted));
-        summary.left_behind.extend(torn.into_iter().chain(aborted));
+        let missing = copied.missing.filter(|_| !compacted.contains(name)).map(|(count, first)| {
+            format!("{name}-{index}: offsets that Kafka's files lack, from {first} on: {count}")
+        });
+        summary.left_behind.extend(torn.into_iter().chain(aborted).chain(missing));
     }
     summary.topics = source.topics.len() as u64;
 }
@@ -197,6 +219,7 @@ fn commit_offsets(
         }
     }
     commits.retain(|_, offsets| !offsets.is_empty());
+    pull_back(target, &mut commits, &mut summary.left_behind);
     if !commits.is_empty() {
         target.create_offsets_topic()?;
     }
@@ -212,4 +235,20 @@ fn commit_offsets(
         }
     }
     Ok(())
+}
+
+/// A group past a log's end would skip the records that are written up to there.
+fn pull_back(target: &Target, commits: &mut Commits, notes: &mut Notes) {
+    let mut ends = HashMap::new();
+    for (group, offsets) in commits {
+        for ((topic, index), (_, commit)) in offsets {
+            // A partition that cannot be read is among the failures already.
+            let find = || target.partition(topic, *index).tail().map_or(i64::MAX, |(end, _)| end.0);
+            let (end, offset) = (*ends.entry((topic, *index)).or_insert_with(find), commit.offset);
+            if offset > end {
+                notes.push(format!("group {group}: offset {offset} in {topic}-{index}, which ends at {end}; it resumes there"));
+                commit.offset = end;
+            }
+        }
+    }
 }

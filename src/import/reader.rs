@@ -12,6 +12,16 @@ use crate::record::{self, Batch, BatchError, BatchHeader, HEADER_BYTES, Offset, 
 /// Far above what Kafka's own limit on requests lets in.
 const BATCH_BYTES_MAX: usize = 256 << 20;
 const BUFFER_BYTES: usize = 1 << 20;
+const REMEDY: &str =
+    "restore this segment from a replica, or leave it out of a copy of the directory";
+
+/// No checksum covers a batch's offset, so this batch or the one before it may be the wrong one.
+#[derive(Debug, thiserror::Error)]
+#[error("the batch at offset {base} follows one that ends at {end}")]
+pub struct OutOfOrder {
+    base: Offset,
+    end: Offset,
+}
 
 pub struct Reader<'a> {
     /// The first is the one being read.
@@ -48,9 +58,8 @@ impl<'a> Reader<'a> {
                     self.torn_bytes = segment.bytes - position
                 }
                 Err(error) => {
-                    return Err(
-                        error.context(format!("{}, at byte {position}", segment.path.display()))
-                    );
+                    let place = format!("{}, at byte {position}", segment.path.display());
+                    return Err(error.context(place).context(REMEDY));
                 }
             }
             (self.segments, self.file, self.position) = (later, None, 0);
@@ -78,12 +87,14 @@ impl<'a> Reader<'a> {
         bytes.resize(needed, 0);
         file.read_exact(&mut bytes[HEADER_BYTES..])?;
         let batch = Batch::from_bytes(bytes.into())?;
-        let base = batch.header.base_offset;
+        let (base, end) = (batch.header.base_offset, self.end);
+        // Kafka starts a new segment before an offset is too far from the base for its index.
+        let limit = self.segments.get(1).map_or(segment.base + (1 << 31), |next| next.base);
         ensure!(
-            base >= self.end,
-            "the batch at offset {base} follows one that ends at {}",
-            self.end
+            (segment.base..limit).contains(&base) && batch.header.next_offset() <= limit,
+            "the batch claims offset {base}, which does not belong in this file"
         );
+        ensure!(base >= end, OutOfOrder { base, end });
         (self.end, self.position) = (batch.header.next_offset(), self.position + needed as u64);
         Ok(batch)
     }

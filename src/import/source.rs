@@ -1,6 +1,7 @@
 //! A Kafka broker's log directories. They are only ever opened for reading.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,11 @@ use super::Notes;
 use crate::io::system;
 use crate::protocol::{Str, Uuid};
 use crate::record::Offset;
+
+/// No real log comes near it, and it leaves room for sums.
+const OFFSET_MAX: i64 = 1 << 61;
+
+type Key = (Str, i32);
 
 pub struct Segment {
     pub base: Offset,
@@ -26,6 +32,8 @@ pub struct Replica {
     pub segments: Vec<Segment>,
     /// DeleteRecords may have put it past the first segment's base.
     pub start: Offset,
+    /// How far Kafka last noted that it was committed.
+    pub high_watermark: Offset,
     /// Whether Kafka stopped without closing the log, whose last write may then be torn.
     pub may_be_torn: bool,
 }
@@ -34,6 +42,8 @@ pub struct Replica {
 pub struct Source {
     pub cluster_id: String,
     pub topics: BTreeMap<Str, BTreeMap<i32, Replica>>,
+    /// Further replicas of those partitions, until [`Source::choose`] has been called.
+    rivals: Vec<(Key, Replica)>,
 }
 
 impl Source {
@@ -60,26 +70,51 @@ impl Source {
         let is_running =
             File::open(directory.join(".lock")).is_ok_and(|file| system::is_locked(&file));
         ensure!(!is_running, "Kafka is running on it; stop Kafka first");
-        let starts = read_starts(&directory.join("log-start-offset-checkpoint"))?;
+        let starts = read_offsets(
+            &directory.join("log-start-offset-checkpoint"),
+            "deleted records may come back",
+        )?;
+        let watermarks = read_offsets(
+            &directory.join("replication-offset-checkpoint"),
+            "a replica that is behind may be taken",
+        )?;
         let may_be_torn = !directory.join(".kafka_cleanshutdown").exists();
         for (name, path) in entries(directory)? {
             // Those that end in -delete, -future or -stray hold nothing that Kafka serves.
+            if name.ends_with("-stray") {
+                notes.push(format!("{}: Kafka had set it aside", path.display()));
+            }
             let named = name
                 .rsplit_once('-')
                 .and_then(|(topic, index)| Some((Str::from(topic), index.parse().ok()?)));
             let Some(key) = named.filter(|_| path.is_dir()) else { continue };
-            let replica = Replica::scan(path, starts.get(&key).copied(), may_be_torn)?;
-            let partitions = self.topics.entry(key.0).or_default();
-            match partitions.get(&key.1) {
-                Some(first) => notes.push(format!(
-                    "{}: {} is taken instead",
-                    replica.path.display(),
-                    first.path.display()
-                )),
-                None => drop(partitions.insert(key.1, replica)),
+            let offsets = (starts.get(&key).copied(), watermarks.get(&key).copied());
+            let replica = Replica::scan(path, offsets, may_be_torn)?;
+            match self.topics.entry(key.0.clone()).or_default().entry(key.1) {
+                Entry::Occupied(_) => self.rivals.push((key, replica)),
+                Entry::Vacant(place) => _ = place.insert(replica),
             }
         }
         Ok(())
+    }
+
+    /// Keeps of each partition the replica that was furthest ahead, or of equals the first named.
+    /// One of a topic that has since been made again is behind any other.
+    pub fn choose(&mut self, is_current: impl Fn(&Replica) -> bool, notes: &mut Notes) {
+        let rank = |it: &Replica| (is_current(it), it.high_watermark);
+        for ((topic, index), mut rival) in std::mem::take(&mut self.rivals) {
+            let Some(chosen) = self.topics.get_mut(&topic).and_then(|it| it.get_mut(&index)) else {
+                continue;
+            };
+            if rank(&rival) > rank(chosen) {
+                std::mem::swap(chosen, &mut rival);
+            }
+            notes.push(format!(
+                "{}: {} is taken instead",
+                rival.path.display(),
+                chosen.path.display()
+            ));
+        }
     }
 
     /// The partitions of one of Kafka's own topics, which is then no longer among the others.
@@ -89,7 +124,11 @@ impl Source {
 }
 
 impl Replica {
-    fn scan(path: PathBuf, start: Option<Offset>, may_be_torn: bool) -> Result<Self> {
+    fn scan(
+        path: PathBuf,
+        (start, high_watermark): (Option<Offset>, Option<Offset>),
+        may_be_torn: bool,
+    ) -> Result<Self> {
         let mut segments = Vec::new();
         for (name, path) in entries(&path)? {
             ensure!(
@@ -102,6 +141,11 @@ impl Replica {
                 .and_then(|base| base.parse().ok())
                 .filter(|base| *base >= 0)
             {
+                ensure!(
+                    base < OFFSET_MAX,
+                    "{} is named for an impossible offset; restore or remove it",
+                    path.display()
+                );
                 segments.push(Segment {
                     base: Offset(base),
                     bytes: fs::metadata(&path)?.len(),
@@ -113,7 +157,8 @@ impl Replica {
         let described = fs::read_to_string(path.join("partition.metadata")).unwrap_or_default();
         let topic_id = value_of(&described, "topic_id:").and_then(|id| id.parse().ok());
         let start = start.max(segments.first().map(|it| it.base)).unwrap_or_default();
-        Ok(Self { path, topic_id, segments, start, may_be_torn })
+        let high_watermark = high_watermark.unwrap_or_default();
+        Ok(Self { path, topic_id, segments, start, high_watermark, may_be_torn })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -135,7 +180,7 @@ fn value_of<'a>(text: &'a str, key: &str) -> Option<&'a str> {
 }
 
 /// After a version and a count, each line has a topic, a partition and an offset.
-fn read_starts(path: &Path) -> Result<BTreeMap<(Str, i32), Offset>> {
+fn read_offsets(path: &Path, risk_without: &str) -> Result<BTreeMap<Key, Offset>> {
     let text = match fs::read_to_string(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => String::new(),
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
@@ -144,11 +189,10 @@ fn read_starts(path: &Path) -> Result<BTreeMap<(Str, i32), Offset>> {
         let mut words = line.split_whitespace();
         Some((
             (words.next()?.into(), words.next()?.parse().ok()?),
-            Offset(words.next()?.parse().ok()?),
+            Offset(words.next()?.parse().ok().filter(|it| (0..OFFSET_MAX).contains(it))?),
         ))
     };
-    let starts = text.lines().skip(2).map(parse).collect::<Option<_>>();
-    starts.with_context(|| {
-        format!("{} is malformed; remove it, and deleted records may come back", path.display())
-    })
+    let offsets = text.lines().skip(2).map(parse).collect::<Option<_>>();
+    offsets
+        .with_context(|| format!("{} is malformed; remove it, and {risk_without}", path.display()))
 }

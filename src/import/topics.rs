@@ -1,15 +1,36 @@
 //! Decides which topics to create, and with which settings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::Notes;
 use super::catalog::Catalog;
 use super::source::{Replica, Source};
 use crate::config::Overrides;
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::create_topics::{CreatableTopic, CreatableTopicConfig};
 use crate::protocol::peer::ImportedTopic;
 use crate::protocol::{Str, Uuid};
 use crate::security::scram::Hash;
+
+const OWN_TOPICS: [&str; 3] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, super::SHARE_GROUPS_TOPIC];
+
+/// False if it is known to be of a topic that Kafka has deleted.
+pub fn is_current(replica: &Replica, catalog: Option<&Catalog>) -> bool {
+    replica.topic_id.zip(catalog).is_none_or(|(id, catalog)| catalog.topics.contains_key(&id))
+}
+
+/// The topics in which gaps are to be expected.
+pub fn compacted(topics: &[ImportedTopic]) -> HashSet<&Str> {
+    let compacts = |it: &CreatableTopicConfig| {
+        it.name == "cleanup.policy" && it.value.as_ref().is_some_and(|it| it.contains("compact"))
+    };
+    topics
+        .iter()
+        .map(|it| &it.topic)
+        .filter(|it| it.configs.iter().any(compacts))
+        .map(|it| &it.name)
+        .collect()
+}
 
 /// It also removes from the source what Kafka had deleted.
 pub fn plan(
@@ -19,9 +40,8 @@ pub fn plan(
 ) -> Vec<ImportedTopic> {
     let mut planned = Vec::new();
     for (name, replicas) in &mut source.topics {
-        let is_current = |id: &Uuid| catalog.is_none_or(|it| it.topics.contains_key(id));
         replicas.retain(|_, replica| {
-            let is_kept = replica.topic_id.as_ref().is_none_or(is_current);
+            let is_kept = is_current(replica, catalog);
             notes.extend((!is_kept).then(|| {
                 format!("{}: Kafka's metadata has no such topic", replica.path.display())
             }));
@@ -33,8 +53,8 @@ pub fn plan(
     }
     source.topics.retain(|_, replicas| !replicas.is_empty());
     let known = catalog.iter().flat_map(|it| it.topics.values()).map(|(name, _)| name);
-    let elsewhere =
-        known.filter(|name| !source.topics.contains_key(*name) && !name.starts_with("__"));
+    let elsewhere = known
+        .filter(|name| !source.topics.contains_key(*name) && !OWN_TOPICS.contains(&name.as_str()));
     notes.extend(
         elsewhere
             .map(|name| format!("topic {name}: these directories have none of its partitions")),

@@ -5,10 +5,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use corelog::group::{Change, OffsetCommitKey, OffsetCommitValue};
+use corelog::record::{BatchBuilder, Compression};
 use serde_json::{Value, json};
 
 use crate::cli::Cli;
-use crate::support::{Launch, batch};
+use crate::support::{Launch, batch, wait_for};
 
 struct Move {
     launch: Launch,
@@ -21,6 +23,19 @@ fn batches(base: i64, values: &[&'static str]) -> Vec<u8> {
         batch::patched(&batch::of([*value]), 0, &offset.to_be_bytes())
     };
     (base..).zip(values).flat_map(placed).collect()
+}
+
+/// The group g's commit of an offset in t-0, at `place` in its coordinator's log.
+fn commit(place: i64, offset: i64) -> Vec<u8> {
+    let key = OffsetCommitKey { group: "g".into(), topic: "t".into(), partition: 0 };
+    let value =
+        OffsetCommitValue { offset, commit_timestamp: batch::now_ms(), ..Default::default() };
+    let (record, mut builder) =
+        (Change::Offset(key, Some(value)).encode(), BatchBuilder::new(Compression::None));
+    builder.push(batch::now_ms(), Some(&record.key), record.value.as_deref(), &[]);
+    let (built, mut bytes) = (builder.finish(), bytes::BytesMut::new());
+    built.write_to(&mut bytes);
+    batch::patched(&bytes, 0, &place.to_be_bytes()).to_vec()
 }
 
 impl Move {
@@ -36,10 +51,26 @@ impl Move {
         fs::write(self.kafka.join(format!("t-0/{base:020}.log")), bytes).unwrap();
     }
 
+    fn commits(&self, bytes: &[u8]) {
+        let directory = self.kafka.join("__consumer_offsets-0");
+        fs::create_dir_all(&directory).unwrap();
+        fs::write(directory.join(format!("{:020}.log", 0)), bytes).unwrap();
+    }
+
+    fn committed(&self) -> Value {
+        Cli::of(self.launch.start()).json("group describe g")["partitions"][0]["current_offset"]
+            .clone()
+    }
+
     fn import_to(&self, directory: &str) -> (bool, Value, String) {
+        self.import(&["--data-dir", directory])
+    }
+
+    fn import(&self, arguments: &[&str]) -> (bool, Value, String) {
         let mut command = Command::new(env!("CARGO_BIN_EXE_corelog"));
         command
-            .args(["import", "kafka", "--json", "--data-dir", directory])
+            .args(["import", "kafka", "--json"])
+            .args(arguments)
             .current_dir(self.launch.directory());
         let output = command.output().unwrap();
         let stderr = String::from_utf8(output.stderr).unwrap();
@@ -113,7 +144,16 @@ fn damage_stops_a_partition_and_the_broker_until_it_is_mended() {
 fn an_import_that_is_killed_goes_on_where_it_was() {
     let (moving, value) = (Move::new(), &*"x".repeat(500_000).leak());
     (0..4).for_each(|index| moving.segment(index * 30, &batches(index * 30, &[value; 30])));
-    for step in 1..6 {
+    let written = || {
+        let segments = fs::read_dir(moving.launch.data_directory().join("segments/t-0"));
+        segments
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it.ok()?.metadata().ok())
+            .map(|it| it.len())
+            .sum::<u64>()
+    };
+    for bytes in [1, 15_000_000] {
         let mut command = Command::new(env!("CARGO_BIN_EXE_corelog"));
         command
             .args(["import", "kafka", "--data-dir", "data"])
@@ -123,10 +163,10 @@ fn an_import_that_is_killed_goes_on_where_it_was() {
             .stderr(std::process::Stdio::null())
             .spawn()
             .unwrap();
-        std::thread::sleep(std::time::Duration::from_millis(step * 60));
+        wait_for("some of the records", || (written() >= bytes).then_some(()));
         child.kill().and_then(|()| child.wait()).unwrap();
     }
-    moving.succeeds();
+    assert!(moving.succeeds()["records"].as_u64().unwrap() < 120);
     let expected = (0..120).map(|offset| format!("{offset}={value}")).chain(["120=new".into()]);
     assert!(moving.write_and_read(121).into_iter().eq(expected));
 }
@@ -142,4 +182,69 @@ fn what_is_not_a_stopped_kafka_or_is_in_the_way_is_refused() {
     moving.fails_with("start and stop it once more");
     fs::remove_file(moving.kafka.join("meta.properties")).unwrap();
     moving.fails_with("name a directory from Kafka's log.dirs");
+}
+
+#[test]
+fn a_batch_whose_offset_has_rotted_is_not_kept() {
+    let whole = batches(0, &["a", "b", "c", "d"]);
+    // The second batch's offset gains 256, or 2 to the 62nd.
+    for (byte, bit, complaint) in [(6, 1, "follows one that ends"), (0, 64, "does not belong")] {
+        let (moving, mut damaged) = (Move::new(), whole.clone());
+        damaged[whole.len() / 4 + byte] ^= bit;
+        moving.segment(0, &damaged);
+        moving.fails_with(complaint);
+        moving.segment(0, &whole);
+        moving.succeeds();
+        assert_eq!(moving.write_and_read(5), ["0=a", "1=b", "2=c", "3=d", "4=new"]);
+        moving.fails_with("other records here than Kafka has");
+    }
+}
+
+#[test]
+fn offsets_that_kafka_has_no_file_for_are_told_of() {
+    let moving = Move::new();
+    moving.segment(0, &batches(0, &["a"]));
+    moving.segment(5, &batches(5, &["b"]));
+    fs::write(moving.kafka.join("replication-offset-checkpoint"), "0\n1\nt 0 8\n").unwrap();
+    assert!(moving.succeeds()["left_behind"].to_string().contains("files lack, from 1 on: 6"));
+    fs::write(
+        moving.kafka.join("log-start-offset-checkpoint"),
+        format!("0\n1\nt 0 {}\n", i64::MAX),
+    )
+    .unwrap();
+    moving.fails_with("log-start-offset-checkpoint is malformed");
+}
+
+#[test]
+fn no_offset_is_taken_from_a_damaged_log_of_commits() {
+    let (moving, whole) = (Move::new(), [commit(0, 3), commit(1, 1)].concat());
+    moving.segment(0, &batches(0, &["a", "b", "c"]));
+    let mut damaged = whole.clone();
+    damaged[whole.len() - 3] ^= 1;
+    moving.commits(&damaged);
+    moving.fails_with("the batch is corrupt");
+    moving.commits(&whole);
+    moving.succeeds();
+    assert_eq!(moving.committed(), 1);
+}
+
+#[test]
+fn the_replica_that_is_furthest_ahead_is_taken_and_no_group_is_left_past_its_end() {
+    let (moving, ahead) = (Move::new(), Move::new());
+    moving.segment(0, &batches(0, &["a"]));
+    moving.commits(&commit(0, 9));
+    ahead.segment(0, &batches(0, &["a", "b", "c"]));
+    for (broker, end) in [(&moving, 1), (&ahead, 3)] {
+        fs::write(broker.kafka.join("replication-offset-checkpoint"), format!("0\n1\nt 0 {end}\n"))
+            .unwrap();
+    }
+    let both = [ahead.kafka.to_str().unwrap(), "--data-dir", "data"];
+    let (is_ok, summary, _) = moving.import(&both);
+    assert!(
+        is_ok && summary["left_behind"].to_string().contains("offset 9 in t-0, which ends at 3")
+    );
+    assert_eq!((&summary["records"], moving.committed()), (&json!(3), json!(3)));
+
+    fs::create_dir(ahead.kafka.join("t-1")).unwrap();
+    assert!(moving.import(&both).1["failures"].to_string().contains("with fewer partitions"));
 }

@@ -94,10 +94,15 @@ pub fn import_topics(
         }));
     }
     for ImportedTopic { id, topic } in &request.topics {
-        if image.topic(&topic.name).is_none_or(|known| known.id != *id) {
-            let outcome = create(&mut draft, &Context { new_id: &|| *id, ..*context }, topic);
-            refused.extend(outcome.err().map(|error| refusal(&topic.name, error)));
-        }
+        let outcome = match image.topic(&topic.name).filter(|known| known.id == *id) {
+            Some(known) if known.partitions.len() < topic.num_partitions as usize => {
+                let message = "an earlier import made it with fewer partitions; import into an empty directory";
+                Err(ApiError::new(ErrorCode::TOPIC_ALREADY_EXISTS, message))
+            }
+            Some(_) => Ok(()),
+            None => create(&mut draft, &Context { new_id: &|| *id, ..*context }, topic).map(drop),
+        };
+        refused.extend(outcome.err().map(|error| refusal(&topic.name, error)));
     }
     (draft.records, Refusals { topics: refused })
 }
