@@ -56,9 +56,11 @@ impl Credentials {
     fn password(&self) -> Result<String> {
         let Some(path) = &self.password_file else {
             let found = std::env::var(PASSWORD_VARIABLE).ok().filter(|it| !it.is_empty());
-            return found.with_context(|| {
+            let found = found.with_context(|| {
                 format!("--user needs --password-file, or the password in {PASSWORD_VARIABLE}")
-            });
+            })?;
+            return read_password(found.as_bytes())
+                .with_context(|| format!("cannot read a password from {PASSWORD_VARIABLE}"));
         };
         let read = std::fs::File::open(path).map_err(Into::into).and_then(read_password);
         read.with_context(|| {

@@ -112,6 +112,9 @@ fn outwait_writes(path: &Path) -> Result<fs::File, DriveError> {
     const PATIENCE: Duration = Duration::from_secs(120);
     let unwritable = |error| DriveError::Unwritable(path.to_owned(), error);
     let (fence, began) = (fs::File::open(path).map_err(unwritable)?, Instant::now());
+    if fence.try_lock().is_err() {
+        tracing::info!(drive = %path.display(), "waiting for the last broker's writes to end");
+    }
     loop {
         match fence.try_lock() {
             Ok(()) => return Ok(fence),
@@ -154,6 +157,9 @@ pub(super) fn direct_alignment(file: &fs::File) -> usize {
     }
 }
 
+/// Records and what checks a password are for the broker's account alone.
+const FILE_MODE: libc::mode_t = 0o600;
+
 /// One core's handle on a [`Drive`].
 pub struct RingDisk {
     ring: Ring,
@@ -175,7 +181,7 @@ impl RingDisk {
             let path = path?;
             let entry = opcode::OpenAt::new(types::Fd(libc::AT_FDCWD), path.as_ptr())
                 .flags(flags | direct | libc::O_CLOEXEC)
-                .mode(0o644);
+                .mode(FILE_MODE);
             // SAFETY: the operation owns the path.
             let fd = unsafe { ring.submit(entry.build(), path) }.await.0?;
             // SAFETY: the kernel has just made this descriptor, and nothing else owns it.

@@ -13,6 +13,7 @@ pub mod drive;
 mod executor;
 mod file;
 pub mod heap;
+pub mod lobby;
 pub mod mailbox;
 pub mod net;
 pub mod network;

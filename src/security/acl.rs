@@ -259,8 +259,10 @@ impl Acls {
 
     /// Whether some resource of the type is open to the operation.
     pub fn allows_some(&self, asker: Asker<'_>, operation: Operation, resource: Resource) -> bool {
-        let mut names = self.shelves_of(resource).iter().flat_map(OrdMap::keys);
-        names.any(|name| self.allows(asker, operation, resource, name) == Some(true))
+        let names =
+            |rules: &Rules| [asker.principal, EVERYONE].iter().any(|it| rules.contains_key(*it));
+        let mut own = self.shelves_of(resource).iter().flatten().filter(|(_, rules)| names(rules));
+        own.any(|(name, _)| self.allows(asker, operation, resource, name) == Some(true))
     }
 
     fn shelves_of(&self, resource: Resource) -> &[OrdMap<Str, Rules>; 2] {

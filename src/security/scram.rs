@@ -13,7 +13,7 @@ use crate::protocol::messages;
 /// Kafka's bounds. The least is also what this broker's own commands use.
 pub const ITERATIONS: RangeInclusive<i32> = 4096..=16384;
 const MALFORMED: &str = "the SCRAM message is malformed";
-/// The same for an unknown user, so that names cannot be probed for.
+/// The same for an unknown user.
 pub const WRONG: &str = "the user name or the password is wrong";
 
 /// Numbered as Kafka numbers its mechanisms.
@@ -87,7 +87,7 @@ impl Credential {
         Self::new(hash, &hash.salt_password(password, salt, iterations), salt, iterations)
     }
 
-    /// One that no password fits. Like a real one, it has the same salt each time.
+    /// One that no password fits. Its salt stays the same for as long as `secret` does.
     pub fn decoy(hash: Hash, user: &str, secret: &[u8]) -> Self {
         let salt = hash.sign(secret, user.as_bytes()).slice(..SALT_BYTES);
         Self { hash: hash as i8, iterations: *ITERATIONS.start(), salt, ..Self::default() }

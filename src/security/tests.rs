@@ -1,3 +1,5 @@
+//! SCRAM, ACLs and quotas, as state machines.
+
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

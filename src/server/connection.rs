@@ -161,8 +161,8 @@ impl Connection {
 
     fn start_request(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Close>> {
         let shard = &self.client.shard;
-        if let Some(until) = self.client.throttle.paused_until.take() {
-            self.pause = Some(shard.runtime.sleep(until.saturating_sub(shard.runtime.now())));
+        if let Some(pause) = self.client.take_pause() {
+            self.pause = Some(pause);
         }
         if let Some(pause) = &mut self.pause {
             ready!(pause.as_mut().poll(context));
@@ -256,7 +256,8 @@ impl Connection {
             self.active_at = now;
         }
         loop {
-            let watched = !self.outbox.is_empty() || self.inbox.progress().is_some();
+            let watched =
+                !self.outbox.is_empty() || self.inbox.progress().is_some() || self.pause.is_some();
             let idle = client.shard.settings().connections_max_idle;
             let wait = if watched {
                 PATROL
@@ -306,6 +307,11 @@ impl Connection {
             if crawling && (PATROL..3 * PATROL).contains(&still) {
                 self.detach_outbox();
             }
+        }
+        // Nothing reads a paused connection, so its client's leaving would go unnoticed.
+        let is_forgotten = self.pause.is_some() && still > settings.socket_request_timeout;
+        if is_forgotten && self.socket.peer_closed() {
+            return Err(Close::ByPeer);
         }
         match self.in_flight.is_empty() && !self.inbox.is_waiting_for_memory() {
             true if still >= settings.connections_max_idle => Err(Close::Idle),

@@ -12,6 +12,7 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::api::{self, Client};
 use super::connection::Close;
+use crate::io::lobby::Lobby;
 use crate::io::net::Socket;
 use crate::io::sync::Budget;
 use crate::io::{Chunk, blocking, system};
@@ -31,6 +32,7 @@ const FAILURE_DELAY: Duration = Duration::from_millis(100);
 thread_local! {
     /// A core's blocking threads also serve its drives, so logins get one of them at most.
     static HASHING: Rc<Budget> = Budget::new(1);
+    static LOBBY: Rc<Lobby> = Rc::default();
 }
 
 /// Gives the client's principal.
@@ -48,7 +50,11 @@ pub async fn admit(client: &Rc<Client>, socket: &mut Socket) -> Result<String, C
         Ok(name.map_or(ANONYMOUS.to_owned(), |name| format!("User:{name}")))
     };
     let (runtime, timeout) = (&client.shard.runtime, client.shard.settings().handshake_timeout);
-    runtime.timeout(timeout, steps).await.unwrap_or(Err(Close::TooSlow("say who it is")))
+    // Strangers have half of the connections at most.
+    let (lobby, places) =
+        (LOBBY.with(Rc::clone), client.endpoint.max_connections / 2 / client.shard.node.cores());
+    let admitted = lobby.wait(places, runtime.timeout(timeout, steps)).await.flatten();
+    admitted.unwrap_or(Err(Close::TooSlow("say who it is")))
 }
 
 struct Stranger<'a> {
@@ -100,13 +106,12 @@ impl Stranger<'_> {
         })
     }
 
-    /// The credential of one of `hashes`, or a decoy, which fails as slowly as a real one.
-    fn credential(&self, user: &str, hashes: &[Hash]) -> Credential {
+    /// The user's credential, or a decoy, which fails as slowly as a real one.
+    fn credential(&self, user: &str, hash: Hash) -> Credential {
         let (image, endpoint) = (self.client.shard.image(), &self.client.endpoint);
         let known = endpoint.users.credentials(user).or(image.policy().users.credentials(user));
-        let found =
-            known.into_iter().flatten().find(|it| hashes.iter().any(|hash| *hash as i8 == it.hash));
-        found.cloned().unwrap_or_else(|| Credential::decoy(hashes[0], user, &endpoint.secret))
+        let found = known.into_iter().flatten().find(|it| it.hash == hash as i8);
+        found.cloned().unwrap_or_else(|| Credential::decoy(hash, user, &endpoint.secret))
     }
 
     async fn check_password(&mut self) -> Result<Verdict, Close> {
@@ -114,9 +119,10 @@ impl Stranger<'_> {
             Ok(login) => login,
             Err(reason) => return Ok(Err(reason)),
         };
-        let credential = self.credential(&user, &Hash::ALL);
+        let credentials = Hash::ALL.map(|hash| self.credential(&user, hash));
         let _turn = HASHING.with(|hashing| hashing.reserve(1)).await;
-        let fits = blocking(move || Ok(credential.fits(password.as_bytes()))).await?;
+        let fits =
+            blocking(move || Ok(credentials.iter().any(|it| it.fits(password.as_bytes())))).await?;
         Ok(if fits { Ok((user, String::new())) } else { Err(scram::WRONG) })
     }
 
@@ -126,7 +132,7 @@ impl Stranger<'_> {
             Ok(opening) => opening,
             Err(reason) => return Ok(Err(reason)),
         };
-        let credential = self.credential(&opening.user, &[hash]);
+        let credential = self.credential(&opening.user, hash);
         let (token, challenge) = opening.challenge(hash, credential, &system::secret()?);
         self.send_token(token).await?;
         Ok(challenge.judge(&self.read_token().await?).map(|token| (opening.user, token)))

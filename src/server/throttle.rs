@@ -3,17 +3,23 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::api::Call;
+use super::api::{Call, Client};
+use crate::io::LocalFuture;
 use crate::protocol::Str;
 use crate::security::quota::{Account, Direction, Entity};
 
-/// The broker's accounts. A quota holds for all cores together, and outlasts a connection.
+/// How soon a paused client gains by a change of its quota.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The broker's accounts. A quota holds for all cores together, and outlasts a connection. Each rate
+/// has an account of its own, so that a debt under a mistaken quota ends with that quota.
 pub struct Accounts {
     began: Instant,
-    open: Mutex<HashMap<(Entity, Direction), Arc<Account>>>,
+    open: Mutex<HashMap<(Entity, Direction, u64), Arc<Account>>>,
 }
 
 impl Accounts {
@@ -21,56 +27,104 @@ impl Accounts {
         Self { began: Instant::now(), open: Mutex::default() }
     }
 
-    fn find(&self, entity: Entity, direction: Direction) -> Arc<Account> {
+    fn find(&self, entity: Entity, direction: Direction, rate: u64) -> Arc<Account> {
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         if open.len() == open.capacity() {
             let now = self.began.elapsed();
             open.retain(|_, account| Arc::strong_count(account) > 1 || !account.is_settled(now));
         }
-        open.entry((entity, direction)).or_default().clone()
+        open.entry((entity, direction, rate)).or_default().clone()
     }
 }
 
-/// A rate in bytes a second, and the account that is held to it.
-pub type Allowance = Option<(u64, Arc<Account>)>;
+/// What holds a client id of one connection to a rate.
+#[derive(Clone)]
+pub struct Allowance {
+    /// In bytes a second.
+    pub rate: u64,
+    account: Arc<Account>,
+    client_id: Str,
+    direction: Direction,
+}
 
 /// One connection's part.
 #[derive(Default)]
 pub struct Throttle {
     /// For each direction, with the metadata version and the client id that it was found for.
-    known: RefCell<[Option<(u64, Str, Allowance)>; 2]>,
-    pub paused_until: Cell<Option<Duration>>,
+    known: RefCell<[Option<(u64, Str, Option<Allowance>)>; 2]>,
+    /// A pause that the connection has yet to begin, by its end.
+    due: Cell<Option<(Duration, Allowance)>>,
 }
 
 impl Call {
-    pub(super) fn allowance(&self, direction: Direction) -> Allowance {
-        let (client, image) = (&self.client, self.shard().image());
-        if image.policy().quotas.count() == 0 {
-            return None;
-        }
-        let client_id = self.header.client_id.clone().unwrap_or_default();
-        let known = &mut client.throttle.known.borrow_mut()[direction as usize];
-        known.take_if(|(version, id, _)| *version != image.version() || *id != client_id);
-        let find = || {
-            let user = client.principal().strip_prefix("User:").unwrap_or_default().into();
-            let found = image.policy().quotas.find(&user, &client_id, direction);
-            let allowance = found
-                .map(|(rate, entity)| (rate, client.endpoint.accounts.find(entity, direction)));
-            (image.version(), client_id.detached(), allowance)
-        };
-        known.get_or_insert_with(find).2.clone()
+    pub(super) fn allowance(&self, direction: Direction) -> Option<Allowance> {
+        self.client.allowance(self.header.client_id.as_ref().unwrap_or(&Str::default()), direction)
     }
 }
 
-impl super::api::Client {
+impl Client {
+    fn allowance(&self, client_id: &Str, direction: Direction) -> Option<Allowance> {
+        let image = self.shard.image();
+        if image.policy().quotas.count() == 0 {
+            return None;
+        }
+        let known = &mut self.throttle.known.borrow_mut()[direction as usize];
+        known.take_if(|(version, id, _)| *version != image.version() || id != client_id);
+        let find = || {
+            let user = self.principal().strip_prefix("User:").unwrap_or_default().into();
+            let client_id = client_id.detached();
+            let found = image.policy().quotas.find(&user, &client_id, direction);
+            let allowance = found.map(|(rate, entity)| {
+                let account = self.endpoint.accounts.find(entity, direction, rate);
+                Allowance { rate, account, client_id: client_id.clone(), direction }
+            });
+            (image.version(), client_id, allowance)
+        };
+        known.get_or_insert_with(find).2.clone()
+    }
+
+    fn debt_after(&self, allowance: &Allowance, bytes: usize) -> Duration {
+        let now = self.endpoint.accounts.began.elapsed();
+        let debt = allowance.account.charge(bytes, allowance.rate, now);
+        debt.min(Duration::from_millis(i32::MAX as u64))
+    }
+
     /// Gives the reply's `throttle_time_ms`.
-    pub(super) fn charge(&self, allowance: Allowance, bytes: impl FnOnce() -> usize) -> i32 {
-        let Some((rate, account)) = allowance else { return 0 };
-        let pause = account.charge(bytes(), rate, self.endpoint.accounts.began.elapsed());
-        let pause = pause.min(Duration::from_millis(i32::MAX as u64));
+    pub(super) fn charge(
+        &self,
+        allowance: Option<Allowance>,
+        bytes: impl FnOnce() -> usize,
+    ) -> i32 {
+        let Some(allowance) = allowance else { return 0 };
+        let pause = self.debt_after(&allowance, bytes());
         if !pause.is_zero() {
-            self.throttle.paused_until.set(Some(self.shard.runtime.now() + pause));
+            self.throttle.due.set(Some((self.shard.runtime.now() + pause, allowance)));
         }
         pause.as_millis() as i32
+    }
+
+    /// The pause that the last charge has brought, if it has not been taken yet.
+    pub(super) fn take_pause(self: &Rc<Self>) -> Option<LocalFuture<()>> {
+        let ((until, allowance), client) = (self.throttle.due.take()?, self.clone());
+        Some(Box::pin(async move { client.pause(until, &allowance).await }))
+    }
+
+    /// Waits out what other connections have left owing, so that a new one is no way round a quota.
+    pub(super) async fn settle(&self, allowance: &Allowance) {
+        let debt = self.debt_after(allowance, 0);
+        if !debt.is_zero() {
+            self.pause(self.shard.runtime.now() + debt, allowance).await
+        }
+    }
+
+    async fn pause(&self, until: Duration, allowance: &Allowance) {
+        let Allowance { rate, client_id, direction, .. } = allowance;
+        let holds = || self.allowance(client_id, *direction).is_some_and(|it| it.rate == *rate);
+        while let Some(left) = until.checked_sub(self.shard.runtime.now()).filter(|_| holds()) {
+            self.shard.runtime.sleep(left.min(REVIEW_INTERVAL)).await;
+            if left <= REVIEW_INTERVAL {
+                return;
+            }
+        }
     }
 }

@@ -196,8 +196,9 @@ fn a_start_waits_for_the_writes_of_a_killed_broker() {
     broker.kill();
     fence.lock().unwrap();
     let waiting = launch.spawn();
-    // A slow machine can only make this more true.
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    crate::support::wait_for("the fence", || {
+        waiting.log().contains("last broker's writes").then_some(())
+    });
     assert_eq!(waiting.stdout(), "");
     fence.unlock().unwrap();
     waiting.ready().stop();

@@ -23,6 +23,9 @@ pub struct Client {
     pub throttle: Throttle,
     principal: OnceCell<String>,
     is_restricted: Cell<bool>,
+    /// What [`Client::may_write_to_some_topic`] last found, by the version of the metadata.
+    may_write: Cell<Option<(u64, bool)>>,
+    pub(super) veiled: RefCell<Option<Box<super::guard::Veiled>>>,
 }
 
 impl Client {
@@ -32,7 +35,7 @@ impl Client {
         gate: Arc<Gate>,
         peer: SocketAddr,
     ) -> Rc<Self> {
-        let (encoder, fetch_session, throttle, principal) = Default::default();
+        let (encoder, fetch_session, throttle, principal, may_write, veiled) = Default::default();
         let is_restricted = Cell::new(shard.settings().acl_enable);
         Rc::new(Self {
             shard,
@@ -44,6 +47,8 @@ impl Client {
             throttle,
             principal,
             is_restricted,
+            may_write,
+            veiled,
         })
     }
 
@@ -91,10 +96,16 @@ impl Client {
             || self.may_on_cluster(Operation::Create)
     }
 
+    /// It may have to look at every topic's ACLs, so the answer is kept.
     pub fn may_write_to_some_topic(&self) -> bool {
-        let (operation, resource) = (Operation::Write, Resource::Topic);
-        self.may(operation, resource, WILDCARD)
-            || self.shard.image().policy().acls.allows_some(self.asker(), operation, resource)
+        let (image, operation, resource) = (self.shard.image(), Operation::Write, Resource::Topic);
+        let known = self.may_write.get().filter(|(version, _)| *version == image.version());
+        let may = known.map(|(_, may)| may).unwrap_or_else(|| {
+            self.may(operation, resource, WILDCARD)
+                || image.policy().acls.allows_some(self.asker(), operation, resource)
+        });
+        self.may_write.set(Some((image.version(), may)));
+        may
     }
 
     /// Like [`Client::may`], with the code for a refusal.

@@ -14,8 +14,8 @@ mod offsets;
 mod produce;
 mod security;
 mod transactions;
+mod versions;
 
-use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -26,16 +26,8 @@ use super::connection::Close;
 use super::fetch;
 use crate::io::LocalFuture;
 use crate::io::sync::Permit;
-use crate::protocol::Str;
-use crate::protocol::api_versions::{
-    ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
-};
-use crate::protocol::{self, ApiKey, ErrorCode, Request, RequestHeader};
+use crate::protocol::{self, ApiKey, Request, RequestHeader};
 use crate::shard::Shard;
-
-/// Kafka's feature levels, by which clients choose a protocol. They cannot be changed.
-const FEATURES: [(Str, i16); 2] =
-    [(Str::from_static("group.version"), 1), (Str::from_static("transaction.version"), 2)];
 
 /// One request's view of its connection.
 pub struct Call {
@@ -93,7 +85,7 @@ apis! {
     ListOffsets Bulky offsets::list_offsets;
     Metadata Bulky metadata::metadata;
     FindCoordinator Light coordinator::find_coordinator;
-    ApiVersions Light api_versions;
+    ApiVersions Light versions::api_versions;
     CreateTopics Bulky admin::create_topics;
     DeleteTopics Light admin::delete_topics;
     InitProducerId Light transactions::init_producer_id;
@@ -144,18 +136,6 @@ apis! {
     AlterUserScramCredentials Light security::alter_users;
 }
 
-/// The versions of an API that are served.
-pub fn versions(key: ApiKey) -> RangeInclusive<i16> {
-    let (first, last) = key.versions().into_inner();
-    match key {
-        // Later ones ask about tiered storage.
-        ApiKey::ListOffsets => first..=last.min(10),
-        // Later ones are for Kafka's brokers among themselves.
-        ApiKey::AddPartitionsToTxn => first..=last.min(3),
-        _ => first..=last,
-    }
-}
-
 /// Starts a request, and adds what it decodes into to its `memory`. The future
 /// puts its reply in the client's encoder.
 pub fn start(
@@ -167,27 +147,10 @@ pub fn start(
         .map_err(|error| Close::BadRequest(format!("a request's header is malformed: {error}")))?;
     let (key, version) = (ApiKey::from_i16(header.api_key), header.version);
     match key {
-        Some(key) if versions(key).contains(&version) => {
+        Some(key) if versions::served(key).contains(&version) => {
             route(key, Call { client: client.clone(), header }, body, memory)
         }
-        Some(key @ ApiKey::ApiVersions) => {
-            let (client, api_keys) = (client.clone(), vec![advertise(key)]);
-            let refusal = ApiVersionsResponse {
-                error_code: ErrorCode::UNSUPPORTED_VERSION,
-                api_keys,
-                ..Default::default()
-            };
-            Ok(Box::pin(async move {
-                let encoder = &mut client.encoder.borrow_mut();
-                protocol::encode_response::<ApiVersionsRequest>(
-                    encoder,
-                    header.correlation_id,
-                    0,
-                    &refusal,
-                );
-                Ok(())
-            }))
-        }
+        Some(ApiKey::ApiVersions) => Ok(versions::refuse(client.clone(), header.correlation_id)),
         Some(key) => Err(Close::BadRequest(format!(
             "version {version} of {} is not served; upgrade the client",
             key.name()
@@ -241,48 +204,4 @@ fn respond<R: Guarded + 'static, F: Future<Output = Answer<R>> + 'static>(
         }
         Ok(())
     }))
-}
-
-fn advertise(key: ApiKey) -> ApiVersion {
-    let (first, max_version) = versions(key).into_inner();
-    // Like Kafka: older librdkafka compresses only if it sees version 0, which it never sends.
-    let min_version = if key == ApiKey::Produce { 0 } else { first };
-    ApiVersion { api_key: key as i16, min_version, max_version }
-}
-
-async fn api_versions(call: Call, request: ApiVersionsRequest) -> Answer<ApiVersionsRequest> {
-    let well_formed = |text: &str| {
-        let inner = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
-        let ends = [text.bytes().next(), text.bytes().last()];
-        ends.iter().all(|end| end.is_some_and(|byte| byte.is_ascii_alphanumeric()))
-            && text.bytes().all(inner)
-    };
-    if call.version() >= 3
-        && !(well_formed(&request.client_software_name)
-            && well_formed(&request.client_software_version))
-    {
-        return Ok(ApiVersionsResponse {
-            error_code: ErrorCode::INVALID_REQUEST,
-            ..Default::default()
-        });
-    }
-    Ok(ApiVersionsResponse {
-        api_keys: ApiKey::ALL.iter().copied().map(advertise).collect(),
-        supported_features: FEATURES
-            .map(|(name, level)| SupportedFeatureKey {
-                name,
-                min_version: level,
-                max_version: level,
-            })
-            .into(),
-        finalized_features: FEATURES
-            .map(|(name, level)| FinalizedFeatureKey {
-                name,
-                min_version_level: level,
-                max_version_level: level,
-            })
-            .into(),
-        finalized_features_epoch: 1,
-        ..Default::default()
-    })
 }

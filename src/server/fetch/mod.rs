@@ -49,6 +49,7 @@ struct Gathered {
 impl Gathered {
     fn add(&mut self, answers: Vec<Fetched>) {
         let bytes = |fetched: &Fetched| fetched.read.as_ref().map_or(0, |read| read.bytes);
+        self.fetched.reserve(answers.len().saturating_sub(self.fetched.len()));
         for answer in answers {
             self.bytes += bytes(&answer);
             self.urgent |= answer.read.as_ref().map_or(true, |read| read.more);
@@ -66,7 +67,7 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     let limit = shard.settings().fetch_max_bytes.min(shard.memory.replies.limit().max(1 << 20));
     let allowance = call.allowance(Direction::Fetch);
     // At most a second's worth, so that the pause after it is short.
-    let limit = allowance.as_ref().map_or(limit, |(rate, _)| limit.min(*rate as usize));
+    let limit = allowance.as_ref().map_or(limit, |it| limit.min(it.rate as usize));
     let terms = Terms {
         min_bytes: (request.min_bytes.max(0) as usize).min(limit),
         max_bytes: (request.max_bytes.max(0) as usize).min(limit),
@@ -91,9 +92,13 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     // From here on it waits, and must not keep the request's frame.
     let client = call.client.clone();
     drop(call);
+    if let Some(allowance) = &allowance {
+        client.settle(allowance).await;
+    }
     let mut gathered = Gathered::default();
     gathered.add(failed);
     gather(&shard, &session, changes, terms, &mut gathered).await;
+    session.withhold_revoked(&client, gathered.fetched.values_mut());
     let responses = respond(&mut session, gathered, terms);
     let session_id = if session.entries.is_empty() { 0 } else { session.id };
     if session_id != 0 {

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use slab::Slab;
 
 use crate::io::sync::Permit;
+use crate::metadata::{Image, Topic};
 use crate::protocol::fetch::{FetchPartition, FetchRequest};
 use crate::protocol::{ErrorCode, Str, Uuid};
 use crate::record::Offset;
@@ -22,6 +23,8 @@ use crate::storage::LogId;
 
 /// What one partition costs here and on its owner.
 pub const PARTITION_BYTES: usize = 300;
+/// What a topic costs beyond its name, which is as long as the client likes if no topic has it.
+const TOPIC_BYTES: usize = 150;
 
 /// A topic as the client names it: by name, or from version 13 by id.
 pub type TopicKey = (Str, Uuid);
@@ -44,7 +47,8 @@ pub struct Session {
     pub next_epoch: i32,
     pub by_id: bool,
     pub entries: Slab<Entry>,
-    slots: HashMap<(TopicKey, i32), usize>,
+    slots: HashMap<TopicKey, HashMap<i32, usize>>,
+    topic_bytes: usize,
     /// Entries that are new or changed, or that failed and must be looked up again.
     pub unsent: Vec<usize>,
     /// Which cores have a subscription for it.
@@ -65,6 +69,7 @@ impl Session {
             by_id,
             entries: Slab::new(),
             slots: HashMap::new(),
+            topic_bytes: 0,
             unsent: Vec::new(),
             subscribed: vec![false; shard.node.cores()],
             checked_version: 0,
@@ -94,50 +99,71 @@ impl Session {
     /// each that has none.
     pub fn update(&mut self, request: FetchRequest, client: &Client) -> (Changes, Vec<Fetched>) {
         let (image, mut changes) = (self.shard.image(), vec![Vec::new(); self.subscribed.len()]);
-        for topic in request.topics {
+        let is_new = self.entries.is_empty();
+        if is_new {
+            self.entries.reserve(request.topics.iter().map(|topic| topic.partitions.len()).sum());
+        }
+        for topic in request.topics.into_iter().filter(|topic| !topic.partitions.is_empty()) {
             let known = image.topic(&topic.topic).map(|known| known.name.clone());
             let key = (known.unwrap_or_else(|| topic.topic.detached()), topic.topic_id);
+            let place = self.slots.entry(key);
+            let (key, slots) = (place.key().clone(), place.or_default());
+            if slots.is_empty() {
+                self.topic_bytes += TOPIC_BYTES + key.0.len();
+            }
+            if is_new {
+                slots.reserve(topic.partitions.len());
+            }
             for asked in topic.partitions {
-                let new =
-                    Entry { topic: key.clone(), asked: asked.clone(), owner: None, told: None };
-                let slot = *self
-                    .slots
-                    .entry((key.clone(), asked.partition))
-                    .or_insert_with(|| self.entries.insert(new));
+                let slot = *slots.entry(asked.partition).or_insert_with(|| {
+                    let (topic, asked) = (key.clone(), asked.clone());
+                    self.entries.insert(Entry { topic, asked, owner: None, told: None })
+                });
                 self.entries[slot].asked = asked;
                 self.unsent.push(slot);
             }
         }
         for topic in request.forgotten_topics_data {
-            for partition in topic.partitions {
-                let Some(slot) =
-                    self.slots.remove(&((topic.topic.clone(), topic.topic_id), partition))
-                else {
-                    continue;
-                };
+            let key = (topic.topic, topic.topic_id);
+            let Some(slots) = self.slots.get_mut(&key) else { continue };
+            for slot in topic.partitions.iter().filter_map(|partition| slots.remove(partition)) {
                 if let Some(owner) = self.entries.remove(slot).owner {
                     changes[owner].push((slot, None));
                 }
             }
+            if slots.is_empty() {
+                self.slots.remove(&key);
+                self.topic_bytes -= TOPIC_BYTES + key.0.len();
+            } else if slots.len() < slots.capacity() / 4 {
+                slots.shrink_to_fit();
+            }
         }
-        self.memory.resize(self.entries.len() * PARTITION_BYTES);
+        self.memory.resize(self.entries.len() * PARTITION_BYTES + self.topic_bytes);
         let failed = self.route(client, &mut changes);
         (changes, failed)
+    }
+
+    /// An ACL may have gone while the fetch was waiting.
+    pub fn withhold_revoked<'a>(
+        &self,
+        client: &Client,
+        answers: impl Iterator<Item = &'a mut Fetched>,
+    ) {
+        let image = self.shard.image();
+        if client.is_restricted() && self.checked_version != image.version() {
+            for answer in answers {
+                let topic = &self.entries[answer.slot].topic;
+                if let Err(code) = find_readable(&image, client, topic, self.by_id) {
+                    *answer = Fetched::error(answer.slot, code);
+                }
+            }
+        }
     }
 
     /// Finds the owner of each entry that is unsent, or that the client may no longer read.
     fn route(&mut self, client: &Client, changes: &mut Changes) -> Vec<Fetched> {
         let (image, by_id) = (self.shard.image(), self.by_id);
-        let find = |(name, id): &TopicKey| {
-            let topic = if by_id { image.topic_by_id(*id) } else { image.topic(name) };
-            let name = topic.map(|topic| &topic.name).or((!by_id).then_some(name));
-            client.need(
-                Operation::Read,
-                Resource::Topic,
-                name.ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?,
-            )?;
-            topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
-        };
+        let find = |key: &TopicKey| find_readable(&image, client, key, by_id);
         if client.is_restricted()
             && std::mem::replace(&mut self.checked_version, image.version()) != image.version()
         {
@@ -174,6 +200,18 @@ impl Session {
         }
         failed
     }
+}
+
+fn find_readable<'a>(
+    image: &'a Image,
+    client: &Client,
+    (name, id): &TopicKey,
+    by_id: bool,
+) -> Result<&'a Topic, ErrorCode> {
+    let topic = if by_id { image.topic_by_id(*id) } else { image.topic(name) };
+    let name = topic.map(|topic| &topic.name).or((!by_id).then_some(name));
+    client.need(Operation::Read, Resource::Topic, name.ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?)?;
+    Ok(topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?)
 }
 
 impl Entry {

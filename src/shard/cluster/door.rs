@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::client::peer::{HANDSHAKE_BYTES_MAX, HANDSHAKE_TIME_MAX, Peer, PeerError};
+use crate::io::lobby::Lobby;
 use crate::io::sync::Budget;
 use crate::io::{Link, Network, Pacer};
 use crate::protocol::peer::{Hello, MAGIC, VERSIONS, Welcome, purpose};
@@ -13,11 +14,14 @@ use crate::shard::Shard;
 
 /// Links that the first core keeps. There is one from each node, and one for each question.
 const LINKS_MAX: usize = 256;
+/// Links that have yet to say who they are, or that wait for one of those places.
+const STRANGERS_MAX: usize = 256;
 const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(in crate::shard) struct Door {
     pub has_metadata: Cell<bool>,
+    lobby: Lobby,
 }
 
 impl Shard {
@@ -31,27 +35,32 @@ impl Shard {
         let (links, mut pacer) = (Budget::new(LINKS_MAX), Pacer::new(&*self.runtime));
         loop {
             pacer.breathe().await;
-            let permit = links.reserve(1).await;
             let Ok(link) = network.accept().await else {
                 self.runtime.sleep(ACCEPT_RETRY).await;
                 continue;
             };
-            let (shard, door) = (self.clone(), door.clone());
+            let (shard, door, links) = (self.clone(), door.clone(), links.clone());
             self.spawn(async move {
-                if let Err(error) = shard.greet(link, &door).await {
+                if let Err(error) = shard.greet(link, &door, &links).await {
                     tracing::debug!("a link from a peer has ended: {error}");
                 }
-                drop(permit);
             });
         }
     }
 
-    async fn greet(self: &Rc<Self>, link: Rc<dyn Link>, door: &Door) -> Result<(), PeerError> {
+    async fn greet(
+        self: &Rc<Self>,
+        link: Rc<dyn Link>,
+        door: &Door,
+        links: &Rc<Budget>,
+    ) -> Result<(), PeerError> {
         let peer = Peer { link, version: 0 };
-        let hello = self
-            .runtime
-            .timeout(HANDSHAKE_TIME_MAX, peer.receive_within::<Hello>(HANDSHAKE_BYTES_MAX));
-        let hello = hello.await.ok_or(PeerError::Silent)??;
+        let entry = async {
+            let hello = peer.receive_within::<Hello>(HANDSHAKE_BYTES_MAX).await?;
+            Ok::<_, PeerError>((hello, links.reserve(1).await))
+        };
+        let entry = door.lobby.wait(STRANGERS_MAX, self.runtime.timeout(HANDSHAKE_TIME_MAX, entry));
+        let (hello, _place) = entry.await.flatten().ok_or(PeerError::Silent)??;
         let own_cluster = self.node.storage.get().map_or(Uuid::ZERO, |storage| storage.cluster_id);
         let welcome = Welcome {
             version: hello.max_version.min(*VERSIONS.end()),

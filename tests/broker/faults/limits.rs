@@ -5,7 +5,7 @@ use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::{
-    FindCoordinatorRequest, GroupId, JoinGroupRequest, OffsetCommitRequest,
+    FindCoordinatorRequest, GroupId, JoinGroupRequest, OffsetCommitRequest, TopicName,
 };
 use kafka_protocol::records::Compression;
 
@@ -94,6 +94,24 @@ fn fetch_sessions() {
         let granted: Vec<_> =
             answers.map(|answer| (answer.error_code, answer.session_id != 0)).collect();
         assert_eq!(granted, [(0, true), (0, true), (0, false)]);
+    });
+}
+
+#[test]
+fn names_in_a_fetch_session() {
+    with_limit("max.incremental.fetch.session.cache.slots", "2", |broker, topic| {
+        let (mut client, request) = (broker.client(), topic.fetch([(0, 0)]));
+        let id = client.call_version(7, &request.clone().with_session_epoch(0)).session_id;
+        let mut add_names = |epoch: i32| {
+            let named = |index| {
+                let name = format!("{epoch}-{index:032000}");
+                request.topics[0].clone().with_topic(TopicName(name.into()))
+            };
+            let more = request.clone().with_topics((0..20).map(named).collect());
+            client.call_version(7, &more.with_session_id(id).with_session_epoch(epoch)).error_code
+        };
+        let refusal = (1..20).map(&mut add_names).find(|code| *code != 0);
+        assert_error!(refusal.unwrap(), FetchSessionIdNotFound);
     });
 }
 

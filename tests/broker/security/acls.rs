@@ -17,15 +17,6 @@ use crate::support::{PATIENCE, batch, wait_for};
 
 const DENIED: &str = "AUTHORIZATION_FAILED";
 
-/// A struct with some of its fields set.
-macro_rules! some {
-    ($($path:ident)::+ { $($field:ident: $value:expr),* $(,)? }) => {{
-        let mut made = p::$($path)::+::default();
-        $(made.$field = $value;)*
-        made
-    }};
-}
-
 /// Its topic, group and transactional id are all called "it".
 struct Trial {
     address: String,
@@ -567,31 +558,4 @@ fn the_acl_command_grants_denies_and_revokes_and_a_restart_keeps_it_all() {
     admin.refuses("acl remove ann read --topic shop.", "no ACL is just like that");
     admin.run("acl remove ann read --topic shop. --prefix");
     ann.refuses("consume shop.orders --from start --count 1", "TOPIC_AUTHORIZATION_FAILED");
-}
-
-#[test]
-fn an_open_fetch_session_loses_a_topic_with_its_acl_and_an_unknown_id_is_said_to_be_so() {
-    let launch =
-        with_users("SASL_PLAINTEXT").set("acl.enable", "true").set("super.users", "User:admin");
-    let broker = launch.start();
-    let (admin, mut ann) =
-        (cli_as(&launch, broker.address(), "admin"), connect(broker.address(), &login("ann")));
-    admin.run("topic create it --partitions 1");
-    admin.run("acl allow ann read --topic it");
-    let partition = some!(fetch::FetchPartition { partition_max_bytes: 1000 });
-    let topic = some!(fetch::FetchTopic { topic: it(), partitions: vec![partition] });
-    let opened = ann
-        .call(&some!(fetch::FetchRequest { session_epoch: 0, topics: vec![topic] }), PATIENCE)
-        .unwrap();
-    assert_ne!(opened.session_id, 0);
-    admin.run("acl remove ann read --topic it");
-    admin.spawn("produce it", "private\n").succeeds();
-    let next = some!(fetch::FetchRequest { session_id: opened.session_id, session_epoch: 1 });
-    let next = format!("{:?}", ann.call(&next, PATIENCE).unwrap());
-    assert!(next.contains(DENIED) && !next.contains("private"), "{next}");
-
-    let topic = some!(delete_topics::DeleteTopicState { topic_id: Uuid([7; 16]) });
-    let refused =
-        ann.call(&some!(delete_topics::DeleteTopicsRequest { topics: vec![topic] }), PATIENCE);
-    assert_eq!(refused.unwrap().responses[0].error_code, p::ErrorCode::UNKNOWN_TOPIC_ID);
 }

@@ -101,3 +101,45 @@ fn listening_beyond_loopback_with_no_login_is_warned_of() {
     assert!(warns(wide(Launch::new())));
     assert!(!warns(Launch::new()) && !warns(wide(with_users("SASL_PLAINTEXT"))));
 }
+
+#[test]
+fn silent_strangers_cannot_keep_a_user_out() {
+    let launch = with_users("SASL_PLAINTEXT")
+        .cores(1)
+        .set("max.connections", "20")
+        .set("connection.handshake.timeout.ms", "600000");
+    let broker = launch.start();
+    let mut silent = std::collections::VecDeque::from_iter((0..10).map(|_| broker.client()));
+    for _ in 0..20 {
+        silent.push_back(broker.client());
+        assert!(silent.pop_front().unwrap().is_closed_by_broker());
+    }
+    cli_as(&launch, broker.address(), "admin").run("topic list");
+}
+
+#[test]
+fn plain_takes_the_password_of_either_mechanism_and_only_the_broker_can_read_them() {
+    use std::os::unix::fs::PermissionsExt;
+
+    use corelog::protocol::alter_user_scram_credentials::*;
+    use corelog::security::scram::Hash;
+
+    let launch = with_users("SASL_PLAINTEXT");
+    let broker = launch.start();
+    cli_as(&launch, broker.address(), "admin").spawn("user set bob", "old").succeeds();
+    let upsertions = vec![ScramCredentialUpsertion {
+        name: "bob".into(),
+        mechanism: Hash::Sha512 as i8,
+        iterations: 4096,
+        salt: vec![1; 24].into(),
+        salted_password: Hash::Sha512.salt_password(PASSWORD.as_bytes(), &[1; 24], 4096).into(),
+    }];
+    let request = AlterUserScramCredentialsRequest { upsertions, ..Default::default() };
+    super::connect(broker.address(), &super::login("admin")).call(&request, PATIENCE).unwrap();
+    cli_as(&launch, broker.address(), "bob").run("topic list --mechanism PLAIN");
+
+    let files = fs::read_dir(launch.data_directory().join("metadata")).unwrap();
+    let modes =
+        Vec::from_iter(files.map(|it| it.unwrap().metadata().unwrap().permissions().mode() & 0o77));
+    assert!(!modes.is_empty() && modes.iter().all(|mode| *mode == 0), "{modes:?}");
+}

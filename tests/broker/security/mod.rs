@@ -1,8 +1,18 @@
 //! TLS, logins, ACLs and quotas.
 
+/// A struct with some of its fields set.
+macro_rules! some {
+    ($($path:ident)::+ { $($field:ident: $value:expr),* $(,)? }) => {{
+        let mut made = p::$($path)::+::default();
+        $(made.$field = $value;)*
+        made
+    }};
+}
+
 mod acls;
 mod login;
 mod quotas;
+mod rights;
 mod tls;
 
 use std::fs;

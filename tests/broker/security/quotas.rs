@@ -15,6 +15,20 @@ fn quota(key: &str, value: f64) -> AlterClientQuotasRequest {
     AlterClientQuotasRequest { entries: vec![EntryData { entity, ops }], validate_only: false }
 }
 
+fn produce() -> ProduceRequest {
+    let partition_data =
+        vec![PartitionProduceData { index: 0, records: Some(batch::of([vec![7; 500_000]])) }];
+    let topic_data =
+        vec![TopicProduceData { name: "t".into(), partition_data, ..Default::default() }];
+    ProduceRequest { acks: -1, timeout_ms: 9000, topic_data, ..Default::default() }
+}
+
+fn fetch() -> FetchRequest {
+    let partitions = vec![FetchPartition { partition_max_bytes: 1 << 20, ..Default::default() }];
+    let topics = vec![FetchTopic { topic: "t".into(), partitions, ..Default::default() }];
+    FetchRequest { topics, ..Default::default() }
+}
+
 #[test]
 fn a_user_past_its_quota_is_held_back_and_no_other_is() {
     let launch = with_users("SASL_PLAINTEXT");
@@ -37,16 +51,7 @@ fn a_user_past_its_quota_is_held_back_and_no_other_is() {
     let open = |user| connect(broker.address(), &login(user));
     let described = open("admin").call(&DescribeClientQuotasRequest::default(), PATIENCE).unwrap();
     assert_eq!(described.entries.unwrap()[0].values.len(), 2);
-    let partition_data =
-        vec![PartitionProduceData { index: 0, records: Some(batch::of([vec![7; 500_000]])) }];
-    let topic_data =
-        vec![TopicProduceData { name: "t".into(), partition_data, ..Default::default() }];
-    let produce = ProduceRequest { acks: -1, timeout_ms: 9000, topic_data, ..Default::default() };
-    let partitions = vec![FetchPartition { partition_max_bytes: 1 << 20, ..Default::default() }];
-    let fetch = FetchRequest {
-        topics: vec![FetchTopic { topic: "t".into(), partitions, ..Default::default() }],
-        ..Default::default()
-    };
+    let (produce, fetch) = (produce(), fetch());
     let delays = |user| {
         [
             open(user).call(&produce, PATIENCE).unwrap().throttle_time_ms,
@@ -60,4 +65,28 @@ fn a_user_past_its_quota_is_held_back_and_no_other_is() {
     let mut heedless = open("ann");
     heedless.call(&produce, PATIENCE).unwrap();
     assert!(heedless.call(&produce, std::time::Duration::from_millis(300)).is_err());
+    // Nor does a new connection get records before the debt is paid.
+    assert!(open("ann").call(&fetch, std::time::Duration::from_millis(300)).is_err());
+}
+
+#[test]
+fn a_debt_ends_with_its_quota_and_a_paused_client_that_leaves_is_let_go() {
+    let launch = with_users("SASL_PLAINTEXT")
+        .set("socket.request.timeout.ms", "500")
+        .env("CORELOG_LOG", "corelog=debug");
+    let broker = launch.start();
+    cli_as(&launch, broker.address(), "admin").run("topic create t --partitions 1");
+    let [mut admin, mut ann, mut leaver] =
+        ["admin", "ann", "ann"].map(|user| connect(broker.address(), &login(user)));
+    admin.call(&quota("producer_byte_rate", 10.0), PATIENCE).unwrap();
+    assert!(ann.call(&produce(), PATIENCE).unwrap().throttle_time_ms > 3_600_000);
+
+    leaver.call(&produce(), PATIENCE).unwrap();
+    let closed = || broker.log().matches("the client closed it").count();
+    let before = closed();
+    drop(leaver);
+    crate::support::wait_for("the broker to let go", || (closed() > before).then_some(()));
+
+    admin.call(&quota("producer_byte_rate", 1e9), PATIENCE).unwrap();
+    assert_eq!(ann.call(&produce(), PATIENCE).unwrap().throttle_time_ms, 0);
 }

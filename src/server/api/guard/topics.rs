@@ -108,6 +108,9 @@ rules! {
         })
     };
     DeleteTopicsRequest => |request, call| {
+        if call.client.may_on_cluster(Delete) {
+            return Verdict::Pass;
+        }
         let may = |it: &DeleteTopicState| {
             call.may_on_either(Delete, it.name.as_deref().unwrap_or_default(), it.topic_id)
         };
