@@ -17,6 +17,7 @@ use crate::protocol::unregister_broker::UnregisterBrokerRequest;
 use crate::protocol::{ApiKey, Nodes, Str};
 
 const BROKER_RESOURCE: i8 = 4;
+const SET: i8 = 0;
 const CORDONED: &str = "cordoned.log.dirs";
 
 pub struct NodeInfo {
@@ -81,7 +82,7 @@ impl Cluster {
 
     pub fn set_cordon(&mut self, node: i32, directories: &str) -> Result<()> {
         let value = Some(directories.into());
-        let configs = vec![AlterableConfig { name: CORDONED.into(), config_operation: 0, value }];
+        let configs = vec![AlterableConfig { name: CORDONED.into(), config_operation: SET, value }];
         let resources = vec![AlterConfigsResource {
             resource_type: BROKER_RESOURCE,
             resource_name: node.to_string().into(),

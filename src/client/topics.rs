@@ -11,6 +11,7 @@ use crate::protocol::describe_configs::{DescribeConfigsRequest, DescribeConfigsR
 use crate::protocol::incremental_alter_configs::{
     AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
 };
+use crate::protocol::metadata::{MetadataRequest, MetadataResponse};
 use crate::protocol::{ApiKey, ErrorCode};
 
 const TOPIC_RESOURCE: i8 = 2;
@@ -32,8 +33,21 @@ pub struct Setting {
 impl Cluster {
     /// Every topic, in the order of their names.
     pub fn topics(&mut self) -> Result<Vec<Topic>> {
+        self.topics_from(|cluster| cluster.metadata(None, false))
+    }
+
+    /// The same, no older than the controller's last answer.
+    pub fn topics_at_controller(&mut self) -> Result<Vec<Topic>> {
+        let request = MetadataRequest { topics: None, ..Default::default() };
+        self.topics_from(|cluster| cluster.call_controller(&request))
+    }
+
+    fn topics_from(
+        &mut self,
+        ask: impl Fn(&mut Self) -> Result<MetadataResponse>,
+    ) -> Result<Vec<Topic>> {
         let mut topics: Vec<Topic> = self.retry(|cluster| {
-            let listed = cluster.metadata(None, false)?.topics.into_iter();
+            let listed = ask(cluster)?.topics.into_iter();
             let topics = listed.map(Topic::from_metadata);
             topics.filter(|topic| !matches!(topic, Err(ClientError::NoTopic(_)))).collect()
         })?;

@@ -80,7 +80,7 @@ impl Shard {
     }
 
     /// Runs `handle` on a coordinator of this core's, in the order of the calls. The future gives
-    /// its result once everything that led to it is durable.
+    /// its result once everything that led to it is committed.
     pub fn coordinate<T: 'static, H: FnOnce(&mut Turn<'_>) -> T + 'static>(
         &self,
         partition: i32,

@@ -71,11 +71,11 @@ impl Turn<'_> {
         if let Some(reply) = handle(self.coordinator, Token(key as u64)) {
             self.parked.remove(key).fulfil(Ok((reply, Barrier::default())));
         }
-        Box::pin(when_durable(answer))
+        Box::pin(when_committed(answer))
     }
 }
 
-async fn when_durable<T>(answer: Rc<Answer<T>>) -> Result<T, ErrorCode> {
+async fn when_committed<T>(answer: Rc<Answer<T>>) -> Result<T, ErrorCode> {
     let (value, (pending, deadline)) = answer.take().await?;
     pending.committed(deadline).await.map_err(|error| match error.code {
         ErrorCode::NOT_LEADER_OR_FOLLOWER => ErrorCode::NOT_COORDINATOR,
@@ -158,7 +158,7 @@ impl<M: Machine> Hosts<M> {
             }
             None => answer.fulfil(Err(ErrorCode::NOT_COORDINATOR)),
         }
-        when_durable(answer)
+        when_committed(answer)
     }
 
     /// Starts and ends coordinators as the image says.

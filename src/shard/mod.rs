@@ -1,6 +1,6 @@
 //! One core: its mailbox, its partitions' stores and replicas, and its share of the coordinators.
 //!
-//! Cores share nothing that changes. They ask each other for work with [`Shard::call`].
+//! Cores share only a few flags and counters. They ask each other for work with [`Shard::call`].
 
 mod apply;
 mod background;

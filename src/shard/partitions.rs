@@ -22,7 +22,7 @@ pub struct Led {
     pub store: Rc<Store>,
     pub log: Rc<Log>,
     pub epoch: LeaderEpoch,
-    /// `None` if the partition has no other replica.
+    /// `None` unless the partition has had another replica while this core held it.
     pub(super) replica: Option<Rc<Replica>>,
     pub(super) metadata_version: u64,
     internal: bool,

@@ -104,7 +104,8 @@ impl Shard {
             }
             let (block, committed) =
                 self.ask(ProducerIdsRequest { node_id: self.node_id() }, 0).await;
-            committed?;
+            committed
+                .inspect_err(|it| tracing::info!("no producer id can be given: {}", it.message))?;
             self.producer_ids.0.replace(block.first..block.end);
         }
     }

@@ -14,7 +14,7 @@ use crate::io::sync::Notify;
 use crate::io::{Chunk, Pacer};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::Offset;
-use crate::storage::{Log, LogId, Read, ReadLimit, Reader, Watcher};
+use crate::storage::{Log, LogId, Read, ReadLimit, Reader, URGENT, Watcher};
 
 /// The core that made it, and a number that that core never uses again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,7 +103,7 @@ impl Drop for Watched {
 
 impl Watcher for Subscription {
     fn signal(&self, slot: usize, bytes: usize) {
-        let bytes = if self.held.borrow().contains(&slot) { usize::MAX } else { bytes };
+        let bytes = if self.held.borrow().contains(&slot) { URGENT } else { bytes };
         self.ready.borrow_mut().replace(slot);
         self.arrived_bytes.update(|arrived| arrived.saturating_add(bytes));
         self.wake.notify();
@@ -164,7 +164,8 @@ impl Subscription {
     async fn read(self: &Rc<Self>, shard: &Shard, turn: u64, poll: Poll) -> Vec<Fetched> {
         self.arrived_bytes.set(0);
         let slots: Vec<_> = self.ready.borrow().iter().copied().collect();
-        let (mut fetched, mut pacer) = (Vec::new(), Pacer::new(&*shard.runtime));
+        let mut fetched = Vec::with_capacity(if poll.complete { slots.len() } else { 0 });
+        let mut pacer = Pacer::new(&*shard.runtime);
         // A lent file stays open until the socket has taken it.
         let (mut bytes, mut loans) = (0, (shard.node.files / 8).clamp(1, 64));
         for slot in slots {
@@ -206,7 +207,7 @@ impl Subscription {
         }
         // The poll that took over must not wait for what this one left unread.
         if self.polls.get() != turn {
-            self.arrived_bytes.set(usize::MAX);
+            self.arrived_bytes.set(URGENT);
             self.wake.notify();
         }
         fetched
@@ -258,6 +259,10 @@ impl Shard {
         let (shard, turn) = (self.clone(), subscription.overtake());
         if poll.isolation == Isolation::Uncommitted && !subscription.held.borrow().is_empty() {
             subscription.ready.borrow_mut().extend(subscription.held.take());
+        }
+        if turn == 1 {
+            subscription.entries.borrow_mut().reserve(poll.changes.len());
+            subscription.ready.borrow_mut().reserve(poll.changes.len());
         }
         for (slot, want) in std::mem::take(&mut poll.changes) {
             subscription.change(self, slot, want);

@@ -15,14 +15,16 @@ pub struct SharedDrive {
     failed: AtomicBool,
     /// Bytes that the stores have acknowledged and have yet to write to segments.
     promised_bytes: AtomicU64,
+    /// Bytes that replicas on their way to the drive have yet to bring.
+    booked_bytes: AtomicU64,
     /// Journal files of earlier generations, each with the number of stores that still need it.
     inherited: Mutex<BTreeMap<u32, usize>>,
 }
 
 impl SharedDrive {
     pub fn new(id: Uuid, root: PathBuf) -> Self {
-        let (failed, promised_bytes) = (AtomicBool::new(false), AtomicU64::new(0));
-        Self { id, layout: Layout(root), failed, promised_bytes, inherited: Mutex::default() }
+        let (failed, promised_bytes, booked_bytes, inherited) = Default::default();
+        Self { id, layout: Layout(root), failed, promised_bytes, booked_bytes, inherited }
     }
 
     pub fn has_failed(&self) -> bool {
@@ -36,8 +38,12 @@ impl SharedDrive {
 
     /// Replaces one store's promise, and gives the sum of them all.
     pub(super) fn promise(&self, old: u64, new: u64) -> u64 {
-        let change = new.wrapping_sub(old);
-        self.promised_bytes.fetch_add(change, Ordering::Relaxed).wrapping_add(change)
+        replace_share(&self.promised_bytes, old, new)
+    }
+
+    /// Replaces one move's booking, and gives the sum of them all.
+    pub(super) fn book(&self, old: u64, new: u64) -> u64 {
+        replace_share(&self.booked_bytes, old, new)
     }
 
     fn inherited(&self) -> std::sync::MutexGuard<'_, BTreeMap<u32, usize>> {
@@ -59,4 +65,9 @@ impl SharedDrive {
         *count -= 1;
         *count == 0
     }
+}
+
+fn replace_share(sum: &AtomicU64, old: u64, new: u64) -> u64 {
+    let change = new.wrapping_sub(old);
+    sum.fetch_add(change, Ordering::Relaxed).wrapping_add(change)
 }

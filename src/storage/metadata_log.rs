@@ -202,7 +202,10 @@ impl MetadataLog {
 /// The drives at hand cannot know whether the broker has since run on the others alone.
 fn warn_of_absent_directories(image: &Image, identity: &Identity) {
     let known = image.broker(identity.node_id).map_or(&[][..], |broker| &broker.directories);
-    for directory in known.iter().filter(|known| !identity.directories.contains(&known.id)) {
+    // A drained one is expected to go.
+    for directory in
+        known.iter().filter(|it| !it.cordoned && !identity.directories.contains(&it.id))
+    {
         tracing::warn!(
             "the data directory {} (last at {}) is absent. If the broker has run on it without \
              the present ones, their topics are out of date, and it will refuse to join the two",

@@ -44,7 +44,7 @@ pub use commit::Commit;
 pub use drive::SharedDrive;
 pub use error::{Damage, Error, Result};
 pub use limits::Limits;
-pub use log::{Log, LogId, LogState, Presence, Watcher};
+pub use log::{Log, LogId, LogState, Presence, URGENT, Watcher};
 pub use lookup::Found;
 pub use manifest::Manifest;
 pub use read::{Read, ReadLimit, Reader};

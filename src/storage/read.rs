@@ -10,7 +10,8 @@ use super::aborted;
 use super::address::Address;
 use super::error::{Damage, Doing, Error, Result};
 use super::layout::Part;
-use super::log::{Extent, Log};
+use super::log::{Extent, Log, URGENT};
+use super::segment::Walk;
 use crate::io::Chunk;
 use crate::partition::{Aborted, Epochs};
 use crate::protocol::{ApiError, ErrorCode};
@@ -175,7 +176,7 @@ impl Store {
                 tracing::error!(partition = %log, %base, %end, "the rest of a segment is fenced: {error}");
             }
         });
-        log.signal(usize::MAX);
+        log.signal(URGENT);
         Error::Refused(ApiError::new(ErrorCode::CORRUPT_MESSAGE, error.to_string()))
     }
 
@@ -283,7 +284,7 @@ impl Store {
                 && limit.reader != Reader::Follower;
             batch.last_offset() >= offset && !skipped
         };
-        let (mut walk, first, written_end) = loop {
+        let (walk, first, written_end) = loop {
             let (segment, written_end) =
                 (log.state().segments.get(index).copied(), log.state().written_end());
             let Some(segment) = segment.filter(|segment| segment.written > 0) else {
@@ -309,6 +310,20 @@ impl Store {
                 None => index += 1,
             }
         };
+        self.read_segment(log, walk, (first, offset), (written_end, end), layout, limit).await
+    }
+
+    /// Lends or copies what follows `first`, where `walk` stands. `layout` is the log's as of the
+    /// start of the read, and `written_end` is how far the segment went when it was opened.
+    async fn read_segment(
+        &self,
+        log: &Log,
+        mut walk: Walk,
+        (first, offset): (BatchHeader, Offset),
+        (written_end, end): (Offset, Offset),
+        layout: u64,
+        limit: ReadLimit,
+    ) -> Result<Read> {
         let mut read = Read { first_batch_bytes: first.size(), more: true, ..Read::default() };
         if first.base_offset >= end || !limit.allows(0, first.size() as u32) {
             return Ok(read);

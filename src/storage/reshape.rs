@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::Store;
 use super::error::{Doing, Error, Result};
 use super::layout::Part;
-use super::log::{Change, Log, Presence};
+use super::log::{Change, Log, Presence, URGENT};
 use crate::io::Mode;
 use crate::io::sync::Permit;
 use crate::record::Offset;
@@ -66,7 +66,7 @@ impl Store {
                 live.leave_file();
             }
         }
-        log.signal(usize::MAX);
+        log.signal(URGENT);
         commit.durable().await?;
         if log.state().untidy {
             self.tidy(log, tails).await?;
@@ -136,7 +136,7 @@ impl Store {
     pub async fn delete(&self, logs: &[Rc<Log>]) -> Result<()> {
         for log in logs {
             log.live.borrow_mut().deleted = true;
-            log.signal(usize::MAX);
+            log.signal(URGENT);
         }
         let removed = self.outlast_shortage(|| self.remove_directories(logs)).await;
         removed.inspect_err(|error| self.fail(error))?;

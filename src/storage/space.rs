@@ -48,6 +48,11 @@ impl Store {
         self.space.unchecked_bytes.get() > self.limits.reserve_bytes / (8 * cores)
     }
 
+    /// What may be written before producers are refused.
+    pub(super) fn open_bytes(&self) -> u64 {
+        self.space.spare_bytes.get().max(0) as u64
+    }
+
     /// What background work may take without causing a refusal of essential writes.
     pub(super) fn spare_bytes(&self) -> u64 {
         (self.space.spare_bytes.get() + self.limits.reserve_bytes as i64 / 4).max(0) as u64

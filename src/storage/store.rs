@@ -15,7 +15,7 @@ use super::error::{Damage, Error, Result};
 use super::files::Files;
 use super::journal::{Geometry, Journal};
 use super::layout::Layout;
-use super::log::{Change, Log, LogId, LogState, Presence};
+use super::log::{Change, Log, LogId, LogState, Presence, URGENT};
 use super::{Limits, Manifest, SharedDrive, Stats};
 use crate::config::TopicConfig;
 use crate::io::sync::{Budget, Notify};
@@ -177,7 +177,7 @@ impl Store {
         tracing::error!(partition = %log, %start, %end, "fenced: {}", Error::Damaged(damage.clone()));
         self.stats.borrow_mut().damage_found += 1;
         self.update(log, |state| state.damage = Some(damage));
-        log.signal(usize::MAX);
+        log.signal(URGENT);
     }
 
     /// Deals with an error from writing a log's files: damage fences the log, a shortage is

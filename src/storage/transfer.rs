@@ -4,6 +4,7 @@
 //! the last. Only for the final pass is the log paused. One journal entry then gives the copy the
 //! log's state, so after any crash the copy is either empty or all that the log once was.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -38,6 +39,8 @@ pub struct Transfer {
     /// The log's count of rewrites when the copy was begun, if it has been.
     rewrites: Option<u32>,
     copied: BTreeMap<Offset, Copied>,
+    /// The room on the target that other moves must leave for the rest of this one.
+    booked_bytes: Cell<u64>,
     is_paused: bool,
 }
 
@@ -55,6 +58,7 @@ impl Transfer {
             metadata_version,
             rewrites: None,
             copied: BTreeMap::new(),
+            booked_bytes: Cell::new(0),
             is_paused: false,
         }
     }
@@ -98,6 +102,7 @@ impl Transfer {
     /// the replica, that is everything.
     pub async fn finish(mut self) {
         self.resume();
+        self.copy.live.borrow_mut().arrived_bytes = 0;
         if self.copy.presence() == Presence::Arriving {
             // An error has been dealt with, and the next attempt discards the copy again.
             let _ = self.target.discard(&self.copy).await;
@@ -116,6 +121,11 @@ impl Transfer {
         is_wanted.then_some(()).ok_or(Error::Deleted)
     }
 
+    /// Gives what all the moves to the target have booked.
+    fn book(&self, bytes: u64) -> u64 {
+        self.target.drive.book(self.booked_bytes.replace(bytes), bytes)
+    }
+
     fn is_current(&self) -> bool {
         self.rewrites == Some(self.log.live.borrow().rewrites)
     }
@@ -129,8 +139,11 @@ impl Transfer {
             return Err(Error::Deleted);
         }
         self.target.discard(&self.copy).await?;
+        self.copy.live.borrow_mut().arrived_bytes = 0;
         // A copy that cannot fit would only crowd out the target's own producers.
-        if self.log.state().size() > self.target.spare_bytes() {
+        let size = self.log.state().size();
+        if self.book(size) > self.target.open_bytes() && size > 0 {
+            self.book(0);
             return Err(Error::Full);
         }
         self.check()?;
@@ -221,6 +234,8 @@ impl Transfer {
             bytes.resize(len.next_multiple_of(block), 0);
             self.target.take_space(len / 2, false)?;
             self.on_target("write", part, || output.write(position as u64, bytes.freeze())).await?;
+            self.book(self.booked_bytes.get().saturating_sub(len as u64));
+            self.copy.live.borrow_mut().arrived_bytes += len as u64;
         }
         self.on_target("trim", part, || output.set_size(end as u64)).await?;
         self.on_target("sync", part, || output.sync()).await
@@ -297,6 +312,7 @@ impl Transfer {
 
 impl Drop for Transfer {
     fn drop(&mut self) {
+        self.book(0);
         self.resume();
     }
 }

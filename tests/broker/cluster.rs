@@ -121,6 +121,25 @@ fn a_lone_broker_grows_into_a_cluster_and_is_then_drained_and_removed() {
 }
 
 #[test]
+fn offsets_are_committed_on_drives_that_are_too_full_for_records() {
+    let (_, launches, brokers) = form();
+    let cli = Cli::at(brokers[0].address());
+    cli.run("topic create t --partitions 1 --replication-factor 3");
+    produce(&cli, "a\nb\n");
+    assert_eq!(cli.run("consume t --group g --count 1"), "a\n");
+    let reserve = (cli.json("drive list")[0]["free_bytes"].as_u64().unwrap() / 2 * 3).to_string();
+    brokers.into_iter().for_each(Broker::kill);
+
+    let full =
+        launches.map(|it| it.set("disk.reserve.bytes", &reserve).set("min.insync.replicas", "3"));
+    let brokers = start_all(&full);
+    let cli = Cli::at(brokers[0].address());
+    until_whole(&cli, 3);
+    assert_eq!(cli.run("consume t --group g --count 1"), "b\n");
+    assert_eq!(cli.json("group describe g")["partitions"][0]["current_offset"], 2);
+}
+
+#[test]
 fn strangers_are_refused_and_a_wiped_node_gets_everything_back() {
     let (voters, launches, mut brokers) = form();
     let cli = Cli::at(brokers[1].address());

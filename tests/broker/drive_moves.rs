@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::cli::Cli;
-use crate::support::{Broker, Launch, Topic, batch, wait_for};
+use crate::support::{Broker, Launch, PATIENCE, Topic, batch, wait_for};
 
 const PARTITIONS: i32 = 6;
 
@@ -80,6 +80,14 @@ fn a_new_drive_is_filled_and_the_first_is_emptied_under_load_and_removed() {
         assert!(replicas(&cli).iter().all(|count| *count >= 2));
         cli.run(&format!("drive move t {}", old.display()));
         cli.run(&format!("drive drain {}/", old.display()));
+        cli.refuses(&format!("drive move t {} -p 0", old.display()), "undrain it first");
+        cli.run("cluster undrain 1");
+        let address = [broker.address().parse().unwrap()];
+        let mut admin =
+            corelog::client::Cluster::connect(&address, &Default::default(), PATIENCE).unwrap();
+        admin.set_cordon(1, "*").unwrap();
+        assert!(cli.run("cluster status").contains("draining"));
+        cli.run("cluster undrain 1");
         cli.refuses(&format!("drive move t {} -p 0", old.display()), "undrain it first");
         cli.refuses("drive move t /nowhere", "has no directory /nowhere");
         cli.run("topic create later --partitions 3");

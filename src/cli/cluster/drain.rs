@@ -41,10 +41,11 @@ fn plan(cluster: &mut Cluster, node: i32, reduce: bool) -> Result<(Vec<Move>, us
         nodes.iter().any(|it| it.id == node),
         "there is no node {node}; see `corelog cluster status`"
     );
-    let (moves, topics) = (cluster.moves()?, cluster.topics()?);
+    // Another broker might still show a finished move as under way.
+    let (moves, topics) = (cluster.moves()?, cluster.topics_at_controller()?);
     let mut load = BTreeMap::new();
     for other in nodes.iter().filter(|it| it.is_active && it.id != node) {
-        if cluster.retry(|cluster| cluster.cordon(other.id))? != "*" {
+        if cluster.drives(other.id)?.iter().any(|it| it.is_online && !it.is_cordoned) {
             load.insert(other.id, 0);
         }
     }

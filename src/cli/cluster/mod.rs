@@ -71,7 +71,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
             })
         }
         Action::Undrain(Target { node, remote }) => remote.network.run(|mut cluster, output| {
-            cluster.set_cordon(node, "")?;
+            // Clearing a list would undrain the drives in it.
+            if !cluster.cordon(node).is_ok_and(|listed| listed != "*") {
+                cluster.set_cordon(node, "")?;
+            }
             output.report(
                 remote.json,
                 &json!({ "node": node }),

@@ -95,6 +95,7 @@ fn print(output: &mut Output, status: &Status<'_>) -> Result<()> {
     let rows = nodes.iter().map(|it| {
         let state = match (it.active, it.drained) {
             (false, _) => "down",
+            (true, Some(true)) if it.replicas > 0 => "draining",
             (true, Some(true)) => "drained",
             (true, _) => "up",
         };

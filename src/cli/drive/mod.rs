@@ -1,22 +1,19 @@
 //! `corelog drive`: list, move, drain, undrain and fill. The broker does the copying, so a command
 //! may be interrupted and run again.
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
-use std::io::Write;
-use std::time::Duration;
+mod plan;
+mod wait;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use clap::Subcommand;
 use serde_json::json;
 
+use self::plan::{Moves, check_room, plan_drain, plan_fill};
+use self::wait::carry_out;
 use super::network::{Network, parse_text};
 use super::output::{Output, cell, counted};
 use crate::client::{Cluster, Drive, Replica};
-use crate::protocol::Str;
-
-const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -53,8 +50,6 @@ enum Action {
     /// Move replicas from fuller directories to this one, until it has its share
     Fill { directory: String },
 }
-
-type Moves = Vec<(Replica, Str)>;
 
 pub fn run(Arguments { action, node, json, network }: Arguments) -> Result<()> {
     network.run(|mut cluster, output| {
@@ -161,8 +156,8 @@ fn cordon(cluster: &mut Cluster, node: i32, path: &str, is_cordoned: bool) -> Re
 }
 
 fn drain(cluster: &mut Cluster, node: i32, drives: &[Drive], place: usize) -> Result<usize> {
-    // A drain that cannot finish is refused before it has changed anything.
-    plan_drain(drives, place)?;
+    // A drain that plainly cannot finish is refused before it has changed anything.
+    check_room(drives, &plan_drain(drives, place)?)?;
     cordon(cluster, node, &drives[place].path, true)?;
     let mut moved = 0;
     loop {
@@ -170,140 +165,5 @@ fn drain(cluster: &mut Cluster, node: i32, drives: &[Drive], place: usize) -> Re
             moves if moves.is_empty() => return Ok(moved),
             moves => moved += carry_out(cluster, node, &moves)?,
         }
-    }
-}
-
-/// An empty replica weighs a little too, so that those spread by their number.
-fn weight(replica: &Replica) -> u64 {
-    replica.bytes.saturating_add(4096)
-}
-
-fn loads(drives: &[Drive]) -> Vec<u64> {
-    drives.iter().map(|drive| drive.replicas.iter().map(weight).sum()).collect()
-}
-
-/// The largest first, each to the emptiest drive. One that is already on its way goes on.
-fn plan_drain(drives: &[Drive], leaving: usize) -> Result<Moves> {
-    let source = drives
-        .get(leaving)
-        .filter(|it| it.is_online)
-        .context("the directory is offline, so nothing can be read from it")?;
-    let open = Vec::from_iter(
-        (0..drives.len())
-            .filter(|&it| it != leaving && drives[it].is_online && !drives[it].is_cordoned),
-    );
-    ensure!(!open.is_empty(), "the node has no other open directory; add one with --data-dir");
-    let key = |it: &Replica| (it.topic.clone(), it.partition);
-    let arriving: Vec<HashSet<_>> =
-        drives.iter().map(|it| it.arriving.iter().map(key).collect()).collect();
-    let (mut loads, mut replicas, mut moves) =
-        (loads(drives), source.replicas.clone(), Moves::new());
-    replicas.sort_by_key(|it| Reverse(it.bytes));
-    for replica in replicas {
-        let rank = |it: &usize| (!arriving[*it].contains(&key(&replica)), loads[*it]);
-        let heir = open.iter().copied().min_by_key(rank).unwrap_or(open[0]);
-        loads[heir] += weight(&replica);
-        moves.push((replica, drives[heir].path.clone()));
-    }
-    // Sending a replica to where it is calls off its move to the drive.
-    let homes = drives
-        .iter()
-        .flat_map(|drive| drive.replicas.iter().map(|it| (it.clone(), drive.path.clone())));
-    moves.extend(homes.filter(|(replica, _)| arriving[leaving].contains(&key(replica))));
-    Ok(moves)
-}
-
-/// Takes from the fullest drive, the largest first, while that leaves the giver no emptier.
-fn plan_fill(drives: &[Drive], filling: usize) -> Moves {
-    let (mut loads, mut moves) = (loads(drives), Moves::new());
-    let mut offers = Vec::from_iter(drives.iter().map(|it| it.replicas.clone()));
-    offers.iter_mut().for_each(|replicas| replicas.sort_by_key(|it| it.bytes));
-    offers[filling].clear();
-    while let Some(giver) =
-        (0..drives.len()).filter(|it| !offers[*it].is_empty()).max_by_key(|it| loads[*it])
-    {
-        if let Some(replica) = offers[giver]
-            .pop()
-            .filter(|it| loads[giver] - weight(it) >= loads[filling] + weight(it))
-        {
-            (loads[giver], loads[filling]) =
-                (loads[giver] - weight(&replica), loads[filling] + weight(&replica));
-            moves.push((replica, drives[filling].path.clone()));
-        }
-    }
-    moves
-}
-
-/// Starts the moves, waits for them, and says how many there were.
-fn carry_out(cluster: &mut Cluster, node: i32, moves: &Moves) -> Result<usize> {
-    cluster.transfer(node, moves)?;
-    let wanted: HashSet<_> =
-        moves.iter().map(|(it, path)| (&*it.topic, it.partition, &**path)).collect();
-    let mut shown = 0;
-    loop {
-        let (drives, mut left, mut arrived) = (cluster.drives(node)?, 0, 0);
-        for drive in &drives {
-            let count = |list: &[Replica]| {
-                list.iter()
-                    .filter(|it| wanted.contains(&(&*it.topic, it.partition, &*drive.path)))
-                    .count()
-            };
-            (left, arrived) = (left + count(&drive.arriving), arrived + count(&drive.replicas));
-        }
-        if left == 0 {
-            let missing = moves.len().saturating_sub(arrived) as u64;
-            ensure!(
-                missing == 0,
-                "{} did not arrive: a drive failed, or a topic was deleted or sent elsewhere; run this again",
-                counted(missing, "replica")
-            );
-            return Ok(arrived);
-        }
-        if std::mem::replace(&mut shown, left) != left {
-            let _ = writeln!(std::io::stderr(), "replicas left to move: {left}");
-        }
-        std::thread::sleep(POLL);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn drives(sizes: &[&[u64]]) -> Vec<Drive> {
-        let drive = |(index, sizes): (usize, &&[u64])| {
-            let replica = |(&mib, partition): (&u64, i32)| Replica {
-                topic: index.to_string().into(),
-                partition,
-                bytes: mib << 20,
-            };
-            let replicas = sizes.iter().zip(0..).map(replica).collect();
-            Drive {
-                path: format!("/{index}").into(),
-                is_online: true,
-                replicas,
-                ..Drive::default()
-            }
-        };
-        sizes.iter().enumerate().map(drive).collect()
-    }
-
-    fn outline(moves: Moves) -> Vec<String> {
-        moves.iter().map(|(it, path)| format!("{}{path}", it.bytes >> 20)).collect()
-    }
-
-    #[test]
-    fn a_drain_evens_out_the_other_drives() {
-        assert_eq!(
-            outline(plan_drain(&drives(&[&[1, 5, 3], &[4], &[]]), 0).unwrap()),
-            ["5/2", "3/1", "1/2"]
-        );
-        assert!(plan_drain(&drives(&[&[1]]), 0).is_err());
-    }
-
-    #[test]
-    fn a_fill_stops_at_an_even_share() {
-        assert_eq!(outline(plan_fill(&drives(&[&[2, 2, 2], &[2, 2, 2], &[]]), 2)), ["2/2", "2/2"]);
-        assert_eq!(outline(plan_fill(&drives(&[&[9, 1], &[]]), 1)), ["1/1"]);
     }
 }

@@ -161,7 +161,8 @@ fn alter_broker(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Rec
     Ok((changed != *broker).then_some(Record::BrokerChanged(changed)))
 }
 
-/// The broker with these of its directories cordoned, or with all for `*`.
+/// The broker with these of its directories cordoned, or with all for `*`. Setting or clearing `*`
+/// leaves each directory's own cordon, so that a drained drive stays so through a node's drain.
 fn cordoned(broker: &Broker, paths: &str) -> Result<Broker, ApiError> {
     let listed = paths.split(',').map(str::trim).filter(|path| !path.is_empty() && paths != "*");
     let ids = listed.map(|path| {
@@ -171,8 +172,10 @@ fn cordoned(broker: &Broker, paths: &str) -> Result<Broker, ApiError> {
         broker.directory_at(path).map(|it| it.id).ok_or_else(unknown)
     });
     let (ids, mut broker) = (ids.collect::<Result<BTreeSet<_>, _>>()?, broker.clone());
-    broker.cordoned = paths == "*";
-    broker.directories.iter_mut().for_each(|it| it.cordoned = ids.contains(&it.id));
+    let was_whole = std::mem::replace(&mut broker.cordoned, paths == "*");
+    if !broker.cordoned && !(was_whole && ids.is_empty()) {
+        broker.directories.iter_mut().for_each(|it| it.cordoned = ids.contains(&it.id));
+    }
     Ok(broker)
 }
 

@@ -22,7 +22,7 @@ use crate::protocol::peer::{EpochEnd, Progress, Pull, Pulled, PulledPartition, W
 use crate::protocol::{ApiError, ErrorCode, Records};
 use crate::record::{LeaderEpoch, Offset};
 use crate::shard::{Shard, check_epoch};
-use crate::storage::{LogId, ReadLimit, Reader, Watcher};
+use crate::storage::{LogId, ReadLimit, Reader, URGENT, Watcher};
 
 /// One for each core of each follower. It bounds what strangers can make a core keep.
 const FEEDS_MAX: usize = 4096;
@@ -69,7 +69,7 @@ impl Drop for Entry {
 
 impl Watcher for Feed {
     fn signal(&self, slot: usize, bytes: usize) {
-        if bytes == usize::MAX {
+        if bytes == URGENT {
             return self.grown(slot);
         }
         let mut marked = self.marked.borrow_mut();

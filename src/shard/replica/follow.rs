@@ -90,8 +90,14 @@ impl Shard {
                 header.base_offset, header.leader_epoch.0
             ));
         }
-        let appended =
-            replica.store.append_as_follower(&replica.log, batch, self.follower_context(epoch));
+        // What a leader may take from its reserve would never commit if its followers might not.
+        let is_internal =
+            self.image.borrow().topic_by_id(replica.log.id.topic).is_some_and(|it| it.internal);
+        let context = Leader {
+            essential: is_internal || header.is_control(),
+            ..self.follower_context(epoch)
+        };
+        let appended = replica.store.append_as_follower(&replica.log, batch, context);
         appended.map(drop).map_err(|error| error.to_string())
     }
 

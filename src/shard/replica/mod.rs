@@ -22,7 +22,7 @@ use crate::io::sync::Notify;
 use crate::metadata::{Partition, Topic};
 use crate::partition::{Leadership, Moment};
 use crate::record::LeaderEpoch;
-use crate::storage::{Log, LogId, Store, Watcher};
+use crate::storage::{Log, LogId, Store, URGENT, Watcher};
 
 pub use acks::Pending;
 
@@ -95,7 +95,7 @@ impl Replicas {
 impl Watcher for Replica {
     fn signal(&self, _: usize, bytes: usize) {
         self.changed.notify();
-        if bytes == usize::MAX {
+        if bytes == URGENT {
             self.attend();
         }
     }
@@ -150,7 +150,7 @@ impl Shard {
             None => {
                 if let Some(log) = store.find(id) {
                     log.set_ceiling(None);
-                    log.signal(usize::MAX);
+                    log.signal(URGENT);
                 }
                 return;
             }
@@ -229,7 +229,7 @@ impl Shard {
             self.replicas.fetchers.borrow().get(&source).inspect(|fetcher| fetcher.forget(slot));
         }
         replica.log.set_ceiling(Some(replica.log.high_watermark()));
-        replica.log.signal(usize::MAX);
+        replica.log.signal(URGENT);
     }
 
     pub(super) fn resign_all(&self) {

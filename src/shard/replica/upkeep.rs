@@ -16,7 +16,7 @@ use crate::protocol::peer::{LogEndReport, PartitionKey, Proposal, Report};
 use crate::shard::Shard;
 use crate::storage::LogId;
 
-/// It is also how long a follower waits after an error.
+/// The pause between looks, and so how long a follower waits after an error.
 const INTERVAL: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(1);
 

@@ -11,11 +11,10 @@ use std::time::Duration;
 use futures_util::future::Either;
 use rustc_hash::FxHashMap;
 
-use crate::group::{self, Context};
+use crate::group;
 use crate::io::sync::Notify;
-use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::protocol::peer::{Claim, Errand, PartitionKey, Receipt};
-use crate::protocol::txn_offset_commit::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::shard::produce::Outcomes;
 use crate::shard::{Acks, Append, Shard};
@@ -86,62 +85,12 @@ impl Shard {
         (is_first && !is_open).then_some(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
     }
 
-    /// Handles a TxnOffsetCommit, on the core that owns its group's partition.
-    pub fn commit_in_transaction(
-        self: &Rc<Self>,
-        partition: i32,
-        request: TxnOffsetCommitRequest,
-        version: i16,
-    ) -> impl Future<Output = TxnOffsetCommitResponse> + use<> {
-        let claim = Claim {
-            transactional_id: request.transactional_id.clone(),
-            producer_id: request.producer_id,
-            producer_epoch: request.producer_epoch,
-            adds: version >= 5,
-        };
-        let logs = self.locate(&self.image(), OFFSETS_TOPIC, partition).map(|(log, _)| log);
-        self.when_claimed(claim, Vec::from_iter(logs), move |shard, _, refusals| {
-            let verdict = match refusals.values().next().copied() {
-                Some(ErrorCode::TRANSACTION_ABORTABLE) if version < 4 => {
-                    Err(ErrorCode::INVALID_TXN_STATE)
-                }
-                refusal => refusal.map_or(Ok(()), Err),
-            };
-            let request = Rc::new(request);
-            let answer = shard.commit_now(partition, request.clone(), version, verdict);
-            async move {
-                let response = async { answer?.await }.await;
-                response.unwrap_or_else(|code| group::refuse_txn_offset_commit(&request, code))
-            }
-        })
-    }
-
-    fn commit_now(
-        &self,
-        partition: i32,
-        request: Rc<TxnOffsetCommitRequest>,
-        version: i16,
-        verdict: Result<(), ErrorCode>,
-    ) -> Result<impl Future<Output = Result<TxnOffsetCommitResponse, ErrorCode>> + use<>, ErrorCode>
-    {
-        let (log, _) = self.locate(&self.image(), OFFSETS_TOPIC, partition)?;
-        // A claim is settled only for a log that is led.
-        self.lead(log).or(Err(ErrorCode::NOT_COORDINATOR))?;
-        // In the queue of a coordinator that is loading, it could fall behind its marker.
-        let host = self.groups.get(partition).ok_or(ErrorCode::NOT_COORDINATOR)?;
-        host.inspect(|_| ()).ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?;
-        Ok(self.coordinate(partition, move |turn| {
-            let known = turn.led.log.state().producers.get(request.producer_id).map(|it| it.epoch);
-            let is_fenced = known > Some(request.producer_epoch);
-            let verdict = if is_fenced { Err(ErrorCode::INVALID_PRODUCER_EPOCH) } else { verdict };
-            let context = Context { version, client_id: "", client_host: "", topics: turn.topics };
-            turn.coordinator.handle_txn_offset_commit(&request, context, verdict, turn.now)
-        }))
-    }
-
     /// Runs `write`, in the order of the calls, at a moment when each of the logs that this core
     /// leads either is in the claim's transaction or is among the refusals.
-    fn when_claimed<F: Future + 'static, W: FnOnce(&Rc<Self>, &Claim, Refusals) -> F + 'static>(
+    pub(super) fn when_claimed<
+        F: Future + 'static,
+        W: FnOnce(&Rc<Self>, &Claim, Refusals) -> F + 'static,
+    >(
         self: &Rc<Self>,
         claim: Claim,
         logs: Vec<LogId>,

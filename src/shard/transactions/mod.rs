@@ -4,6 +4,7 @@
 mod claims;
 mod courier;
 mod markers;
+mod offsets;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;

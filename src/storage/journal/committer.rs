@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::builder::{Sealed, Touch, Waiters};
 use crate::storage::Store;
+use crate::storage::URGENT;
 use crate::storage::commit::Commit;
 use crate::storage::error::{Doing, Error, Result};
 
@@ -146,7 +147,7 @@ impl Store {
         frames.append(&mut builder.sealed);
         frames.iter().for_each(|frame| frame.waiters.finish(false));
         builder.waiters.finish(false);
-        self.logs.borrow().values().for_each(|log| log.signal(usize::MAX));
+        self.logs.borrow().values().for_each(|log| log.signal(URGENT));
     }
 
     /// Makes `commit` finish with the journal's newest entry.

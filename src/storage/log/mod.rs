@@ -21,7 +21,7 @@ use crate::protocol::Str;
 use crate::record::Offset;
 
 pub use state::{AbortFile, Change, Extent, LogId, LogState, Peak, Segment};
-pub use watch::Watcher;
+pub use watch::{URGENT, Watcher};
 
 pub struct Log {
     pub id: LogId,
@@ -88,6 +88,8 @@ pub(super) struct Live {
     pub presence: Presence,
     /// Goes up whenever bytes that a segment had may have changed, so that a copy starts again.
     pub rewrites: u32,
+    /// About how much a move under way has copied to it.
+    pub arrived_bytes: u64,
     pub traffic: Traffic,
 }
 
@@ -129,6 +131,7 @@ impl Log {
             deleted: false,
             presence: Presence::Home,
             rewrites: 0,
+            arrived_bytes: 0,
             traffic: Traffic::default(),
         };
         Rc::new(Self {
@@ -162,9 +165,10 @@ impl Log {
         self.live.borrow_mut().presence = presence;
     }
 
-    /// Its size in bytes and its end. A copy has neither until it is whole.
+    /// Its size in bytes and its end. A copy has no end until it is whole.
     pub fn reach(&self) -> (u64, i64) {
-        (self.state().size(), self.state().end.0)
+        let (size, arrived) = (self.state().size(), self.live.borrow().arrived_bytes);
+        (if size == 0 { arrived } else { size }, self.state().end.0)
     }
 
     /// Brings what does not survive a restart in line with the state that it has adopted.

@@ -1,12 +1,14 @@
-//! How a parked fetch hears that a log has changed.
+//! How fetches, replicas and feeds hear that a log has changed.
 
 use std::rc::{Rc, Weak};
 
 use super::Log;
 
+/// In place of a number of bytes: something else has happened, which must be reported at once.
+pub const URGENT: usize = usize::MAX;
+
 pub trait Watcher {
-    /// The log known as `slot` has `bytes` more to read. `usize::MAX` means that something else
-    /// has happened, which must be reported at once. The call must not touch the log.
+    /// The log known as `slot` has `bytes` more to read, or [`URGENT`]. The call must not touch the log.
     fn signal(&self, slot: usize, bytes: usize);
 
     /// A replicated log may have more for its followers.
