@@ -181,7 +181,7 @@ impl Coordinator {
                 producer_id: state.producer_id,
                 epoch: state.epoch,
                 committed: state.status == PREPARE_COMMIT,
-                raises_epoch: state.transaction_version >= 2,
+                raises_epoch: state.transaction_version >= super::records::RAISES_EPOCH_VERSION,
                 partitions: partitions.collect(),
             });
         }

@@ -16,6 +16,9 @@ pub const PREPARE_ABORT: i8 = 3;
 pub const COMPLETE_COMMIT: i8 = 4;
 pub const COMPLETE_ABORT: i8 = 5;
 
+/// The first transaction version that raises the epoch at the end of each transaction.
+pub const RAISES_EPOCH_VERSION: i16 = 2;
+
 /// By status. The last two are never stored, but a filter may name them.
 pub const STATUS_NAMES: [&str; 8] = [
     "Empty",

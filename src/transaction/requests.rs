@@ -70,7 +70,8 @@ impl State {
 
     fn prepare(&mut self, end: End) {
         self.status = if end.committed { PREPARE_COMMIT } else { PREPARE_ABORT };
-        self.transaction_version = if end.raises_epoch { 2 } else { 0 };
+        self.transaction_version =
+            if end.raises_epoch { super::records::RAISES_EPOCH_VERSION } else { 0 };
         if end.raises_epoch {
             (self.last_epoch, self.epoch) = (self.epoch, self.epoch.saturating_add(1));
         }

@@ -9,10 +9,12 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 /// A module may import from its own row and those after it.
 const LAYERS: &[&[&str]] = &[
     &["cli"],
-    &["bench", "import"],
+    &["bench"],
+    &["import"],
     &["server"],
     &["shard"],
-    &["client", "quorum"],
+    &["quorum"],
+    &["client"],
     &["storage"],
     &["partition", "group", "transaction", "metadata", "security"],
     &["protocol", "record", "config"],

@@ -184,6 +184,16 @@ fn busiest_consumer(shares: &[f64], consumers: usize) -> f64 {
         .fold(0.0, f64::max)
 }
 
+/// How many times today's rate each limit allows, the tightest first.
+fn headroom(limits: [Option<(Resource, f64)>; 3], mb_per_s: f64) -> Vec<Headroom> {
+    let limits = limits.into_iter().flatten();
+    let mut headroom = Vec::from_iter(
+        limits.map(|(resource, most)| Headroom { resource, times_today: most / mb_per_s }),
+    );
+    headroom.sort_by(|a, b| a.times_today.total_cmp(&b.times_today));
+    headroom
+}
+
 impl Judge<'_> {
     fn candidate(&self, partitions: u32) -> Candidate {
         let above = self.series.partition_point(|(point, _)| point.shape.partitions < partitions);
@@ -226,12 +236,7 @@ impl Judge<'_> {
                 .zip(self.plan.disk_free_bytes)
                 .map(|(bytes, free)| (Resource::DiskSpace, rate * free as f64 / bytes)),
         ];
-        let headroom = limits
-            .into_iter()
-            .flatten()
-            .map(|(resource, most)| Headroom { resource, times_today: most / need.mb_per_s });
-        let mut headroom: Vec<_> = headroom.collect();
-        headroom.sort_by(|a, b| a.times_today.total_cmp(&b.times_today));
+        let headroom = headroom(limits, need.mb_per_s);
         // Disk space is the same at every count, so it is reported and rules none out.
         let short = headroom.iter().find(|it| {
             it.resource != Resource::DiskSpace && it.times_today * LOAD_MAX < need.growth

@@ -82,24 +82,30 @@ impl Chart {
             ));
         }
         for (points, colour) in self.series.iter().zip(COLOURS.iter().cycle()) {
-            let corner = |(count, spread): &(u32, Spread)| {
-                format!("{:.1},{:.1}", x((*count).into()), y(spread.median))
-            };
-            let line = points.iter().map(corner).collect::<Vec<_>>().join(" ");
-            draw(format_args!(
-                r#"<g stroke="{colour}" fill="{colour}" stroke-width="2"><polyline fill="none" points="{line}"/>"#
-            ));
-            for (count, spread) in points {
-                let x = x((*count).into());
-                draw(format_args!(
-                    r#"<path d="M{x:.1} {:.1}V{:.1}"/>"#,
-                    y(spread.min),
-                    y(spread.max)
-                ));
-                draw(format_args!(r#"<circle cx="{x:.1}" cy="{:.1}" r="3"/>"#, y(spread.median)));
-            }
-            draw(format_args!("</g>"));
+            draw_series(&mut draw, points, colour, (x, y));
         }
         Some(svg + "</svg>")
     }
+}
+
+/// A line through the medians, with a bar for each spread.
+fn draw_series(
+    draw: &mut impl FnMut(std::fmt::Arguments<'_>),
+    points: &[(u32, Spread)],
+    colour: &str,
+    (x, y): (impl Fn(f64) -> f64, impl Fn(f64) -> f64),
+) {
+    let corner = |(count, spread): &(u32, Spread)| {
+        format!("{:.1},{:.1}", x((*count).into()), y(spread.median))
+    };
+    let line = points.iter().map(corner).collect::<Vec<_>>().join(" ");
+    draw(format_args!(
+        r#"<g stroke="{colour}" fill="{colour}" stroke-width="2"><polyline fill="none" points="{line}"/>"#
+    ));
+    for (count, spread) in points {
+        let x = x((*count).into());
+        draw(format_args!(r#"<path d="M{x:.1} {:.1}V{:.1}"/>"#, y(spread.min), y(spread.max)));
+        draw(format_args!(r#"<circle cx="{x:.1}" cy="{:.1}" r="3"/>"#, y(spread.median)));
+    }
+    draw(format_args!("</g>"));
 }
