@@ -47,11 +47,14 @@ pub struct Allowance {
     direction: Direction,
 }
 
+/// A metadata version and a client id, and what was found for them.
+type Known = (u64, Str, Option<Allowance>);
+
 /// One connection's part.
 #[derive(Default)]
 pub struct Throttle {
-    /// For each direction, with the metadata version and the client id that it was found for.
-    known: RefCell<[Option<(u64, Str, Option<Allowance>)>; 2]>,
+    /// By direction.
+    known: RefCell<[Option<Known>; 2]>,
     /// A pause that the connection has yet to begin, by its end.
     due: Cell<Option<(Duration, Allowance)>>,
 }

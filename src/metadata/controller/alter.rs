@@ -173,7 +173,8 @@ fn cordoned(broker: &Broker, paths: &str) -> Result<Broker, ApiError> {
     });
     let (ids, mut broker) = (ids.collect::<Result<BTreeSet<_>, _>>()?, broker.clone());
     let was_whole = std::mem::replace(&mut broker.cordoned, paths == "*");
-    if !broker.cordoned && !(was_whole && ids.is_empty()) {
+    let is_about_the_whole = broker.cordoned || (was_whole && ids.is_empty());
+    if !is_about_the_whole {
         broker.directories.iter_mut().for_each(|it| it.cordoned = ids.contains(&it.id));
     }
     Ok(broker)
