@@ -2,12 +2,14 @@
 
 import subprocess
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from brokers import Broker, Corelog, Kafka, run
 from rig import Rig, drop_from_page_cache
 from throughput import LARGE
+from usage import stolen_seconds
 
 STEADY = ("--partitions=12", "--record-size=1KiB", "--rate=20000", "--producers=100")
 
@@ -29,7 +31,10 @@ def steady(rig: Rig) -> None:
         for _ in range(rig.repeats):
             for broker in brokers:
                 timing = ("--warmup=1s", f"--duration={rig.seconds(8)}")
+                began, stolen = time.monotonic(), stolen_seconds()
                 result = rig.bench(broker, "steady", *STEADY, "--consumers=1", *timing).result
+                share = (stolen_seconds() - stolen) / (time.monotonic() - began)
+                rig.note(f"steady.stolen_ms.{broker.name}", share * 1e3)
                 rig.note(f"steady.ack_ms.{broker.name}", result["ack_latency_us"]["p99"] / 1e3)
                 rig.note(
                     f"steady.end_to_end_ms.{broker.name}",

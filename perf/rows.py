@@ -104,6 +104,7 @@ ROWS = [
         "fio's write and sync",
         at_most=3,
     ),
+    Row(STEADY, "ms stalled by the VM's host", "steady.stolen_ms.corelog", 1000, "in each"),
     versus_kafka(STEADY, "end-to-end p99, ms", "steady.end_to_end_ms"),
     Row(
         STEADY,

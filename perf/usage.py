@@ -57,3 +57,9 @@ def memory_bytes(process_id: int, field: str) -> int:
     """VmRSS, or its peak VmHWM. Both leave out the page cache."""
     status = Path(f"/proc/{process_id}/status").read_text()
     return int(status.partition(f"{field}:")[2].split()[0]) * 1024
+
+
+def stolen_seconds() -> float:
+    """The time for which a VM's host has kept an average CPU from running."""
+    ticks = int(Path("/proc/stat").read_text().split()[8])
+    return ticks / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1)
