@@ -14,6 +14,7 @@ mod partitions;
 mod produce;
 mod recover;
 mod replica;
+mod slots;
 pub mod stats;
 mod subscription;
 mod transactions;
@@ -43,6 +44,7 @@ pub use host::Turn;
 pub use memory::Memory;
 pub use partitions::{Led, check_epoch};
 pub use produce::{Acks, Append};
+pub use slots::BySlot;
 pub use subscription::{Fetched, Isolation, Poll, SubscriptionId, Want};
 
 /// What every core of one broker knows.

@@ -4,12 +4,13 @@
 //! nothing new costs nothing. A partition stays ready until its reader has caught up.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use hashlink::LinkedHashSet;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
-use super::{Led, Shard, check_epoch};
+use super::{BySlot, Led, Shard, check_epoch};
 use crate::io::sync::Notify;
 use crate::io::{Chunk, Pacer};
 use crate::protocol::{ApiError, ErrorCode};
@@ -75,10 +76,10 @@ pub(super) struct Subscriptions {
 
 #[derive(Default)]
 struct Subscription {
-    entries: RefCell<FxHashMap<usize, Entry>>,
-    ready: RefCell<LinkedHashSet<usize, FxBuildHasher>>,
+    entries: RefCell<HashMap<usize, Entry, BySlot>>,
+    ready: RefCell<LinkedHashSet<usize, BySlot>>,
     /// The slots that have records behind an open transaction, which a marker may set free.
-    held: RefCell<LinkedHashSet<usize, FxBuildHasher>>,
+    held: RefCell<LinkedHashSet<usize, BySlot>>,
     arrived_bytes: Cell<usize>,
     /// Counts polls. One that has been overtaken gives up, because nobody waits for it.
     polls: Cell<u64>,

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use hashlink::LinkedHashMap;
-use rustc_hash::FxBuildHasher;
 
 use super::api::{Answer, Call};
 use crate::io::Chunk;
@@ -18,7 +17,7 @@ use crate::protocol::fetch::{
 };
 use crate::protocol::{ErrorCode, Records};
 use crate::security::quota::Direction;
-use crate::shard::{Fetched, Isolation, Poll, Shard};
+use crate::shard::{BySlot, Fetched, Isolation, Poll, Shard};
 use crate::storage::Read;
 
 pub use session::Session;
@@ -40,7 +39,7 @@ struct Terms {
 /// The latest answer for each slot.
 #[derive(Default)]
 struct Gathered {
-    fetched: LinkedHashMap<usize, Fetched, FxBuildHasher>,
+    fetched: LinkedHashMap<usize, Fetched, BySlot>,
     bytes: usize,
     /// Whether waiting is pointless: there is an error, or more than was read.
     urgent: bool,
