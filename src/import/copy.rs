@@ -1,9 +1,9 @@
 //! Copies one partition, from where an earlier run got to. Its batches go in as a follower's do.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use super::coordinators::Committers;
-use super::reader::{OutOfOrder, Reader};
+use super::reader::{OutOfOrder, REMEDY, Reader};
 use super::source::Replica;
 use super::target::Partition;
 use crate::metadata::TRANSACTIONS_TOPIC;
@@ -78,6 +78,10 @@ fn copy_batches(
             ensure!(header.next_offset() < end || is_same, differs());
             continue;
         }
+        if header.base_offset > expected && !may_follow_gap(replica, header.base_offset) {
+            let base = header.base_offset;
+            break Err(anyhow!("a batch claims offset {base} where {expected} is due; {REMEDY}"));
+        }
         // The newest batch is always held back, until the next has borne out its offset.
         if chunk_bytes >= CHUNK_BYTES {
             target.append(std::mem::take(&mut chunk))?;
@@ -99,6 +103,13 @@ fn copy_batches(
     );
     copied.torn_bytes = reader.torn_bytes;
     Ok(())
+}
+
+/// Nothing is compacted above the high watermark, which a clean stop records exactly. This is all
+/// that can check the offset of a log's last batch.
+fn may_follow_gap(replica: &Replica, base: Offset) -> bool {
+    let is_known = !replica.may_be_torn && replica.high_watermark > Offset(0);
+    !is_known || base <= replica.high_watermark || replica.segments.iter().any(|it| it.base == base)
 }
 
 /// Kafka's log may end past its last batch, and the next record must get the offset that it would have.

@@ -60,7 +60,8 @@ pub fn run(
     let mut source = Source::scan(sources, &mut summary.left_behind)?;
     settings.data_dirs.iter().try_for_each(|directory| check_apart(sources, directory))?;
     let catalog = read_catalog(&mut source, &mut summary.left_behind)?;
-    source.choose(|it| topics::is_current(it, catalog.as_ref()), &mut summary.left_behind);
+    let rank = |it: &Replica| (topics::is_current(it, catalog.as_ref()), reader::progress(it));
+    source.choose(|_| true, rank, &mut summary.left_behind);
     let (committers, commits) = read_coordinators(&mut source, catalog.as_ref(), &mut summary)?;
     let topics = topics::plan(&mut source, catalog.as_ref(), &mut summary.left_behind);
 
@@ -107,6 +108,7 @@ fn set_marker(directory: &Path, is_set: bool) -> Result<()> {
 }
 
 fn read_catalog(source: &mut Source, notes: &mut Notes) -> Result<Option<Catalog>> {
+    source.choose(|topic| topic == catalog::TOPIC, reader::progress, notes);
     let Some(log) = source.take(catalog::TOPIC).pop() else {
         let remedy = "the topics keep everything until you change that, or import into an empty directory with Kafka's metadata.log.dir too";
         notes.push(format!(

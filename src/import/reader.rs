@@ -7,13 +7,15 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 
 use super::source::{Replica, Segment};
-use crate::record::{self, Batch, BatchError, BatchHeader, HEADER_BYTES, Offset, Record, Records};
+use crate::record::{
+    self, Batch, BatchError, BatchHeader, HEADER_BYTES, LeaderEpoch, Offset, Record, Records,
+};
 
 /// Far above what Kafka's own limit on requests lets in.
 const BATCH_BYTES_MAX: usize = 256 << 20;
 const BUFFER_BYTES: usize = 1 << 20;
-const REMEDY: &str =
-    "restore this segment from a replica, or leave it out of a copy of the directory";
+pub const REMEDY: &str =
+    "restore the segment from a replica, or leave it out of a copy of the directory";
 
 /// No checksum covers a batch's offset, so this batch or the one before it may be the wrong one.
 #[derive(Debug, thiserror::Error)]
@@ -98,6 +100,15 @@ impl<'a> Reader<'a> {
         (self.end, self.position) = (batch.header.next_offset(), self.position + needed as u64);
         Ok(batch)
     }
+}
+
+/// The leader epoch and the end of the last batch that can be read. Of two replicas, the one for which
+/// this is greater has all that the other has committed. Kafka's checkpoints may be stale.
+pub fn progress(replica: &Replica) -> Option<(LeaderEpoch, Offset)> {
+    let newest = replica.segments.iter().rfind(|it| it.bytes > 0)?;
+    let mut reader = Reader::from(replica, newest.base);
+    let last = std::iter::from_fn(|| reader.next().ok()?).last()?.header;
+    Some((last.leader_epoch, last.next_offset()))
 }
 
 /// A write that was cut short, or zeros where none was made. A wrong CRC may be rot, so it is not one.

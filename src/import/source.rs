@@ -76,7 +76,7 @@ impl Source {
         )?;
         let watermarks = read_offsets(
             &directory.join("replication-offset-checkpoint"),
-            "a replica that is behind may be taken",
+            "missing records may go unnoticed",
         )?;
         let may_be_torn = !directory.join(".kafka_cleanshutdown").exists();
         for (name, path) in entries(directory)? {
@@ -98,14 +98,17 @@ impl Source {
         Ok(())
     }
 
-    /// Keeps of each partition the replica that was furthest ahead, or of equals the first named.
-    /// One of a topic that has since been made again is behind any other.
-    pub fn choose(&mut self, is_current: impl Fn(&Replica) -> bool, notes: &mut Notes) {
-        let rank = |it: &Replica| (is_current(it), it.high_watermark);
-        for ((topic, index), mut rival) in std::mem::take(&mut self.rivals) {
-            let Some(chosen) = self.topics.get_mut(&topic).and_then(|it| it.get_mut(&index)) else {
-                continue;
-            };
+    /// Keeps of each partition of those topics the replica that ranks highest, or of equals the
+    /// first named.
+    pub fn choose<R: Ord>(
+        &mut self,
+        is_meant: impl Fn(&str) -> bool,
+        rank: impl Fn(&Replica) -> R,
+        notes: &mut Notes,
+    ) {
+        for ((topic, index), mut rival) in self.rivals.extract_if(.., |(key, _)| is_meant(&key.0)) {
+            let chosen = self.topics.get_mut(&topic).and_then(|it| it.get_mut(&index));
+            let chosen = chosen.expect("a topic is taken only after its replicas are chosen");
             if rank(&rival) > rank(chosen) {
                 std::mem::swap(chosen, &mut rival);
             }

@@ -166,6 +166,7 @@ fn an_import_that_is_killed_goes_on_where_it_was() {
         wait_for("some of the records", || (written() >= bytes).then_some(()));
         child.kill().and_then(|()| child.wait()).unwrap();
     }
+    assert!(moving.launch.refusal().contains("an import has not finished"));
     assert!(moving.succeeds()["records"].as_u64().unwrap() < 120);
     let expected = (0..120).map(|offset| format!("{offset}={value}")).chain(["120=new".into()]);
     assert!(moving.write_and_read(121).into_iter().eq(expected));
@@ -187,10 +188,19 @@ fn what_is_not_a_stopped_kafka_or_is_in_the_way_is_refused() {
 #[test]
 fn a_batch_whose_offset_has_rotted_is_not_kept() {
     let whole = batches(0, &["a", "b", "c", "d"]);
-    // The second batch's offset gains 256, or 2 to the 62nd.
-    for (byte, bit, complaint) in [(6, 1, "follows one that ends"), (0, 64, "does not belong")] {
+    // A batch's offset gains 256, or 2 to the 62nd.
+    let cases = [
+        (1, 6, 1, "follows one that ends"),
+        (1, 0, 64, "does not belong"),
+        (3, 6, 1, "where 3 is due"),
+    ];
+    for (index, byte, bit, complaint) in cases {
         let (moving, mut damaged) = (Move::new(), whole.clone());
-        damaged[whole.len() / 4 + byte] ^= bit;
+        damaged[whole.len() / 4 * index + byte] ^= bit;
+        if index == 3 {
+            fs::write(moving.kafka.join(".kafka_cleanshutdown"), "").unwrap();
+            fs::write(moving.kafka.join("replication-offset-checkpoint"), "0\n1\nt 0 4\n").unwrap();
+        }
         moving.segment(0, &damaged);
         moving.fails_with(complaint);
         moving.segment(0, &whole);
@@ -234,10 +244,6 @@ fn the_replica_that_is_furthest_ahead_is_taken_and_no_group_is_left_past_its_end
     moving.segment(0, &batches(0, &["a"]));
     moving.commits(&commit(0, 9));
     ahead.segment(0, &batches(0, &["a", "b", "c"]));
-    for (broker, end) in [(&moving, 1), (&ahead, 3)] {
-        fs::write(broker.kafka.join("replication-offset-checkpoint"), format!("0\n1\nt 0 {end}\n"))
-            .unwrap();
-    }
     let both = [ahead.kafka.to_str().unwrap(), "--data-dir", "data"];
     let (is_ok, summary, _) = moving.import(&both);
     assert!(
