@@ -54,8 +54,20 @@ async fn recover_drive(shard: &Rc<Shard>, index: usize, image: &Image) -> Result
     let opens = by_core.into_iter().enumerate().map(|(core, logs)| {
         shard.call(core, move |shard| open_store(shard.clone(), index, new, logs))
     });
-    join_all(opens).await.into_iter().collect::<Result<(), _>>()?;
-    recovery::commit_generation(disk, drive, &new).await?;
+    let mut opened = join_all(opens).await.into_iter().collect::<Result<(), _>>();
+    if opened.is_ok() {
+        opened = recovery::commit_generation(disk, drive, &new).await;
+    }
+    if let Err(error) = opened {
+        // A store that never starts has no committer, and whoever found it would wait for ever.
+        shard
+            .call_all(move |shard| {
+                shard.stores.borrow_mut()[index] = None;
+                std::future::ready(())
+            })
+            .await;
+        return Err(error.into());
+    }
     let start = move |shard: &Rc<Shard>| {
         let store = shard.stores.borrow()[index].clone().expect("it was just opened");
         async move { store.start().await }

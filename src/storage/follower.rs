@@ -92,8 +92,12 @@ impl Store {
         let lock = self.pause(log).await;
         let discarded = async {
             self.flush_journal().await?;
-            // Nothing runs between this and the entry that drops what was damaged.
+            // Nothing runs between this and the entry that drops what was damaged, but if there can
+            // be no such entry, the fence must stay.
+            let damage = log.state().damage.clone();
             self.update(log, |state| state.damage = None);
+            self.check_running(log)
+                .inspect_err(|_| self.update(log, |state| state.damage = damage))?;
             self.ensure_created(log, 0);
             self.reshape(log, &lock, Change::Restart(Offset(0)), Tails::Cut).await
         };

@@ -99,10 +99,9 @@ impl Shard {
                     for (name, offsets) in coordinator.committed_offsets(&group) {
                         let Some(topic) = image.topic(name) else { continue };
                         let positions = offsets.filter_map(|(partition, offset)| {
-                            // Only a replica knows where the log ends.
-                            let here = topic
-                                .partition(partition)
-                                .filter(|it| it.replicas.contains(&self.node_id()));
+                            // Only a replica whose drive is here knows where the log ends.
+                            let here =
+                                topic.partition(partition).filter(|it| self.store_of(it).is_some());
                             let core = self.owner(here?);
                             let log = LogId { topic: topic.id, partition };
                             (offset >= 0)

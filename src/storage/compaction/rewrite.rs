@@ -125,6 +125,9 @@ impl Store {
         let mut output = match written {
             Ok(output) if !overtaken() => output,
             failed => {
+                if let Err(error @ Error::Io { action: "write" | "trim" | "sync", .. }) = &failed {
+                    self.settle(log, error);
+                }
                 self.disk.remove_file(&path).await.doing("remove", at)?;
                 return if overtaken() {
                     Ok(None)

@@ -124,3 +124,14 @@ fn a_missing_drive_is_not_taken_for_an_empty_one() {
     let broker = drives.launch.start();
     drives.exercise(&broker, None);
 }
+
+#[test]
+fn a_drive_that_fails_late_in_its_recovery_holds_up_nothing() {
+    let (launch, roots) = four_roots();
+    let mut drives = Drives::new(launch, roots);
+    fs::create_dir_all(drives.roots[1].join("journal/manifest.new/in-the-way")).unwrap();
+    let broker = drives.launch.start();
+    drives.exercise(&broker, Some(1));
+    assert_eq!(broker.client().call(&drives.topic.deletion()).responses[0].error_code, 0);
+    broker.client().create_topic("spread", 1, &[]);
+}
