@@ -18,6 +18,7 @@ use crate::protocol::{ApiKey, Nodes, Str};
 
 const BROKER_RESOURCE: i8 = 4;
 const SET: i8 = 0;
+const SUBTRACT: i8 = 3;
 const CORDONED: &str = "cordoned.log.dirs";
 
 pub struct NodeInfo {
@@ -81,8 +82,17 @@ impl Cluster {
     }
 
     pub fn set_cordon(&mut self, node: i32, directories: &str) -> Result<()> {
+        self.edit_cordon(node, SET, directories)
+    }
+
+    /// Lifts a cordon of `*`, and leaves those of single directories.
+    pub fn uncordon_node(&mut self, node: i32) -> Result<()> {
+        self.edit_cordon(node, SUBTRACT, "*")
+    }
+
+    fn edit_cordon(&mut self, node: i32, config_operation: i8, directories: &str) -> Result<()> {
         let value = Some(directories.into());
-        let configs = vec![AlterableConfig { name: CORDONED.into(), config_operation: SET, value }];
+        let configs = vec![AlterableConfig { name: CORDONED.into(), config_operation, value }];
         let resources = vec![AlterConfigsResource {
             resource_type: BROKER_RESOURCE,
             resource_name: node.to_string().into(),

@@ -71,10 +71,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             })
         }
         Action::Undrain(Target { node, remote }) => remote.network.run(|mut cluster, output| {
-            // Clearing a list would undrain the drives in it.
-            if !cluster.cordon(node).is_ok_and(|listed| listed != "*") {
-                cluster.set_cordon(node, "")?;
-            }
+            cluster.uncordon_node(node)?;
             output.report(
                 remote.json,
                 &json!({ "node": node }),

@@ -9,6 +9,9 @@ use bytesize::ByteSize;
 use crate::client::{Drive, Replica};
 use crate::protocol::Str;
 
+/// The most that a broker keeps free by default.
+const RESERVE_BYTES: u64 = 1 << 30;
+
 pub type Moves = Vec<(Replica, Str)>;
 
 fn key(replica: &Replica) -> (Str, i32) {
@@ -62,7 +65,8 @@ pub fn plan_drain(drives: &[Drive], leaving: usize) -> Result<Moves> {
     let mut free = Vec::from_iter(drives.iter().map(|it| it.free_bytes.unwrap_or(u64::MAX)));
     for replica in replicas {
         let rank = |&it: &usize| {
-            (!arriving[it].contains(&key(&replica)), free[it] < replica.bytes, loads[it])
+            let lack = replica.bytes.saturating_add(RESERVE_BYTES).saturating_sub(free[it]);
+            (!arriving[it].contains(&key(&replica)), lack, loads[it])
         };
         let heir = open.iter().copied().min_by_key(rank).unwrap_or(open[0]);
         loads[heir] += weight(&replica);
@@ -145,11 +149,11 @@ mod tests {
     #[test]
     fn a_drain_passes_over_a_drive_without_room_and_is_refused_if_none_has_any() {
         let mut drives = drives(&[&[5, 3], &[9], &[]]);
-        drives[2].free_bytes = Some(4 << 20);
+        drives[2].free_bytes = Some(RESERVE_BYTES + (4 << 20));
         let moves = plan_drain(&drives, 0).unwrap();
         assert!(check_room(&drives, &moves).is_ok());
         assert_eq!(outline(moves), ["5/1", "3/2"]);
-        drives[1].free_bytes = Some(4 << 20);
+        drives.iter_mut().for_each(|it| it.free_bytes = Some(4 << 20));
         let refusal = check_room(&drives, &plan_drain(&drives, 0).unwrap()).unwrap_err();
         assert!(
             refusal.to_string().contains("would get 5.0 MiB and has 4.0 MiB free"),

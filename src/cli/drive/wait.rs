@@ -60,13 +60,14 @@ pub fn carry_out(cluster: &mut Cluster, node: i32, moves: &Moves) -> Result<usiz
     }
 }
 
-/// The number of moves and the bytes that they have copied, and when those last changed.
+/// The number of moves, the most that they have copied, and when either last changed. A copy that
+/// fails is begun again, so only more than ever before is headway.
 #[derive(Default)]
 struct Watch((usize, u64), Duration);
 
 impl Watch {
     fn still_for(&mut self, seen: (usize, u64), now: Duration) -> Duration {
-        if self.0 != seen {
+        if seen.0 != self.0.0 || seen.1 > self.0.1 {
             *self = Self(seen, now);
         }
         now - self.1
@@ -80,9 +81,9 @@ mod tests {
     #[test]
     fn a_move_that_ends_or_copies_more_is_headway() {
         let mut watch = Watch::default();
-        let looks = [((2, 0), 1), ((2, 0), 5), ((2, 9), 6), ((2, 9), 8), ((1, 9), 9)];
+        let looks = [((2, 0), 1), ((2, 0), 5), ((2, 9), 6), ((2, 0), 7), ((2, 9), 8), ((1, 9), 9)];
         let still =
             looks.map(|(seen, at)| watch.still_for(seen, Duration::from_secs(at)).as_secs());
-        assert_eq!(still, [0, 4, 0, 2, 0]);
+        assert_eq!(still, [0, 4, 0, 1, 2, 0]);
     }
 }

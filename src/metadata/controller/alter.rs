@@ -135,11 +135,13 @@ fn alter_broker(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Rec
     ];
     let broker = named_broker(image, alteration.name)?;
     let mut cordon = alteration.replace.then_some("");
+    let mut lifts_whole = false;
     for edit in &alteration.edits {
         match (edit.name, edit.operation, edit.value.map(str::trim)) {
             (name, DELETE, _) if THROTTLES.contains(&name) => {}
             (CORDONED, DELETE, _) | (CORDONED, SET, Some("")) => cordon = Some(""),
             (CORDONED, SET, paths) if broker.is_some() => cordon = paths,
+            (CORDONED, SUBTRACT, Some("*")) if broker.is_some() => lifts_whole = true,
             (CORDONED, ..) => {
                 return Err(invalid_request(format!("{CORDONED} is set whole, for one broker")));
             }
@@ -156,13 +158,14 @@ fn alter_broker(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Rec
             }
         }
     }
-    let Some((broker, paths)) = broker.zip(cordon) else { return Ok(None) };
-    let changed = cordoned(broker, paths)?;
+    let Some(broker) = broker else { return Ok(None) };
+    let mut changed = cordon.map_or(Ok(broker.clone()), |paths| cordoned(broker, paths))?;
+    changed.cordoned &= !lifts_whole;
     Ok((changed != *broker).then_some(Record::BrokerChanged(changed)))
 }
 
-/// The broker with these of its directories cordoned, or with all for `*`. Setting or clearing `*`
-/// leaves each directory's own cordon, so that a drained drive stays so through a node's drain.
+/// The broker with these of its directories cordoned, or with all for `*`. That leaves each
+/// directory's own cordon, which shows again when `*` is subtracted.
 fn cordoned(broker: &Broker, paths: &str) -> Result<Broker, ApiError> {
     let listed = paths.split(',').map(str::trim).filter(|path| !path.is_empty() && paths != "*");
     let ids = listed.map(|path| {
@@ -172,9 +175,8 @@ fn cordoned(broker: &Broker, paths: &str) -> Result<Broker, ApiError> {
         broker.directory_at(path).map(|it| it.id).ok_or_else(unknown)
     });
     let (ids, mut broker) = (ids.collect::<Result<BTreeSet<_>, _>>()?, broker.clone());
-    let was_whole = std::mem::replace(&mut broker.cordoned, paths == "*");
-    let is_about_the_whole = broker.cordoned || (was_whole && ids.is_empty());
-    if !is_about_the_whole {
+    broker.cordoned = paths == "*";
+    if !broker.cordoned {
         broker.directories.iter_mut().for_each(|it| it.cordoned = ids.contains(&it.id));
     }
     Ok(broker)
