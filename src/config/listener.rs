@@ -95,7 +95,15 @@ impl Settings {
             for setting in TABLE {
                 values.get(setting.name).inspect(|&value| (setting.set)(&mut own, value.clone()));
             }
-            listeners.push(own.as_listener(name)?);
+            let listener = own.as_listener(name)?;
+            if let Some(key) =
+                values.keys().find(|it| it.starts_with("ssl.") && listener.tls.is_none())
+            {
+                return Err(ConfigError(format!(
+                    "listener.{name}.{key} is set, but the listener has no TLS: set listener.{name}.security.protocol to SSL or SASL_SSL"
+                )));
+            }
+            listeners.push(listener);
         }
         // An operator who has given a certificate believes that it is in use.
         if self.certificate_file.is_some() && listeners.iter().all(|it| it.tls.is_none()) {
@@ -119,38 +127,30 @@ impl Settings {
         };
         let identity = self.certificate_file.clone().zip(self.key_file.clone());
         let authorities = self.authorities_file.clone().filter(|_| client_auth != ClientAuth::None);
-        let (key, problem) = if self
-            .advertise
-            .as_ref()
-            .is_some_and(|to| to.is_wildcard() || to.port == 0)
-        {
-            (
-                "advertise",
-                "must be an address that clients can connect to, not a wildcard or port 0",
-            )
-        } else if has_tls && identity.is_none() {
-            ("security.protocol", "asks for TLS: set ssl.certificate.file and ssl.key.file")
-        } else if has_tls && client_auth != ClientAuth::None && authorities.is_none() {
-            (
-                "ssl.client.auth",
-                "asks clients for certificates: set ssl.ca.file to say who signs them",
-            )
-        } else if has_tls && authorities.is_some() && authorities == self.peer_authorities_file {
-            (
-                "ssl.ca.file",
-                "is also peer.ssl.ca.file, so any client could pass for a node: give nodes an authority of their own",
-            )
-        } else if has_sasl && self.sasl_mechanisms.is_empty() {
-            ("sasl.enabled.mechanisms", "is empty: name at least one")
-        } else {
-            return Ok(Listener {
-                name: name.to_owned(),
-                listen: self.listen.clone(),
-                advertise: self.advertise.clone(),
-                tls: has_tls.then_some((Files { identity, authorities }, client_auth)),
-                mechanisms: if has_sasl { self.sasl_mechanisms.clone() } else { Vec::new() },
-            });
-        };
+        let (key, problem) =
+            if self.advertise.as_ref().is_some_and(|to| to.is_wildcard() || to.port == 0) {
+                (
+                    "advertise",
+                    "must be an address that clients can connect to, not a wildcard or port 0",
+                )
+            } else if has_tls && identity.is_none() {
+                ("security.protocol", "asks for TLS: set ssl.certificate.file and ssl.key.file")
+            } else if has_tls && client_auth != ClientAuth::None && authorities.is_none() {
+                (
+                    "ssl.client.auth",
+                    "asks clients for certificates: set ssl.ca.file to say who signs them",
+                )
+            } else if has_sasl && self.sasl_mechanisms.is_empty() {
+                ("sasl.enabled.mechanisms", "is empty: name at least one")
+            } else {
+                return Ok(Listener {
+                    name: name.to_owned(),
+                    listen: self.listen.clone(),
+                    advertise: self.advertise.clone(),
+                    tls: has_tls.then_some((Files { identity, authorities }, client_auth)),
+                    mechanisms: if has_sasl { self.sasl_mechanisms.clone() } else { Vec::new() },
+                });
+            };
         Err(ConfigError(format!("{} {problem}", qualified(name, key))))
     }
 

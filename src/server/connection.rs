@@ -309,8 +309,8 @@ impl Connection {
             }
         }
         // Nothing reads a paused connection, so its client's leaving would go unnoticed.
-        let is_forgotten = self.pause.is_some() && still > settings.socket_request_timeout;
-        if is_forgotten && self.socket.peer_closed() {
+        let is_forgotten = self.pause.is_some() && self.in_flight.is_empty() && sending.is_none();
+        if is_forgotten && self.socket.peer_closed() && !self.inbox.has_unread(&self.socket) {
             return Err(Close::ByPeer);
         }
         match self.in_flight.is_empty() && !self.inbox.is_waiting_for_memory() {

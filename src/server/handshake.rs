@@ -6,10 +6,12 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use super::Endpoint;
 use super::api::{self, Client};
 use super::connection::Close;
 use crate::io::lobby::Lobby;
@@ -50,11 +52,19 @@ pub async fn admit(client: &Rc<Client>, socket: &mut Socket) -> Result<String, C
         Ok(name.map_or(ANONYMOUS.to_owned(), |name| format!("User:{name}")))
     };
     let (runtime, timeout) = (&client.shard.runtime, client.shard.settings().handshake_timeout);
-    // Strangers have half of the connections at most.
-    let (lobby, places) =
-        (LOBBY.with(Rc::clone), client.endpoint.max_connections / 2 / client.shard.node.cores());
+    let (lobby, places) = (LOBBY.with(Rc::clone), places_for_strangers(client));
     let admitted = lobby.wait(places, runtime.timeout(timeout, steps)).await.flatten();
     admitted.unwrap_or(Err(Close::TooSlow("say who it is")))
+}
+
+/// There is no limit until the last connections are about to go.
+fn places_for_strangers(client: &Client) -> usize {
+    let Endpoint { max_connections, connections, .. } = &*client.endpoint;
+    let (open, margin) = (
+        connections.iter().map(|it| it.load(Relaxed)).sum::<usize>(),
+        (max_connections / 16).max(2),
+    );
+    if open + margin < *max_connections { usize::MAX } else { margin / 2 / connections.len() }
 }
 
 struct Stranger<'a> {
@@ -120,9 +130,13 @@ impl Stranger<'_> {
             Err(reason) => return Ok(Err(reason)),
         };
         let credentials = Hash::ALL.map(|hash| self.credential(&user, hash));
-        let _turn = HASHING.with(|hashing| hashing.reserve(1)).await;
-        let fits =
-            blocking(move || Ok(credentials.iter().any(|it| it.fits(password.as_bytes())))).await?;
+        let turn = HASHING.with(|hashing| hashing.reserve(1)).await;
+        // The thread goes on even if this login is given up, and so must keep the turn.
+        let hashing = self.client.shard.detach(async move {
+            let _turn = turn;
+            blocking(move || Ok(credentials.iter().any(|it| it.fits(password.as_bytes())))).await
+        });
+        let fits = hashing.await?;
         Ok(if fits { Ok((user, String::new())) } else { Err(scram::WRONG) })
     }
 

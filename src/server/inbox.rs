@@ -199,6 +199,10 @@ impl Inbox {
         matches!(&self.state, State::Reading { permit, .. } if permit.is_contended())
     }
 
+    pub fn has_unread(&self, socket: &Socket) -> bool {
+        !self.ahead.is_empty() || socket.readable_bytes() > 0
+    }
+
     pub fn is_waiting_for_memory(&self) -> bool {
         matches!(self.state, State::Reserving(_))
     }

@@ -29,6 +29,13 @@ impl Ports {
     pub fn open(settings: &Settings) -> anyhow::Result<Self> {
         let mut ports = Self::none(settings);
         for listener in settings.listeners()? {
+            if let (Some((files, _)), Some(peers)) = (&listener.tls, settings.peer_tls()?) {
+                anyhow::ensure!(
+                    !files.shares_authority(&peers)?,
+                    "{} shares an authority with peer.ssl.ca.file, so any client could pass for a node: give nodes an authority of their own",
+                    listener.setting("ssl.ca.file")
+                );
+            }
             let (socket, advertised) = resources::listen(&listener)?;
             let gate = Gate::new(&listener, &socket)?;
             ports.clients.push((socket, gate));

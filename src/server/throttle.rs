@@ -57,6 +57,7 @@ pub struct Throttle {
     known: RefCell<[Option<Known>; 2]>,
     /// A pause that the connection has yet to begin, by its end.
     due: Cell<Option<(Duration, Allowance)>>,
+    has_fetched: Cell<bool>,
 }
 
 impl Call {
@@ -86,20 +87,18 @@ impl Client {
         known.get_or_insert_with(find).2.clone()
     }
 
-    fn debt_after(&self, allowance: &Allowance, bytes: usize) -> Duration {
-        let now = self.endpoint.accounts.began.elapsed();
-        let debt = allowance.account.charge(bytes, allowance.rate, now);
-        debt.min(Duration::from_millis(i32::MAX as u64))
-    }
-
     /// Gives the reply's `throttle_time_ms`.
     pub(super) fn charge(
         &self,
         allowance: Option<Allowance>,
         bytes: impl FnOnce() -> usize,
     ) -> i32 {
-        let Some(allowance) = allowance else { return 0 };
-        let pause = self.debt_after(&allowance, bytes());
+        // The quota may have changed while the request was waiting.
+        let current = allowance.and_then(|it| self.allowance(&it.client_id, it.direction));
+        let Some(allowance) = current else { return 0 };
+        let now = self.endpoint.accounts.began.elapsed();
+        let pause = allowance.account.charge(bytes(), allowance.rate, now);
+        let pause = pause.min(Duration::from_millis(i32::MAX as u64));
         if !pause.is_zero() {
             self.throttle.due.set(Some((self.shard.runtime.now() + pause, allowance)));
         }
@@ -112,12 +111,11 @@ impl Client {
         Some(Box::pin(async move { client.pause(until, &allowance).await }))
     }
 
-    /// Waits out what other connections have left owing, so that a new one is no way round a quota.
-    pub(super) async fn settle(&self, allowance: &Allowance) {
-        let debt = self.debt_after(allowance, 0);
-        if !debt.is_zero() {
-            self.pause(self.shard.runtime.now() + debt, allowance).await
-        }
+    /// The `throttle_time_ms` with which to turn away a connection's first fetch, if others have left
+    /// a debt. Connecting anew would otherwise be a way round the quota.
+    pub(super) fn arrears(&self, allowance: &Option<Allowance>) -> Option<i32> {
+        let is_first = !self.throttle.has_fetched.replace(true);
+        is_first.then(|| self.charge(allowance.clone(), || 0)).filter(|ms| *ms > 0)
     }
 
     async fn pause(&self, until: Duration, allowance: &Allowance) {

@@ -67,6 +67,12 @@ impl Files {
         })
     }
 
+    /// Whether both trust some same authority, in whichever files.
+    pub fn shares_authority(&self, other: &Self) -> io::Result<bool> {
+        let (own, others) = (self.read()?.authorities, other.read()?.authorities);
+        Ok(own.iter().any(|it| others.contains(it)))
+    }
+
     fn unfit(&self, error: rustls::Error) -> io::Error {
         let (certificate, key) = self.identity.clone().unwrap_or_default();
         let (certificate, key) = (certificate.display(), key.display());

@@ -191,9 +191,9 @@ pub async fn offset_fetch(call: Call, request: OffsetFetchRequest) -> Answer<Off
     }
     let mut named = HashSet::new();
     let groups = request.groups.into_iter().map(|group| {
-        // Each mention of a whole group may cost megabytes, so only the first is answered.
+        // Each mention of a group may cost megabytes, so only the first is answered.
         let (group_id, call) = (group.group_id.clone(), &call);
-        let repeated = group.topics.is_none() && !named.insert(group_id.clone());
+        let repeated = !named.insert(group_id.clone());
         async move {
             let fetch = move |turn: &mut Turn<'_>| {
                 let mut response =

@@ -65,6 +65,9 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     let shard = call.shard().clone();
     let limit = shard.settings().fetch_max_bytes.min(shard.memory.replies.limit().max(1 << 20));
     let allowance = call.allowance(Direction::Fetch);
+    if let Some(throttle_time_ms) = call.client.arrears(&allowance) {
+        return Ok(FetchResponse { throttle_time_ms, ..Default::default() });
+    }
     // At most a second's worth, so that the pause after it is short.
     let limit = allowance.as_ref().map_or(limit, |it| limit.min(it.rate as usize));
     let terms = Terms {
@@ -91,9 +94,6 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     // From here on it waits, and must not keep the request's frame.
     let client = call.client.clone();
     drop(call);
-    if let Some(allowance) = &allowance {
-        client.settle(allowance).await;
-    }
     let mut gathered = Gathered::default();
     gathered.add(failed);
     gather(&shard, &session, changes, terms, &mut gathered).await;

@@ -4,8 +4,10 @@ use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use kafka_protocol::messages::{
-    FindCoordinatorRequest, GroupId, JoinGroupRequest, OffsetCommitRequest, TopicName,
+    FindCoordinatorRequest, GroupId, JoinGroupRequest, OffsetCommitRequest, OffsetFetchRequest,
+    TopicName,
 };
 use kafka_protocol::records::Compression;
 
@@ -151,6 +153,19 @@ fn groups() {
         assert_error!(commit("c"), InvalidCommitOffsetSize);
         assert!(broker.log().contains("max.groups"));
         assert_eq!(commit("a"), 0);
+    });
+}
+
+#[test]
+fn mentions_of_a_group_in_one_request() {
+    with_limit("max.groups", "2", |broker, _| {
+        let mention = OffsetFetchRequestGroup::default()
+            .with_group_id(group(broker, "a"))
+            .with_topics(Some(Vec::new()));
+        let request = OffsetFetchRequest::default().with_groups(vec![mention; 2]);
+        let answers = broker.client().call_version(8, &request).groups;
+        assert_eq!(answers[0].error_code, 0);
+        assert_error!(answers[1].error_code, InvalidRequest);
     });
 }
 

@@ -109,7 +109,7 @@ fn silent_strangers_cannot_keep_a_user_out() {
         .set("max.connections", "20")
         .set("connection.handshake.timeout.ms", "600000");
     let broker = launch.start();
-    let mut silent = std::collections::VecDeque::from_iter((0..10).map(|_| broker.client()));
+    let mut silent = std::collections::VecDeque::from_iter((0..17).map(|_| broker.client()));
     for _ in 0..20 {
         silent.push_back(broker.client());
         assert!(silent.pop_front().unwrap().is_closed_by_broker());

@@ -66,14 +66,13 @@ fn a_user_past_its_quota_is_held_back_and_no_other_is() {
     heedless.call(&produce, PATIENCE).unwrap();
     assert!(heedless.call(&produce, std::time::Duration::from_millis(300)).is_err());
     // Nor does a new connection get records before the debt is paid.
-    assert!(open("ann").call(&fetch, std::time::Duration::from_millis(300)).is_err());
+    let refused = open("ann").call(&fetch, PATIENCE).unwrap();
+    assert!(refused.responses.is_empty() && refused.throttle_time_ms >= 1000);
 }
 
 #[test]
 fn a_debt_ends_with_its_quota_and_a_paused_client_that_leaves_is_let_go() {
-    let launch = with_users("SASL_PLAINTEXT")
-        .set("socket.request.timeout.ms", "500")
-        .env("CORELOG_LOG", "corelog=debug");
+    let launch = with_users("SASL_PLAINTEXT").env("CORELOG_LOG", "corelog=debug");
     let broker = launch.start();
     cli_as(&launch, broker.address(), "admin").run("topic create t --partitions 1");
     let [mut admin, mut ann, mut leaver] =
@@ -89,4 +88,13 @@ fn a_debt_ends_with_its_quota_and_a_paused_client_that_leaves_is_let_go() {
 
     admin.call(&quota("producer_byte_rate", 1e9), PATIENCE).unwrap();
     assert_eq!(ann.call(&produce(), PATIENCE).unwrap().throttle_time_ms, 0);
+
+    admin.call(&quota("consumer_byte_rate", 10.0), PATIENCE).unwrap();
+    let mut waiting = FetchRequest { min_bytes: 1, max_wait_ms: 600_000, ..fetch() };
+    waiting.topics[0].partitions[0].fetch_offset = 3;
+    let parked = std::thread::spawn(move || ann.call(&waiting, PATIENCE).unwrap());
+    cli_as(&launch, broker.address(), "admin").run("topic list");
+    admin.call(&quota("consumer_byte_rate", 1e9), PATIENCE).unwrap();
+    admin.call(&produce(), PATIENCE).unwrap();
+    assert_eq!(parked.join().unwrap().throttle_time_ms, 0);
 }

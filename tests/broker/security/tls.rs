@@ -151,3 +151,24 @@ fn nodes_replicate_over_tls_and_refuse_one_that_another_authority_signed() {
     let _third = launches[2].start();
     until_whole(&cli, 3);
 }
+
+#[test]
+fn certificates_that_would_not_protect_are_refused() {
+    let (launch, authority) = (Launch::new(), Authority::new());
+    let open = launch
+        .clone()
+        .set("listener.x.listen", "127.0.0.1:0")
+        .set("listener.x.ssl.ca.file", "a.ca");
+    assert!(open.refusal().contains("set listener.x.security.protocol"));
+
+    let mut shared = member(launch, 1, &voters())
+        .set("security.protocol", "SSL")
+        .set("ssl.client.auth", "required");
+    for (name, prefix) in [("a", "ssl"), ("b", "peer.ssl")] {
+        authority.issue(shared.directory(), name, &["127.0.0.1"]);
+        for (key, suffix) in [("certificate", "crt"), ("key", "key"), ("ca", "ca")] {
+            shared = shared.set(&format!("{prefix}.{key}.file"), &format!("{name}.{suffix}"));
+        }
+    }
+    assert!(shared.refusal().contains("any client could pass for a node"));
+}
