@@ -70,7 +70,7 @@ def budget(rig: Rig) -> None:
                 "--partitions=2000",
                 "--producers=200",
                 "--in-flight=16",
-                "--consumers=8",
+                "--consumers=32",
             )
             rig.bench(broker, "flood", *flood, f"--duration={rig.seconds(3)}")
             rig.note("budget.peak_mib.corelog", memory_bytes(broker.process_id, "VmHWM") / MEBIBYTE)

@@ -131,7 +131,7 @@ ROWS = [
     versus_kafka("Idle", "MiB", "idle.mib", at_most=1 / 20),
     Row("Idle", "bytes a partition", "idle.partition_bytes.corelog", 4096, "limit", at_most=1),
     Row(
-        "Flooded by 200 producers, `memory=128MiB`",
+        "Flooded by 200 producers and 32 consumers, `memory=128MiB`",
         "peak MiB",
         "budget.peak_mib.corelog",
         128,

@@ -1,6 +1,6 @@
 //! Buffers for records: plain, or aligned for direct I/O.
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 /// The alignment of buffers in memory, and the smallest block that corelog writes.
 pub const PAGE: usize = 4096;
@@ -20,6 +20,12 @@ pub fn aligned(capacity: usize) -> BytesMut {
     buffer.resize(skip, 0);
     buffer.advance(skip);
     buffer
+}
+
+/// A slice of a large buffer, for a holder that may outlast the buffer's other uses. When memory is
+/// short it is a copy, which keeps no more alive than it shows.
+pub fn hand_out(slice: Bytes) -> Bytes {
+    if super::heap::is_thrifty() { Bytes::copy_from_slice(&slice) } else { slice }
 }
 
 /// Fills `buffer` with zeros up to a whole number of blocks.

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use mimalloc::sys::{mi_option_arena_purge_min_size, mi_option_purge_delay, mi_option_t};
@@ -16,6 +17,7 @@ const MARGIN_MIN_BYTES: usize = 48 << 20;
 const PURGE_MIN_KIB: libc::c_long = 64;
 
 static CEILING: OnceLock<Ceiling> = OnceLock::new();
+static IS_THRIFTY: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static UNCHECKED_BYTES: Cell<usize> = const { Cell::new(0) };
@@ -47,6 +49,7 @@ impl Ceiling {
             Some(bytes) if bytes < self.high_bytes / 2 => *thrift = None,
             _ => {}
         }
+        IS_THRIFTY.store(thrift.is_some(), Relaxed);
     }
 }
 
@@ -87,6 +90,11 @@ pub fn keep_within(budget_bytes: usize, cores: usize) -> std::io::Result<()> {
         thrift: None.into(),
     });
     Ok(())
+}
+
+/// Whether the process is near its budget.
+pub(super) fn is_thrifty() -> bool {
+    IS_THRIFTY.load(Relaxed)
 }
 
 /// Call it before allocating a buffer for records, which is what makes the heap grow fast.

@@ -18,6 +18,8 @@ pub struct Memory {
     pub first_requests: Rc<Budget>,
     /// Replies that a socket has not taken yet.
     pub replies: Rc<Budget>,
+    /// What fetches are reading for their replies. It only counts: the limit is that of `replies`.
+    pub reading: Rc<Budget>,
     /// The partitions that fetches and their sessions watch.
     pub fetches: Rc<Budget>,
     /// The most that one request may decode into. It then counts against that request's share.
@@ -29,6 +31,16 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// The most that one fetch may return.
+    pub fn reply_max_bytes(&self) -> usize {
+        self.replies.limit().max(1 << 20)
+    }
+
+    /// How much more may be read for replies just now.
+    pub fn room_to_read(&self) -> usize {
+        self.reply_max_bytes().saturating_sub(self.replies.used() + self.reading.used())
+    }
+
     pub fn new(bytes: usize) -> Self {
         let percent = |share: usize| bytes / 100 * share;
         Self {
@@ -37,6 +49,7 @@ impl Memory {
             arriving: Budget::new(percent(5)),
             first_requests: Budget::new(percent(1)),
             replies: Budget::new(percent(4)),
+            reading: Budget::new(0),
             fetches: Budget::new(percent(8)),
             decode_bytes: percent(25).max(4 << 20),
             group_bytes: percent(8),

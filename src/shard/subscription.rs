@@ -169,9 +169,10 @@ impl Subscription {
         let mut pacer = Pacer::new(&*shard.runtime);
         // A lent file stays open until the socket has taken it.
         let (mut bytes, mut loans) = (0, (shard.node.files / 8).clamp(1, 64));
+        let (mut held, mut held_bytes) = (shard.memory.reading.take(0), 0);
         for slot in slots {
-            if self.polls.get() != turn || (bytes >= poll.max_bytes && bytes > 0 && !poll.complete)
-            {
+            let room = poll.max_bytes.saturating_sub(bytes).min(shard.memory.room_to_read());
+            if self.polls.get() != turn || (room == 0 && bytes > 0 && !poll.complete) {
                 break;
             }
             let (want, led) = {
@@ -186,7 +187,8 @@ impl Subscription {
                 }
                 (*want, watched.as_ref().map(|watched| watched.led.clone()).map_err(|code| *code))
             };
-            let max_bytes = want.max_bytes.min(poll.max_bytes.saturating_sub(bytes));
+            let max_bytes = want.max_bytes.min(room);
+            held.resize(held_bytes + max_bytes);
             let (may_lend, end) = (loans > 0, |led: &Led| poll.isolation.end_of(&led.log));
             let reader = match (poll.isolation, &led) {
                 (Isolation::Committed, Ok(led)) => Reader::Committed { may_lend, stable: end(led) },
@@ -197,10 +199,12 @@ impl Subscription {
             if let Ok(read) = &one.read
                 && self.polls.get() == turn
             {
-                bytes += read.bytes;
-                loans -= usize::from(matches!(read.chunks.first(), Some(Chunk::File(_))));
+                let is_lent = matches!(read.chunks.first(), Some(Chunk::File(_)));
+                (bytes, loans) = (bytes + read.bytes, loans - usize::from(is_lent));
+                held_bytes += if is_lent { 0 } else { read.bytes };
                 self.note_progress(poll.isolation, want, &one);
             }
+            held.resize(held_bytes);
             fetched.push(one);
             if fetched.len() % 64 == 0 {
                 pacer.breathe().await;

@@ -12,7 +12,7 @@ use super::error::{Damage, Doing, Error, Result};
 use super::layout::Part;
 use super::log::{Extent, Log, URGENT};
 use super::segment::Walk;
-use crate::io::Chunk;
+use crate::io::{Chunk, buffer};
 use crate::partition::{Aborted, Epochs};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{self, BatchHeader, Offset};
@@ -226,7 +226,8 @@ impl Store {
         let unsealed = || {
             self.journal.builder.borrow().bytes_at(address, len).filter(|_| address.is_journal())
         };
-        read.push(Chunk::Memory(self.cache.borrow().get(address, len).or_else(unsealed)?));
+        let bytes = self.cache.borrow().get(address, len).or_else(unsealed)?;
+        read.push(Chunk::Memory(buffer::hand_out(bytes)));
         Some(())
     }
 
@@ -269,7 +270,7 @@ impl Store {
         let mut read = Read { first_batch_bytes, more, next_offset, ..Read::default() };
         let batches =
             extents.iter().filter_map(|extent| loaded.get(extent.address, extent.len as usize));
-        batches.for_each(|bytes| read.push(Chunk::Memory(bytes)));
+        batches.for_each(|bytes| read.push(Chunk::Memory(buffer::hand_out(bytes))));
         self.stats.borrow_mut().journal_reads += 1;
         Ok(Some(read))
     }

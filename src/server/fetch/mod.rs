@@ -63,7 +63,7 @@ impl Gathered {
 
 pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     let shard = call.shard().clone();
-    let limit = shard.settings().fetch_max_bytes.min(shard.memory.replies.limit().max(1 << 20));
+    let limit = shard.settings().fetch_max_bytes.min(shard.memory.reply_max_bytes());
     let allowance = call.allowance(Direction::Fetch);
     if let Some(throttle_time_ms) = call.client.arrears(&allowance) {
         return Ok(FetchResponse { throttle_time_ms, ..Default::default() });
