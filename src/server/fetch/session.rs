@@ -122,6 +122,11 @@ impl Session {
                 self.entries[slot].asked = asked;
                 self.unsent.push(slot);
             }
+            shed_slack(slots);
+        }
+        // Room for a partition that was named many times is not charged, so it must not stay.
+        if is_new {
+            self.entries.shrink_to_fit();
         }
         for topic in request.forgotten_topics_data {
             let key = (topic.topic, topic.topic_id);
@@ -134,8 +139,8 @@ impl Session {
             if slots.is_empty() {
                 self.slots.remove(&key);
                 self.topic_bytes -= TOPIC_BYTES + key.0.len();
-            } else if slots.len() < slots.capacity() / 4 {
-                slots.shrink_to_fit();
+            } else {
+                shed_slack(slots);
             }
         }
         self.memory.resize(self.entries.len() * PARTITION_BYTES + self.topic_bytes);
@@ -199,6 +204,12 @@ impl Session {
             }
         }
         failed
+    }
+}
+
+fn shed_slack(slots: &mut HashMap<i32, usize>) {
+    if slots.len() < slots.capacity() / 4 {
+        slots.shrink_to_fit();
     }
 }
 
