@@ -1,16 +1,13 @@
 //! `corelog inspect`.
 
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::path::PathBuf;
 
 use anyhow::{anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::io::drive::{Drive, DriveError};
-use crate::io::{Core, Runtime, cpu, system};
+use super::offline;
 use crate::record::{self, Records};
 use crate::storage;
 use crate::storage::inspect::{self, Dumped, InspectError, Report, Task};
@@ -44,46 +41,24 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
-    system::check_io_uring()?;
-    let drives = arguments.directories.iter().map(|path| lock(path, arguments.repair));
-    let drives = drives.collect::<anyhow::Result<Vec<_>>>()?;
-    let (cpu, (sender, outcome)) = (cpu::allowed().first().map_or(0, |it| it.id), mpsc::channel());
-    let thread = Core::spawn("inspect".into(), cpu, move |core| async move {
-        let paths = drives.iter().map(|drive| drive.path.clone());
-        let disks: Vec<_> = core.disks(drives.clone())?.into_iter().zip(paths).collect();
-        let (runtime, mut out): (Rc<dyn Runtime>, _) = (core, BufWriter::new(io::stdout()));
-        let mut dump = |dumped: Dumped<'_>| match arguments.records {
-            Some(_) => print_records(&mut out, &dumped, arguments.json),
-            None => print_batch(&mut out, &dumped, arguments.json),
-        };
-        let task = match arguments.batches.as_ref().or(arguments.records.as_ref()) {
-            Some(name) => Task::Dump(name, &mut dump),
-            None if arguments.repair => Task::Repair,
-            None => Task::Verify,
-        };
-        let reports = inspect::inspect(&runtime, &disks, task).await;
-        let _ = sender.send(arguments.conclude(&mut out, reports));
-        Ok(())
-    })?;
-    thread.join().map_err(|_| anyhow!("the inspection panicked"))?.map_err(system::explain)?;
-    outcome.recv()?
-}
-
-fn lock(path: &Path, to_write: bool) -> anyhow::Result<Arc<Drive>> {
-    let locked = Drive::lock_to_read(path).and_then(|drive| {
-        // A wrong directory is refused later, and must not be given a lock file meanwhile.
-        if to_write && ["identity", "journal"].iter().any(|name| path.join(name).exists()) {
-            drop(drive);
-            return Drive::lock(path);
-        }
-        Ok(drive)
-    });
-    match locked {
-        Err(DriveError::Locked(path)) => {
-            bail!("{} is locked by another corelog: stop the broker first", path.display())
-        }
-        locked => Ok(Arc::new(locked?)),
-    }
+    offline::run(
+        &arguments.directories.clone(),
+        arguments.repair,
+        async move |runtime, disks: Vec<_>| {
+            let mut out = BufWriter::new(io::stdout());
+            let mut dump = |dumped: Dumped<'_>| match arguments.records {
+                Some(_) => print_records(&mut out, &dumped, arguments.json),
+                None => print_batch(&mut out, &dumped, arguments.json),
+            };
+            let task = match arguments.batches.as_ref().or(arguments.records.as_ref()) {
+                Some(name) => Task::Dump(name, &mut dump),
+                None if arguments.repair => Task::Repair,
+                None => Task::Verify,
+            };
+            let reports = inspect::inspect(&runtime, &disks, task).await;
+            arguments.conclude(&mut out, reports)
+        },
+    )
 }
 
 impl Arguments {

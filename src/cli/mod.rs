@@ -17,6 +17,7 @@ mod inspect;
 mod json_record;
 mod lines;
 mod network;
+mod offline;
 mod output;
 mod plan;
 mod position;
@@ -42,7 +43,7 @@ struct Arguments {
 enum Command {
     /// Run a broker
     Serve(serve::Arguments),
-    /// Try out a cluster, see its state, and take nodes out of it
+    /// Try out a cluster, see its state, change its settings, and take nodes out of it
     Cluster(cluster::Arguments),
     /// Measure any Kafka broker, or a temporary corelog
     Bench(Box<bench::Arguments>),

@@ -7,10 +7,12 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::Context;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::config::{self, Config, Durability, Overrides, TopicConfig};
+use crate::config::{self, Config, Durability};
 use crate::io::system::StopSignals;
-use crate::server::Broker;
+use crate::server::{Broker, loggers};
 
 #[derive(clap::Args)]
 pub struct Setup {
@@ -44,6 +46,9 @@ pub struct Arguments {
     /// The address to accept other nodes on [default: this node's entry in --voters]
     #[arg(long, value_name = "HOST:PORT")]
     peer_listen: Option<String>,
+    /// A copy of another node's join.token, for a new node of a cluster whose clients log in
+    #[arg(long, value_name = "FILE")]
+    join_token_file: Option<String>,
     /// Serve /metrics, /healthz and /readyz over HTTP here; port 0 picks a free one [default: off]
     #[arg(long, value_name = "HOST:PORT")]
     metrics: Option<String>,
@@ -89,6 +94,7 @@ impl Arguments {
             ("advertise", self.advertise),
             ("voters", self.voters),
             ("peer.listen", self.peer_listen),
+            ("join.token.file", self.join_token_file),
             ("metrics", self.metrics),
             ("cores", self.cores),
             ("cpus", self.cpus),
@@ -105,16 +111,6 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     start_logging(arguments.log_format);
     let config = arguments.config()?;
     abort_on_panic();
-    let defaults = TopicConfig::resolve(&config.settings().topic_defaults, &Overrides::default());
-    let durability = match defaults.durability {
-        Durability::Fsync => "every write is on disk before it is acknowledged".to_owned(),
-        Durability::Relaxed => {
-            format!(
-                "durability is relaxed: a power cut can lose {} ms of acknowledged writes",
-                defaults.flush_ms
-            )
-        }
-    };
     let awaits_others = Arc::new(AtomicBool::new(!config.settings().voters.is_empty()));
     let stop = watch(signals, awaits_others.clone());
     let broker = Broker::start(config)?;
@@ -124,6 +120,16 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             "the process may pass its memory budget, since /proc is unreadable: {error}"
         );
     }
+    let defaults = broker.topic_defaults()?;
+    let durability = match defaults.durability {
+        Durability::Fsync => "every write is on disk before it is acknowledged".to_owned(),
+        Durability::Relaxed => {
+            format!(
+                "durability is relaxed: a power cut can lose {} ms of acknowledged writes",
+                defaults.flush_ms
+            )
+        }
+    };
     // Whoever started the broker may have stopped reading, and it must serve all the same.
     let _ =
         writeln!(std::io::stdout(), "corelog is listening on {} ({durability})", broker.address());
@@ -162,15 +168,15 @@ fn watch(signals: StopSignals, awaits_others: Arc<AtomicBool>) -> mpsc::Receiver
 fn start_logging(format: LogFormat) {
     let filter =
         EnvFilter::try_from_env("CORELOG_LOG").unwrap_or_else(|_| EnvFilter::new("corelog=info"));
-    let logger = tracing_subscriber::fmt()
-        .with_env_filter(filter)
+    let registry = tracing_subscriber::registry().with(loggers::changeable(filter));
+    let logger = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_ansi(format == LogFormat::Text && std::io::stderr().is_terminal())
         .log_internal_errors(false)
         .with_writer(std::io::stderr);
     match format {
-        LogFormat::Text => logger.init(),
-        LogFormat::Json => logger.json().flatten_event(true).init(),
+        LogFormat::Text => registry.with(logger).init(),
+        LogFormat::Json => registry.with(logger.json().flatten_event(true)).init(),
     }
 }
 

@@ -85,7 +85,7 @@ struct Alter {
     unset: Vec<String>,
 }
 
-fn parse_setting(text: &str) -> Result<(String, String), String> {
+pub(super) fn parse_setting(text: &str) -> Result<(String, String), String> {
     let text = parse_text(text)?;
     let (key, value) =
         text.split_once('=').ok_or("expected KEY=VALUE, such as retention.ms=60000")?;

@@ -20,6 +20,7 @@ mod nodes;
 mod offsets;
 mod partitioner;
 pub mod peer;
+pub mod peer_login;
 mod producer;
 mod stream;
 #[cfg(test)]

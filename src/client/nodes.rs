@@ -7,7 +7,9 @@ use crate::protocol::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
 };
 use crate::protocol::describe_cluster::DescribeClusterRequest;
-use crate::protocol::describe_configs::{DescribeConfigsRequest, DescribeConfigsResource};
+use crate::protocol::describe_configs::{
+    DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
+};
 use crate::protocol::describe_quorum::{self, DescribeQuorumRequest, QuorumPartition, QuorumTopic};
 use crate::protocol::incremental_alter_configs::{
     AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
@@ -18,6 +20,7 @@ use crate::protocol::{ApiKey, Nodes, Str};
 
 const BROKER_RESOURCE: i8 = 4;
 const SET: i8 = 0;
+const DELETE: i8 = 1;
 const SUBTRACT: i8 = 3;
 const CORDONED: &str = "cordoned.log.dirs";
 
@@ -67,18 +70,43 @@ impl Cluster {
 
     /// The directories of a running node that get no new replicas: a list, or `*` for all.
     pub fn cordon(&mut self, node: i32) -> Result<Str> {
-        let (resource_name, configuration_keys) =
-            (node.to_string().into(), Some(vec![CORDONED.into()]));
+        let settings = self.describe_broker(node, Some(vec![CORDONED.into()]))?;
+        Ok(settings.into_iter().find_map(|it| it.value).unwrap_or_default())
+    }
+
+    /// Every setting that is in force on a running node.
+    pub fn broker_settings(&mut self, node: i32) -> Result<Vec<DescribeConfigsResourceResult>> {
+        self.describe_broker(node, None)
+    }
+
+    fn describe_broker(
+        &mut self,
+        node: i32,
+        configuration_keys: Option<Vec<Str>>,
+    ) -> Result<Vec<DescribeConfigsResourceResult>> {
         let resources = vec![DescribeConfigsResource {
             resource_type: BROKER_RESOURCE,
-            resource_name,
+            resource_name: node.to_string().into(),
             configuration_keys,
         }];
-        let reply = self.call(node, &DescribeConfigsRequest { resources, ..Default::default() })?;
-        let result =
-            reply.results.first().ok_or(ClientError::Incomplete(ApiKey::DescribeConfigs))?;
-        check(result.error_code, result.error_message.as_deref())?;
-        Ok(result.configs.iter().find_map(|it| it.value.clone()).unwrap_or_default())
+        let mut reply =
+            self.call(node, &DescribeConfigsRequest { resources, ..Default::default() })?;
+        let result = reply.results.pop().ok_or(ClientError::Incomplete(ApiKey::DescribeConfigs))?;
+        check(result.error_code, result.error_message.as_deref()).map(|()| result.configs)
+    }
+
+    /// For one node or for all, sets each setting that has a value and resets each that has none.
+    pub fn alter_brokers(
+        &mut self,
+        node: Option<i32>,
+        changes: &[(&str, Option<&str>)],
+    ) -> Result<()> {
+        let configs = changes.iter().map(|&(name, value)| AlterableConfig {
+            name: name.into(),
+            config_operation: if value.is_some() { SET } else { DELETE },
+            value: value.map(Into::into),
+        });
+        self.edit_brokers(node, configs.collect())
     }
 
     pub fn set_cordon(&mut self, node: i32, directories: &str) -> Result<()> {
@@ -93,9 +121,13 @@ impl Cluster {
     fn edit_cordon(&mut self, node: i32, config_operation: i8, directories: &str) -> Result<()> {
         let value = Some(directories.into());
         let configs = vec![AlterableConfig { name: CORDONED.into(), config_operation, value }];
+        self.edit_brokers(Some(node), configs)
+    }
+
+    fn edit_brokers(&mut self, node: Option<i32>, configs: Vec<AlterableConfig>) -> Result<()> {
         let resources = vec![AlterConfigsResource {
             resource_type: BROKER_RESOURCE,
-            resource_name: node.to_string().into(),
+            resource_name: node.map(|node| node.to_string()).unwrap_or_default().into(),
             configs,
         }];
         let request = IncrementalAlterConfigsRequest { resources, validate_only: false };

@@ -6,8 +6,9 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::peer_login::PeerLogin;
 use crate::io::{Link, Network, Runtime};
-use crate::protocol::peer::{Hello, VERSIONS, Welcome};
+use crate::protocol::peer::{Hello, VERSIONS, Welcome, purpose};
 use crate::protocol::{DecodeError, Encoder, Message, Str, Uuid, Version};
 
 pub const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(1);
@@ -24,7 +25,13 @@ pub enum PeerError {
     #[error("its message is malformed ({0}); check that the address is a corelog's peer.listen")]
     Malformed(#[from] DecodeError),
     #[error("{}", .0.error_message)]
-    Refused(Welcome),
+    Refused(Box<Welcome>),
+    #[error("it has another cluster's join token")]
+    WrongToken,
+    #[error("it has not shown that it has the cluster's join token")]
+    NoLogin,
+    #[error("node {0} answers there: correct --voters")]
+    OtherNode(i32),
 }
 
 /// A link, and the version that is spoken on it.
@@ -58,6 +65,7 @@ pub struct Dialer {
     /// Where the other nodes reach this one.
     pub address: Str,
     pub cluster_id: Cell<Uuid>,
+    pub login: PeerLogin,
     /// What was last logged of each address, so that a retry does not log it again.
     complaints: RefCell<BTreeMap<String, String>>,
 }
@@ -69,8 +77,8 @@ impl Dialer {
         node_id: i32,
         address: Str,
     ) -> Self {
-        let (cluster_id, complaints) = Default::default();
-        Self { runtime, network, node_id, address, cluster_id, complaints }
+        let (cluster_id, login, complaints) = Default::default();
+        Self { runtime, network, node_id, address, cluster_id, login, complaints }
     }
 
     pub async fn dial(
@@ -79,7 +87,12 @@ impl Dialer {
         purpose: i8,
         core: u32,
     ) -> Result<(Peer, Welcome), PeerError> {
-        let shaken = self.runtime.timeout(HANDSHAKE_TIME_MAX, self.shake(address, purpose, core));
+        self.greet(address, Hello { purpose, core, ..Hello::default() }).await
+    }
+
+    /// Opens a link with `hello`, to which it adds who this node is.
+    pub async fn greet(&self, address: &str, hello: Hello) -> Result<(Peer, Welcome), PeerError> {
+        let shaken = self.runtime.timeout(HANDSHAKE_TIME_MAX, self.shake(address, hello));
         let outcome = shaken.await.unwrap_or(Err(PeerError::Silent));
         let mut complaints = self.complaints.borrow_mut();
         match &outcome {
@@ -95,20 +108,18 @@ impl Dialer {
         outcome
     }
 
-    async fn shake(
-        &self,
-        address: &str,
-        purpose: i8,
-        core: u32,
-    ) -> Result<(Peer, Welcome), PeerError> {
+    async fn shake(&self, address: &str, hello: Hello) -> Result<(Peer, Welcome), PeerError> {
         let peer = Peer { link: self.network.connect(address).await?, version: 0 };
-        let (cluster_id, node_id, address) =
-            (self.cluster_id.get(), self.node_id, self.address.clone());
-        peer.send(&Hello { cluster_id, node_id, address, purpose, core, ..Hello::default() })
-            .await?;
-        let welcome: Welcome = peer.receive_within(HANDSHAKE_BYTES_MAX).await?;
+        let (cluster_id, node_id, nonce) =
+            (self.cluster_id.get(), self.node_id, self.login.nonce()?);
+        let hello = Hello { cluster_id, node_id, address: self.address.clone(), nonce, ..hello };
+        peer.send(&hello).await?;
+        let mut welcome: Welcome = peer.receive_within(HANDSHAKE_BYTES_MAX).await?;
+        if hello.purpose != purpose::PROBE {
+            welcome = self.login.answer((&peer, address), &hello, welcome).await?;
+        }
         match welcome.version {
-            _ if !welcome.error_code.is_ok() => Err(PeerError::Refused(welcome)),
+            _ if !welcome.error_code.is_ok() => Err(PeerError::Refused(Box::new(welcome))),
             version if VERSIONS.contains(&version) => Ok((Peer { version, ..peer }, welcome)),
             version => Err(DecodeError::UnsupportedVersion(version).into()),
         }

@@ -7,7 +7,9 @@ use super::kind::Kind::{self, Auto, Count, Flag, Millis, Periods, Size};
 use super::kind::{Description, INT, Input, KIB, LONG, MIB, MINUTE_MS, Source, Value};
 use super::listener::NamedListeners;
 use super::units::CPUS_MAX;
-use super::{Address, ConfigError, Overrides, TopicConfig, Voter, bad_value, kafka, topic_table};
+use super::{
+    Address, ConfigError, JoinToken, Overrides, TopicConfig, Voter, bad_value, kafka, topic_table,
+};
 
 pub(super) struct BrokerSetting {
     pub name: &'static str,
@@ -29,6 +31,8 @@ macro_rules! settings {
             pub topic_defaults: Overrides,
             /// The further listeners, each with what it does not inherit.
             pub named_listeners: NamedListeners,
+            /// What `join.token.file` holds, once the broker has read it.
+            pub join_token: Option<JoinToken>,
         }
 
         impl Default for Settings {
@@ -37,6 +41,7 @@ macro_rules! settings {
                     $($field: Field::from_value($kind.parse_default($default)),)*
                     topic_defaults: Overrides::default(),
                     named_listeners: NamedListeners::default(),
+                    join_token: None,
                 }
             }
         }
@@ -89,6 +94,8 @@ settings! {
     "voters" => voters: Vec<Voter> = "", Kind::Voters;
     /// The address to accept other brokers on; by default, this node's entry in voters.
     "peer.listen" => peer_listen: Option<Address> = "auto", Auto(&Kind::Address);
+    /// A copy of join.token from another node's data directory. A node with empty disks needs it to join a cluster whose clients log in.
+    "join.token.file" => join_token_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// A PEM file of the certificate that other nodes are shown. With it, links between nodes use TLS.
     "peer.ssl.certificate.file" => peer_certificate_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// A PEM file of that certificate's private key, unencrypted.
@@ -125,8 +132,8 @@ settings! {
     "max.open.files" => max_open_files: Option<usize> = "auto", Auto(&Count(16, INT));
     /// The partitions of a topic that is created without a count.
     "num.partitions" => num_partitions: i32 = "1", Count(1, INT);
-    /// The replicas of a topic that is created without a replication factor.
-    "default.replication.factor" => default_replication_factor: i16 = "1", Count(1, 32767);
+    /// The replicas of a topic that is created without a replication factor; by default, one on each broker, up to three.
+    "default.replication.factor" => default_replication_factor: Option<i16> = "auto", Auto(&Count(1, 32767));
     /// Whether a client that asks for an unknown topic may thereby create it.
     "auto.create.topics.enable" => auto_create_topics: bool = "true", Flag;
     /// Whether topics can be deleted.
@@ -206,7 +213,7 @@ settings! {
 }
 
 impl Settings {
-    /// Changes a setting and returns its main name, which is the same for all of its aliases.
+    /// Changes a setting and returns a name that is the same for all of its aliases.
     pub(super) fn set(&mut self, key: &str, input: &Input) -> Result<String, ConfigError> {
         if let Some(setting) = TABLE.iter().find(|setting| setting.name == key) {
             let value = setting.kind.parse(input).map_err(|why| bad_value(key, input, &why))?;
@@ -219,9 +226,44 @@ impl Settings {
         if let Some(outcome) = self.named_listeners.set(key, input) {
             return outcome.map(|()| key.to_owned());
         }
+        Err(Self::unknown(key))
+    }
+
+    /// The error for a key that is no setting's name.
+    pub(super) fn unknown(key: &str) -> ConfigError {
         let own = TABLE.iter().map(|setting| setting.name);
         let names = own.chain(topic_table::TABLE.iter().flat_map(|setting| setting.names()));
-        Err(kafka::refusal(key).unwrap_or_else(|| super::unknown_key("setting", key, names)))
+        kafka::refusal(key).unwrap_or_else(|| super::unknown_key("setting", key, names))
+    }
+
+    /// Each setting once. A default for topics goes by Kafka's broker name.
+    pub(super) fn main_names() -> impl Iterator<Item = &'static str> {
+        let own = TABLE.iter().map(|setting| setting.name);
+        own.chain(topic_table::TABLE.iter().map(|setting| setting.broker_name))
+    }
+
+    pub(super) fn main_name(key: &str) -> Option<&'static str> {
+        let own = TABLE.iter().map(|setting| setting.name).find(|name| *name == key);
+        let mut defaults = topic_table::TABLE.iter();
+        own.or_else(|| Some(defaults.find(|it| it.names().any(|name| name == key))?.broker_name))
+    }
+
+    /// A setting's value with no unit, by its main name. `None` leaves the choice to the broker.
+    pub(super) fn plain(&self, name: &str) -> Option<String> {
+        match TABLE.iter().find(|setting| setting.name == name) {
+            Some(setting) => setting.kind.show(&(setting.get)(self)),
+            None => self.topic_defaults.plain_default(name),
+        }
+    }
+
+    /// The items of a setting that is a list, by its main name.
+    pub fn items(&self, name: &str) -> Result<Vec<String>, ConfigError> {
+        let default = topic_table::TABLE.iter().find(|setting| setting.broker_name == name);
+        match (TABLE.iter().find(|it| it.name == name).map(|it| (it.get)(self)), default) {
+            (Some(Value::Words(items)), _) => Ok(items),
+            (_, Some(default)) => self.topic_defaults.items(&self.topic_defaults, default.name),
+            _ => Err(ConfigError(format!("{name} is not a list: set it as a whole"))),
+        }
     }
 
     /// Checks the settings against each other. Call it once they are all set.

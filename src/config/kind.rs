@@ -81,10 +81,14 @@ pub enum ValueType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic = 1,
-    /// It was set on one broker while that ran.
-    Running = 2,
+    /// It was set live, for one broker.
+    Node = 2,
+    /// It was set live, for all brokers.
+    Cluster = 3,
+    /// A file or a flag gave it.
     Broker = 4,
     Default = 5,
+    Logger = 6,
 }
 
 /// One setting as DescribeConfigs reports it. Numbers are plain, with no unit.
@@ -98,6 +102,14 @@ pub struct Description {
     pub doc: &'static str,
     /// The value at each level that has one, the one in force first.
     pub synonyms: Vec<(&'static str, Option<String>, Source)>,
+}
+
+impl Description {
+    /// Puts a value in force over those that it has.
+    pub(super) fn outweigh(&mut self, name: &'static str, value: Option<String>, source: Source) {
+        self.synonyms.insert(0, (name, value.clone(), source));
+        (self.value, self.source) = (value, source);
+    }
 }
 
 impl Input {

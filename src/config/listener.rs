@@ -117,6 +117,11 @@ impl Settings {
         Ok(listeners)
     }
 
+    /// Whether any of the listeners asks its clients who they are.
+    pub fn asks_for_logins(&self) -> bool {
+        self.listeners().unwrap_or_default().iter().any(Listener::authenticates)
+    }
+
     fn as_listener(&self, name: &str) -> Result<Listener, ConfigError> {
         let protocol = self.security_protocol;
         let (has_tls, has_sasl) = (protocol.ends_with("SSL"), protocol.starts_with("SASL"));

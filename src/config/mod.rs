@@ -3,27 +3,35 @@
 
 mod address;
 mod broker;
+mod effective;
 mod file;
 mod kafka;
 mod kind;
 mod listener;
 #[cfg(test)]
 mod reference;
+mod scope;
 #[cfg(test)]
 mod tests;
+mod token;
 mod topic;
 mod topic_table;
 mod units;
+mod values;
 
 use std::path::{Path, PathBuf};
 
 pub use address::{Address, Voter};
 pub use broker::Settings;
+pub use effective::{Effective, Layers, replication_factor};
 pub use kind::{Description, Source, ValueType};
 pub use listener::Listener;
+pub use scope::{ACCESS, Scope};
+pub use token::JoinToken;
 pub use topic::{Durability, Overrides, TopicConfig};
 pub use units::CPUS_MAX;
 pub use units::{parse_cpus, parse_duration, parse_size};
+pub use values::Values;
 
 use kind::Input;
 

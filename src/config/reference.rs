@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::kind::{INT, KIB, Kind, LONG, MIB};
 use super::topic_table::{self, Effect, TopicSetting};
-use super::{Config, broker, file};
+use super::{Config, Scope, Settings, broker, file};
 
 const TABLES_START: &str =
     "<!-- The rest of this page is generated from the tables in src/config. -->\n";
@@ -49,8 +49,14 @@ fn accepts(kind: Kind) -> String {
 }
 
 fn row(names: &[&str], default: &str, accepts: &str, doc: &str) -> String {
+    let scope = match Scope::of(Settings::main_name(names[0]).unwrap()) {
+        Scope::Start => "start",
+        Scope::Node => "node",
+        Scope::Shared => "shared",
+        Scope::Cluster => "cluster",
+    };
     let default = if default.is_empty() { "empty".to_owned() } else { format!("`{default}`") };
-    format!("| `{}` | {default} | {accepts} | {doc} |\n", names.join("`<br>`"))
+    format!("| `{}` | {default} | {accepts} | {scope} | {doc} |\n", names.join("`<br>`"))
 }
 
 fn topic_rows(wanted: fn(&Effect) -> bool) -> String {
@@ -66,7 +72,8 @@ fn topic_rows(wanted: fn(&Effect) -> bool) -> String {
 
 fn tables() -> String {
     let section = |title: &str, last_column: &str, rows: String| {
-        let header = format!("| Name | Default | Accepts | {last_column} |\n|---|---|---|---|");
+        let header =
+            format!("| Name | Default | Accepts | Scope | {last_column} |\n|---|---|---|---|---|");
         format!("\n## {title}\n\n{header}\n{rows}")
     };
     let broker = (broker::TABLE.iter())

@@ -191,7 +191,7 @@ fn a_description_has_plain_numbers_and_the_source_of_each() {
     let defaults = with(&[("log.segment.bytes", "1MiB"), ("retention.ms", "1h")]).topic_defaults;
     let mut overrides = Overrides::default();
     overrides.set("retention.ms", "2d").unwrap();
-    let described = overrides.describe(&defaults);
+    let described = overrides.describe(defaults.describe_for_topics());
     let find = |name| described.iter().find(|setting| setting.name == name).unwrap();
     let synonym = |name, value: &str, source| (name, Some(value.to_owned()), source);
     assert_eq!(find("segment.bytes").value.as_deref(), Some("1048576"));
@@ -230,6 +230,9 @@ fn every_described_value_fits_its_type_and_can_be_set_again() {
         ("peer.ssl.certificate.file", "e"),
         ("peer.ssl.key.file", "f"),
         ("peer.ssl.ca.file", "g"),
+        ("join.token.file", "h"),
+        ("default.replication.factor", "1"),
+        ("min.insync.replicas", "1"),
     ]);
     let mut copy = Config::default();
     for Description { name, value, value_type, .. } in settings.describe() {

@@ -55,7 +55,7 @@ impl Default for TopicConfig {
 impl TopicConfig {
     /// Takes each setting from the topic, or else from the broker, or else from the table.
     pub fn resolve(defaults: &Overrides, overrides: &Overrides) -> Self {
-        // The table sets every field.
+        // The table sets every field, unless it leaves the choice to the broker.
         let mut config = Self {
             durability: Durability::Fsync,
             flush_ms: 0,
@@ -75,7 +75,7 @@ impl TopicConfig {
             min_cleanable_dirty_ratio: 0.0,
             min_compaction_lag_ms: 0,
             max_compaction_lag_ms: 0,
-            min_insync_replicas: 0,
+            min_insync_replicas: 1,
             unclean_election: false,
         };
         for (row, setting) in TABLE.iter().enumerate() {
@@ -109,7 +109,8 @@ impl Overrides {
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
         let row = find(name)?;
         let value = parse(row, name, TABLE[row].kind, &Input::Text(value.to_owned()))?;
-        self.by_row.insert(row, value);
+        self.by_row.remove(&row);
+        self.by_row.extend((value != Value::Automatic).then_some((row, value)));
         Ok(())
     }
 
@@ -136,20 +137,27 @@ impl Overrides {
             .filter_map(|(&row, value)| Some((TABLE[row].name, TABLE[row].kind.show(value)?)))
     }
 
-    /// Every setting of a topic that has these overrides.
-    pub fn describe(&self, defaults: &Self) -> Vec<Description> {
-        let describe = |(row, setting): (usize, &TopicSetting)| {
-            let mut description = defaults.describe_default(row, setting.broker_name, setting.kind);
-            description.name = setting.name;
-            if let Some(value) = self.by_row.get(&row) {
-                description.value = setting.kind.show(value);
-                description.source = Source::Topic;
-                let synonym = (setting.name, description.value.clone(), Source::Topic);
-                description.synonyms.insert(0, synonym);
-            }
-            description
+    /// Every setting of a topic that has these overrides, given those of one that has none.
+    pub(super) fn describe(&self, mut defaults: Vec<Description>) -> Vec<Description> {
+        for (&row, value) in &self.by_row {
+            defaults[row].outweigh(TABLE[row].name, TABLE[row].kind.show(value), Source::Topic);
+        }
+        defaults
+    }
+
+    /// These defaults of the broker's, as the settings of a topic that overrides none.
+    pub(super) fn describe_for_topics(&self) -> Vec<Description> {
+        let describe = |(row, setting): (usize, &TopicSetting)| Description {
+            name: setting.name,
+            ..self.describe_default(row, setting.broker_name, setting.kind)
         };
         TABLE.iter().enumerate().map(describe).collect()
+    }
+
+    /// The plain value of the default that has this broker name.
+    pub(super) fn plain_default(&self, broker_name: &str) -> Option<String> {
+        let row = TABLE.iter().position(|setting| setting.broker_name == broker_name)?;
+        TABLE[row].kind.show(self.in_force(self, row))
     }
 
     /// Sets a broker-wide default by any of its names, and returns its topic name. `None` means

@@ -145,8 +145,9 @@ pub(super) static TABLE: &[TopicSetting] = table! {
     /// A log with an uncompacted record this old is compacted whatever its dirty ratio.
     "max.compaction.lag.ms" | "log.cleaner.max.compaction.lag.ms",
         Millis(1, LONG), "9223372036854775807", number!(max_compaction_lag_ms);
-    /// The in-sync replicas that a write with acks=all needs.
-    "min.insync.replicas", Count(1, INT), "1", number!(min_insync_replicas);
+    /// The in-sync replicas that a write with acks=all needs; by default, 2 in a cluster of three
+    /// brokers or more, and otherwise 1.
+    "min.insync.replicas", Kind::Auto(&Count(1, INT)), "auto", number!(min_insync_replicas);
 
     /// The broker never compresses what producers send.
     "compression.gzip.level", Count(-1, 9), "-1", Effect::Inert;

@@ -6,9 +6,11 @@ mod image;
 mod load;
 mod name;
 pub mod record;
+mod settings;
 #[cfg(test)]
 pub(crate) mod testing;
 
 pub use image::{Image, Topic};
 pub use name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name};
 pub use record::{Broker, BrokerState, Directory, Member, Partition, Record};
+pub use settings::{SharedSettings, own_settings};

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-use crate::protocol::peer::Advertised;
+pub use crate::protocol::peer::Setting;
+use crate::protocol::peer::{Advertised, OwnSettings};
 use crate::protocol::{DecodeError, Decoder, Encoder, Field, Nodes, Str, Uuid, Version, messages};
 use crate::record::LeaderEpoch;
 use crate::security::{Acl, Quota, User};
@@ -35,7 +36,7 @@ messages! {
         min_isr: i32 = 1,
         /// The replicas outside `isr` that have every committed record.
         eligible: Nodes [0.., tag 0],
-        /// Those that had, and have since restarted without a clean stop.
+        /// Those that had, and may have lost some in a restart since.
         last_known: Nodes [0.., tag 1],
         /// What replicas have reported of their logs while none could lead.
         log_ends: Vec<LogEnd> [0.., tag 2],
@@ -46,6 +47,9 @@ messages! {
         unclean_epoch: LeaderEpoch [0.., tag 5],
         /// The replicas that are being copied to others of their brokers' directories.
         transfers: Vec<Transfer> [0.., tag 6],
+        /// The replicas that are counted on for records that they may not have synced,
+        /// because the topic is or was relaxed.
+        unsynced: Nodes [0.., tag 7],
     }
 
     pub struct Transfer {
@@ -67,12 +71,6 @@ messages! {
     pub struct PartitionChange {
         index: i32,
         partition: Partition,
-    }
-
-    /// A topic setting's name and plain value.
-    pub struct Setting {
-        name: Str,
-        value: Str,
     }
 
     pub struct TopicCreated {
@@ -138,6 +136,8 @@ messages! {
         directories: Vec<Directory>,
         /// Where its named listeners are. The host and port above are the main one's.
         listeners: Vec<Advertised> [0.., tag 0],
+        /// `None` if it runs a release that shares no settings, or the controller did.
+        settings: Option<OwnSettings> [0.., tag 1],
     }
 
     pub struct Directory {
@@ -156,6 +156,27 @@ messages! {
 
     pub struct BrokerRemoved {
         node_id: i32,
+    }
+
+    /// All that the cluster has stored of its settings.
+    pub struct ClusterSettings {
+        /// Made once. The join token and other secrets are derived from it.
+        key: Bytes,
+        /// Whether it is new, and serves nobody until each of its voters has its vote.
+        is_forming: bool,
+        /// Whether some node of an upgraded cluster may lack the key, so that none can be made to
+        /// log in.
+        is_spreading_key: bool,
+        /// What the nodes' files have agreed on.
+        agreed: Vec<Setting>,
+        /// What has been set live, for all nodes and for single ones.
+        cluster: Vec<Setting>,
+        nodes: Vec<NodeSettings>,
+    }
+
+    pub struct NodeSettings {
+        node_id: i32,
+        settings: Vec<Setting>,
     }
 
     /// What the other records of a snapshot do not imply.
@@ -228,6 +249,8 @@ records! {
     12 => AclsChanged(AclsChanged),
     13 => UserChanged(User),
     14 => QuotaChanged(Quota),
+    /// Format 1 has none, so the first is written only when every node runs a later release.
+    15 => ClusterSettingsChanged(ClusterSettings),
 }
 
 /// Records one after another, each with four bytes of length first.
@@ -294,6 +317,11 @@ impl Partition {
     /// Whether no replica is known to have every committed record, so their logs must be compared.
     pub fn is_recovering(&self) -> bool {
         self.isr.is_empty() && self.eligible.is_empty()
+    }
+
+    /// Whether an election may have to compare the logs, and this replica has yet to report its own.
+    pub fn awaits_log_end(&self, node_id: i32) -> bool {
+        self.isr.is_empty() && self.log_ends.iter().all(|end| end.node_id != node_id)
     }
 }
 

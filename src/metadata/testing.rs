@@ -49,7 +49,7 @@ impl Cluster {
     pub fn empty(settings: &[(&str, &str)]) -> Self {
         let mut config = Config::default();
         settings.iter().for_each(|(key, value)| config.set(key, value).unwrap());
-        let image = Image::new(config.settings().topic_defaults.clone());
+        let image = Image::new(config.settings().clone().into());
         let directories = vec![Uuid([1; 16])];
         Self {
             image,
@@ -71,8 +71,9 @@ impl Cluster {
             node_id: NODE,
             failed_directories: &[],
             quorum: &self.standing,
-            settings: self.config.settings(),
+            settings: self.image.effective_settings().settings(),
             new_id: &new_id,
+            new_key: &|| [7; 32],
         };
         question(&self.image, &context)
     }
@@ -98,7 +99,7 @@ impl Cluster {
         let (member_id, incarnation, cores) =
             (node_id as u64, self.image.version() + 1, self.cores as u32);
         RegisterRequest {
-            listeners: Vec::new(),
+            settings: Some(super::own_settings(self.config.settings(), true)),
             member_id,
             node_id,
             incarnation,

@@ -76,7 +76,7 @@ pub struct Records(pub Vec<Chunk>);
 
 impl Records {
     /// The size in bytes.
-    fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.iter().map(Chunk::len).sum()
     }
 }

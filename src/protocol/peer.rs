@@ -29,6 +29,8 @@ pub mod purpose {
     pub const REPLICATION: i8 = 3;
     /// [`super::Errand`] one way and [`super::Receipt`] the other, in any order.
     pub const TRANSACTIONS: i8 = 4;
+    /// A voter of a cluster that is forming asks for the join token, which the welcome has.
+    pub const TOKEN: i8 = 5;
 }
 
 messages! {
@@ -44,6 +46,10 @@ messages! {
         purpose: i8,
         /// The core that is to serve a replication link, or that a link for transactions is from.
         core: u32,
+        /// Random, from a sender that can log in.
+        nonce: Bytes [0.., tag 0],
+        /// With [`purpose::TOKEN`], what the sender's own welcomes have the hash of.
+        ticket: Bytes [0.., tag 1],
     }
 
     pub struct Welcome {
@@ -54,6 +60,35 @@ messages! {
         /// Zero until the node has metadata.
         cluster_id: Uuid,
         incarnation: u64,
+        /// If there is one, the caller is to send a [`Proof`], and another welcome follows.
+        challenge: Bytes [0.., tag 0],
+        /// That the sender has the join token.
+        proof: Bytes [0.., tag 1],
+        /// Whether both ends have shown that they have it.
+        logged_in: bool [0.., tag 2],
+        /// From a node that has no join token yet, the hash of the ticket that it will ask with.
+        ticket_hash: Bytes [0.., tag 3],
+        join_token: Bytes [0.., tag 4],
+    }
+
+    pub struct Proof {
+        proof: Bytes,
+    }
+
+    /// A setting's name and plain value.
+    pub struct Setting {
+        name: Str,
+        value: Str,
+    }
+
+    /// What a node's own file and flags say of the settings that a cluster shares.
+    pub struct OwnSettings {
+        /// Those that are not at their defaults.
+        values: Vec<Setting>,
+        /// Whether any of its listeners makes clients log in.
+        asks_for_logins: bool,
+        /// Whether its metadata has the cluster's key.
+        has_key: bool,
     }
 
     /// One entry of the metadata log.
@@ -222,6 +257,11 @@ messages! {
         cores: u32,
         directories: Vec<OpenDirectory>,
         listeners: Vec<Advertised>,
+        settings: Option<OwnSettings> [0.., tag 0],
+        /// The last registration that its disks knew of as it started, or -1.
+        last_epoch: i64 [0.., tag 1] = -1,
+        /// Its replicas from which a repair has dropped records.
+        repaired: Vec<PartitionKey> [0.., tag 2],
     }
 
     /// Where clients find a named listener.
@@ -247,6 +287,7 @@ messages! {
         log_ends: Vec<LogEndReport>,
         damaged: Vec<PartitionKey>,
         copies: Vec<Copied>,
+        settings: Option<OwnSettings> [0.., tag 0],
     }
 
     /// A directory has all of a replica, which takes no writes until the partition epoch moves on.

@@ -13,7 +13,7 @@ use super::metrics::{self, Phase};
 use super::ports::Ports;
 use super::throttle::Accounts;
 use super::{Endpoint, gate, listener, resources};
-use crate::config::{Config, Settings};
+use crate::config::{Config, JoinToken, Overrides, Settings, TopicConfig};
 use crate::io::cpu::Cpu;
 use crate::io::drive::{Drive, DriveError};
 use crate::io::mailbox::Mailbox;
@@ -75,6 +75,13 @@ impl Broker {
         &self.addresses[1..]
     }
 
+    /// The settings of a topic that has none of its own.
+    pub(crate) fn topic_defaults(&self) -> anyhow::Result<TopicConfig> {
+        self.on_first_core(async |shard| {
+            TopicConfig::resolve(&shard.settings().topic_defaults, &Overrides::default())
+        })
+    }
+
     pub(crate) fn metrics_address(&self) -> Option<SocketAddr> {
         self.metrics.as_ref().map(metrics::Server::address)
     }
@@ -109,6 +116,8 @@ impl Broker {
                 marker.display()
             );
         }
+        let join_token = settings.join_token_file.as_deref().map(JoinToken::read).transpose()?;
+        let settings = &Settings { join_token, ..settings.clone() };
         let mut ports = Ports::open(settings)?;
         let (mut broker, connections) = Self::assemble(settings, &mut ports)?;
         broker.metrics = settings.metrics.as_ref().map(metrics::Server::start).transpose()?;

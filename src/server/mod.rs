@@ -9,6 +9,7 @@ mod gate;
 mod handshake;
 mod inbox;
 mod listener;
+pub mod loggers;
 pub mod metrics;
 mod ports;
 mod resources;

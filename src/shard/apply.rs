@@ -2,6 +2,7 @@
 //! coordinators, and the logs that it no longer has.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,9 +10,10 @@ use futures_util::future::join_all;
 use futures_util::stream::{self, StreamExt};
 
 use super::Shard;
+use super::cluster::token;
 use crate::io::sync::Notify;
 use crate::metadata::{Image, Partition, Topic};
-use crate::protocol::Uuid;
+use crate::protocol::{Str, Uuid};
 use crate::storage::{Log, LogId, Presence, Store};
 
 /// Discards that run together share their commits.
@@ -34,9 +36,22 @@ impl Shard {
         self.applied.registration.get()
     }
 
-    pub(super) fn apply_image(self: &Rc<Self>, image: Image) {
-        let image = Rc::new(image);
+    /// Puts an image and its settings in force, and gives the one before.
+    pub(super) fn set_image(&self, image: Rc<Image>) -> Rc<Image> {
         let old = self.image.replace(image.clone());
+        if !Arc::ptr_eq(old.effective_settings(), image.effective_settings()) {
+            self.settings.replace(Rc::new(image.effective_settings().settings().clone()));
+        }
+        if let Some(dialer) = self.dialer.get() {
+            dialer.login.set_rules(token::rules(&self.node.settings, &image, dialer.login.token()));
+        }
+        old
+    }
+
+    /// `in_use` has the names of the topics of which some core is still removing logs.
+    pub(super) fn apply_image(self: &Rc<Self>, image: Image, in_use: &BTreeSet<Str>) {
+        let image = Rc::new(image);
+        let old = self.set_image(image.clone());
         let own = image.broker(self.node_id()).filter(|it| it.incarnation == self.node.incarnation);
         let registration = own.map(|broker| broker.epoch);
         let (changes, mut dropped) = (image.changes_since(&old), Vec::new());
@@ -53,7 +68,11 @@ impl Shard {
             false => changes.changed.iter().filter_map(|id| image.topic_by_id(*id)).collect(),
         };
         for topic in topics {
-            self.apply_topic(topic, old.topic_by_id(topic.id), renewed, &mut dropped);
+            let before = old.topic_by_id(topic.id);
+            if in_use.contains(&topic.name) {
+                self.withhold_new_copies(topic, before);
+            }
+            self.apply_topic(topic, before, renewed, &mut dropped);
         }
         self.update_coordinators(!changes.deleted.is_empty());
         if !dropped.is_empty() {
@@ -80,14 +99,47 @@ impl Shard {
             if let Some((before, _)) = was {
                 self.drop_logs(before, index, Some(partition), dropped);
             }
-            let Some(store) = self.store_of(partition) else { continue };
-            let id = LogId { topic: topic.id, partition: index as i32 };
-            if let Some(log) = store.find(id) {
-                log.set_config(topic.config.clone());
-                log.set_presence(Presence::Home);
-            }
+            self.apply_partition(topic, index as i32);
+        }
+    }
+
+    fn apply_partition(self: &Rc<Self>, topic: &Topic, index: i32) {
+        let (id, partition) =
+            (LogId { topic: topic.id, partition: index }, &topic.partitions[index as usize]);
+        let is_open = |directory| !self.withheld.has(id, directory);
+        let store = self.store_of(partition);
+        let Some(store) = store.filter(|_| is_open(partition.directory_on(self.node_id()))) else {
+            return;
+        };
+        if let Some(log) = store.find(id) {
+            log.set_config(topic.config.clone());
+            log.set_presence(Presence::Home);
+        }
+        if is_open(partition.destination_on(self.node_id())) {
             self.update_transfer(id, topic, partition);
-            self.update_replica(store, id, topic, partition);
+        }
+        self.update_replica(store, id, topic, partition);
+    }
+
+    fn withhold_new_copies(&self, topic: &Topic, before: Option<&Arc<Topic>>) {
+        let (node, all) = (self.node_id(), topic.partitions.iter().zip(0..));
+        for (partition, index) in all.filter(|(it, _)| self.owner(it) == self.index) {
+            let was = before.and_then(|before| before.partition(index));
+            let is_new = |id: &Uuid| was.is_none_or(|was| was.copies_on(node).all(|it| it != *id));
+            for directory in partition.copies_on(node).filter(is_new) {
+                self.withheld.add(LogId { topic: topic.id, partition: index }, directory);
+            }
+        }
+    }
+
+    /// The old logs of these topics are durably gone.
+    pub(super) fn open_withheld(self: &Rc<Self>, names: &BTreeSet<Str>) {
+        let image = self.image();
+        for topic in names.iter().filter_map(|name| image.topic(name)) {
+            self.withheld
+                .release(topic.id)
+                .into_iter()
+                .for_each(|it| self.apply_partition(topic, it));
         }
     }
 
@@ -110,7 +162,9 @@ impl Shard {
         }
         let is_gone =
             |directory: &Uuid| now.is_none_or(|now| now.copies_on(node).all(|it| it != *directory));
-        for store in was.copies_on(node).filter(is_gone).filter_map(|it| self.store_in(it)) {
+        let opened =
+            was.copies_on(node).filter(is_gone).filter(|it| !self.withheld.remove(id, *it));
+        for store in opened.filter_map(|it| self.store_in(it)) {
             let Some(log) = store.find(id) else { continue };
             now.inspect(|_| log.set_presence(Presence::Departed));
             match dropped.iter_mut().find(|(known, _)| Rc::ptr_eq(known, &store)) {

@@ -4,18 +4,20 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Shard;
+use crate::config::Settings;
 use crate::io::Priority;
 use crate::storage::Store;
 
 impl Shard {
-    pub(super) fn start_background_work(&self) {
-        let settings = self.settings();
+    pub(super) fn start_background_work(self: &Rc<Self>) {
         for store in self.stores() {
-            self.repeat(&store, settings.retention_check_interval, async |store| {
-                store.enforce_retention().await
-            });
-            self.repeat(&store, settings.cleaner_backoff, async |store| store.compact().await);
-            if settings.scrub_bytes_per_second > 0 {
+            self.repeat(
+                &store,
+                |it| it.retention_check_interval,
+                async |store| store.enforce_retention().await,
+            );
+            self.repeat(&store, |it| it.cleaner_backoff, async |store| store.compact().await);
+            if self.settings().scrub_bytes_per_second > 0 {
                 self.start_scrub(store);
             }
         }
@@ -35,12 +37,26 @@ impl Shard {
         self.runtime.spawn(Priority::Background, Box::pin(task));
     }
 
-    fn repeat(&self, store: &Rc<Store>, pause: Duration, work: impl AsyncFn(&Store) + 'static) {
-        let (store, runtime) = (store.clone(), self.runtime.clone());
+    fn repeat(
+        self: &Rc<Self>,
+        store: &Rc<Store>,
+        pause: fn(&Settings) -> Duration,
+        work: impl AsyncFn(&Store) + 'static,
+    ) {
+        let (store, shard) = (store.clone(), self.clone());
         let task = async move {
             loop {
-                runtime.sleep(pause.max(Duration::from_millis(1))).await;
-                work(&store).await;
+                let length = pause(&shard.settings());
+                // A new length takes effect at once, however long the old one was.
+                let changed = shard.applied.changed.until(|| pause(&shard.settings()) != length);
+                if shard
+                    .runtime
+                    .timeout(length.max(Duration::from_millis(1)), changed)
+                    .await
+                    .is_none()
+                {
+                    work(&store).await;
+                }
             }
         };
         self.runtime.spawn(Priority::Background, Box::pin(task));

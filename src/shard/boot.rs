@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::{join, join_all};
 
-use super::cluster::{ClusterError, Door};
+use super::cluster::{ClusterError, Door, token};
 use super::recover::recover_drives;
 use super::{Shard, Storage};
 use crate::io::Disk;
@@ -44,10 +44,13 @@ pub async fn boot(shard: &Rc<Shard>) -> Result<(), BootError> {
     let door = Rc::new(Door::default());
     let log = find_metadata(shard, &roots, &door).await?;
     let (image, cluster_id) = (log.state().image.clone(), shard.node.storage().cluster_id);
-    let own = image.clone();
+    let (own, token) = (image.clone(), shard.dialer.get().and_then(|it| it.login.token()));
     let introduce = move |shard: &Rc<Shard>| {
-        shard.image.replace(Rc::new(own));
-        shard.dialer.get().inspect(|dialer| dialer.cluster_id.set(cluster_id));
+        if let Some(dialer) = shard.dialer.get() {
+            dialer.cluster_id.set(cluster_id);
+            dialer.login.set_rules(token::rules(&shard.node.settings, &own, token));
+        }
+        shard.set_image(Rc::new(own));
         async {}
     };
     shard.call_all(introduce).await;
@@ -66,7 +69,13 @@ pub async fn boot(shard: &Rc<Shard>) -> Result<(), BootError> {
     // Not before now, or retention would go by settings that have since changed.
     let tend = |shard: &Rc<Shard>| {
         shard.start_background_work();
-        async {}
+        let shard = shard.clone();
+        // With a block of ids in hand, the core admits producers even while there is no controller.
+        async move {
+            if shard.is_clustered() {
+                let _ = shard.new_producer_id().await;
+            }
+        }
     };
     shard.call_all(tend).await;
     Ok(())
@@ -91,6 +100,11 @@ async fn find_metadata(
         kept => kept,
     };
     let found = shard.discover(!identity::holds_data(roots).await?).await?;
+    if let Some((cluster_id, dialer)) = found.zip(shard.dialer.get()) {
+        dialer.cluster_id.set(cluster_id);
+        let token = token::obtain(shard, dialer, door).await?;
+        dialer.login.set_rules(token::rules(&shard.node.settings, &shard.image(), token));
+    }
     let mut log = match kept {
         Some(log) => log,
         None => open_metadata(shard, roots, found).await?,
@@ -100,7 +114,7 @@ async fn find_metadata(
         Some(theirs) if theirs != own => Err(ClusterError::Foreign { own, theirs })?,
         Some(_) => {}
         None => {
-            log.append(&[shard.founding_record(log.state().ballot.member_id)]).await?;
+            log.append(&shard.founding_records(log.state().ballot.member_id)).await?;
             door.has_metadata.set(true);
         }
     }
@@ -112,11 +126,12 @@ async fn open_metadata(
     roots: &Roots,
     cluster_id: Option<Uuid>,
 ) -> Result<MetadataLog, BootError> {
-    let (settings, first_id) = (shard.settings(), std::cell::Cell::new(cluster_id));
+    let (settings, first_id) = (&shard.node.settings, std::cell::Cell::new(cluster_id));
     let new_id = || first_id.take().unwrap_or_else(|| shard.new_id());
     let identity = identity::establish(roots, settings.node_id, &new_id).await?;
-    let (defaults, random) = (settings.topic_defaults.clone(), shard.runtime.random());
-    let (log, _) = MetadataLog::open(roots, &identity, defaults, random).await?;
+    let (mut log, _) =
+        MetadataLog::open(roots, &identity, Default::default(), shard.runtime.random()).await?;
+    log.set_own_settings(Arc::new(settings.clone()));
     let drive = |(id, root): (_, &PathBuf)| Arc::new(SharedDrive::new(id, root.clone()));
     let drives = identity.directories.iter().copied().zip(&shard.node.roots).map(drive).collect();
     shard.node.storage.get_or_init(|| Storage { cluster_id: identity.cluster_id, drives });

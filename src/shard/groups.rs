@@ -34,7 +34,11 @@ impl Machine for Coordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
 
     fn new(shard: &Shard) -> Self {
-        Self::new(shard.settings().into(), shard.coordinator_memory.clone(), shard.runtime.random())
+        Self::new(
+            (&*shard.settings()).into(),
+            shard.coordinator_memory.clone(),
+            shard.runtime.random(),
+        )
     }
 
     fn replay(&mut self, batch: &Batch, key: &Bytes, value: Option<&Bytes>) -> Result<(), String> {

@@ -19,6 +19,7 @@ pub mod stats;
 mod subscription;
 mod transactions;
 mod transfers;
+mod withheld;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
@@ -39,7 +40,7 @@ use crate::storage::{SharedDrive, Store};
 
 pub use boot::{boot, stop};
 pub use call::Message;
-pub use cluster::Question;
+pub use cluster::{Question, rebuild_quorum};
 pub use host::Turn;
 pub use memory::Memory;
 pub use partitions::{Led, check_epoch};
@@ -49,6 +50,7 @@ pub use subscription::{Fetched, Isolation, Poll, SubscriptionId, Want};
 
 /// What every core of one broker knows.
 pub struct Node {
+    /// What its file and flags say. [`Shard::settings`] gives what is in force.
     pub settings: Settings,
     /// The data directories that could be opened.
     pub roots: Vec<PathBuf>,
@@ -99,6 +101,9 @@ pub struct Shard {
     /// One for each root, unless it failed at the start.
     stores: RefCell<Vec<Option<Rc<Store>>>>,
     image: RefCell<Rc<Image>>,
+    /// A copy of the image's, so that reading them touches nothing that cores share.
+    settings: RefCell<Rc<Settings>>,
+    withheld: withheld::Withheld,
     calls: call::Calls,
     /// A lone node has none.
     dialer: OnceCell<Rc<Dialer>>,
@@ -133,12 +138,14 @@ impl Shard {
             memory,
             requests: RefCell::default(),
             stores: RefCell::new(vec![None; disks.len()]),
-            image: RefCell::new(Rc::new(Image::new(node.settings.topic_defaults.clone()))),
+            image: RefCell::new(Rc::new(Image::new(Arc::new(node.settings.clone())))),
+            settings: RefCell::new(Rc::new(node.settings.clone())),
+            withheld: Default::default(),
             calls: Default::default(),
             dialer: OnceCell::new(),
             seat: OnceCell::new(),
             applied: Default::default(),
-            replicas: replica::Replicas::new(runtime.clone()),
+            replicas: replica::Replicas::new(runtime.clone(), node.memory_bytes),
             producer_ids: Default::default(),
             subscriptions: Default::default(),
             transfers: Default::default(),
@@ -155,6 +162,11 @@ impl Shard {
         let settings = self.settings();
         let address = settings.peer_address(&self.node.advertised).to_string().into();
         let dialer = Dialer::new(self.runtime.clone(), network, settings.node_id, address);
+        dialer.login.set_rules(cluster::token::rules(
+            &settings,
+            &self.image(),
+            settings.join_token.clone(),
+        ));
         self.dialer.get_or_init(|| Rc::new(dialer));
     }
 
@@ -162,8 +174,9 @@ impl Shard {
         self.node.settings.node_id
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.node.settings
+    /// The settings in force. Many change while the broker runs, so ask again for each use.
+    pub fn settings(&self) -> Rc<Settings> {
+        self.settings.borrow().clone()
     }
 
     pub fn image(&self) -> Rc<Image> {

@@ -82,7 +82,8 @@ impl Shard {
         let topic = image.topic_by_id(id.topic).ok_or(storage::Error::Deleted)?;
         let partition = topic.partition(id.partition).ok_or(storage::Error::Deleted)?;
         assert_eq!(self.owner(partition), self.index, "{id:?} was routed to the wrong core");
-        if !partition.replicas.contains(&self.node_id()) {
+        let directory = partition.directory_on(self.node_id());
+        if directory.is_none() || self.withheld.has(id, directory) {
             return Err(not_leader());
         }
         let store = self.store_of(partition).ok_or(storage::Error::Offline)?;

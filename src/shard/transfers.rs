@@ -71,7 +71,11 @@ impl Shard {
     fn route(&self, id: LogId) -> Option<Route> {
         let (image, node) = (self.image(), self.registration().map(|_| self.node_id())?);
         let partition = image.partition(id.topic, id.partition)?;
-        partition.directory_on(node).zip(partition.destination_on(node))
+        let destination = partition.destination_on(node);
+        partition
+            .directory_on(node)
+            .zip(destination)
+            .filter(|_| !self.withheld.has(id, destination))
     }
 
     fn transfer(&self, id: LogId, (from, to): Route) -> Option<Transfer> {

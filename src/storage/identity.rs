@@ -97,6 +97,23 @@ pub async fn is_claimed(drives: &[(Rc<dyn Disk>, PathBuf)]) -> Result<bool, Iden
     found.into_iter().try_fold(false, |claimed, stamp| Ok(stamp?.is_some() || claimed))
 }
 
+/// Whose the directories are, or else the first that is nobody's. It writes nothing.
+pub async fn find(
+    drives: &[(Rc<dyn Disk>, PathBuf)],
+) -> Result<Result<Identity, PathBuf>, IdentityError> {
+    let mut claimed = Vec::new();
+    for (disk, root) in drives {
+        let Some(stamp) = read(&**disk, root).await? else { return Ok(Err(root.clone())) };
+        claimed.push((root, stamp));
+    }
+    let Some(&(_, Stamp { cluster_id, node_id, .. })) = claimed.first() else {
+        return Ok(Err(PathBuf::new()));
+    };
+    check_together(&claimed, node_id)?;
+    let directories = claimed.iter().map(|(_, stamp)| stamp.directory_id).collect();
+    Ok(Ok(Identity { cluster_id, node_id, directories }))
+}
+
 /// Whether a broker has ever opened its stores in any of the directories.
 pub async fn holds_data(drives: &[(Rc<dyn Disk>, PathBuf)]) -> Result<bool, IdentityError> {
     for (disk, root) in drives {

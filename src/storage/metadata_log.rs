@@ -14,6 +14,7 @@ mod tests;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 
@@ -21,7 +22,7 @@ use self::format::{History, Mark};
 use self::replica::Replica;
 use super::Damage;
 use super::identity::Identity;
-use crate::config::Overrides;
+use crate::config::{Overrides, Settings};
 use crate::io::Disk;
 use crate::metadata::{Image, Record, record};
 use crate::protocol::peer::Entry;
@@ -82,12 +83,12 @@ impl MetadataLog {
     pub async fn open(
         drives: &[(Rc<dyn Disk>, PathBuf)],
         identity: &Identity,
-        defaults: Overrides,
+        _: Overrides,
         random: u64,
     ) -> Result<(Self, Image), MetadataLogError> {
         let replicas = drives.iter().map(|(disk, root)| Replica::new(disk.clone(), root));
         let recovery::Recovered { replicas, mut state, history } =
-            recovery::recover(replicas.collect(), Image::new(defaults)).await?;
+            recovery::recover(replicas.collect(), Image::new(Default::default())).await?;
         warn_of_absent_directories(&state.image, identity);
         if state.ballot.member_id == 0 {
             state.ballot.member_id = random.max(1);
@@ -103,13 +104,18 @@ impl MetadataLog {
         &self.state
     }
 
+    /// Has the image lay the cluster's settings over this node's own.
+    pub fn set_own_settings(&mut self, settings: Arc<Settings>) {
+        self.state.image = self.state.image.for_node(settings);
+    }
+
     /// The image that opening the log would give, and each copy that it would mend. It writes
     /// nothing.
     pub(super) async fn examine(
         drives: &[(Rc<dyn Disk>, PathBuf)],
     ) -> Result<(Image, Vec<Damage>), MetadataLogError> {
         let replicas = || drives.iter().map(|(disk, root)| Replica::new(disk.clone(), root));
-        let image = Image::new(Overrides::default());
+        let image = Image::new(Default::default());
         let image = recovery::recover(replicas().collect(), image).await?.state.image;
         let mut damage = Vec::new();
         for replica in replicas() {
@@ -141,6 +147,23 @@ impl MetadataLog {
         let entries = vec![Entry { term, index, changes_members: false, records }];
         self.write(&Update { ballot, snapshot: None, entries }).await?;
         Ok(self.state.image.clone())
+    }
+
+    /// The image with the entries too that are not known here to be committed.
+    pub fn with_every_entry(&self) -> Result<Image, MetadataLogError> {
+        let (mut state, old) = (self.state.clone(), &self.state.ballot);
+        let ballot = Ballot { commit: old.commit + state.uncommitted.len() as u64, ..old.clone() };
+        state.apply(&Update { ballot, ..Update::default() }).map_err(MetadataLogError::Misfit)?;
+        Ok(state.image)
+    }
+
+    /// Replaces the log by `image`, so many entries and terms on. It is durable on return.
+    pub async fn restart(&mut self, image: Image, ahead: u64) -> Result<(), MetadataLogError> {
+        let old = &self.state.ballot;
+        let (term, commit) = (old.term + ahead, old.commit + ahead);
+        let ballot = Ballot { term, commit, vote: 0, ..old.clone() };
+        let state = State { ballot, image, commit_term: term, uncommitted: Default::default() };
+        self.write(&state.whole()).await.map(drop)
     }
 
     /// Adds one entry to the copies. It is then durable on every drive that still works.

@@ -12,6 +12,9 @@ use corelog::protocol::create_topics::{
 };
 use corelog::protocol::delete_topics::DeleteTopicsRequest;
 use corelog::protocol::elect_leaders::ElectLeadersRequest;
+use corelog::protocol::incremental_alter_configs::{
+    AlterConfigsResource, AlterableConfig, IncrementalAlterConfigsRequest,
+};
 use corelog::protocol::peer::{AutoCreateRequest, TransferRequest};
 use corelog::record::Offset;
 use corelog::shard::Question;
@@ -53,9 +56,23 @@ pub fn assigned(name: &str, replicas: &[i32], settings: &[(&str, String)]) -> Cr
     CreatableTopic { assignments, replication_factor: -1, ..topic(name, -1, settings) }
 }
 
+pub fn creation(topic: CreatableTopic) -> CreateTopicsRequest {
+    CreateTopicsRequest { topics: vec![topic], ..Default::default() }
+}
+
 pub async fn create(world: &Rc<World>, topic: CreatableTopic) -> Option<ErrorCode> {
-    let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
-    Some(ask(world, request, 7).await?.topics[0].error_code)
+    Some(ask(world, creation(topic), 7).await?.topics[0].error_code)
+}
+
+/// Sets one of a topic's settings, through the first node that answers.
+pub async fn alter_topic(world: &Rc<World>, name: &str, (key, value): (&str, &str)) -> bool {
+    let configs =
+        vec![AlterableConfig { name: key.into(), config_operation: 0, value: Some(value.into()) }];
+    let resources =
+        vec![AlterConfigsResource { resource_type: 2, resource_name: name.into(), configs }];
+    let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
+    let answer = world.eventually("an answer", async || ask(world, request.clone(), 1).await);
+    answer.await.responses[0].error_code.is_ok()
 }
 
 pub async fn create_internal_topic(world: &Rc<World>, name: &str) {
@@ -69,14 +86,15 @@ pub async fn delete(world: &Rc<World>, name: &str) {
     count(Mark::TopicsDeleted, deleted.into());
 }
 
+/// Whether it was answered, and no unclean election has been put off.
 pub async fn elect_leaders(world: &Rc<World>, election_type: i8) -> bool {
-    ask(
-        world,
-        ElectLeadersRequest { election_type, topic_partitions: None, ..Default::default() },
-        2,
-    )
-    .await
-    .is_some()
+    let request =
+        ElectLeadersRequest { election_type, topic_partitions: None, ..Default::default() };
+    ask(world, request, 2).await.is_some_and(|answer| {
+        let mut results =
+            answer.replica_election_results.iter().flat_map(|it| &it.partition_result);
+        results.all(|it| it.error_code != ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE)
+    })
 }
 
 /// No replicas call a move off.

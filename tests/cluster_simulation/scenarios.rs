@@ -2,6 +2,7 @@
 //! and 3 with 1 leading. `Scene::sever` cuts a follower from its leader alone.
 
 mod coordinator;
+mod elections;
 mod markers;
 
 use std::rc::Rc;
@@ -286,8 +287,10 @@ fn a_retry_is_recognised_by_the_next_leader_and_waits_for_the_original_to_commit
 }
 
 #[test]
-fn after_every_replica_has_crashed_the_longest_log_leads() {
-    play(&[], async |scene, _| {
+fn after_every_replica_of_a_relaxed_topic_has_crashed_the_longest_log_leads() {
+    play(&[("flush.ms", "1")], async |scene, _| {
+        assert!(admin::alter_topic(&scene.world, "t", ("durability", "relaxed")).await);
+        scene.world.until_whole().await;
         scene.sever(1, &[2]);
         assert_eq!(scene.write(1, ALL).await, Some(Err(ErrorCode::REQUEST_TIMED_OUT)));
         let longest = scene.end(3);
@@ -501,8 +504,7 @@ fn followers_copy_a_compacted_log_from_a_leader_that_has_forgotten_its_high_wate
         }
         scene.world.until("compaction", || scene.replica(1).state().clean_end.0 > 10).await;
         scene.world.nodes.iter().for_each(Node::power_cut);
-        scene.sever(1, &[2]);
-        scene.world.nodes.iter().for_each(start);
+        scene.world.nodes.iter().filter(|node| node.id != 2).for_each(start);
         scene.until_in_sync(&[1, 3]).await;
         scene.heal().await;
     });

@@ -93,8 +93,7 @@ fn command(arguments: &Arguments, id: usize, listen: &str, voters: &str) -> Resu
         Command::new(std::env::current_exe().context("cannot find the corelog program")?);
     command.args(["serve", "--node-id", &id.to_string(), "--listen", listen, "--voters", voters]);
     command.arg("--data-dir").arg(arguments.data_dir.join(format!("node-{id}")));
-    let defaults =
-        ["cores=1", "memory=512MiB", "default.replication.factor=3", "min.insync.replicas=2"];
+    let defaults = ["cores=1", "memory=512MiB"];
     for setting in defaults.into_iter().chain(arguments.settings.iter().map(String::as_str)) {
         command.args(["--set", setting]);
     }

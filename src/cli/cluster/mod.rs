@@ -1,7 +1,9 @@
-//! `corelog cluster`: dev, status, drain, undrain and remove.
+//! `corelog cluster`: dev, status, config, drain, undrain, remove and rebuild.
 
+mod config;
 mod dev;
 mod drain;
+mod rebuild;
 mod status;
 
 use anyhow::Result;
@@ -22,6 +24,8 @@ enum Action {
     Dev(dev::Arguments),
     /// Show the nodes, the controller and the partitions that lack replicas
     Status(Remote),
+    /// Show the settings in force and where each comes from, or change some while the nodes run
+    Config(config::Arguments),
     /// Move every replica off a node, and give it no new ones
     Drain {
         #[command(flatten)]
@@ -34,6 +38,8 @@ enum Action {
     Undrain(Target),
     /// Forget a node that has been drained and stopped, and take away its vote
     Remove(Target),
+    /// Make a stopped voter the only one, after most have lost their disks
+    Rebuild(rebuild::Arguments),
 }
 
 #[derive(clap::Args)]
@@ -57,6 +63,8 @@ struct Target {
 pub fn run(arguments: Arguments) -> Result<()> {
     match arguments.action {
         Action::Dev(arguments) => dev::run(arguments),
+        Action::Config(arguments) => config::run(arguments),
+        Action::Rebuild(arguments) => rebuild::run(arguments),
         Action::Status(Remote { json, network }) => {
             network.run(|mut cluster, output| status::show(&mut cluster, output, json))
         }

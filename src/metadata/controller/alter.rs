@@ -2,36 +2,66 @@
 
 use std::collections::BTreeSet;
 
+use super::alter_brokers::alter_brokers;
 use super::create::INTERNAL_SETTINGS;
-use super::describe::{CORDONED, named_broker};
 use super::{BROKER, Context, Draft, TOPIC, check_request_size, code_and_message, invalid_config};
 use super::{invalid_request, once, tally, unknown_resource_type, unknown_topic};
-use crate::config::{Overrides, TopicConfig, quote};
+use crate::config::{ConfigError, Overrides, TopicConfig, quote};
 use crate::metadata::image::stored_settings;
 use crate::metadata::record::TopicSettingsChanged;
-use crate::metadata::{Broker, Image, Record, check_topic_name};
+use crate::metadata::{Image, Record, check_topic_name};
 use crate::protocol::{
     ApiError, ErrorCode, Str, alter_configs as whole, incremental_alter_configs as incremental,
 };
 
-const SET: i8 = 0;
-const DELETE: i8 = 1;
+pub(super) const SET: i8 = 0;
+pub(super) const DELETE: i8 = 1;
 const APPEND: i8 = 2;
-const SUBTRACT: i8 = 3;
+pub(super) const SUBTRACT: i8 = 3;
 
 /// What either request asks of one resource.
-struct Alteration<'a> {
+pub(super) struct Alteration<'a> {
     resource_type: i8,
-    name: &'a Str,
+    pub name: &'a Str,
     /// Whether the settings that are not named go back to their defaults.
-    replace: bool,
-    edits: Vec<Edit<'a>>,
+    pub replace: bool,
+    pub edits: Vec<Edit<'a>>,
 }
 
-struct Edit<'a> {
-    operation: i8,
-    name: &'a str,
-    value: Option<&'a str>,
+pub(super) struct Edit<'a> {
+    pub operation: i8,
+    pub name: &'a str,
+    pub value: Option<&'a str>,
+}
+
+impl Edit<'_> {
+    /// The value that a setting has afterwards, or `None` if it goes back to its default. `items`
+    /// gives those that it has, if it is a list, which has this `separator`.
+    pub fn outcome(
+        &self,
+        separator: &str,
+        items: impl FnOnce() -> Result<Vec<String>, ConfigError>,
+    ) -> Result<Option<String>, ApiError> {
+        let value = self.value.unwrap_or_default();
+        match self.operation {
+            SET => Ok(Some(value.to_owned())),
+            DELETE => Ok(None),
+            APPEND | SUBTRACT => {
+                let old = items().map_err(invalid_config)?;
+                let old = old.iter().map(String::as_str);
+                let given = value.split(separator).map(str::trim).filter(|item| !item.is_empty());
+                let items: Vec<_> = if self.operation == APPEND {
+                    let mut seen = BTreeSet::new();
+                    old.chain(given).filter(|item| seen.insert(*item)).collect()
+                } else {
+                    let unwanted: BTreeSet<_> = given.collect();
+                    old.filter(|item| !unwanted.contains(item)).collect()
+                };
+                Ok(Some(items.join(separator)))
+            }
+            other => Err(invalid_request(format!("there is no operation {other} on a setting"))),
+        }
+    }
 }
 
 pub fn alter_configs(
@@ -87,14 +117,15 @@ fn alter_all<'a>(
 ) -> (Vec<Record>, Vec<whole::AlterConfigsResourceResponse>) {
     let alterations: Vec<_> = alterations.collect();
     let counts = tally(alterations.iter().map(|each| (each.resource_type, each.name)));
-    let mut draft = Draft::new(image);
+    // Each resource is judged with the earlier ones in place.
+    let mut altered = Draft::new(image);
     let responses = alterations.iter().map(|alteration| {
         let &Alteration { resource_type, name, .. } = alteration;
         let outcome = check_request_size(alterations.len())
             .and(once(counts[&(resource_type, name)]))
-            .and_then(|()| alter(image, alteration));
+            .and_then(|()| alter(&altered.image, alteration));
         let (error_code, error_message) = code_and_message(&outcome);
-        outcome.ok().flatten().into_iter().for_each(|record| draft.add(record));
+        outcome.into_iter().flatten().for_each(|record| altered.add(record));
         let resource_name = name.clone();
         whole::AlterConfigsResourceResponse {
             error_code,
@@ -104,14 +135,13 @@ fn alter_all<'a>(
         }
     });
     let responses = responses.collect();
-    if !draft.records.is_empty() {
-        draft.settle_all(context);
-    }
+    let mut draft = Draft::new(image);
+    draft.reconfigure(context, altered.records);
     (draft.finish(validate_only), responses)
 }
 
-/// The record for one resource, if anything changes.
-fn alter(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
+/// The records for one resource, if anything changes.
+fn alter(image: &Image, alteration: &Alteration<'_>) -> Result<Vec<Record>, ApiError> {
     let edits = &alteration.edits;
     if tally(edits.iter().map(|edit| edit.name)).len() < edits.len() {
         return Err(invalid_request("a setting is named more than once"));
@@ -120,66 +150,10 @@ fn alter(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, A
         return Err(invalid_request(format!("{} has no value", quote(edit.name))));
     }
     match alteration.resource_type {
-        TOPIC => alter_topic(image, alteration),
-        BROKER => alter_broker(image, alteration),
+        TOPIC => alter_topic(image, alteration).map(Vec::from_iter),
+        BROKER => alter_brokers(image, alteration),
         other => Err(unknown_resource_type(other)),
     }
-}
-
-fn alter_broker(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
-    // Kafka's reassignment tool clears these when it has verified a move.
-    const THROTTLES: [&str; 3] = [
-        "leader.replication.throttled.rate",
-        "follower.replication.throttled.rate",
-        "replica.alter.log.dirs.io.max.bytes.per.second",
-    ];
-    let broker = named_broker(image, alteration.name)?;
-    let mut cordon = alteration.replace.then_some("");
-    let mut lifts_whole = false;
-    for edit in &alteration.edits {
-        match (edit.name, edit.operation, edit.value.map(str::trim)) {
-            (name, DELETE, _) if THROTTLES.contains(&name) => {}
-            (CORDONED, DELETE, _) | (CORDONED, SET, Some("")) => cordon = Some(""),
-            (CORDONED, SET, paths) if broker.is_some() => cordon = paths,
-            (CORDONED, SUBTRACT, Some("*")) if broker.is_some() => lifts_whole = true,
-            (CORDONED, ..) => {
-                return Err(invalid_request(format!("{CORDONED} is set whole, for one broker")));
-            }
-            (name, ..) if THROTTLES.contains(&name) => {
-                return Err(invalid_request(format!(
-                    "{name} is not supported: move fewer partitions at a time"
-                )));
-            }
-            (name, ..) => {
-                return Err(invalid_request(format!(
-                    "{} cannot change while the broker runs: change its settings and restart it",
-                    quote(name)
-                )));
-            }
-        }
-    }
-    let Some(broker) = broker else { return Ok(None) };
-    let mut changed = cordon.map_or(Ok(broker.clone()), |paths| cordoned(broker, paths))?;
-    changed.cordoned &= !lifts_whole;
-    Ok((changed != *broker).then_some(Record::BrokerChanged(changed)))
-}
-
-/// The broker with these of its directories cordoned, or with all for `*`. That leaves each
-/// directory's own cordon, which shows again when `*` is subtracted.
-fn cordoned(broker: &Broker, paths: &str) -> Result<Broker, ApiError> {
-    let listed = paths.split(',').map(str::trim).filter(|path| !path.is_empty() && paths != "*");
-    let ids = listed.map(|path| {
-        let unknown = || {
-            invalid_request(format!("broker {} has no directory {}", broker.node_id, quote(path)))
-        };
-        broker.directory_at(path).map(|it| it.id).ok_or_else(unknown)
-    });
-    let (ids, mut broker) = (ids.collect::<Result<BTreeSet<_>, _>>()?, broker.clone());
-    broker.cordoned = paths == "*";
-    if !broker.cordoned {
-        broker.directories.iter_mut().for_each(|it| it.cordoned = ids.contains(&it.id));
-    }
-    Ok(broker)
 }
 
 fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
@@ -212,26 +186,9 @@ fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Reco
 }
 
 fn apply(overrides: &mut Overrides, defaults: &Overrides, edit: &Edit<'_>) -> Result<(), ApiError> {
-    let value = edit.value.unwrap_or_default();
-    match edit.operation {
-        SET => overrides.set(edit.name, value).map_err(invalid_config),
-        DELETE => {
-            overrides.remove(edit.name);
-            Ok(())
-        }
-        APPEND | SUBTRACT => {
-            let old = overrides.items(defaults, edit.name).map_err(invalid_config)?;
-            let old = old.iter().map(String::as_str);
-            let given = value.split(',').map(str::trim).filter(|item| !item.is_empty());
-            let items: Vec<_> = if edit.operation == APPEND {
-                let mut seen = BTreeSet::new();
-                old.chain(given).filter(|item| seen.insert(*item)).collect()
-            } else {
-                let unwanted: BTreeSet<_> = given.collect();
-                old.filter(|item| !unwanted.contains(item)).collect()
-            };
-            overrides.set(edit.name, &items.join(",")).map_err(invalid_config)
-        }
-        other => Err(invalid_request(format!("there is no operation {other} on a setting"))),
+    match edit.outcome(",", || overrides.items(defaults, edit.name))? {
+        Some(value) => overrides.set(edit.name, &value).map_err(invalid_config)?,
+        None => overrides.remove(edit.name),
     }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! A broker's life: registration, fencing and removal, and the blocks of producer ids that it takes.
 
+use super::agree::agree;
 use super::{Context, Draft, code_and_message, invalid_request, outcome};
 use crate::metadata::record::{BrokerRemoved, MembersChanged, ProducerIdsTaken};
 use crate::metadata::{Broker, BrokerState, Directory, Image, Partition, Record, Topic};
@@ -36,7 +37,7 @@ pub fn register(
         if earlier.incarnation == incarnation {
             return (Vec::new(), Outcome::default());
         }
-        retire(&mut draft, context, earlier, request.stopped_epoch == earlier.epoch);
+        retire(&mut draft, context, earlier, request);
         for old in &earlier.directories {
             if image.load().on_directory(old.id) > 0
                 && directories.iter().all(|new| new.id != old.id)
@@ -45,9 +46,15 @@ pub fn register(
             }
         }
     }
-    draft.add(Record::BrokerStarted(Broker {
+    draft.edit(context, |image, edits| {
+        for key in &request.repaired {
+            let Some(topic) = image.topic_by_id(key.topic_id) else { continue };
+            edits.change(topic, key.partition, |edit| edit.release(node_id));
+        }
+    });
+    let started = Broker {
         node_id,
-        epoch: draft.image.version() as i64,
+        epoch: -1,
         incarnation,
         state: BrokerState::Active,
         cordoned: earlier.is_some_and(|earlier| earlier.cordoned),
@@ -57,13 +64,20 @@ pub fn register(
         cores: cores.max(1),
         directories,
         listeners: request.listeners.clone(),
-    }));
+        settings: request.settings.clone(),
+    };
+    agree(&mut draft, context, Some(&started));
+    draft.add(Record::BrokerStarted(Broker { epoch: draft.image.version() as i64, ..started }));
     draft.settle_all(context);
     (draft.records, Outcome::default())
 }
 
-fn retire(draft: &mut Draft, context: &Context<'_>, earlier: &Broker, stopped_cleanly: bool) {
+/// A crash loses nothing that a replica had synced, so it stays eligible, unless its disks are not
+/// those of its last run, as after a restore from a backup.
+fn retire(draft: &mut Draft, context: &Context<'_>, earlier: &Broker, request: &RegisterRequest) {
     let node = earlier.node_id;
+    let (stopped_cleanly, has_same_disks) =
+        (request.stopped_epoch == earlier.epoch, request.last_epoch == earlier.epoch);
     // A partition with no other replica has nobody to hand over to, or to be compared with.
     let shared = |_: &Topic, it: &Partition| it.is_replicated() && it.replicas.contains(&node);
     if !draft.image.topics().any(|topic| topic.partitions.iter().any(|it| shared(topic, it))) {
@@ -74,7 +88,8 @@ fn retire(draft: &mut Draft, context: &Context<'_>, earlier: &Broker, stopped_cl
         edit.settle();
         let partition = &mut edit.partition;
         partition.log_ends.retain(|end| end.node_id != node);
-        if !stopped_cleanly && partition.eligible.contains(&node) {
+        let is_whole = stopped_cleanly || (has_same_disks && !partition.unsynced.contains(&node));
+        if !is_whole && partition.eligible.contains(&node) {
             partition.eligible.retain(|eligible| *eligible != node);
             partition.last_known.push(node);
         }
@@ -127,7 +142,11 @@ fn remove(image: &Image, context: &Context<'_>, node_id: i32) -> Result<Vec<Reco
     }
     let members = image.members().iter().filter(|it| it.node_id != node_id).cloned().collect();
     let left = member.map(|_| Record::MembersChanged(MembersChanged { members }));
-    Ok(left.into_iter().chain([Record::BrokerRemoved(BrokerRemoved { node_id })]).collect())
+    let mut draft = Draft::new(image);
+    left.into_iter().for_each(|record| draft.add(record));
+    // The size of the cluster decides some defaults.
+    draft.reconfigure(context, vec![Record::BrokerRemoved(BrokerRemoved { node_id })]);
+    Ok(draft.records)
 }
 
 /// A block of producer ids, which may be handed out once the record is durable.

@@ -6,7 +6,7 @@ use super::partitions::{Layout, check_room, invalid_assignment, place};
 use super::place::Ring;
 use super::{Context, Draft, TOPICS_PER_REQUEST_MAX, check_request_size, code_and_message};
 use super::{distinct, invalid_config, invalid_request, unknown_topic};
-use crate::config::{Overrides, TopicConfig, quote};
+use crate::config::{self, Overrides, TopicConfig, quote};
 use crate::metadata::image::stored_settings;
 use crate::metadata::name::is_reserved;
 use crate::metadata::record::{ProducerIdsTaken, TopicCreated};
@@ -150,7 +150,7 @@ fn internal_topic(
         overrides.set(name, value).map_err(invalid_config)?;
     }
     let (added, wanted) = (plan.partitions as usize, plan.factor as usize);
-    let layout = Layout::Spread { added, factor: wanted.min(Ring::new(image, context).active()) };
+    let layout = Layout::Spread { added, factor: wanted.min(Ring::new(image, context).open()) };
     let min_isr = TopicConfig::resolve(image.defaults(), &overrides).min_insync_replicas;
     Ok(Record::TopicCreated(TopicCreated {
         id: (context.new_id)(),
@@ -228,8 +228,10 @@ fn requested_layout(
 ) -> Result<Layout, ApiError> {
     let bad_factor =
         |message: String| ApiError::new(ErrorCode::INVALID_REPLICATION_FACTOR, message);
+    let ring = Ring::new(image, context);
     let factor = match topic.replication_factor {
-        UNSET => context.settings.default_replication_factor,
+        UNSET => (context.settings.default_replication_factor)
+            .unwrap_or(config::replication_factor(ring.open()) as i16),
         factor @ 1.. => factor,
         factor => return Err(bad_factor(format!("the replication factor cannot be {factor}"))),
     };
@@ -241,7 +243,7 @@ fn requested_layout(
             return Err(ApiError::new(ErrorCode::INVALID_PARTITIONS, message));
         }
     };
-    Ring::new(image, context).check_factor(factor as usize)?;
+    ring.check_factor(factor as usize)?;
     Ok(Layout::Spread { added: count as usize, factor: factor as usize })
 }
 
@@ -261,15 +263,16 @@ fn assigned_layout(image: &Image, topic: &CreatableTopic) -> Result<Layout, ApiE
 }
 
 fn describe_created(image: &Image, topic: &Topic) -> CreatableTopicResult {
-    let configs = topic.overrides.describe(image.defaults()).into_iter().map(|setting| {
-        CreatableTopicConfigs {
-            name: Str::from_static(setting.name),
-            value: setting.value.map(Str::from),
-            read_only: false,
-            config_source: setting.source as i8,
-            is_sensitive: false,
-        }
-    });
+    let configs =
+        image.effective_settings().describe_topic(&topic.overrides).into_iter().map(|setting| {
+            CreatableTopicConfigs {
+                name: Str::from_static(setting.name),
+                value: setting.value.map(Str::from),
+                read_only: false,
+                config_source: setting.source as i8,
+                is_sensitive: false,
+            }
+        });
     CreatableTopicResult {
         topic_id: topic.id,
         num_partitions: topic.partitions.len() as i32,

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{BROKER, Context, TOPIC, code_and_message};
+use super::{BROKER, BROKER_LOGGER, Context, TOPIC, code_and_message};
 use super::{invalid_request, unknown_resource_type, unknown_topic};
-use crate::config::{Description, Source, ValueType, quote};
+use crate::config::{Description, Scope, Source, ValueType, Values, quote};
 use crate::metadata::{Broker, Image, check_topic_name};
 use crate::protocol::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
@@ -15,17 +15,19 @@ use crate::protocol::list_config_resources::{
 };
 use crate::protocol::{ApiError, ErrorCode, Str};
 
-/// The one setting of a broker that changes while it runs.
+/// It is kept with the broker's directories, and not with its settings.
 pub(super) const CORDONED: &str = "cordoned.log.dirs";
-/// Kafka's other resource types: broker loggers, client metrics and groups. None exists here.
-const EMPTY_TYPES: [i8; 3] = [8, 16, 32];
+/// Kafka's other resource types: client metrics and groups. None exists here.
+const EMPTY_TYPES: [i8; 2] = [16, 32];
 
 /// Repeats are answered, as by Kafka, but only so many: a few bytes of request cost kilobytes.
 const REPEATS_MAX: usize = 100;
 
+/// `loggers` gives this broker's log levels, which are no part of the metadata.
 pub fn describe_configs(
     image: &Image,
     context: &Context<'_>,
+    loggers: &dyn Fn() -> Vec<Description>,
     request: &DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
     let mut seen = BTreeSet::new();
@@ -34,7 +36,7 @@ pub fn describe_configs(
         let outcome = if repeated && earlier - seen.len() >= REPEATS_MAX {
             Err(invalid_request("the request repeats itself too often"))
         } else {
-            settings_of(image, context, resource)
+            settings_of(image, context, loggers, resource)
         };
         let (error_code, error_message) = code_and_message(&outcome);
         let keys = resource.configuration_keys.as_deref().unwrap_or_default();
@@ -59,17 +61,20 @@ pub fn list_config_resources(
 ) -> ListConfigResourcesResponse {
     let mut response = ListConfigResourcesResponse::default();
     let types = &request.resource_types;
-    if !types.iter().all(|each| [TOPIC, BROKER].contains(each) || EMPTY_TYPES.contains(each)) {
+    if !types
+        .iter()
+        .all(|each| [TOPIC, BROKER, BROKER_LOGGER].contains(each) || EMPTY_TYPES.contains(each))
+    {
         response.error_code = ErrorCode::UNSUPPORTED_VERSION;
         return response;
     }
     // Version 0 lists only client metrics.
     let wanted =
         |resource_type| version > 0 && (types.is_empty() || types.contains(&resource_type));
-    if wanted(BROKER) {
+    for resource_type in [BROKER, BROKER_LOGGER].into_iter().filter(|it| wanted(*it)) {
         let brokers = image.brokers().map(|broker| ConfigResource {
             resource_name: broker.node_id.to_string().into(),
-            resource_type: BROKER,
+            resource_type,
         });
         response.config_resources.extend(brokers);
     }
@@ -99,8 +104,7 @@ pub(super) fn named_broker<'a>(
 fn cordon(broker: &Broker) -> Description {
     let paths: Vec<_> =
         broker.directories.iter().filter(|it| it.cordoned).map(|it| &*it.path).collect();
-    let source =
-        if broker.cordoned || !paths.is_empty() { Source::Running } else { Source::Default };
+    let source = if broker.cordoned || !paths.is_empty() { Source::Node } else { Source::Default };
     let value = Some(if broker.cordoned { "*".to_owned() } else { paths.join(",") });
     let doc = "The data directories that get no new replicas, or * for all.";
     let synonyms = vec![(CORDONED, value.clone(), source)];
@@ -110,6 +114,7 @@ fn cordon(broker: &Broker) -> Description {
 fn settings_of(
     image: &Image,
     context: &Context<'_>,
+    loggers: &dyn Fn() -> Vec<Description>,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Description>, ApiError> {
     let name = &resource.resource_name;
@@ -117,15 +122,16 @@ fn settings_of(
         TOPIC => {
             check_topic_name(name)?;
             let topic = image.topic(name).ok_or_else(|| unknown_topic(name))?;
-            Ok(topic.overrides.describe(image.defaults()))
+            Ok(image.effective_settings().describe_topic(&topic.overrides))
         }
-        // The empty name asks for what was set on all brokers while they ran, which nothing can be.
-        BROKER if name.is_empty() => Ok(Vec::new()),
+        // The empty name asks for what was set on all brokers while they ran.
+        BROKER if name.is_empty() => Ok(image.effective_settings().describe_cluster()),
+        BROKER_LOGGER if name.parse() == Ok(context.node_id) => Ok(loggers()),
         BROKER if name.parse() == Ok(context.node_id) => {
             let cordon = image.broker(context.node_id).map(cordon);
-            Ok(context.settings.describe().into_iter().chain(cordon).collect())
+            Ok(image.effective_settings().describe().into_iter().chain(cordon).collect())
         }
-        BROKER => {
+        BROKER | BROKER_LOGGER => {
             Err(invalid_request(format!("this is broker {}, not {}", context.node_id, quote(name))))
         }
         other => Err(unknown_resource_type(other)),
@@ -134,7 +140,7 @@ fn settings_of(
 
 fn entry(
     setting: Description,
-    read_only: bool,
+    is_of_broker: bool,
     request: &DescribeConfigsRequest,
 ) -> DescribeConfigsResourceResult {
     let synonyms = setting.synonyms.into_iter().filter(|_| request.include_synonyms);
@@ -146,7 +152,8 @@ fn entry(
     DescribeConfigsResourceResult {
         name: Str::from_static(setting.name),
         value: setting.value.map(Str::from),
-        read_only: read_only && setting.name != CORDONED,
+        read_only: is_of_broker
+            && Values::main_name(setting.name).map(Scope::of) == Ok(Scope::Start),
         is_default: setting.source == Source::Default,
         config_source: setting.source as i8,
         is_sensitive: false,

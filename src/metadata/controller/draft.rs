@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::Context;
 use super::place::Drives;
 use super::settle::Edit;
+use crate::config::Durability;
 use crate::metadata::record::{PartitionChange, PartitionsChanged};
 use crate::metadata::{Image, Partition, Record, Topic};
 use crate::protocol::{ApiError, ErrorCode, Uuid};
@@ -82,6 +83,19 @@ impl Draft {
                 }
             }
         });
+    }
+
+    /// Adds records that may change topics' settings, and brings the partitions in line.
+    pub fn reconfigure(&mut self, context: &Context<'_>, records: Vec<Record>) {
+        if !records.is_empty() {
+            // A topic that stops being relaxed must first have its unsynced replicas noted.
+            let is_relaxed = |topic: &Topic, it: &Partition| {
+                topic.config.durability == Durability::Relaxed && it.is_replicated()
+            };
+            self.edit_each(context, is_relaxed, |_| ());
+            records.into_iter().for_each(|record| self.add(record));
+            self.settle_all(context);
+        }
     }
 
     /// Brings every partition in line with its brokers' states and its topic's settings.

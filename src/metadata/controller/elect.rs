@@ -11,7 +11,7 @@ use crate::protocol::elect_leaders::{
 use crate::protocol::{ApiError, ErrorCode};
 
 const PREFERRED: i8 = 0;
-const UNCLEAN: i8 = 1;
+pub const UNCLEAN: i8 = 1;
 
 pub fn prefer_leaders(image: &Image, context: &Context<'_>) -> Vec<Record> {
     let mut draft = Draft::new(image);
@@ -54,6 +54,13 @@ pub fn elect_leaders(
     (draft.records, ElectLeadersResponse { replica_election_results, ..Default::default() })
 }
 
+/// Whether an unclean election would have a choice of replicas, and cannot yet compare them all.
+pub fn awaits_log_ends(image: &Image, partition: &Partition) -> bool {
+    let mut serving =
+        partition.replicas.iter().filter(|it| image.serving(partition, **it).is_some());
+    serving.clone().count() > 1 && serving.any(|node| partition.awaits_log_end(*node))
+}
+
 fn elect(edit: &mut Edit<'_, '_>, kind: i8) -> Result<(), ApiError> {
     let (leader, preferred) = (edit.partition.leader, edit.partition.replicas[0]);
     let not_needed = || {
@@ -70,6 +77,10 @@ fn elect(edit: &mut Edit<'_, '_>, kind: i8) -> Result<(), ApiError> {
             Err(ApiError::new(ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE, message))
         }
         UNCLEAN if leader != NO_LEADER => Err(not_needed()),
+        UNCLEAN if awaits_log_ends(edit.image, &edit.partition) => Err(ApiError::new(
+            ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE,
+            "its replicas have yet to report how long their logs are: try again",
+        )),
         // With no copy left at all, the partition starts again empty on a drive that works.
         UNCLEAN
             if edit.elect_uncleanly() || {

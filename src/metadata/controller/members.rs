@@ -57,11 +57,12 @@ pub fn join(image: &Image, context: &Context<'_>, request: &JoinRequest) -> (Vec
 /// Gives a vote to one member that wants it and has caught up, or else takes one that is unwanted.
 pub fn adjust_votes(image: &Image, context: &Context<'_>) -> Vec<Record> {
     let mut members = image.members().iter();
-    let promoted = members.clone().find(|member| {
-        member.wants_vote
-            && !member.is_voter
-            && contact(context, member).matched >= context.quorum.commit
-    });
+    let is_level = |member: &Member| contact(context, member).matched >= context.quorum.commit;
+    // Two voters outlast no failure, and twice as many can happen. So the second waits for the third.
+    let is_alone = members.clone().filter(|member| member.is_voter).count() == 1;
+    let ready = members.clone().filter(|it| it.wants_vote && !it.is_voter && is_level(it));
+    let is_early = is_alone && ready.clone().count() + 1 < context.settings.voters.len().min(3);
+    let promoted = ready.clone().next().filter(|_| !is_early);
     let demoted = members.find(|it| it.is_voter && !it.wants_vote && it.node_id != context.node_id);
     promoted.or(demoted).map_or_else(Vec::new, |member| {
         replace(

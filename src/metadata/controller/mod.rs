@@ -5,7 +5,9 @@
 //! They are in an order in which every prefix is safe, so they may be stored as several entries.
 
 mod acls;
+mod agree;
 mod alter;
+mod alter_brokers;
 mod broker;
 mod create;
 mod delete;
@@ -17,6 +19,7 @@ mod partitions;
 mod place;
 mod quotas;
 mod reassign;
+mod rebuild;
 mod report;
 mod settle;
 #[cfg(test)]
@@ -28,16 +31,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use acls::{create_acls, delete_acls, describe_acls};
+pub use agree::agree_on_settings;
 pub use alter::{alter_configs, incremental_alter_configs};
 pub use broker::{register, set_states, take_producer_ids, unregister};
 pub use create::{auto_create_topics, create_topics, import_topics};
 pub use delete::delete_topics;
 pub use describe::{describe_configs, list_config_resources};
-pub use elect::{elect_leaders, prefer_leaders};
+pub use elect::{UNCLEAN, awaits_log_ends, elect_leaders, prefer_leaders};
 pub use members::{adjust_votes, describe_quorum, join};
 pub use partitions::create_partitions;
 pub use quotas::{alter_quotas, describe_quotas};
 pub use reassign::{list_reassignments, reassign, widen_internal_topics};
+pub use rebuild::rebuild_quorum;
 pub use report::report;
 pub use transfer::begin_transfers;
 pub use users::{alter_users, describe_users};
@@ -51,7 +56,8 @@ use crate::security::ENTRIES_MAX;
 
 /// The resource types of the config APIs that have settings here.
 const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub const BROKER: i8 = 4;
+pub const BROKER_LOGGER: i8 = 8;
 
 /// The most topics that one request may create or alter. It bounds the reply and the time taken.
 const TOPICS_PER_REQUEST_MAX: usize = 10_000;
@@ -66,6 +72,8 @@ pub struct Context<'a> {
     pub settings: &'a Settings,
     /// Gives a fresh random id at each call.
     pub new_id: &'a dyn Fn() -> Uuid,
+    /// Gives a key for a cluster that has none.
+    pub new_key: &'a dyn Fn() -> [u8; 32],
 }
 
 /// The metadata log's group, as its leader sees it.

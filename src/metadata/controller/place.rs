@@ -76,8 +76,13 @@ impl<'a> Ring<'a> {
         self.active.len()
     }
 
+    /// How many may get new replicas, whether or not they are running.
+    pub fn open(&self) -> usize {
+        self.active.len() + self.away.len()
+    }
+
     pub fn check_factor(&self, factor: usize) -> Result<(), ApiError> {
-        let count = self.active.len() + self.away.len();
+        let count = self.open();
         if self.active.is_empty() {
             let message = "no broker can take a partition: each is away or cordoned, or every data directory is offline";
             return Err(ApiError::new(ErrorCode::KAFKA_STORAGE_ERROR, message));

@@ -22,6 +22,7 @@ pub fn report(image: &Image, context: &Context<'_>, report: &Report) -> (Vec<Rec
     if report.stopped {
         broker.state = BrokerState::Stopped;
     }
+    broker.settings = report.settings.clone().or(broker.settings);
     for directory in &mut broker.directories {
         directory.online &= !report.failed_directories.contains(&directory.id);
     }
@@ -36,12 +37,15 @@ pub fn report(image: &Image, context: &Context<'_>, report: &Report) -> (Vec<Rec
         for copied in &report.copies {
             change(image, edits, (node, &copied.key), |edit| finish_transfer(edit, node, copied));
         }
+        let release = |edit: &mut Edit<'_, '_>| edit.release(node);
+        let damaged = report.damaged.iter().cloned();
+        let released = damaged
+            .filter(|key| change(image, edits, (node, key), release) == Some(true))
+            .collect();
         for told in &report.log_ends {
             change(image, edits, (node, &told.key), |edit| {
                 let partition = &mut edit.partition;
-                if partition.is_recovering()
-                    && partition.log_ends.iter().all(|it| it.node_id != node)
-                {
+                if partition.awaits_log_end(node) {
                     partition.log_ends.push(LogEnd {
                         node_id: node,
                         last_epoch: told.last_epoch,
@@ -50,11 +54,7 @@ pub fn report(image: &Image, context: &Context<'_>, report: &Report) -> (Vec<Rec
                 }
             });
         }
-        let release = |edit: &mut Edit<'_, '_>| edit.outlives(node).then(|| edit.disown(node));
-        let damaged = report.damaged.iter().cloned();
-        damaged
-            .filter(|key| change(image, edits, (node, key), release).flatten().is_some())
-            .collect()
+        released
     });
     (draft.records, Outcome { released, ..Outcome::default() })
 }

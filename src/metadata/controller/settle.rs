@@ -9,7 +9,10 @@
 //! | none | some serve | the first of those |
 //! | none | none serves | nobody, until one does |
 //! | none | none at all | of the last known, once all have reported, the one with the longest log |
+//!
+//! Where that gives nobody, an unclean election takes the longest log of all the replicas that serve.
 
+use super::awaits_log_ends;
 use super::place::Drives;
 use crate::config::Durability;
 use crate::metadata::{BrokerState, Image, Partition, Topic};
@@ -86,6 +89,17 @@ impl<'e, 'a> Edit<'e, 'a> {
             self.rehouse();
         }
         self.drop_vain_transfers();
+        self.note_unsynced();
+    }
+
+    fn note_unsynced(&mut self) {
+        let is_relaxed =
+            self.topic.config.durability == Durability::Relaxed && self.partition.is_replicated();
+        let Partition { replicas, isr, eligible, last_known, unsynced, .. } = &mut self.partition;
+        let is_counted =
+            |node: &i32| isr.iter().chain(&*eligible).chain(&*last_known).any(|it| it == node);
+        let noted = replicas.iter().filter(|node| is_relaxed || unsynced.contains(node));
+        *unsynced = noted.copied().filter(is_counted).collect();
     }
 
     fn drop_vain_transfers(&mut self) {
@@ -124,9 +138,12 @@ impl<'e, 'a> Edit<'e, 'a> {
             self.set_isr(Nodes::from_slice(&[node]));
         } else if let Some(node) = self.recovered() {
             // Only a topic that does not sync can have lost what was committed.
-            self.unclean = self.topic.config.durability == Durability::Relaxed;
+            self.unclean = self.topic.config.durability == Durability::Relaxed
+                || self.partition.unsynced.contains(&node);
             self.set_isr(Nodes::from_slice(&[node]));
-        } else if self.topic.config.unclean_election {
+        } else if self.topic.config.unclean_election
+            && !awaits_log_ends(self.image, &self.partition)
+        {
             self.elect_uncleanly();
         }
     }
@@ -140,8 +157,7 @@ impl<'e, 'a> Edit<'e, 'a> {
         };
         let awaited: Nodes =
             partition.last_known.iter().copied().filter(|it| !bereft(it)).collect();
-        let reported = |node: &i32| partition.log_ends.iter().any(|end| end.node_id == *node);
-        let known = awaited.len() == 1 || awaited.iter().all(reported);
+        let known = awaited.len() == 1 || !awaited.iter().any(|it| partition.awaits_log_end(*it));
         self.longest(&awaited).filter(|node| known && self.serves(*node))
     }
 
@@ -153,7 +169,7 @@ impl<'e, 'a> Edit<'e, 'a> {
         })
     }
 
-    /// Makes any replica that serves the leader, though it may lack committed records.
+    /// Makes the longest log that serves the leader, though it may lack committed records.
     pub fn elect_uncleanly(&mut self) -> bool {
         let mut serving = self.partition.replicas.clone();
         serving.retain(|node| self.serves(*node));
@@ -188,10 +204,14 @@ impl<'e, 'a> Edit<'e, 'a> {
         gone.iter().for_each(|node| self.disown(*node));
     }
 
-    /// Whether a replica other than `node` has, or last had, every committed record.
-    pub fn outlives(&self, node: i32) -> bool {
+    /// Disowns a replica that lacks records, if another has, or last had, every committed one.
+    pub fn release(&mut self, node: i32) -> bool {
         let Partition { isr, eligible, last_known, .. } = &self.partition;
-        isr.iter().chain(eligible).chain(last_known).any(|other| *other != node)
+        let is_outlived = isr.iter().chain(eligible).chain(last_known).any(|other| *other != node);
+        if is_outlived {
+            self.disown(node);
+        }
+        is_outlived
     }
 
     /// Stops counting on a replica, whose log may now be thrown away.

@@ -16,7 +16,8 @@ use super::record::{
     AclsChanged, Broker, Member, MembersChanged, Partition, PartitionsChanged, Record, Setting,
     SnapshotEnded, TopicCreated,
 };
-use crate::config::{Overrides, TopicConfig};
+use super::settings::SharedSettings;
+use crate::config::{Effective, Layers, Overrides, Settings, TopicConfig};
 use crate::protocol::{Str, Uuid};
 use crate::security::{Acl, Policy};
 
@@ -60,7 +61,10 @@ impl PartialEq for Shared {
 #[derive(Clone, Debug)]
 pub struct Image {
     version: u64,
-    defaults: Arc<Overrides>,
+    /// What the file and the flags say, of the node that has this image.
+    own_settings: Arc<Settings>,
+    shared_settings: Option<Arc<SharedSettings>>,
+    effective: Arc<Effective>,
     default_config: Arc<TopicConfig>,
     by_id: OrdMap<u128, Shared>,
     by_name: HashMap<Str, Arc<Topic>>,
@@ -83,12 +87,16 @@ impl Topic {
 }
 
 impl Image {
-    /// An empty image, whose topics will fall back on the broker's `defaults`.
-    pub fn new(defaults: Overrides) -> Self {
+    /// An empty image, for the node that has these settings.
+    pub fn new(own_settings: Arc<Settings>) -> Self {
+        let effective = Arc::new(Effective::new(&own_settings, Layers::default()));
+        let defaults = &effective.settings().topic_defaults;
         Self {
             version: 0,
-            default_config: Arc::new(TopicConfig::resolve(&defaults, &Overrides::default())),
-            defaults: Arc::new(defaults),
+            default_config: Arc::new(TopicConfig::resolve(defaults, &Overrides::default())),
+            own_settings,
+            shared_settings: None,
+            effective,
             by_id: OrdMap::new(),
             by_name: HashMap::default(),
             in_order: OrdMap::new(),
@@ -155,9 +163,9 @@ impl Image {
         image
     }
 
-    /// An empty image with the same defaults.
+    /// An empty image for the same node.
     pub fn emptied(&self) -> Self {
-        Self::new(Overrides::clone(&self.defaults))
+        Self::new(self.own_settings.clone())
     }
 
     /// The records that turn an empty image into this one.
@@ -181,7 +189,15 @@ impl Image {
         let policy = (acls.all().into_iter().map(acl))
             .chain(users.all().map(Record::UserChanged))
             .chain(quotas.all().map(Record::QuotaChanged));
-        [members].into_iter().chain(brokers).chain(topics).chain(policy).chain([end]).collect()
+        let settings = self.shared_settings().map(SharedSettings::to_record);
+        [members]
+            .into_iter()
+            .chain(settings)
+            .chain(brokers)
+            .chain(topics)
+            .chain(policy)
+            .chain([end])
+            .collect()
     }
 
     /// The only way in which an image changes. An error leaves it as it was.
@@ -208,7 +224,16 @@ impl Image {
             Record::PartitionsChanged(changed) => self.change(changed)?,
             Record::BrokerStarted(broker) => self.start(broker),
             Record::BrokerChanged(broker) => self.put_broker(broker),
-            Record::BrokerRemoved(removed) => drop(self.brokers.remove(&removed.node_id)),
+            Record::BrokerRemoved(removed) => {
+                self.brokers.remove(&removed.node_id);
+                self.update_settings();
+            }
+            Record::ClusterSettingsChanged(stored) => {
+                let shared = SharedSettings::from_record(stored);
+                let malformed = || ApplyError("the cluster's key is malformed".to_owned());
+                self.shared_settings = Some(Arc::new(shared.ok_or_else(malformed)?));
+                self.update_settings();
+            }
             Record::MembersChanged(changed) => self.set_members(&changed.members),
             Record::AclsChanged(AclsChanged { added, removed }) => {
                 added
@@ -233,7 +258,61 @@ impl Image {
     }
 
     pub(super) fn defaults(&self) -> &Overrides {
-        &self.defaults
+        &self.effective.settings().topic_defaults
+    }
+
+    /// The settings in force on this image's node. They are the same object until they change.
+    pub fn effective_settings(&self) -> &Arc<Effective> {
+        &self.effective
+    }
+
+    /// `None` until every node of an upgraded cluster has told the controller its settings.
+    pub fn shared_settings(&self) -> Option<&SharedSettings> {
+        self.shared_settings.as_deref()
+    }
+
+    /// A secret that every node of the cluster has. Derive from it, and never use it as it is.
+    pub fn cluster_key(&self) -> Option<&[u8; 32]> {
+        self.shared_settings().map(|shared| &shared.key)
+    }
+
+    /// The same metadata, as the node with these settings has it.
+    pub fn for_node(&self, own_settings: Arc<Settings>) -> Self {
+        let mut image = Self { own_settings, ..self.clone() };
+        image.put_in_force(image.layers());
+        image
+    }
+
+    fn layers(&self) -> Layers {
+        let stored = self.shared_settings().map(|it| it.layers(self.own_settings.node_id));
+        Layers { brokers: self.brokers.len(), ..stored.unwrap_or_default() }
+    }
+
+    fn update_settings(&mut self) {
+        let layers = self.layers();
+        if layers != *self.effective.layers() {
+            self.put_in_force(layers);
+        }
+    }
+
+    fn put_in_force(&mut self, layers: Layers) {
+        let effective = Arc::new(Effective::new(&self.own_settings, layers));
+        let old = std::mem::replace(&mut self.effective, effective);
+        if old.settings().topic_defaults == *self.defaults() {
+            return;
+        }
+        self.default_config =
+            Arc::new(TopicConfig::resolve(self.defaults(), &Overrides::default()));
+        for topic in self.in_order.clone().values() {
+            self.put(Topic { config: self.config_with(&topic.overrides), ..Topic::clone(topic) });
+        }
+    }
+
+    fn config_with(&self, overrides: &Overrides) -> Arc<TopicConfig> {
+        match overrides.is_empty() {
+            true => Arc::clone(&self.default_config),
+            false => Arc::new(TopicConfig::resolve(self.defaults(), overrides)),
+        }
     }
 
     /// How many there have ever been. It wraps.
@@ -311,11 +390,7 @@ impl Image {
         for Setting { name, value } in settings {
             overrides.set(name, value).map_err(|error| ApplyError(error.to_string()))?;
         }
-        let config = if overrides.is_empty() {
-            Arc::clone(&self.default_config)
-        } else {
-            Arc::new(TopicConfig::resolve(&self.defaults, &overrides))
-        };
+        let config = self.config_with(&overrides);
         Ok((overrides, config))
     }
 

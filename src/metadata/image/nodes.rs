@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Image, Topic};
 use crate::metadata::load::Load;
 use crate::metadata::{Broker, BrokerState, Directory, Member, Partition};
-use crate::protocol::peer::Advertised;
+use crate::protocol::peer::{Advertised, OwnSettings, Setting};
 
 impl Image {
     pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
@@ -53,7 +53,14 @@ impl Image {
             host: it.host.detached(),
             ..*it
         };
+        let setting =
+            |it: &Setting| Setting { name: it.name.detached(), value: it.value.detached() };
+        let settings = |it: &OwnSettings| OwnSettings {
+            values: it.values.iter().map(setting).collect(),
+            ..*it
+        };
         let detached = Broker {
+            settings: broker.settings.as_ref().map(settings),
             listeners: broker.listeners.iter().map(listener).collect(),
             directories: broker.directories.iter().map(detach).collect(),
             host: broker.host.detached(),
@@ -61,6 +68,7 @@ impl Image {
             ..*broker
         };
         self.brokers.insert(broker.node_id, detached);
+        self.update_settings();
         if !self.load.suits(broker) {
             let mut load = Load::on(self.brokers());
             self.topics().flat_map(|topic| &topic.partitions).for_each(|each| load.add(each));

@@ -20,9 +20,9 @@ fn an_image_is_not_touched_by_what_follows_it() {
     cluster.delete("b");
     let older = std::thread::spawn(move || older).join().unwrap();
     assert_eq!(older.topics().map(|topic| &*topic.name).collect::<Vec<_>>(), ["a", "b"]);
-    assert_eq!((older.version(), older.partition_count()), (4, 3));
+    assert_eq!((older.version(), older.partition_count()), (5, 3));
     assert_eq!(older.topic_by_id(b), older.topic("b"));
-    assert_eq!((cluster.image.version(), cluster.image.partition_count()), (5, 1));
+    assert_eq!((cluster.image.version(), cluster.image.partition_count()), (6, 1));
     assert_eq!((cluster.image.topic_by_id(b), cluster.image.topic("b")), (None, None));
 }
 
@@ -67,11 +67,11 @@ fn a_snapshot_restores_topics_epochs_and_counters() {
     cluster.delete("gone");
     assert_eq!(cluster.run(take_producer_ids), 0..1000);
 
-    let mut restored = Image::new(Overrides::default());
+    let mut restored = Image::new(Arc::default());
     cluster.image.snapshot().iter().for_each(|record| restored.apply(record).unwrap());
     assert!(restored.topics().eq(cluster.image.topics()));
     assert_eq!(restored.broker(NODE), cluster.image.broker(NODE));
-    assert_eq!((restored.version(), restored.partition_count()), (8, 5));
+    assert_eq!((restored.version(), restored.partition_count()), (9, 5));
     cluster.image = restored;
     assert_eq!(cluster.run(take_producer_ids), 1000..2000);
     cluster.create(topic("next", 1, &[]));

@@ -40,6 +40,7 @@ fn samples() -> Vec<(Record, String)> {
     let directories =
         vec![Directory { id: topic_id, path: "/".into(), online: true, cordoned: true }];
     let broker = Broker {
+        settings: None,
         node_id: 1,
         epoch: 2,
         incarnation: 3,

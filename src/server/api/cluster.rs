@@ -1,7 +1,11 @@
 //! Requests about replicas, leaders and nodes, which the controller decides.
 
+use std::time::Duration;
+
 use super::admin::{decide, spoil};
 use super::{Answer, Call};
+use crate::metadata::Image;
+use crate::metadata::controller::{UNCLEAN, awaits_log_ends};
 use crate::protocol::alter_partition_reassignments::AlterPartitionReassignmentsRequest as Reassign;
 use crate::protocol::alter_replica_log_dirs::AlterReplicaLogDirsRequest;
 use crate::protocol::describe_quorum::DescribeQuorumRequest;
@@ -10,10 +14,22 @@ use crate::protocol::list_partition_reassignments::ListPartitionReassignmentsReq
 use crate::protocol::peer::TransferRequest;
 use crate::protocol::unregister_broker::UnregisterBrokerRequest;
 
+const REPORTS_PATIENCE: Duration = Duration::from_secs(5);
+
 pub async fn elect_leaders(
     call: Call,
     request: ElectLeadersRequest,
 ) -> Answer<ElectLeadersRequest> {
+    // Replicas report their logs a moment after they start, and an unclean election needs them all.
+    let shard = call.shard();
+    let deadline = shard.runtime.now() + REPORTS_PATIENCE;
+    let is_early = |image: &Image| {
+        let mut partitions = image.topics().flat_map(|topic| &topic.partitions);
+        request.election_type == UNCLEAN && partitions.any(|it| awaits_log_ends(image, it))
+    };
+    while is_early(&shard.image()) && shard.runtime.now() < deadline {
+        shard.runtime.sleep(REPORTS_PATIENCE / 50).await;
+    }
     decide(&call, request, |response, error| {
         let results =
             response.replica_election_results.iter_mut().flat_map(|it| &mut it.partition_result);

@@ -11,7 +11,7 @@ use futures_util::future::{join, join_all};
 use super::ClusterError;
 use crate::client::peer::{Dialer, PeerError};
 use crate::metadata::record::MembersChanged;
-use crate::metadata::{Image, Member, Record};
+use crate::metadata::{Image, Member, Record, SharedSettings};
 use crate::protocol::peer::purpose;
 use crate::protocol::{ErrorCode, Uuid};
 use crate::shard::Shard;
@@ -48,11 +48,14 @@ impl Shard {
     }
 
     /// A group of this node alone, which the others then join.
-    pub(in crate::shard) fn founding_record(&self, id: u64) -> Record {
+    pub(in crate::shard) fn founding_records(&self, id: u64) -> Vec<Record> {
         let address = self.dialer.get().map(|dialer| dialer.address.clone()).unwrap_or_default();
         let member =
             Member { id, node_id: self.node_id(), address, is_voter: true, wants_vote: true };
-        Record::MembersChanged(MembersChanged { members: vec![member] })
+        let members = Record::MembersChanged(MembersChanged { members: vec![member] });
+        let settings = (self.is_clustered())
+            .then(|| SharedSettings::founding_record(super::new_key(), &self.node.settings));
+        [members].into_iter().chain(settings).collect()
     }
 
     /// Refuses a start among the wrong nodes, as far as they answer.
@@ -92,7 +95,8 @@ impl Shard {
 
     /// Each other voter's cluster id, if it answers. It is zero if the voter has no metadata.
     async fn probe_voters(&self, dialer: &Dialer) -> Result<Vec<Option<Uuid>>, ClusterError> {
-        let others = self.settings().voters.iter().filter(|voter| voter.node_id != self.node_id());
+        let others =
+            self.node.settings.voters.iter().filter(|voter| voter.node_id != self.node_id());
         let probes = others.map(async |voter| {
             let (address, expected) = (voter.address.to_string(), voter.node_id);
             match dialer.dial(&address, purpose::PROBE, 0).await {

@@ -1,10 +1,13 @@
 //! Accepts links from other nodes, checks who they are, and passes each on to what serves it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::client::peer::{HANDSHAKE_BYTES_MAX, HANDSHAKE_TIME_MAX, Peer, PeerError};
+use bytes::Bytes;
+
+use super::token::{self, Grant};
+use crate::client::peer::{Dialer, HANDSHAKE_BYTES_MAX, HANDSHAKE_TIME_MAX, Peer, PeerError};
 use crate::io::lobby::Lobby;
 use crate::io::sync::Budget;
 use crate::io::{Link, Network, Pacer};
@@ -21,6 +24,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 #[derive(Default)]
 pub(in crate::shard) struct Door {
     pub has_metadata: Cell<bool>,
+    /// Shown to every caller, by a node that has had to ask for the join token.
+    pub ticket_hash: RefCell<Bytes>,
     lobby: Lobby,
 }
 
@@ -54,26 +59,22 @@ impl Shard {
         door: &Door,
         links: &Rc<Budget>,
     ) -> Result<(), PeerError> {
-        let peer = Peer { link, version: 0 };
+        let (peer, dialer) = (Peer { link, version: 0 }, self.dialer.get().expect("it is open"));
         let entry = async {
             let hello = peer.receive_within::<Hello>(HANDSHAKE_BYTES_MAX).await?;
-            Ok::<_, PeerError>((hello, links.reserve(1).await))
+            let welcome = self.welcome((&peer, &hello), dialer, door).await?;
+            if !welcome.error_code.is_ok()
+                || matches!(hello.purpose, purpose::PROBE | purpose::TOKEN)
+            {
+                return peer.send(&welcome).await.map(|()| None);
+            }
+            Ok(Some((hello, welcome, links.reserve(1).await)))
         };
         let entry = door.lobby.wait(STRANGERS_MAX, self.runtime.timeout(HANDSHAKE_TIME_MAX, entry));
-        let (hello, _place) = entry.await.flatten().ok_or(PeerError::Silent)??;
-        let own_cluster = self.node.storage.get().map_or(Uuid::ZERO, |storage| storage.cluster_id);
-        let welcome = Welcome {
-            version: hello.max_version.min(*VERSIONS.end()),
-            node_id: self.node_id(),
-            cluster_id: if door.has_metadata.get() { own_cluster } else { Uuid::ZERO },
-            incarnation: self.node.incarnation,
-            ..Welcome::default()
+        let Some((hello, welcome, _place)) = entry.await.flatten().ok_or(PeerError::Silent)??
+        else {
+            return Ok(());
         };
-        if let Err(ApiError { code, message }) = self.admit(&hello, own_cluster) {
-            return peer
-                .send(&Welcome { error_code: code, error_message: message.into(), ..welcome })
-                .await;
-        }
         if hello.purpose == purpose::REPLICATION {
             let parcel = peer.link.into_parcel()?;
             self.tell(hello.core as usize, move |shard| shard.feed(parcel, hello.node_id, welcome));
@@ -87,13 +88,57 @@ impl Shard {
         }
         peer.send(&welcome).await?;
         let (peer, address) = (Peer { version: welcome.version, ..peer }, hello.address.detached());
-        match hello.purpose {
-            purpose::QUORUM => loop {
+        let served = dialer.login.serve(welcome.logged_in, async {
+            if hello.purpose == purpose::QUESTION {
+                return self.answer_peer(&peer).await;
+            }
+            loop {
                 self.seat().quorum.receive(&address, peer.receive().await?);
-            },
-            purpose::QUESTION => self.answer_peer(&peer).await,
-            _ => Ok(()),
+            }
+        });
+        served.await.unwrap_or(Err(PeerError::NoLogin))
+    }
+
+    /// Has the caller log in, if it can, and gives the last welcome, which may be a refusal.
+    async fn welcome(
+        &self,
+        (peer, hello): (&Peer, &Hello),
+        dialer: &Dialer,
+        door: &Door,
+    ) -> Result<Welcome, PeerError> {
+        let own_cluster = self.node.storage.get().map_or(Uuid::ZERO, |storage| storage.cluster_id);
+        let mut welcome = Welcome {
+            version: hello.max_version.min(*VERSIONS.end()),
+            node_id: self.node_id(),
+            cluster_id: if door.has_metadata.get() { own_cluster } else { Uuid::ZERO },
+            incarnation: self.node.incarnation,
+            ticket_hash: door.ticket_hash.borrow().clone(),
+            ..Welcome::default()
+        };
+        let mut admitted = self.admit(hello, own_cluster);
+        if admitted.is_ok() && hello.purpose != purpose::PROBE {
+            welcome.logged_in = dialer.login.challenge(peer, hello, &welcome).await?;
+            let grant = match hello.purpose {
+                purpose::TOKEN if !welcome.logged_in => token::grant(self, dialer, hello).await,
+                _ => Grant::Nothing,
+            };
+            match grant {
+                Grant::Token(token) => welcome.join_token = token,
+                Grant::Later => {
+                    let message = format!("node {} cannot call this one back", self.node_id());
+                    admitted = Err(ApiError::new(ErrorCode::BROKER_NOT_AVAILABLE, message));
+                }
+                Grant::Nothing if !welcome.logged_in && dialer.login.is_required() => {
+                    let message = super::ClusterError::NoToken.to_string();
+                    admitted = Err(ApiError::new(ErrorCode::CLUSTER_AUTHORIZATION_FAILED, message));
+                }
+                Grant::Nothing => {}
+            }
         }
+        if let Err(ApiError { code, message }) = admitted {
+            (welcome.error_code, welcome.error_message) = (code, message.into());
+        }
+        Ok(welcome)
     }
 
     fn admit(&self, hello: &Hello, cluster_id: Uuid) -> Result<(), ApiError> {
@@ -113,6 +158,10 @@ impl Shard {
             _ if self.seat.get().is_none() => {
                 (ErrorCode::BROKER_NOT_AVAILABLE, format!("node {node} is starting"))
             }
+            // Until it has caught up, it cannot know whether the caller needs the token.
+            purpose::TOKEN if self.image().members().is_empty() => {
+                (ErrorCode::BROKER_NOT_AVAILABLE, format!("node {node} is joining"))
+            }
             _ if hello.cluster_id != cluster_id => (
                 ErrorCode::INCONSISTENT_CLUSTER_ID,
                 format!(
@@ -120,7 +169,9 @@ impl Shard {
                     hello.cluster_id
                 ),
             ),
-            purpose::QUORUM | purpose::QUESTION | purpose::TRANSACTIONS => return Ok(()),
+            purpose::QUORUM | purpose::QUESTION | purpose::TRANSACTIONS | purpose::TOKEN => {
+                return Ok(());
+            }
             purpose::REPLICATION if (hello.core as usize) < self.node.cores() => return Ok(()),
             purpose::REPLICATION => {
                 (ErrorCode::STALE_BROKER_EPOCH, format!("node {node} has restarted"))

@@ -24,11 +24,13 @@ struct Term {
     rebalanced: Duration,
     /// The commit index at the last tick. A member that has got this far has caught up.
     commit: u64,
+    /// The version of the metadata whose nodes' settings were last compared.
+    agreed_version: u64,
 }
 
 impl Shard {
     pub(super) async fn perform_duties(self: Rc<Self>) {
-        let (seat, settings, mut current) = (self.seat(), self.settings(), None::<Term>);
+        let (seat, mut current) = (self.seat(), None::<Term>);
         while seat.phase.get() != Phase::Closed {
             let controller = seat.quorum.controller_id().unwrap_or(-1);
             if self.node.controller_id.swap(controller, Relaxed) != controller && controller >= 0 {
@@ -48,6 +50,7 @@ impl Shard {
                     began: now,
                     rebalanced: now,
                     commit: u64::MAX,
+                    agreed_version: 0,
                 });
                 continue;
             };
@@ -55,7 +58,12 @@ impl Shard {
                 self.review_brokers(term).await;
             }
             self.perform(controller::adjust_votes).await;
+            let version = seat.quorum.image_version();
+            if term.agreed_version != version && self.perform(controller::agree_on_settings).await {
+                term.agreed_version = version;
+            }
             self.perform(controller::widen_internal_topics).await;
+            let settings = self.settings();
             if settings.auto_leader_rebalance
                 && now - term.rebalanced >= settings.leader_rebalance_interval
             {

@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{ClusterError, Phase};
+use super::{ClusterError, Phase, token};
+use crate::config::{Settings, Values};
+use crate::metadata::{Image, SharedSettings, own_settings};
 use crate::protocol::peer::{JoinRequest, OpenDirectory, Outcome, RegisterRequest, Report};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::shard::Shard;
@@ -21,7 +23,8 @@ fn accepted(outcome: Result<Outcome, ApiError>) -> Result<(), ApiError> {
 }
 
 impl Shard {
-    /// Returns once every core has an image in which this run is registered.
+    /// Returns once every core has an image in which this run is registered, and the cluster has
+    /// formed.
     pub(in crate::shard) async fn enrol(self: &Rc<Self>) -> Result<(), ClusterError> {
         let seat = self.seat();
         if !self.is_clustered() {
@@ -31,7 +34,8 @@ impl Shard {
                 .map_err(|error| ClusterError::Refused(error.message));
         }
         let mut complaint = None;
-        while self.registration().is_none() {
+        let is_forming = || self.image().shared_settings().is_some_and(SharedSettings::is_forming);
+        while self.registration().is_none() || is_forming() {
             let version = seat.published.get();
             match self.correct_record().await {
                 Err(error) if error.code == ErrorCode::DUPLICATE_BROKER_REGISTRATION => {
@@ -44,19 +48,31 @@ impl Shard {
                 .await;
         }
         self.await_published(self.image().version()).await;
+        if let Some(key) = self.image().cluster_key() {
+            token::save(self, key).await;
+        }
         self.spawn(self.clone().stay_enrolled());
         Ok(())
     }
 
     async fn stay_enrolled(self: Rc<Self>) {
-        let mut complaint = None;
+        let (mut complaint, mut has_key) = (None, self.image().cluster_key().is_some());
+        let mut disagreement = Disagreement::default();
         while self.seat().phase.get() == Phase::Serving {
+            let image = self.image();
+            disagreement.report(&self.node.settings, &image);
+            if let Some(key) = image.cluster_key().filter(|_| !has_key) {
+                token::save(&self, key).await;
+                has_key = true;
+            }
+            drop(image);
             complain(&mut complaint, self.correct_record().await);
             self.runtime.sleep(INTERVAL).await;
         }
     }
 
-    /// Takes the next step, if any is needed: join, register, or report a failed drive.
+    /// Takes the next step, if any is needed: join, register, or report a failed drive or the
+    /// node's settings.
     async fn correct_record(self: &Rc<Self>) -> Result<(), ApiError> {
         let (quorum, node_id) = (&self.seat().quorum, self.node_id());
         let (image, member_id, wants_vote) =
@@ -76,11 +92,15 @@ impl Shard {
             return accepted(self.consult(self.registration_request(), PATIENCE).await);
         };
         let failed_directories = self.failed_directories();
-        if failed_directories.iter().any(|id| broker.has_online(*id)) {
+        // Until the cluster has settings, a controller may have had its image from a release that
+        // keeps none, so it is told again and again.
+        let is_told = broker.settings.as_ref().is_some_and(|it| it.has_key);
+        if !is_told || failed_directories.iter().any(|id| broker.has_online(*id)) {
             let report = Report {
                 node_id,
                 broker_epoch: broker.epoch,
                 failed_directories,
+                settings: Some(own_settings(&self.node.settings, image.cluster_key().is_some())),
                 ..Report::default()
             };
             return accepted(self.consult(report, PATIENCE).await);
@@ -106,6 +126,9 @@ impl Shard {
             cores: node.cores() as u32,
             directories: directories.collect(),
             listeners: node.listeners.clone(),
+            settings: Some(own_settings(&node.settings, self.image().cluster_key().is_some())),
+            last_epoch: self.seat().last_epoch,
+            repaired: Vec::new(),
         }
     }
 
@@ -151,4 +174,25 @@ fn complain(last: &mut Option<ApiError>, outcome: Result<(), ApiError>) {
         tracing::warn!("{}", error.message);
     }
     *last = error;
+}
+
+/// Says when the node's own settings are not the ones that it follows, once for each change.
+#[derive(Default)]
+struct Disagreement(Option<Values>);
+
+impl Disagreement {
+    fn report(&mut self, own: &Settings, image: &Image) {
+        let agreed = image.shared_settings().map(SharedSettings::agreed);
+        let Some(agreed) = agreed.filter(|agreed| self.0.as_ref() != Some(agreed)) else { return };
+        let own = Values::shared(own);
+        for name in own.differences(agreed) {
+            let [own, agreed] =
+                [&own, agreed].map(|it| it.or_default(name).unwrap_or("auto".into()));
+            tracing::warn!(
+                "{name} is {own:?} in this node's settings, but it follows the cluster's {agreed:?}; \
+                 to change that, restart every node with the new value, or use `corelog cluster config`"
+            );
+        }
+        self.0 = Some(agreed.clone());
+    }
 }

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 
-use super::{Question, questions};
+use super::{Question, Seat, questions};
 use crate::client::peer::{Dialer, Peer, PeerError};
-use crate::protocol::peer::{self, Verdict, purpose};
+use crate::protocol::delete_topics::DeleteTopicsRequest;
+use crate::protocol::peer::{self, AutoCreateRequest, ProducerIdsRequest, Verdict, purpose};
 use crate::protocol::{ApiError, ErrorCode, Message, Str};
 use crate::shard::Shard;
 
@@ -22,6 +23,16 @@ const RETRY: Duration = Duration::from_millis(50);
 
 /// As from [`Shard::decide`]: an error alone if there is no answer.
 type Decision<T> = Result<(T, Result<(), ApiError>), ApiError>;
+
+/// Whether the question is on the way of an ordinary client, which had better be told at once that
+/// there is no controller: its other requests wait behind this one, and it tries again by itself.
+fn is_hurried<Q: Question>() -> bool {
+    [AutoCreateRequest::KIND, ProducerIdsRequest::KIND].contains(&Q::KIND)
+}
+
+fn no_controller() -> ApiError {
+    timed_out("The cluster has no controller; start a majority of its voters.")
+}
 
 fn timed_out(message: &str) -> ApiError {
     ApiError::new(ErrorCode::REQUEST_TIMED_OUT, message)
@@ -39,10 +50,17 @@ impl Shard {
         version: i16,
     ) -> (Q::Answer, Result<(), ApiError>) {
         let ask = move |shard: Rc<Shard>| async move {
-            let place = shard.seat().forwarded.reserve(1).await;
-            let (decision, metadata_version) = shard.pursue(&question, version, PATIENCE).await;
+            let Seat { forwarded, hurried, .. } = shard.seat();
+            let (places, patience) =
+                if is_hurried::<Q>() { (hurried, Duration::ZERO) } else { (forwarded, PATIENCE) };
+            let place = places.reserve(1).await;
+            let (decision, metadata_version) = shard.pursue(&question, version, patience).await;
             drop(place);
             shard.await_published(metadata_version).await;
+            // A lone broker has no fail-over to keep waiting, so its answer says that the space is free.
+            if Q::KIND == DeleteTopicsRequest::KIND && !shard.is_clustered() {
+                shard.await_removals().await;
+            }
             decision.unwrap_or_else(|error| {
                 (
                     shard.with_context(|image, context| question.decide(image, context, version).1),
@@ -84,15 +102,17 @@ impl Shard {
                         .await;
                     (decision, quorum.image_version())
                 }
+                Some(_) if is_hurried::<Q>() && quorum.controller_address().is_none() => {
+                    return (Err(no_controller()), 0);
+                }
                 Some(dialer) => {
                     let address = quorum
                         .controller_address()
                         .or(hint.take())
                         .unwrap_or_else(|| self.any_voter());
                     let body = question.to_bytes(Q::encoding(version));
-                    let verdict = self
-                        .send(dialer, &address, peer::Question { kind: Q::KIND, version, body })
-                        .await;
+                    let asked = peer::Question { kind: Q::KIND, version, body };
+                    let verdict = self.send(dialer, &address, asked, is_hurried::<Q>()).await;
                     hint =
                         Some(verdict.controller_address.detached()).filter(|hint| !hint.is_empty());
                     (read::<Q>(&verdict, version), verdict.metadata_version)
@@ -103,23 +123,24 @@ impl Shard {
                 decision => return (decision, metadata_version),
             }
             if self.runtime.now() >= deadline {
-                return (
-                    Err(timed_out(
-                        "The cluster has no controller; start a majority of its voters.",
-                    )),
-                    0,
-                );
+                return (Err(no_controller()), 0);
             }
             self.runtime.sleep(RETRY).await;
         }
     }
 
     fn any_voter(&self) -> Str {
-        let voters = &self.settings().voters;
+        let voters = &self.node.settings.voters;
         voters[self.runtime.random() as usize % voters.len()].address.to_string().into()
     }
 
-    async fn send(&self, dialer: &Dialer, address: &Str, question: peer::Question) -> Verdict {
+    async fn send(
+        &self,
+        dialer: &Dialer,
+        address: &Str,
+        question: peer::Question,
+        is_hurried: bool,
+    ) -> Verdict {
         let refusal = |error: ApiError| Verdict {
             error_code: error.code,
             error_message: error.message.into(),
@@ -137,7 +158,7 @@ impl Shard {
             let quorum = &self.seat().quorum;
             quorum
                 .changed
-                .until(|| quorum.controller_address().is_some_and(|now| now != *address))
+                .until(|| quorum.controller_address().map_or(is_hurried, |now| now != *address))
                 .await;
             self.runtime.sleep(2 * RETRY).await;
         };

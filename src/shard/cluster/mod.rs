@@ -8,13 +8,16 @@ mod enrol;
 mod forward;
 mod publish;
 mod questions;
+mod rebuild;
+pub(super) mod token;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::Shard;
 use crate::io::sync::{Budget, Notify};
+use crate::io::system;
 use crate::metadata::controller::{Context, Standing};
 use crate::metadata::{Image, Record};
 use crate::protocol::{ApiError, ErrorCode, Str, Uuid};
@@ -23,9 +26,12 @@ use crate::storage::metadata_log::MetadataLog;
 
 pub(super) use door::Door;
 pub use questions::Question;
+pub use rebuild::rebuild_quorum;
 
 /// How many clients' requests may be on their way to the controller. Each takes a descriptor.
 const FORWARDED_MAX: usize = 16;
+/// The same for those that do not wait for there to be a controller, and so not behind those that do.
+const HURRIED_MAX: usize = 8;
 
 /// Why a node cannot take its place.
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +58,16 @@ pub enum ClusterError {
         "the other nodes are told {0}, and this one does not listen there: correct --voters or --peer-listen"
     )]
     Unreachable(Str),
+    #[error(
+        "the cluster makes its clients log in, so its nodes must too: copy join.token from the \
+         data directory of one of them, and give it with --join-token-file"
+    )]
+    NoToken,
+    #[error(
+        "the join token is not this cluster's: copy join.token from the data directory of one of \
+         its nodes"
+    )]
+    WrongToken,
     #[error("{0}")]
     Refused(String),
 }
@@ -65,10 +81,13 @@ pub(super) struct Seat {
     publishing: Rc<Budget>,
     /// The version that every core has.
     published: Cell<u64>,
-    /// How many images' removals are unfinished, and the topics that they concern.
-    removals: RefCell<(usize, BTreeSet<Str>)>,
+    /// The topics that have logs being removed, each with how many images have dropped some.
+    removals: RefCell<BTreeMap<Str, usize>>,
     progress: Notify,
     forwarded: Rc<Budget>,
+    hurried: Rc<Budget>,
+    /// The last registration that the disks knew of at the start, or -1.
+    last_epoch: i64,
     phase: Cell<Phase>,
 }
 
@@ -85,6 +104,7 @@ impl Shard {
     /// Joins in keeping the metadata log, and has the cores follow it.
     pub(super) fn take_seat(self: &Rc<Self>, log: MetadataLog, door: Rc<Door>) {
         let published = Cell::new(log.state().image.version());
+        let last_epoch = log.state().image.broker(self.node_id()).map_or(-1, |it| it.epoch);
         let peers =
             self.dialer.get().map(|dialer| (dialer.clone(), self.settings().voters.clone()));
         self.seat.get_or_init(|| Seat {
@@ -96,6 +116,8 @@ impl Shard {
             removals: RefCell::default(),
             progress: Notify::default(),
             forwarded: Budget::new(FORWARDED_MAX),
+            hurried: Budget::new(HURRIED_MAX),
+            last_epoch,
             phase: Cell::new(Phase::Serving),
         });
         self.spawn(self.clone().publish_images());
@@ -114,7 +136,8 @@ impl Shard {
 
     /// Where another node listens for its peers.
     pub(super) fn peer_address(&self, node: i32) -> Option<Str> {
-        let listed = self.settings().voter_address(node).map(|address| address.to_string().into());
+        let listed =
+            self.node.settings.voter_address(node).map(|address| address.to_string().into());
         listed.or_else(|| Some(self.image().member(node)?.address.clone()))
     }
 
@@ -138,8 +161,9 @@ impl Shard {
             node_id: self.node_id(),
             failed_directories: &self.failed_directories(),
             quorum,
-            settings: self.settings(),
+            settings: image.effective_settings().settings(),
             new_id: &|| self.new_id(),
+            new_key: &new_key,
         };
         decide(image, &context)
     }
@@ -167,4 +191,9 @@ impl Shard {
             committed => Ok((answer, committed)),
         }
     }
+}
+
+fn new_key() -> [u8; 32] {
+    let half = || system::secret().expect("the broker has had random numbers as it started");
+    [half(), half()].as_flattened()[..32].try_into().expect("two secrets have enough bytes")
 }

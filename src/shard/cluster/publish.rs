@@ -1,10 +1,11 @@
 //! Gives each new image to every core, in order.
 //!
-//! Logs that an image drops are removed beside later images, so that a large deletion does not hold
-//! up a fail-over. Only an image that needs one of their directories' names waits.
+//! Logs that an image drops are removed beside later images, so that a large deletion holds up
+//! no fail-over and no request. Only a new log that needs one of their directories' names waits.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Phase, Seat};
@@ -17,7 +18,7 @@ const PUBLISH_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Seat {
     fn is_tidy(&self) -> bool {
-        self.removals.borrow().0 == 0
+        self.removals.borrow().is_empty()
     }
 }
 
@@ -49,28 +50,39 @@ impl Shard {
 
     async fn publish(self: &Rc<Self>, new: Image) {
         let (seat, old) = (self.seat(), self.image());
-        if !seat.is_tidy() && !self.only_in(&new, &old).is_disjoint(&seat.removals.borrow().1) {
-            seat.progress.until(|| seat.is_tidy()).await;
-        }
+        let in_use: BTreeSet<_> = seat.removals.borrow().keys().cloned().collect();
+        let in_use = Arc::new(in_use);
         let dropped = self.only_in(&old, &new);
         let apply = move |shard: &Rc<Shard>| {
-            shard.apply_image(new);
+            shard.apply_image(new, &in_use);
             async {}
         };
         self.call_all(apply).await;
         if dropped.is_empty() {
             return;
         }
-        let (shard, (count, names)) = (self.clone(), &mut *seat.removals.borrow_mut());
-        *count += 1;
-        names.extend(dropped);
-        self.spawn(async move {
-            shard.call_all(|shard| shard.clone().removals_done()).await;
-            let (count, names) = &mut *shard.seat().removals.borrow_mut();
+        for name in &dropped {
+            *seat.removals.borrow_mut().entry(name.clone()).or_default() += 1;
+        }
+        self.spawn(self.clone().free_names(dropped));
+    }
+
+    /// Once these topics' dropped logs are gone, lets the cores open the new ones that have waited.
+    async fn free_names(self: Rc<Self>, mut names: BTreeSet<Str>) {
+        self.call_all(|shard| shard.clone().removals_done()).await;
+        let seat = self.seat();
+        names.retain(|name| {
+            let removals = &mut *seat.removals.borrow_mut();
+            let count = removals.get_mut(name).expect("it was counted as it was dropped");
             *count -= 1;
-            names.retain(|_| *count > 0);
-            shard.seat().progress.notify();
+            *count == 0 && removals.remove(name).is_some()
         });
+        let names = Arc::new(names);
+        for core in (0..self.node.cores()).filter(|_| seat.phase.get() != Phase::Closed) {
+            let names = names.clone();
+            self.tell(core, move |shard| shard.open_withheld(&names));
+        }
+        seat.progress.notify();
     }
 
     /// The topics of which this broker has a replica in one image that it has not in the other.
@@ -89,16 +101,19 @@ impl Shard {
         topics.filter(|topic| differs(topic)).map(|topic| topic.name.clone()).collect()
     }
 
-    /// Waits until every core has this version, and what it has dropped is gone.
+    /// Waits until every core has this version.
     pub(super) async fn await_published(&self, version: u64) {
         let seat = self.seat();
-        let done = || {
-            (seat.published.get() >= version || seat.phase.get() == Phase::Closed) && seat.is_tidy()
-        };
+        let done = || seat.published.get() >= version || seat.phase.get() == Phase::Closed;
         match self.is_clustered() {
             true => _ = self.runtime.timeout(PUBLISH_PATIENCE, seat.progress.until(done)).await,
             false => seat.progress.until(done).await,
         }
+    }
+
+    /// Waits until every log that has been dropped is gone.
+    pub(super) async fn await_removals(&self) {
+        self.seat().progress.until(|| self.seat().is_tidy()).await;
     }
 
     /// Waits for the decision and the removals in progress, and allows no more.
@@ -109,6 +124,6 @@ impl Shard {
         let _publishing = seat.publishing.reserve(1).await;
         seat.phase.set(Phase::Closed);
         seat.progress.notify();
-        seat.progress.until(|| seat.is_tidy()).await;
+        self.await_removals().await;
     }
 }

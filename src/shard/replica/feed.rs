@@ -12,7 +12,7 @@ use futures_util::future::select;
 use hashlink::LinkedHashSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::Replica;
+use super::{Replica, Replicas};
 use crate::client::peer::{Peer, PeerError};
 use crate::io::Pacer;
 use crate::io::network::Parcel;
@@ -88,7 +88,8 @@ impl Watcher for Feed {
 impl Shard {
     /// Serves a link that the first core has checked, and has yet to welcome.
     pub(in crate::shard) fn feed(self: &Rc<Self>, parcel: Parcel, node: i32, welcome: Welcome) {
-        let link = self.dialer.get().and_then(|dialer| dialer.network.adopt(parcel).ok());
+        let Some(dialer) = self.dialer.get().cloned() else { return };
+        let link = dialer.network.adopt(parcel).ok();
         let Some(link) = link.filter(|_| self.replicas.feeds.get() < FEEDS_MAX) else { return };
         let (shard, feed) = (self.clone(), Rc::new(Feed { node, ..Feed::default() }));
         self.replicas.feeds.update(|count| count + 1);
@@ -96,7 +97,9 @@ impl Shard {
             let peer = Peer { link, version: 0 };
             if peer.send(&welcome).await.is_ok() {
                 let peer = Peer { version: welcome.version, ..peer };
-                select(pin!(feed.listen(&shard, &peer)), pin!(feed.supply(&shard, &peer))).await;
+                let (listening, supplying) =
+                    (pin!(feed.listen(&shard, &peer)), pin!(feed.supply(&shard, &peer)));
+                dialer.login.serve(welcome.logged_in, select(listening, supplying)).await;
             }
             shard.replicas.feeds.update(|count| count - 1);
         });
@@ -220,18 +223,24 @@ impl Feed {
                 (marks_due, alarm) = (runtime.now() + MARK_DELAY, None);
                 self.marked.take().into_iter().for_each(|slot| self.grown(slot));
             }
-            let partitions = self.gather(shard).await;
+            // Each link keeps to its part of the share, so a stalled one leaves the others theirs.
+            let Replicas { outgoing, feeds, .. } = &shard.replicas;
+            let max_bytes = self.max_bytes.get().min(outgoing.limit() / (2 * feeds.get())).max(1);
+            let mut memory = outgoing.reserve(max_bytes).await;
+            let partitions = self.gather(shard, max_bytes).await;
+            memory.resize(partitions.iter().map(|it| it.records.len()).sum());
             if !partitions.is_empty() {
                 self.replies.update(|replies| replies - 1);
                 peer.send(&Pulled { partitions }).await?;
             }
+            drop(memory);
             pacer.breathe().await;
         }
     }
 
     /// Replicas in sync come first, because producers wait for them. The rest always get a turn.
-    async fn gather(&self, shard: &Shard) -> Vec<PulledPartition> {
-        let (mut partitions, mut room) = (self.refusals.take(), self.max_bytes.get());
+    async fn gather(&self, shard: &Shard, max_bytes: usize) -> Vec<PulledPartition> {
+        let (mut partitions, mut room) = (self.refusals.take(), max_bytes);
         let count = self.ready.borrow().len();
         for _ in 0..count {
             let Some(slot) = self.ready.borrow_mut().pop_front() else { break };
@@ -247,7 +256,7 @@ impl Feed {
         }
         let (count, deadline) =
             (self.behind.borrow().len(), shard.runtime.now() + CATCH_UP_TIME_MAX);
-        room = room.max(self.max_bytes.get() / 4);
+        room = room.max(max_bytes / 4);
         for _ in 0..count {
             let Some(slot) = self.behind.borrow_mut().pop_front() else { break };
             let Some(entry) = self.entry(slot) else { continue };

@@ -1,7 +1,8 @@
 //! The follower's end of a replication link: what this core follows of one core of one leader.
 //!
 //! Several replies may be on their way at once, so the link and the drive work side by side. The
-//! next is asked for only when one is durable, which bounds the memory that they take.
+//! next is asked for only when one is durable, and only one at a time while the core's share of
+//! memory for them is spent.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -15,14 +16,14 @@ use rustc_hash::FxHashMap;
 use super::Replica;
 use crate::client::peer::{Peer, PeerError};
 use crate::io::Pacer;
-use crate::io::sync::Notify;
+use crate::io::sync::{Budget, Notify, Permit};
 use crate::metadata::{Image, Partition};
 use crate::protocol::peer::{Progress, Pull, Pulled, Wanted, purpose};
 use crate::record::Offset;
 use crate::shard::Shard;
 use crate::storage::{Commit, LogId};
 
-const REPLIES_IN_FLIGHT: u32 = 4;
+const REPLIES_IN_FLIGHT: usize = 4;
 /// A reply is at most this share of the core's memory.
 const MEMORY_SHARE: usize = 1024;
 const REPLY_BYTES_MAX: usize = 4 << 20;
@@ -55,7 +56,28 @@ pub(super) struct Fetcher {
     wanted: RefCell<Vec<u64>>,
     forgotten: RefCell<Vec<u64>>,
     receipts: RefCell<VecDeque<Receipt>>,
+    /// The size of the last reply that had records.
+    reply_bytes: Cell<usize>,
     wake: Notify,
+}
+
+/// The replies that a link has asked for and not yet made durable, and the memory held for them.
+struct Window {
+    replies: u32,
+    memory: Permit,
+}
+
+impl Window {
+    /// Takes back the replies that are durable, and gives how many more of that size to ask for.
+    fn advance(&mut self, durable: u32, reply_bytes: usize, budget: &Budget) -> u32 {
+        self.replies = self.replies.saturating_sub(durable);
+        let room = (budget.limit() + self.memory.amount()).saturating_sub(budget.used());
+        let wanted = (room / reply_bytes).clamp(1, REPLIES_IN_FLIGHT) as u32;
+        let more = wanted.saturating_sub(self.replies);
+        self.replies += more;
+        self.memory.resize(self.replies as usize * reply_bytes);
+        more
+    }
 }
 
 pub(super) struct Followed {
@@ -138,8 +160,7 @@ impl Fetcher {
         let (peer, _) = dialer.dial(&address, purpose::REPLICATION, source.core).await?;
         self.wanted.replace(self.slots.borrow().keys().copied().collect());
         self.forgotten.take();
-        self.receipts
-            .replace([Receipt { replies: REPLIES_IN_FLIGHT, ..Receipt::default() }].into());
+        self.receipts.replace([Receipt::default()].into());
         let (receiving, reporting) =
             (pin!(self.receive(shard, &peer)), pin!(self.report(shard, &peer)));
         select(receiving, reporting).await.factor_first().0
@@ -150,6 +171,8 @@ impl Fetcher {
             let pulled: Pulled = peer.receive().await?;
             let (mut receipt, mut pacer) =
                 (Receipt { replies: 1, ..Receipt::default() }, Pacer::new(&*shard.runtime));
+            let bytes: usize = pulled.partitions.iter().map(|it| it.records.len()).sum();
+            self.reply_bytes.update(|last| if bytes > 0 { bytes } else { last });
             for (count, part) in pulled.partitions.into_iter().enumerate() {
                 let Some(followed) = self.followed(part.slot) else { continue };
                 let (slot, has_records) = (part.slot, !part.records.0.is_empty());
@@ -167,12 +190,13 @@ impl Fetcher {
     }
 
     async fn report(self: &Rc<Self>, shard: &Rc<Shard>, peer: &Peer) -> Result<(), PeerError> {
-        let max_bytes = (shard.node.memory_bytes / MEMORY_SHARE).clamp(1, REPLY_BYTES_MAX) as u32;
+        let incoming = &shard.replicas.incoming;
+        let mut window = Window { replies: 0, memory: incoming.take(0) };
         loop {
             let has_changes =
                 || !(self.wanted.borrow().is_empty() && self.forgotten.borrow().is_empty());
             self.wake.until(|| has_changes() || !self.receipts.borrow().is_empty()).await;
-            let mut pull = Pull { max_bytes, ..Pull::default() };
+            let mut pull = Pull::default();
             let mut next = self.receipts.borrow_mut().pop_front();
             while let Some(receipt) = next {
                 for commit in &receipt.commits {
@@ -187,6 +211,14 @@ impl Fetcher {
             for store in shard.stores() {
                 store.room().await;
             }
+            let part =
+                incoming.limit() / (REPLIES_IN_FLIGHT * shard.replicas.fetchers.borrow().len());
+            let max_bytes =
+                part.min(shard.node.memory_bytes / MEMORY_SHARE).clamp(1, REPLY_BYTES_MAX);
+            // A reply has at least one batch, which may be larger.
+            let expected_bytes = max_bytes.max(self.reply_bytes.get());
+            pull.replies = window.advance(pull.replies, expected_bytes, incoming);
+            pull.max_bytes = max_bytes as u32;
             pull.wanted = self.take_wanted(shard);
             pull.forgotten = self.forgotten.take();
             (pull.broker_epoch, pull.metadata_version) =

@@ -18,11 +18,11 @@ use self::fetcher::{Fetcher, Source};
 use self::upkeep::Attention;
 use super::Shard;
 use crate::io::Runtime;
-use crate::io::sync::Notify;
+use crate::io::sync::{Budget, Notify};
 use crate::metadata::{Partition, Topic};
 use crate::partition::{Leadership, Moment};
 use crate::record::LeaderEpoch;
-use crate::storage::{Log, LogId, Store, URGENT, Watcher};
+use crate::storage::{Log, LogId, Share, Store, URGENT, Watcher};
 
 pub use acks::Pending;
 
@@ -30,6 +30,9 @@ pub(super) struct Replicas {
     all: RefCell<FxHashMap<LogId, Rc<Replica>>>,
     fetchers: RefCell<FxHashMap<Source, Rc<Fetcher>>>,
     feeds: Cell<usize>,
+    /// The replies that this core is sending to followers, and those that it has asked leaders for.
+    outgoing: Rc<Budget>,
+    incoming: Rc<Budget>,
     attention: Rc<Attention>,
     phase: Cell<Phase>,
 }
@@ -72,15 +75,21 @@ enum Role {
 }
 
 impl Replicas {
-    pub fn new(runtime: Rc<dyn Runtime>) -> Self {
+    pub fn new(runtime: Rc<dyn Runtime>, memory_bytes: usize) -> Self {
         let (all, fetchers, feeds) = Default::default();
         Self {
             all,
             fetchers,
             feeds,
+            outgoing: Budget::new(memory_bytes / 50),
+            incoming: Budget::new(memory_bytes / 50),
             attention: Attention::new(runtime),
             phase: Cell::new(Phase::Serving),
         }
+    }
+
+    pub fn memory_shares(&self) -> [Share; 2] {
+        [Share::of("to_followers", &self.outgoing), Share::of("from_leaders", &self.incoming)]
     }
 
     pub fn get(&self, id: LogId) -> Option<Rc<Replica>> {

@@ -111,10 +111,9 @@ impl Shard {
             });
         }
         if is_damaged {
-            self.review_damage(replica, &partition, key, report);
-        } else if partition.is_recovering()
-            && partition.log_ends.iter().all(|it| it.node_id != self.node_id())
-        {
+            self.review_damage(replica, &partition, key.clone(), report);
+        }
+        if partition.awaits_log_end(self.node_id()) {
             let state = replica.log.state();
             let last_epoch = state.epochs.latest().map_or(-1, |epoch| epoch.0);
             report.log_ends.push(LogEndReport { key, last_epoch, end: state.end.0 });

@@ -148,6 +148,7 @@ impl Shard {
             Share::of("fetches", &memory.fetches),
             Share { name: "groups", used_bytes, limit_bytes },
         ];
+        shares.extend(self.replicas.memory_shares().into_iter().filter(|_| self.is_clustered()));
         for share in stores.iter().flat_map(|store| store.levels.memory) {
             match shares.iter_mut().find(|known| known.name == share.name) {
                 Some(known) => {

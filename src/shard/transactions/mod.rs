@@ -48,7 +48,7 @@ impl Machine for Coordinator {
     const TOPIC: &'static str = TRANSACTIONS_TOPIC;
 
     fn new(shard: &Shard) -> Self {
-        Self::new(shard.settings().into(), shard.coordinator_memory.clone())
+        Self::new((&*shard.settings()).into(), shard.coordinator_memory.clone())
     }
 
     fn replay(&mut self, _: &Batch, key: &Bytes, value: Option<&Bytes>) -> Result<(), String> {

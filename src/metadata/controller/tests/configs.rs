@@ -49,7 +49,10 @@ fn describe(cluster: &Cluster, resource: (i8, &str), keys: &[&str]) -> DescribeC
     }];
     let request =
         DescribeConfigsRequest { resources, include_synonyms: true, ..Default::default() };
-    cluster.ask(|image, context| describe_configs(image, context, &request)).results.remove(0)
+    cluster
+        .ask(|image, context| describe_configs(image, context, &Vec::new, &request))
+        .results
+        .remove(0)
 }
 
 #[test]
@@ -101,7 +104,7 @@ fn a_bad_change_gets_kafkas_code_and_none_of_it_is_made() {
         ((TOPIC, "u"), ("set", "segment.ms", "1"), Code::UNKNOWN_TOPIC_OR_PARTITION),
         ((TOPIC, "a/b"), ("set", "segment.ms", "1"), Code::INVALID_TOPIC_EXCEPTION),
         ((TOPIC, "a/b"), ("append", "segment.ms", "1"), Code::INVALID_CONFIG),
-        ((BROKER, "1"), ("set", "num.partitions", "2"), Code::INVALID_REQUEST),
+        ((BROKER, "1"), ("set", "cores", "2"), Code::INVALID_REQUEST),
         ((32, "group"), ("set", "segment.ms", "1"), Code::INVALID_REQUEST),
     ] {
         assert_eq!(send(&mut cluster, vec![edits(resource, &[good, edit])]), [code], "{edit:?}");
@@ -145,8 +148,8 @@ fn topics_and_the_broker_are_described_with_sources() {
         ]
     );
     assert_eq!(
-        lines((BROKER, "1"), &["num.partitions", "message.max.bytes"]),
-        ["num.partitions=2 4 true", "message.max.bytes=1048588 5 true"]
+        lines((BROKER, "1"), &["node.id", "num.partitions", "message.max.bytes"]),
+        ["node.id=1 5 true", "num.partitions=2 4 false", "message.max.bytes=1048588 5 false"]
     );
     assert_eq!(lines((TOPIC, "t"), &[]).len(), 38);
     assert_eq!(describe(&cluster, (TOPIC, "t"), &["segment.ms"]).configs[0].synonyms.len(), 2);
@@ -170,7 +173,8 @@ fn a_request_cannot_multiply_its_reply_by_repeating_itself() {
         ..Default::default()
     };
     let request = DescribeConfigsRequest { resources: vec![resource; 500], ..Default::default() };
-    let reply = Cluster::new(&[]).ask(|image, context| describe_configs(image, context, &request));
+    let reply = Cluster::new(&[])
+        .ask(|image, context| describe_configs(image, context, &Vec::new, &request));
     assert_eq!(reply.results.iter().filter(|result| !result.configs.is_empty()).count(), 101);
 }
 
@@ -184,7 +188,7 @@ fn resources_are_listed_by_type() {
         let names = reply.config_resources.iter().map(|resource| &*resource.resource_name);
         (reply.error_code, names.collect::<Vec<_>>().join(" "))
     };
-    assert_eq!(list(&[], 1), (Code::NONE, "1 t".to_owned()));
+    assert_eq!(list(&[], 1), (Code::NONE, "1 1 t".to_owned()));
     assert_eq!(list(&[TOPIC, 32], 1), (Code::NONE, "t".to_owned()));
     assert_eq!(list(&[], 0), (Code::NONE, String::new()));
     assert_eq!(list(&[3], 1), (Code::UNSUPPORTED_VERSION, String::new()));

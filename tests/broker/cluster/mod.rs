@@ -1,5 +1,9 @@
 //! Clusters of real processes, as an operator forms, changes and mistreats them.
 
+mod logins;
+mod recovery;
+mod settings;
+
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;

@@ -1,0 +1,111 @@
+//! Who has the cluster's join token, and when nodes must show it.
+//!
+//! A node has it from its metadata. Before it has any, it has it from `join.token.file`, or, as a
+//! voter of a cluster that is still forming, from another voter.
+
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{ClusterError, Door};
+use crate::client::peer::{Dialer, PeerError};
+use crate::client::peer_login::{Rules, Ticket};
+use crate::config::{JoinToken, Settings};
+use crate::io::{Disk, Mode};
+use crate::metadata::Image;
+use crate::protocol::ErrorCode;
+use crate::protocol::peer::{Hello, purpose};
+use crate::shard::Shard;
+
+const FILE: &str = "join.token";
+const STAGED_FILE: &str = "join.token.new";
+const RETRY: Duration = Duration::from_millis(50);
+
+/// `given` is the token that the node has had from elsewhere than its metadata.
+pub(in crate::shard) fn rules(own: &Settings, image: &Image, given: Option<JoinToken>) -> Rules {
+    let mut nodes: std::collections::BTreeMap<_, _> =
+        image.members().iter().map(|it| (it.address.clone(), it.node_id)).collect();
+    nodes.extend(own.voters.iter().map(|it| (it.address.to_string().into(), it.node_id)));
+    let mut others = image.brokers().filter_map(|broker| broker.settings.as_ref());
+    let clients_log_in = own.asks_for_logins() || others.any(|it| it.asks_for_logins);
+    let token = image.cluster_key().map(|key| JoinToken::of(key)).or(given);
+    let is_possible =
+        token.is_some() && image.shared_settings().is_none_or(|it| it.is_key_everywhere());
+    // Certificates are a login already.
+    let is_required = clients_log_in && is_possible && own.peer_certificate_file.is_none();
+    Rules { token, is_required, nodes }
+}
+
+/// Gets the token for a node that has no metadata, or checks the one that it was given. `None`
+/// means that the cluster lets it in without. It waits until a voter answers.
+pub(in crate::shard) async fn obtain(
+    shard: &Shard,
+    dialer: &Dialer,
+    door: &Door,
+) -> Result<Option<JoinToken>, ClusterError> {
+    let ticket = Ticket::new().map_err(|error| ClusterError::Refused(error.to_string()))?;
+    door.ticket_hash.replace(Ticket::hash(&ticket.secret()));
+    let own = &shard.node.settings;
+    for voter in own.voters.iter().filter(|it| it.node_id != own.node_id).cycle() {
+        let hello = Hello { purpose: purpose::TOKEN, ticket: ticket.secret(), ..Hello::default() };
+        match dialer.greet(&voter.address.to_string(), hello).await {
+            Ok((_, welcome)) => {
+                return Ok(JoinToken::from_bytes(&welcome.join_token).or(dialer.login.token()));
+            }
+            Err(PeerError::WrongToken) => return Err(ClusterError::WrongToken),
+            Err(PeerError::Refused(it)) => match it.error_code {
+                ErrorCode::CLUSTER_AUTHORIZATION_FAILED => return Err(ClusterError::NoToken),
+                // That voter's release has no logins.
+                ErrorCode::UNSUPPORTED_VERSION => return Ok(None),
+                _ => {}
+            },
+            Err(_) => {}
+        }
+        shard.runtime.sleep(RETRY).await;
+    }
+    Ok(None)
+}
+
+/// What to tell a caller that asks for the token and has not logged in.
+pub(super) enum Grant {
+    Token(Bytes),
+    /// It may be entitled, but could not be called back.
+    Later,
+    Nothing,
+}
+
+pub(super) async fn grant(shard: &Shard, dialer: &Dialer, hello: &Hello) -> Grant {
+    let is_forming = shard.image().shared_settings().is_some_and(|it| it.is_forming());
+    let listed = shard.node.settings.voter_address(hello.node_id).filter(|_| is_forming);
+    let Some((address, token)) = listed.zip(dialer.login.token()) else { return Grant::Nothing };
+    match dialer.dial(&address.to_string(), purpose::PROBE, 0).await {
+        Ok((_, it)) if it.ticket_hash == Ticket::hash(&hello.ticket) => {
+            Grant::Token(Bytes::copy_from_slice(token.as_bytes()))
+        }
+        Ok(_) => Grant::Nothing,
+        Err(_) => Grant::Later,
+    }
+}
+
+/// Leaves the token in each data directory, for the operator to copy to a new node.
+pub(super) async fn save(shard: &Rc<Shard>, key: &[u8]) {
+    let text = Bytes::from(JoinToken::of(key).to_text());
+    let drives = shard.disks.iter().zip(&shard.node.storage().drives);
+    for (disk, drive) in drives.filter(|(_, drive)| !drive.has_failed()) {
+        if let Err(error) = replace(&**disk, drive.layout.root(), text.clone()).await {
+            let file = drive.layout.root().join(FILE);
+            tracing::warn!(file = %file.display(), "the join token could not be saved: {error}");
+        }
+    }
+}
+
+/// It needs no sync, because every start writes it again.
+async fn replace(disk: &dyn Disk, root: &Path, text: Bytes) -> io::Result<()> {
+    let staged = root.join(STAGED_FILE);
+    disk.remove_file(&staged).await?;
+    disk.create(&staged, Mode::Buffered).await?.write(0, text).await?;
+    disk.rename(&staged, &root.join(FILE)).await
+}
