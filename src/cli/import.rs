@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 
 use super::output::{Output, counted, escape};
 use super::serve::Setup;
+use crate::config::Values;
 use crate::import::{self, Summary};
 
 const PROGRESS_PAUSE: Duration = Duration::from_secs(2);
@@ -26,7 +27,10 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { sources, setup, json }: Arguments) -> Result<()> {
-    let (config, mut due) = (setup.config()?, Instant::now());
+    let (flags, config, mut due) = (setup.flags(), setup.config()?, Instant::now());
+    // A file may only be repeating corelog's defaults, but a flag is meant.
+    let mut told = Values::shared(config.settings());
+    flags.iter().for_each(|(name, _)| told.adopt(name, &flags));
     let mut show = |done: u64, total: u64| {
         if Instant::now() >= due {
             due = Instant::now() + PROGRESS_PAUSE;
@@ -39,7 +43,7 @@ pub fn run(Arguments { sources, setup, json }: Arguments) -> Result<()> {
             );
         }
     };
-    let summary = import::run(&sources, config.settings(), &mut show)
+    let summary = import::run(&sources, (config.settings(), &told), &mut show)
         .map_err(|error| anyhow!(escape(format!("{error:#}"))))?;
     let mut output = Output::new();
     if json { output.json(&summary) } else { describe(&mut output, &summary) }?;
@@ -52,16 +56,21 @@ pub fn run(Arguments { sources, setup, json }: Arguments) -> Result<()> {
 }
 
 fn describe(output: &mut Output, summary: &Summary) -> Result<()> {
-    let Summary { topics, partitions, records, groups, left_behind, failures } = summary;
+    let Summary { topics, partitions, records, groups, users, acls, quotas, left_behind, failures } =
+        summary;
     let [topics, partitions, records, groups] =
         [(topics, "topic"), (partitions, "partition"), (records, "new record"), (groups, "group")]
             .map(|(count, noun)| counted(*count, noun));
     output.line(format!(
         "Imported {topics} with {partitions} and {records}, and the offsets of {groups}."
     ))?;
+    if users + acls + quotas > 0 {
+        let [users, acls, quotas] = [(users, "user"), (acls, "ACL"), (quotas, "quota")]
+            .map(|(count, noun)| counted(*count, noun));
+        output.line(format!("Imported {users}, {acls} and {quotas}."))?;
+    }
     left_behind
         .iter()
         .try_for_each(|note| output.line(format!("Not carried: {}", escape(note))))?;
-    failures.iter().try_for_each(|note| output.line(format!("Failed: {}", escape(note))))?;
-    output.line("Kafka's server.properties is not read: set the same retention and cleanup policy before you serve.")
+    failures.iter().try_for_each(|note| output.line(format!("Failed: {}", escape(note))))
 }

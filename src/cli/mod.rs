@@ -67,7 +67,7 @@ enum Command {
     Acl(acl::Arguments),
     /// See a broker's drives, and move partitions between them
     Drive(drive::Arguments),
-    /// Bring over the topics and committed offsets of a stopped Kafka broker
+    /// Bring over the topics, offsets, settings and users of a stopped Kafka broker
     Import(import::Arguments),
     /// Print a shell's completion script
     Completions(completions::Arguments),

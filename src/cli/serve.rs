@@ -10,7 +10,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::config::{self, Config, Durability};
+use crate::config::{self, Config, Durability, Values};
 use crate::io::system::StopSignals;
 use crate::server::{Broker, loggers};
 
@@ -70,6 +70,12 @@ enum LogFormat {
 }
 
 impl Setup {
+    /// The settings that `--set` names, even if it gives them their defaults.
+    pub fn flags(&self) -> Values {
+        let pairs = self.settings.iter().filter_map(|setting| setting.split_once('='));
+        Values::known(pairs.map(|(key, value)| (key.trim(), value)))
+    }
+
     pub fn config(self) -> anyhow::Result<Config> {
         let mut config = self.config.map(Config::from_file).transpose()?.unwrap_or_default();
         for setting in &self.settings {

@@ -51,6 +51,18 @@ impl Effective {
         &self.layers
     }
 
+    /// The shared settings that `own` does not get its way on, each with its value there and the one
+    /// in force. A live change to what it leaves at the default is no disagreement.
+    pub fn outweighed(&self, own: &Settings) -> Vec<(&'static str, [String; 2])> {
+        let (own, taken) = (Values::shared(own), Values::shared(&self.steps[2]));
+        let is_live = |name| self.layers.cluster.contains(name) || self.layers.node.contains(name);
+        let names =
+            own.differences(&taken).into_iter().filter(|it| own.contains(it) || !is_live(it));
+        let shown =
+            |name| [&own, &taken].map(|it| it.or_default(name).unwrap_or_else(|| "auto".into()));
+        names.map(|name| (name, shown(name))).collect()
+    }
+
     /// Every setting of the broker.
     pub fn describe(&self) -> Vec<Description> {
         self.trace(Settings::describe)

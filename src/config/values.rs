@@ -50,6 +50,12 @@ impl Values {
         self.0.iter().map(|(name, value)| (*name, value.as_str()))
     }
 
+    /// The defaults for topics that are among these, under a topic's names for them.
+    pub fn for_topics(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let rows = super::topic_table::TABLE.iter();
+        rows.filter_map(|row| Some((row.name, self.0.get(row.broker_name)?.as_str())))
+    }
+
     /// Sets a setting by any of its names, in any form that a file may have.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), ConfigError> {
         let (name, mut scratch) = (Self::main_name(key)?, DEFAULTS.clone());

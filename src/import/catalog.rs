@@ -1,14 +1,17 @@
-//! What Kafka's metadata log says of topics: their ids, partition counts and settings.
+//! What Kafka's metadata log says: topics, settings, users, ACLs and quotas.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 
 use super::reader::{Reader, for_each_record};
 use super::source::{Replica, Segment, entries};
+use crate::protocol::describe_client_quotas::EntityData;
 use crate::protocol::{Decoder, Field, Str, Uuid, Version};
 use crate::record::Offset;
+use crate::security::Acl;
+use crate::security::scram::Credential;
 
 pub const TOPIC: &str = "__cluster_metadata";
 
@@ -20,19 +23,28 @@ const SCRAM_RECORD: i8 = 11;
 const QUOTA_RECORD: i8 = 14;
 const PRODUCER_IDS_RECORD: i8 = 15;
 const ACL_RECORD: i8 = 18;
+const REMOVE_ACL_RECORD: i8 = 19;
+const REMOVE_SCRAM_RECORD: i8 = 22;
 const TOPIC_RESOURCE: i8 = 2;
+const BROKER_RESOURCE: i8 = 4;
 /// Every version of these records starts with the same fields.
 const VERSION: Version = Version::flexible(0);
+
+pub type Configs = BTreeMap<Str, Str>;
+/// Each part's type, and its name unless it is the default.
+pub type QuotaEntity = BTreeMap<Str, Option<Str>>;
 
 #[derive(Default)]
 pub struct Catalog {
     /// Each topic's name and partition count.
     pub topics: HashMap<Uuid, (Str, i32)>,
-    /// By the topic's name.
-    pub settings: HashMap<Str, BTreeMap<Str, Str>>,
+    /// By the resource's type and name.
+    configs: BTreeMap<(i8, Str), Configs>,
     pub next_producer_id: i64,
-    /// The kinds of thing that it has held, and that are not imported.
-    pub others: BTreeSet<String>,
+    /// By the user's name and the mechanism.
+    pub credentials: BTreeMap<(Str, i8), Credential>,
+    pub acls: BTreeMap<Uuid, Acl>,
+    pub quotas: BTreeMap<(QuotaEntity, Str), f64>,
 }
 
 impl Catalog {
@@ -50,6 +62,24 @@ impl Catalog {
         catalog.replay(Reader::from(log, from), from).map(|()| catalog)
     }
 
+    pub fn topic_settings(&self, name: &Str) -> Configs {
+        self.configs.get(&(TOPIC_RESOURCE, name.clone())).cloned().unwrap_or_default()
+    }
+
+    /// What was set live on all brokers, under the empty name, and then on each by its id.
+    pub fn broker_settings(&self) -> impl Iterator<Item = (&Str, &Configs)> {
+        let brokers = self.configs.iter().filter(|((kind, _), _)| *kind == BROKER_RESOURCE);
+        brokers.map(|((_, name), configs)| (name, configs))
+    }
+
+    /// The names of the groups and client metrics that have settings.
+    pub fn other_resources(&self) -> impl Iterator<Item = &Str> {
+        let others = self.configs.iter().filter(|((kind, _), configs)| {
+            ![TOPIC_RESOURCE, BROKER_RESOURCE].contains(kind) && !configs.is_empty()
+        });
+        others.map(|((_, name), _)| name)
+    }
+
     fn replay(&mut self, mut reader: Reader<'_>, from: Offset) -> Result<()> {
         while let Some(batch) = reader.next()? {
             for_each_record(&batch, |offset, _, value| {
@@ -63,9 +93,6 @@ impl Catalog {
     }
 
     fn apply(&mut self, value: &Bytes) -> Result<()> {
-        fn next<T: Field>(decoder: &mut Decoder<'_>) -> Result<T> {
-            Ok(T::decode(decoder, VERSION)?)
-        }
         // Three varints of one byte each: the frame's version, the type, and the type's version.
         let input = &mut Decoder::new(value);
         let (_, kind, _): (i8, i8, i8) = (next(input)?, next(input)?, next(input)?);
@@ -81,34 +108,67 @@ impl Catalog {
                     .and_modify(|(_, count)| *count = index.saturating_add(1).max(*count));
             }
             REMOVE_TOPIC_RECORD => {
-                self.topics.remove(&next(input)?).and_then(|(name, _)| self.settings.remove(&name));
+                let removed = self.topics.remove(&next(input)?);
+                removed.and_then(|(name, _)| self.configs.remove(&(TOPIC_RESOURCE, name)));
             }
             CONFIG_RECORD => {
-                let (resource, name, key): (i8, Str, Str) =
-                    (next(input)?, next(input)?, next(input)?);
-                match (resource, next::<Option<Str>>(input)?) {
-                    (TOPIC_RESOURCE, Some(value)) => {
-                        drop(self.settings.entry(name).or_default().insert(key, value))
-                    }
-                    (TOPIC_RESOURCE, None) => {
-                        drop(self.settings.entry(name).or_default().remove(&key))
-                    }
-                    // Kafka sets this one by itself.
-                    _ if key == "min.insync.replicas" => {}
-                    _ => drop(
-                        self.others.insert(format!("the setting {key}, which is not a topic's")),
-                    ),
-                }
+                let configs = self.configs.entry((next(input)?, next(input)?)).or_default();
+                match (next(input)?, next(input)?) {
+                    (key, Some(value)) => configs.insert(key, value),
+                    (key, None) => configs.remove(&key),
+                };
             }
             PRODUCER_IDS_RECORD => {
                 let (_broker, _epoch): (i32, i64) = (next(input)?, next(input)?);
                 self.next_producer_id = next(input)?;
             }
-            SCRAM_RECORD => drop(self.others.insert("users; set them with `corelog user`".into())),
-            ACL_RECORD => drop(self.others.insert("ACLs; add them with `corelog acl`".into())),
-            QUOTA_RECORD => drop(self.others.insert("quotas; set them with kafka-configs".into())),
+            _ => self.apply_security(kind, input)?,
+        }
+        Ok(())
+    }
+
+    fn apply_security(&mut self, kind: i8, input: &mut Decoder<'_>) -> Result<()> {
+        match kind {
+            SCRAM_RECORD => {
+                let (name, hash) = (next(input)?, next(input)?);
+                let (salt, stored_key, server_key) = (next(input)?, next(input)?, next(input)?);
+                let iterations = next(input)?;
+                #[allow(clippy::needless_update)]
+                let credential = Credential {
+                    hash,
+                    iterations,
+                    salt,
+                    stored_key,
+                    server_key,
+                    ..Default::default()
+                };
+                self.credentials.insert((name, hash), credential);
+            }
+            REMOVE_SCRAM_RECORD => drop(self.credentials.remove(&(next(input)?, next(input)?))),
+            ACL_RECORD => {
+                let (id, resource) = (next(input)?, next(input)?);
+                let name = next::<Option<Str>>(input)?.unwrap_or_default();
+                let (pattern, principal, host) = (next(input)?, next(input)?, next(input)?);
+                let (operation, permission) = (next(input)?, next(input)?);
+                let acl = Acl { resource, name, pattern, principal, host, operation, permission };
+                self.acls.insert(id, acl);
+            }
+            REMOVE_ACL_RECORD => drop(self.acls.remove(&next(input)?)),
+            QUOTA_RECORD => {
+                let parts = next::<Vec<EntityData>>(input)?.into_iter();
+                let key =
+                    (parts.map(|it| (it.entity_type, it.entity_name)).collect(), next(input)?);
+                match (next(input)?, next(input)?) {
+                    (value, false) => self.quotas.insert(key, value),
+                    (_, true) => self.quotas.remove(&key),
+                };
+            }
             _ => {}
         }
         Ok(())
     }
+}
+
+fn next<T: Field>(decoder: &mut Decoder<'_>) -> Result<T> {
+    Ok(T::decode(decoder, VERSION)?)
 }

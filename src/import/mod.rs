@@ -1,4 +1,5 @@
-//! Brings a stopped Kafka broker's topics and committed offsets into data directories.
+//! Brings a stopped Kafka broker's topics, committed offsets, settings, users, ACLs and quotas into
+//! data directories.
 //!
 //! Topics keep Kafka's ids and records keep their offsets, so what has arrived shows where to go on:
 //! an import keeps no state of its own, beyond a marker that stops a broker from serving half of one.
@@ -6,7 +7,9 @@
 mod catalog;
 mod coordinators;
 mod copy;
+mod defaults;
 mod reader;
+mod security;
 mod source;
 mod target;
 mod topics;
@@ -22,8 +25,8 @@ use self::catalog::Catalog;
 use self::coordinators::{Commits, Committers};
 use self::source::{Replica, Source};
 use self::target::Target;
-use crate::config::Settings;
-use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::config::{Settings, Values};
+use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, record, stored_values};
 use crate::protocol::Str;
 use crate::protocol::peer::ImportRequest;
 use crate::server::IMPORT_MARKER;
@@ -40,16 +43,20 @@ pub struct Summary {
     /// Those that this run has copied.
     pub records: u64,
     pub groups: u64,
+    pub users: u64,
+    pub acls: u64,
+    pub quotas: u64,
     /// What has not been carried over, and does not keep the broker from serving.
     pub left_behind: Notes,
     /// What another run could bring, once its cause is mended.
     pub failures: Notes,
 }
 
-/// `progress` is told how many of how many bytes have been read.
+/// `told` is what the operator has said of Kafka's own defaults. `progress` is told
+/// how many of how many bytes have been read.
 pub fn run(
     sources: &[PathBuf],
-    settings: &Settings,
+    (settings, told): (&Settings, &Values),
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Summary> {
     ensure!(
@@ -63,19 +70,43 @@ pub fn run(
     let rank = |it: &Replica| (topics::is_current(it, catalog.as_ref()), reader::progress(it));
     source.choose(|_| true, rank, &mut summary.left_behind);
     let (committers, commits) = read_coordinators(&mut source, catalog.as_ref(), &mut summary)?;
-    let topics = topics::plan(&mut source, catalog.as_ref(), &mut summary.left_behind);
+    let mut topics = topics::plan(&mut source, catalog.as_ref(), &mut summary.left_behind);
+    let notes = &mut summary.left_behind;
+    let mut defaults =
+        catalog.as_ref().map(|it| defaults::plan(it, told, &topics, notes)).unwrap_or_default();
+    let security =
+        catalog.as_ref().map(|it| security::records(it, &mut summary)).unwrap_or_default();
+    if summary.acls > 0 && !settings.acl_enable {
+        let note =
+            "Kafka's authorizer and super.users: the ACLs bind nobody until you set acl.enable";
+        summary.left_behind.push(note.to_owned());
+    }
 
     let target = Target::start(settings)?;
     settings.data_dirs.iter().try_for_each(|directory| set_marker(directory, true))?;
+    if !defaults.is_empty() && target.has_topics_beside(&topics)? {
+        defaults::pin(&std::mem::take(&mut defaults), &mut topics);
+        let note = "the brokers' settings, as this broker has other topics: each imported one has them as its own";
+        summary.left_behind.push(note.to_owned());
+    }
     // Without the metadata, the ids that Kafka has given out can only be overestimated.
     let next_producer_id = catalog.map_or(1 << 40, |it| it.next_producer_id);
+    let (live, security) = (stored_values(&defaults), record::pack(&security));
+    target.create(ImportRequest {
+        next_producer_id,
+        topics: Vec::new(),
+        settings: live,
+        security,
+    })?;
     for some in topics.chunks(TOPICS_PER_REQUEST) {
-        for refusal in target.create(ImportRequest { next_producer_id, topics: some.to_vec() })? {
+        for refusal in
+            target.create(ImportRequest { topics: some.to_vec(), ..Default::default() })?
+        {
             source.topics.remove(&refusal.name);
             summary.failures.push(format!("topic {}: {}", refusal.name, refusal.error_message));
         }
     }
-    let compacted = topics::compacted(&topics);
+    let compacted = topics::compacted(&topics, &defaults);
     copy_topics(&source, &target, (&committers, &compacted), &mut summary, progress);
     commit_offsets(&source, &target, commits, &mut summary)?;
     if summary.failures.is_empty() {
@@ -112,15 +143,12 @@ fn read_catalog(source: &mut Source, notes: &mut Notes) -> Result<Option<Catalog
     let Some(log) = source.take(catalog::TOPIC).pop() else {
         let remedy = "the topics keep everything until you change that, or import into an empty directory with Kafka's metadata.log.dir too";
         notes.push(format!(
-            "topics' settings: these directories have no {}-0; {remedy}",
+            "settings, users, ACLs and quotas: these directories have no {}-0; {remedy}",
             catalog::TOPIC
         ));
         return Ok(None);
     };
-    let catalog =
-        Catalog::read(&log).with_context(|| format!("cannot read {}", log.path.display()))?;
-    notes.extend(catalog.others.iter().cloned());
-    Ok(Some(catalog))
+    Catalog::read(&log).map(Some).with_context(|| format!("cannot read {}", log.path.display()))
 }
 
 fn read_coordinators(

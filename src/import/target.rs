@@ -1,6 +1,6 @@
 //! The broker that takes an import. It opens no port, and is driven through its cores.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::protocol::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use crate::protocol::offset_fetch::OffsetFetchRequest;
-use crate::protocol::peer::{AutoCreateRequest, ImportRequest, Refusal, Refusals};
+use crate::protocol::peer::{AutoCreateRequest, ImportRequest, ImportedTopic, Refusal, Refusals};
 use crate::protocol::{ErrorCode, Str};
 use crate::record::{Batch, BatchHeader, LeaderEpoch, Offset};
 use crate::server::Broker;
@@ -37,14 +37,7 @@ pub struct Partition<'a> {
 impl Target {
     /// Nothing expires or is compacted while it runs.
     pub fn start(settings: &Settings) -> Result<Self> {
-        let never = Duration::from_secs(365 * 24 * 60 * 60);
-        let settings = Settings {
-            retention_check_interval: never,
-            cleaner_backoff: never,
-            scrub_bytes_per_second: 0,
-            ..settings.clone()
-        };
-        Broker::start_offline(&settings).map(Self)
+        Broker::start_offline(settings).map(Self)
     }
 
     pub fn stop(self) -> Result<()> {
@@ -53,6 +46,14 @@ impl Target {
 
     pub fn create(&self, request: ImportRequest) -> Result<Vec<Refusal>> {
         self.ask(request)
+    }
+
+    /// Whether it has topics of clients' other than these.
+    pub fn has_topics_beside(&self, topics: &[ImportedTopic]) -> Result<bool> {
+        let ids: HashSet<_> = topics.iter().map(|it| it.id).collect();
+        self.0.on_first_core(async move |shard| {
+            shard.image().topics().any(|it| !it.internal && !ids.contains(&it.id))
+        })
     }
 
     pub fn create_offsets_topic(&self) -> Result<()> {

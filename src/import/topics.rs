@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::Notes;
 use super::catalog::Catalog;
 use super::source::{Replica, Source};
-use crate::config::Overrides;
+use crate::config::{Overrides, Values};
 use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::create_topics::{CreatableTopic, CreatableTopicConfig};
 use crate::protocol::peer::ImportedTopic;
@@ -20,16 +20,14 @@ pub fn is_current(replica: &Replica, catalog: Option<&Catalog>) -> bool {
 }
 
 /// The topics in which gaps are to be expected.
-pub fn compacted(topics: &[ImportedTopic]) -> HashSet<&Str> {
-    let compacts = |it: &CreatableTopicConfig| {
-        it.name == "cleanup.policy" && it.value.as_ref().is_some_and(|it| it.contains("compact"))
+pub fn compacted<'a>(topics: &'a [ImportedTopic], defaults: &Values) -> HashSet<&'a Str> {
+    let default = defaults.or_default("log.cleanup.policy");
+    let compacts = |topic: &&CreatableTopic| {
+        let own = topic.configs.iter().find(|it| it.name == "cleanup.policy");
+        own.map_or(default.as_deref(), |it| it.value.as_deref())
+            .is_some_and(|it| it.contains("compact"))
     };
-    topics
-        .iter()
-        .map(|it| &it.topic)
-        .filter(|it| it.configs.iter().any(compacts))
-        .map(|it| &it.name)
-        .collect()
+    topics.iter().map(|it| &it.topic).filter(compacts).map(|it| &it.name).collect()
 }
 
 /// It also removes from the source what Kafka had deleted.
@@ -79,15 +77,14 @@ fn describe(
         notes.push(format!("topic {name}: these directories have {here} of its {num_partitions} partitions; the rest are empty"));
     }
     let settings = match catalog {
-        Some(catalog) => catalog.settings.get(name).cloned().unwrap_or_default(),
+        Some(catalog) => catalog.topic_settings(name),
         // Nothing may expire before its owner has said what is to.
-        None => BTreeMap::from([("retention.ms".into(), "-1".into())]),
+        None => [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")]
+            .map(|(key, value)| (key.into(), value.into()))
+            .into(),
     };
     let configs = settings.into_iter().filter_map(|(key, value)| {
         let refusal = match Overrides::default().set(&key, &value) {
-            Ok(()) if key == "min.insync.replicas" && value != "1" => {
-                "the topic has one replica here".to_owned()
-            }
             Ok(()) => return Some(CreatableTopicConfig { name: key, value: Some(value) }),
             Err(error) => error.to_string(),
         };

@@ -13,4 +13,4 @@ pub(crate) mod testing;
 pub use image::{Image, Topic};
 pub use name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name};
 pub use record::{Broker, BrokerState, Directory, Member, Partition, Record};
-pub use settings::{SharedSettings, own_settings};
+pub use settings::{SharedSettings, own_settings, store as stored_values};

@@ -37,11 +37,6 @@ impl SharedSettings {
         !self.is_spreading_key
     }
 
-    /// What the nodes' files have agreed on.
-    pub fn agreed(&self) -> &Values {
-        &self.agreed
-    }
-
     /// All but the count of brokers.
     pub(super) fn layers(&self, node_id: i32) -> Layers {
         let node = self.nodes.get(&node_id).cloned().unwrap_or_default();
@@ -96,7 +91,7 @@ pub(super) fn parse(stored: &[Setting]) -> Values {
     Values::known(stored.iter().map(|it| (&*it.name, &*it.value)))
 }
 
-fn store(values: &Values) -> Vec<Setting> {
+pub fn store(values: &Values) -> Vec<Setting> {
     let setting =
         |(name, value): (_, &str)| Setting { name: Str::from_static(name), value: value.into() };
     values.iter().map(setting).collect()

@@ -308,6 +308,10 @@ messages! {
         /// Every producer id below this is taken.
         next_producer_id: i64,
         topics: Vec<ImportedTopic>,
+        /// To be set live, for all brokers.
+        settings: Vec<Setting> [0.., tag 0],
+        /// Records of users, ACLs and quotas.
+        security: Bytes [0.., tag 1],
     }
 
     pub struct ImportedTopic {

@@ -148,11 +148,12 @@ impl Broker {
         Ok(broker)
     }
 
-    /// Starts a lone broker that opens no port, for a command that works through its cores.
+    /// Starts a lone broker that opens no port, for a command that works through its cores. It
+    /// deletes nothing.
     pub(crate) fn start_offline(settings: &Settings) -> anyhow::Result<Self> {
         settings.check()?;
         let (mut broker, _) = Self::assemble(settings, &mut Ports::none(settings))?;
-        broker.on_first_core(async |shard| shard::boot(&shard).await)??;
+        broker.on_first_core(async |shard| shard::boot_without_background_work(&shard).await)??;
         broker.serving = true;
         Ok(broker)
     }

@@ -37,6 +37,24 @@ pub enum BootError {
 /// Recovers every drive, registers the broker, and leaves every core ready to serve. Call it on the
 /// first core. In a cluster it waits for as long as there is no controller.
 pub async fn boot(shard: &Rc<Shard>) -> Result<(), BootError> {
+    boot_without_background_work(shard).await?;
+    // Not before now, or retention would go by settings that have since changed.
+    let tend = |shard: &Rc<Shard>| {
+        shard.start_background_work();
+        let shard = shard.clone();
+        // With a block of ids in hand, the core admits producers even while there is no controller.
+        async move {
+            if shard.is_clustered() {
+                let _ = shard.new_producer_id().await;
+            }
+        }
+    };
+    shard.call_all(tend).await;
+    Ok(())
+}
+
+/// Like [`boot`], but nothing will expire, be compacted or be scrubbed.
+pub async fn boot_without_background_work(shard: &Rc<Shard>) -> Result<(), BootError> {
     let roots: Vec<_> = shard.disks.iter().cloned().zip(shard.node.roots.iter().cloned()).collect();
     for (disk, root) in &roots {
         recovery::make_room(&**disk, root).await;
@@ -66,18 +84,6 @@ pub async fn boot(shard: &Rc<Shard>) -> Result<(), BootError> {
         let drive = &absent.path;
         tracing::error!(%drive, "a data directory is missing; its partitions are offline until it is back");
     }
-    // Not before now, or retention would go by settings that have since changed.
-    let tend = |shard: &Rc<Shard>| {
-        shard.start_background_work();
-        let shard = shard.clone();
-        // With a block of ids in hand, the core admits producers even while there is no controller.
-        async move {
-            if shard.is_clustered() {
-                let _ = shard.new_producer_id().await;
-            }
-        }
-    };
-    shard.call_all(tend).await;
     Ok(())
 }
 

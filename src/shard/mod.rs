@@ -38,7 +38,7 @@ use crate::protocol::Uuid;
 use crate::protocol::peer::Advertised;
 use crate::storage::{SharedDrive, Store};
 
-pub use boot::{boot, stop};
+pub use boot::{boot, boot_without_background_work, stop};
 pub use call::Message;
 pub use cluster::{Question, rebuild_quorum};
 pub use host::Turn;

@@ -57,6 +57,35 @@ impl Move {
         fs::write(directory.join(format!("{:020}.log", 0)), bytes).unwrap();
     }
 
+    /// Kafka's metadata log: topics with their partition counts, and then the settings, each with
+    /// its resource's type and name.
+    fn catalog(&self, topics: &[(&str, i32)], settings: &[(u8, &str, &str, &str)]) {
+        let text = |text: &str| [&[text.len() as u8 + 1], text.as_bytes()].concat();
+        let mut builder = BatchBuilder::new(Compression::None);
+        let mut push = |kind: u8, fields: &[&[u8]]| {
+            builder.push(0, None, Some(&[&[1, kind, 0], &fields.concat()[..]].concat()), &[]);
+        };
+        for ((name, partitions), id) in topics.iter().zip(1..) {
+            push(2, &[&text(name), &[id; 16]]);
+            (0..*partitions).for_each(|index| push(3, &[&index.to_be_bytes(), &[id; 16]]));
+        }
+        for (kind, name, key, value) in settings {
+            push(4, &[&[*kind], &text(name), &text(key), &text(value)]);
+        }
+        let (directory, mut bytes) =
+            (self.kafka.join("__cluster_metadata-0"), bytes::BytesMut::new());
+        builder.finish().write_to(&mut bytes);
+        fs::create_dir_all(&directory).unwrap();
+        fs::write(directory.join(format!("{:020}.log", 0)), bytes).unwrap();
+    }
+
+    /// The values in force for a topic's retention and cleanup policy.
+    fn cleanup(&self, topic: &str) -> [String; 2] {
+        let described = Cli::of(self.launch.start()).json(&format!("topic describe {topic} --all"));
+        ["retention.ms", "cleanup.policy"]
+            .map(|it| described["settings"][it].as_str().unwrap().to_owned())
+    }
+
     fn committed(&self) -> Value {
         Cli::of(self.launch.start()).json("group describe g")["partitions"][0]["current_offset"]
             .clone()
@@ -253,4 +282,66 @@ fn the_replica_that_is_furthest_ahead_is_taken_and_no_group_is_left_past_its_end
 
     fs::create_dir(ahead.kafka.join("t-1")).unwrap();
     assert!(moving.import(&both).1["failures"].to_string().contains("with fewer partitions"));
+}
+
+#[test]
+fn what_kafka_may_have_kept_is_kept_until_the_operator_says_otherwise() {
+    const WEEK: &str = "604800000";
+    type Case<'a> = (&'a [(u8, &'a str, &'a str, &'a str)], &'a [&'a str], [&'a str; 2], &'a str);
+    let cases: [Case<'_>; 6] = [
+        (&[], &[], ["-1", "delete"], "log.retention.ms of server.properties"),
+        (
+            &[(2, "t", "retention.ms", "5")],
+            &[],
+            ["5", ""],
+            "log.cleanup.policy of server.properties",
+        ),
+        (&[(4, "", "log.cleanup.policy", "compact")], &[], ["-1", "compact"], "log.retention.ms"),
+        (
+            &[],
+            &["--set", "retention.ms=7d", "--set", "cleanup.policy=delete"],
+            [WEEK, "delete"],
+            "[]",
+        ),
+        (
+            &[(4, "1", "log.retention.ms", "9"), (4, "2", "log.retention.ms", "-1")],
+            &["--set", "retention.ms=1"],
+            ["-1", "delete"],
+            "[]",
+        ),
+        (
+            &[(4, "1", "ssl.key.password", "hush")],
+            &[],
+            ["-1", "delete"],
+            "setting ssl.key.password\"",
+        ),
+    ];
+    for (settings, flags, expected, note) in cases {
+        let moving = Move::new();
+        moving.segment(0, &batches(0, &["a"]));
+        moving.catalog(&[("t", 1)], settings);
+        let (is_ok, summary, _) = moving.import(&[flags, &["--data-dir", "data"]].concat());
+        assert_eq!(moving.cleanup("t"), expected, "{settings:?}");
+        assert!(is_ok && summary["left_behind"].to_string().contains(note), "{summary}");
+    }
+}
+
+#[test]
+fn kafkas_defaults_do_not_reach_the_topics_that_a_broker_has_already() {
+    let moving = Move::new();
+    Cli::of(moving.launch.start()).run("topic create mine");
+    moving.catalog(&[("t", 1)], &[(4, "", "log.cleanup.policy", "compact")]);
+    moving.succeeds();
+    assert_eq!(moving.cleanup("t"), ["-1", "compact"]);
+    assert_eq!(moving.cleanup("mine"), ["604800000", "delete"]);
+}
+
+#[test]
+fn internal_partitions_that_are_on_other_brokers_are_told_of() {
+    let moving = Move::new();
+    moving.catalog(&[("t", 1), ("__consumer_offsets", 3), ("__transaction_state", 2)], &[]);
+    moving.commits(&commit(0, 0));
+    let notes = moving.succeeds()["left_behind"].to_string();
+    assert!(notes.contains("__consumer_offsets: these directories lack 2 of"), "{notes}");
+    assert!(notes.contains("__transaction_state: these directories lack 2 of"), "{notes}");
 }

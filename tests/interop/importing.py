@@ -15,6 +15,8 @@ TOPICS = ("packed", "compacted", "ledger")
 RECOMPRESS = "compression.type=lz4"
 KAFKA_SETTINGS = {
     "log.cleaner.backoff.ms": "100",
+    "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "super.users": "User:ANONYMOUS",
     "group.initial.rebalance.delay.ms": "0",
     "offsets.topic.num.partitions": "2",
     "transaction.state.log.num.partitions": "2",
@@ -51,6 +53,38 @@ def fill(kafka: Kafka) -> None:
     tool(kafka, "DeleteRecordsCommand", f"--offset-json-file {cut}")
 
 
+def administer(kafka: Kafka) -> None:
+    """Leaves a default, a user, an ACL and a quota, and one of each kind that is removed again."""
+    for change in [
+        "brokers --entity-default --add-config log.segment.bytes=77000000",
+        "users --entity-name ann --add-config SCRAM-SHA-512=[password=ann-secret],SCRAM-SHA-256=[password=old]",
+        "users --entity-name ann --delete-config SCRAM-SHA-256",
+        "users --entity-name ann --add-config producer_byte_rate=1000000,consumer_byte_rate=5",
+        "users --entity-name ann --delete-config consumer_byte_rate",
+    ]:
+        tool(kafka, "ConfigCommand", f"--alter --entity-type {change}")
+    ann = "--allow-principal User:ann --operation read"
+    tool(kafka, "AclCommand", f"--add {ann} --topic ledger --topic packed")
+    tool(kafka, "AclCommand", f"--remove --force {ann} --topic packed")
+
+
+def check_security(corelog: Corelog) -> None:
+    def ask(words: str) -> str:
+        return run([corelog.binary, *words.split(), "-b", corelog.address])
+
+    expect("77000000" in ask("cluster config"), "Kafka's default is missing")
+    expect("SHA-256" not in ask("user list"), "a password that was deleted is back")
+    quotas = tool(corelog, "ConfigCommand", "--describe --entity-type users --entity-name ann")
+    expect("producer_byte_rate=1000000" in quotas and "consumer" not in quotas, quotas)
+    corelog.stop()
+    corelog.settings = {"security.protocol": "SASL_PLAINTEXT", "acl.enable": "true"}
+    corelog.start()
+    login = ["security.protocol=SASL_PLAINTEXT", "sasl.mechanism=SCRAM-SHA-512"]
+    login += ["sasl.username=ann", "sasl.password=ann-secret"]
+    listed = json.loads(kcat(corelog, *(f"-X{it}" for it in login), "-L", "-J"))["topics"]
+    expect_equal("the topics that ann may see", [it["topic"] for it in listed], ["ledger"])
+
+
 def fingerprint(directory: Path) -> dict[Path, tuple[int, str]]:
     def digest(file: Path) -> str:
         with file.open("rb") as opened:
@@ -71,6 +105,7 @@ def check(shared: Broker) -> None:
         command = [str(corelog.binary), "import", f"{theirs}/data", f"--data-dir={ours}/data"]
         kafka.start()
         fill(kafka)
+        administer(kafka)
         expected = {topic: read(kafka, topic) for topic in TOPICS}
         uncommitted = read(kafka, "ledger", "read_uncommitted")
         try:
@@ -88,6 +123,7 @@ def check(shared: Broker) -> None:
             "topics, partitions, groups, and records the second time", counts, [3, 4, 1, 0]
         )
         left = " ".join(first["left_behind"])
+        expect("log.retention.ms of server.properties" in left, f"no word of retention in {left}")
         expect(RECOMPRESS in left and "now aborted: 1" in left, f"too little in {left}")
 
         corelog.start()
@@ -98,4 +134,5 @@ def check(shared: Broker) -> None:
         expect_equal("where the group resumes", resume(corelog, 2), ["e", "g"])
         described = run([corelog.binary, "topic", "describe", "packed", "-b", corelog.address])
         expect("retention.bytes" in described, f"a setting is missing from {described}")
+        check_security(corelog)
         corelog.stop()

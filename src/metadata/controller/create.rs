@@ -93,6 +93,7 @@ pub fn import_topics(
             next_producer_id,
         }));
     }
+    super::import::add_settings_and_security(&mut draft, context, request);
     for ImportedTopic { id, topic } in &request.topics {
         let outcome = match image.topic(&topic.name).filter(|known| known.id == *id) {
             Some(known) if known.partitions.len() < topic.num_partitions as usize => {

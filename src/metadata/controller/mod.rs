@@ -14,6 +14,7 @@ mod delete;
 mod describe;
 mod draft;
 mod elect;
+mod import;
 mod members;
 mod partitions;
 mod place;

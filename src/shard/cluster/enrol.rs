@@ -1,11 +1,12 @@
 //! Keeps the controller's record of this node true, from its start to its stop.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{ClusterError, Phase, token};
-use crate::config::{Settings, Values};
+use crate::config::{Effective, Settings};
 use crate::metadata::{Image, SharedSettings, own_settings};
 use crate::protocol::peer::{JoinRequest, OpenDirectory, Outcome, RegisterRequest, Report};
 use crate::protocol::{ApiError, ErrorCode};
@@ -30,6 +31,7 @@ impl Shard {
         if !self.is_clustered() {
             let (outcome, committed) = self.ask(self.registration_request(), 0).await;
             self.node.controller_id.store(self.node_id(), Relaxed);
+            Disagreement::default().report(&self.node.settings, &self.image());
             return accepted(committed.map(|()| outcome))
                 .map_err(|error| ClusterError::Refused(error.message));
         }
@@ -48,16 +50,17 @@ impl Shard {
                 .await;
         }
         self.await_published(self.image().version()).await;
+        let mut disagreement = Disagreement::default();
+        disagreement.report(&self.node.settings, &self.image());
         if let Some(key) = self.image().cluster_key() {
             token::save(self, key).await;
         }
-        self.spawn(self.clone().stay_enrolled());
+        self.spawn(self.clone().stay_enrolled(disagreement));
         Ok(())
     }
 
-    async fn stay_enrolled(self: Rc<Self>) {
+    async fn stay_enrolled(self: Rc<Self>, mut disagreement: Disagreement) {
         let (mut complaint, mut has_key) = (None, self.image().cluster_key().is_some());
-        let mut disagreement = Disagreement::default();
         while self.seat().phase.get() == Phase::Serving {
             let image = self.image();
             disagreement.report(&self.node.settings, &image);
@@ -178,21 +181,23 @@ fn complain(last: &mut Option<ApiError>, outcome: Result<(), ApiError>) {
 
 /// Says when the node's own settings are not the ones that it follows, once for each change.
 #[derive(Default)]
-struct Disagreement(Option<Values>);
+struct Disagreement(Option<Arc<Effective>>);
 
 impl Disagreement {
     fn report(&mut self, own: &Settings, image: &Image) {
-        let agreed = image.shared_settings().map(SharedSettings::agreed);
-        let Some(agreed) = agreed.filter(|agreed| self.0.as_ref() != Some(agreed)) else { return };
-        let own = Values::shared(own);
-        for name in own.differences(agreed) {
-            let [own, agreed] =
-                [&own, agreed].map(|it| it.or_default(name).unwrap_or("auto".into()));
+        let effective = image.effective_settings();
+        let before = self.0.replace(effective.clone());
+        if before.as_ref().is_some_and(|before| Arc::ptr_eq(before, effective)) {
+            return;
+        }
+        let told = before.map(|before| before.outweighed(own)).unwrap_or_default();
+        for (name, [own, taken]) in
+            effective.outweighed(own).into_iter().filter(|it| !told.contains(it))
+        {
             tracing::warn!(
-                "{name} is {own:?} in this node's settings, but it follows the cluster's {agreed:?}; \
-                 to change that, restart every node with the new value, or use `corelog cluster config`"
+                "{name} is {own:?} in this node's settings, but it follows the cluster's {taken:?}; \
+                 see `corelog cluster config`"
             );
         }
-        self.0 = Some(agreed.clone());
     }
 }
