@@ -136,7 +136,7 @@ fn encode<R: Request>(header: &RequestHeader, response: &R::Response) -> Bytes {
     encoder.into_bytes()
 }
 
-fn read_frame(stream: &mut TcpStream) -> io::Result<Bytes> {
+pub fn read_frame(stream: &mut TcpStream) -> io::Result<Bytes> {
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;
     let mut payload = vec![0; u32::from_be_bytes(length) as usize];

@@ -73,7 +73,7 @@ fn a_data_directory_of_a_newer_format() {
     launch.start().stop();
     let identity = launch.data_directory().join("identity");
     let current = fs::read_to_string(&identity).unwrap();
-    let newer = current.replace("\nformat=1\n", "\nformat=99\n");
+    let newer = current.replace("\nformat=2\n", "\nformat=99\n");
     assert_ne!(newer, current);
     fs::write(&identity, &newer).unwrap();
 

@@ -493,6 +493,41 @@ fn nodes_settle_on_the_newest_version_that_both_speak() {
     });
 }
 
+#[test]
+fn links_that_say_nothing_do_not_keep_a_node_from_the_peer_port() {
+    play(&[], async |scene, sim| {
+        let network = node::new_machine(sim, &scene.world.net, 6, 1).network();
+        let connect = async || network.connect(&address(1)).await.unwrap();
+        let _silent = futures_util::future::join_all((0..600).map(|_| connect())).await;
+        let (peer, began) = (Peer { link: connect().await, version: 0 }, scene.world.runtime.now());
+        peer.send(&Hello::default()).await.unwrap();
+        assert_eq!(peer.receive::<Welcome>().await.unwrap().node_id, 1);
+        assert!(scene.world.runtime.now() - began < Duration::from_millis(100));
+    });
+}
+
+/// A follower's drive is slow, so that replies pile up on their way to it.
+#[test]
+fn replies_between_replicas_keep_to_their_shares_of_memory() {
+    play(&[], async |scene, _| {
+        let world = &scene.world;
+        world.node(2).drives()[0].set_latency(Duration::from_millis(5));
+        let mut most = [0, 0];
+        for _ in 0..50 {
+            assert!(scene.write(1, Acks::Leader).await.unwrap().is_ok());
+            for (node, name) in [(1, "to_followers"), (2, "from_leaders")] {
+                let shard = world.node(node).serving().unwrap().owner(scene.log).unwrap().clone();
+                let report = shard.report(corelog::shard::stats::Detail::None).await;
+                let share =
+                    report.memory.iter().find(|it| it.name == name).expect("it has a share");
+                assert!(share.used_bytes <= share.limit_bytes, "{name}");
+                most[node as usize - 1] = share.used_bytes.max(most[node as usize - 1]);
+            }
+        }
+        assert!(most[1] > 0);
+    });
+}
+
 /// Under the minimum, the leader's high watermark stays where its last checkpoint had it.
 #[test]
 fn followers_copy_a_compacted_log_from_a_leader_that_has_forgotten_its_high_watermark() {

@@ -19,6 +19,7 @@ import namespaces
 from brokers import (
     CACHE,
     HERE,
+    Corelog,
     HarnessError,
     build_corelog,
     java,
@@ -179,7 +180,9 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
 
         wait_for_progress()
         for node in cluster.nodes:
+            assert isinstance(node, Corelog)
             node.stop()
+            node.binary = binary
             node.start()
             cluster.wait_until_whole(binary)
             wait_for_progress()
@@ -215,18 +218,22 @@ def main() -> None:
         "--seed", type=int, default=random.randrange(1 << 32), help="picks the faults"
     )
     parser.add_argument("--binary", type=Path, help="the corelog to test (default: a debug build)")
+    parser.add_argument(
+        "--upgrade-from", type=Path, help="an older corelog, which the nodes run until their restart"
+    )
     arguments = parser.parse_args()
     binary = (arguments.binary or build_corelog("dev")).resolve()
     # Inside the namespace, these find everything in their caches.
     kafka_jars()
     run(["go", "build", "-o", GO_CLIENT, "./chaos"], directory=HERE / "go-groups")
+    first = (arguments.upgrade_from or binary).resolve()
     namespaces.enter("--binary", str(binary))
     print(f"seed {arguments.seed}", flush=True)
     switch = namespaces.Switch(NODES)
     addresses = [f"{host}:{port}" for port in (9092, 9093) for host in switch.hosts]
     with (
         scratch_directory() as directory,
-        corelog_cluster(binary, directory, SETTINGS, None, addresses) as cluster,
+        corelog_cluster(first, directory, SETTINGS, None, addresses) as cluster,
     ):
         for index, node in enumerate(cluster.nodes):
             node.launcher = switch.launcher(index)

@@ -88,6 +88,23 @@ def check_configs(broker: Broker) -> None:
     settings = described("--entity-type brokers --entity-name 1 --all")
     expect_equal("the broker's num.partitions", settings.get("num.partitions"), "1")
 
+    # A segment's size makes no difference to the other cases, which share the broker.
+    brokers = "--entity-type brokers"
+    for entity, size, source in [
+        ("--entity-default", 500_000_000, "DYNAMIC_DEFAULT_BROKER_CONFIG"),
+        ("--entity-name 1", 600_000_000, "DYNAMIC_BROKER_CONFIG"),
+    ]:
+        change = f"--add-config log.segment.bytes={size}"
+        tool(broker, "ConfigCommand", f"--alter {brokers} {entity} {change}")
+        expect_equal(entity, described(f"{brokers} {entity}").get("log.segment.bytes"), str(size))
+        inherited = tool(broker, "ConfigCommand", f"--describe {topic} --all")
+        synonym = f"segment.bytes={size} sensitive=false synonyms={{{source}:log.segment.bytes={size}"
+        expect(synonym in inherited, f"no {synonym} in {inherited}")
+    loggers = "--entity-type broker-loggers --entity-name 1"
+    logger = "corelog.storage" if broker.name == "corelog" else "kafka.log.LogManager"
+    tool(broker, "ConfigCommand", f"--alter {loggers} --add-config {logger}=WARN")
+    expect_equal("a log level", described(loggers).get(logger), "WARN")
+
 
 def check_offsets_and_sizes(broker: Broker) -> None:
     fill(broker, "tools-logs", 5, 0, 300)

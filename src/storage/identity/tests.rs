@@ -105,8 +105,8 @@ fn data_without_an_identity_is_not_claimed() {
 #[test]
 fn a_newer_format_is_refused_whatever_else_it_holds() {
     let machine = Machine::new(4);
-    machine.put(0, FILE, b"# Later.\nformat=2\nsomething=else\n");
-    machine.assert_refused(&[0], 1, "/a is in format 2, and this corelog reads format 1");
+    machine.put(0, FILE, b"# Later.\nformat=3\nsomething=else\n");
+    machine.assert_refused(&[0], 1, "/a is in format 3, and this corelog reads format 2");
 }
 
 #[test]

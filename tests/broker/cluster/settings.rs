@@ -12,7 +12,7 @@ use crate::cli::Cli;
 use crate::support::{Broker, Launch, assert_error, wait_for};
 
 const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub const BROKER: i8 = 4;
 const LOGGERS: i8 = 8;
 
 /// A setting's value and source, and then those of its synonyms, as `VALUE/SOURCE`.
@@ -40,7 +40,7 @@ fn until_described(brokers: &[Broker], resource: (i8, &str), key: &str, expected
 }
 
 /// Sets a setting, or deletes it if there is no value, and gives the error code.
-fn alter(broker: &Broker, (kind, name): (i8, &str), key: &str, value: Option<&str>) -> i16 {
+pub fn alter(broker: &Broker, (kind, name): (i8, &str), key: &str, value: Option<&str>) -> i16 {
     let config = AlterableConfig::default()
         .with_name(key.to_owned().into())
         .with_config_operation(value.is_none().into())
