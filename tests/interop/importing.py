@@ -57,7 +57,8 @@ def administer(kafka: Kafka) -> None:
     """Leaves a default, a user, an ACL and a quota, and one of each kind that is removed again."""
     for change in [
         "brokers --entity-default --add-config log.segment.bytes=77000000",
-        "users --entity-name ann --add-config SCRAM-SHA-512=[password=ann-secret],SCRAM-SHA-256=[password=old]",
+        "users --entity-name ann --add-config SCRAM-SHA-256=[password=old]",
+        "users --entity-name ann --add-config SCRAM-SHA-512=[password=ann-secret]",
         "users --entity-name ann --delete-config SCRAM-SHA-256",
         "users --entity-name ann --add-config producer_byte_rate=1000000,consumer_byte_rate=5",
         "users --entity-name ann --delete-config consumer_byte_rate",
