@@ -25,9 +25,11 @@ fn run(command: &mut Command) -> Result<String, String> {
 }
 
 impl Volume {
-    /// Makes a file system and mounts it, or says that the test is skipped.
+    /// Makes a file system and mounts it. If that cannot be done, the test fails where `CI` is set,
+    /// and elsewhere says that it is skipped.
     pub fn new(kind: &str, sector_bytes: u32, mebibytes: u64, mount: &Path) -> Option<Self> {
         let skip = |cause| {
+            assert!(std::env::var_os("CI").is_none(), "the volume cannot be set up: {cause}");
             let test = std::thread::current().name().unwrap_or_default().to_owned();
             // Written directly, because the test runner hides what a passing test prints.
             let line = format!("SKIPPED {test}: it needs root and a loop device: {cause}\n");
@@ -83,4 +85,17 @@ impl Drop for Volume {
         let _ = run(Command::new("umount").arg("--lazy").arg(&self.mount));
         let _ = run(Command::new("losetup").arg("--detach").arg(&self.device));
     }
+}
+
+/// Runs a test that needs a volume where no program to make one can be found.
+#[test]
+fn a_test_without_its_volume_fails_in_ci_and_is_visibly_skipped_elsewhere() {
+    let attempt = |in_ci: bool| {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args(["--exact", "faults::power::nothing_is_lost_on_ext4"]);
+        command.env("PATH", "/nonexistent").env_remove("CI").envs(in_ci.then_some(("CI", "1")));
+        let output = command.output().unwrap();
+        (output.status.success(), String::from_utf8_lossy(&output.stderr).contains("SKIPPED"))
+    };
+    assert_eq!([attempt(true), attempt(false)], [(false, false), (true, true)]);
 }
