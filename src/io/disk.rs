@@ -37,6 +37,8 @@ pub struct Space {
 pub trait Disk {
     /// The unit of direct I/O: a power of two, 4 KiB at least.
     fn block_size(&self) -> usize;
+    /// False if the file system makes [`Mode::Direct`] go through the page cache after all.
+    fn bypasses_cache(&self) -> bool;
     /// Opens a file that exists.
     fn open(&self, path: &Path, mode: Mode) -> Op<Rc<dyn File>>;
     /// Opens a file, making an empty one if there is none. It never truncates.
@@ -53,7 +55,8 @@ pub trait Disk {
     fn list(&self, path: &Path) -> Op<Vec<String>>;
     /// Makes the directory's entries durable.
     fn sync_dir(&self, path: &Path) -> Op<()>;
-    /// Makes every completed operation on the drive durable.
+    /// Makes every completed operation on the drive durable. Its error may be that of another
+    /// program's file.
     fn sync_all(&self) -> Op<()>;
     fn space(&self) -> Op<Space>;
 }
@@ -65,6 +68,9 @@ pub trait File {
     /// Writes all of `bytes`. After an error, any part of them may have been written.
     fn write(&self, position: u64, bytes: Bytes) -> Op<()>;
     /// Like [`File::write`], and the bytes are durable on return. Earlier writes may not be.
+    ///
+    /// The blocks must have been written and synced before. Over blocks that are only allocated,
+    /// Linux 6.15 to 6.16.3 return before the file system has durably marked them as written.
     fn write_durably(&self, position: u64, bytes: Bytes) -> Op<()>;
     /// Makes completed writes and the length durable.
     fn sync(&self) -> Op<()>;
@@ -73,6 +79,12 @@ pub trait File {
     fn set_size(&self, size: u64) -> Op<()>;
     /// Reserves disk space for a range, extending the file with zeros to cover it.
     fn allocate(&self, position: u64, len: u64) -> Op<()>;
+    /// Brings a range of a buffered file into the page cache.
+    fn prefetch(&self, position: u64, len: usize) -> Op<()>;
+    /// Goes up whenever a read or a prefetch finds that the page cache lacks part of its range.
+    fn cache_misses(&self) -> u64;
+    /// Drops the file's pages from the page cache.
+    fn evict(&self) -> Op<()>;
     /// A range of a buffered file, in a form that a socket can send from any core.
     fn lend(&self, position: u64, len: usize) -> Chunk;
 }

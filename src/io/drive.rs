@@ -5,7 +5,7 @@ use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use io_uring::{opcode, types};
 
 use super::file::RingFile;
+use super::privacy::{self, DIRECTORY_MODE, FILE_MODE};
 use super::ring::Ring;
 use super::{Disk, File, Mode, Op, Space, blocking, buffer, check};
 
@@ -58,14 +59,14 @@ impl Drop for Drive {
 }
 
 impl Drive {
-    /// Makes the directory if need be, and locks it until the value is dropped.
+    /// Makes the directory if need be, makes it private, and locks it until the value is dropped.
     pub fn lock(path: &Path) -> Result<Self, DriveError> {
         let unwritable = |error| DriveError::Unwritable(path.to_owned(), error);
         create_durably(path).map_err(unwritable)?;
         let path = fs::canonicalize(path).map_err(unwritable)?;
         let lock_path = path.join(".lock");
         let mut options = OpenOptions::new();
-        let lock = options.read(true).write(true).create(true).open(&lock_path);
+        let lock = options.read(true).write(true).create(true).mode(FILE_MODE).open(&lock_path);
         let lock = lock.map_err(unwritable)?;
         match lock.try_lock() {
             Ok(()) => {}
@@ -73,6 +74,7 @@ impl Drive {
             Err(TryLockError::Error(error)) => return Err(unwritable(error)),
         }
         let fence = Some(outwait_writes(&path)?);
+        privacy::restrict(&path);
         let block_size = direct_alignment(&lock).max(buffer::PAGE).next_power_of_two();
         let mut block = buffer::aligned(block_size);
         block.resize(block_size, 0);
@@ -157,9 +159,6 @@ pub(super) fn direct_alignment(file: &fs::File) -> usize {
     }
 }
 
-/// Records and what checks a password are for the broker's account alone.
-const FILE_MODE: libc::mode_t = 0o600;
-
 /// One core's handle on a [`Drive`].
 pub struct RingDisk {
     ring: Ring,
@@ -186,7 +185,7 @@ impl RingDisk {
             let fd = unsafe { ring.submit(entry.build(), path) }.await.0?;
             // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
             let fd = Arc::new(unsafe { OwnedFd::from_raw_fd(fd as i32) });
-            Ok(RingFile { ring, fd, mode })
+            Ok(RingFile { ring, fd, mode, cache_misses: Rc::default() })
         })
     }
 
@@ -206,6 +205,10 @@ impl Disk for RingDisk {
         self.drive.block_size
     }
 
+    fn bypasses_cache(&self) -> bool {
+        self.drive.direct
+    }
+
     fn open(&self, path: &Path, mode: Mode) -> Op<Rc<dyn File>> {
         self.open_file(path, mode, 0)
     }
@@ -216,7 +219,8 @@ impl Disk for RingDisk {
 
     fn create_dir(&self, path: &Path) -> Op<()> {
         let path = path.to_owned();
-        blocking(move || allow(fs::create_dir(path), io::ErrorKind::AlreadyExists))
+        let create = move || fs::DirBuilder::new().mode(DIRECTORY_MODE).create(path);
+        blocking(move || allow(create(), io::ErrorKind::AlreadyExists))
     }
 
     fn remove_file(&self, path: &Path) -> Op<()> {

@@ -1,14 +1,16 @@
 //! Real files: reads, writes and syncs go through the core's ring.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use io_uring::{opcode, types};
 
 use super::ring::Ring;
-use super::{Chunk, File, FileRange, Mode, Op, blocking, buffer, check};
+use super::{Chunk, File, FileRange, Mode, Op, blocking, buffer, check, residency};
 
 /// The most that one read or write asks of the kernel.
 const TRANSFER_MAX_BYTES: usize = 1 << 30;
@@ -18,6 +20,7 @@ pub struct RingFile {
     pub(super) ring: Ring,
     pub(super) fd: Arc<OwnedFd>,
     pub(super) mode: Mode,
+    pub(super) cache_misses: Rc<Cell<u64>>,
 }
 
 impl RingFile {
@@ -30,9 +33,14 @@ impl RingFile {
         let vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: len };
         let (fd, position) = (self.fd.as_raw_fd(), position as i64);
         // SAFETY: the buffer is empty with room for `len` bytes; the kernel says how many it set.
-        unsafe {
-            let read = libc::preadv2(fd, &vector, 1, position, libc::RWF_NOWAIT);
-            buffer.set_len(read.max(0) as usize);
+        let read = unsafe {
+            let read = check(libc::preadv2(fd, &vector, 1, position, libc::RWF_NOWAIT));
+            buffer.set_len(*read.as_ref().unwrap_or(&0));
+            read
+        };
+        let is_unsupported = read.is_err_and(|it| it.raw_os_error() == Some(libc::EOPNOTSUPP));
+        if buffer.len() < len && !is_unsupported {
+            self.cache_misses.update(|misses| misses + 1);
         }
     }
 
@@ -136,6 +144,24 @@ impl File for RingFile {
                 result => result,
             }
         })
+    }
+
+    fn prefetch(&self, position: u64, len: usize) -> Op<()> {
+        let range = FileRange { file: self.fd.clone(), position, len };
+        if residency::is_resident(&range) {
+            return Box::pin(std::future::ready(Ok(())));
+        }
+        self.cache_misses.update(|misses| misses + 1);
+        Box::pin(async move { residency::read_in(range).await.map(drop) })
+    }
+
+    fn cache_misses(&self) -> u64 {
+        self.cache_misses.get()
+    }
+
+    fn evict(&self) -> Op<()> {
+        self.cache_misses.update(|misses| misses + 1);
+        self.run(opcode::Fadvise::new(self.target(), 0, libc::POSIX_FADV_DONTNEED).build())
     }
 
     fn lend(&self, position: u64, len: usize) -> Chunk {

@@ -19,6 +19,7 @@ pub mod net;
 pub mod network;
 #[cfg(feature = "unstable-internals")]
 pub mod power_cut;
+mod privacy;
 pub mod probe;
 pub mod process;
 mod residency;

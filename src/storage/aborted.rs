@@ -4,6 +4,7 @@
 //! files are synced and the log's state has their checksums. One that fails is made again.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use bytes::BytesMut;
 
@@ -117,7 +118,12 @@ impl Store {
         for file in files {
             let entries = match self.read_abort_file(log, file).await? {
                 Some(entries) => entries,
-                None => self.mend_abort_file(log, file.base).await?,
+                None => {
+                    let mend = async move |store: &Self, log: &Rc<Log>| {
+                        store.mend_abort_file(log, file.base).await
+                    };
+                    self.detach(log, mend).await?
+                }
             };
             found.extend(entries.into_iter().filter(|it| wanted(it) && it.marker <= file.last));
         }
@@ -174,7 +180,7 @@ impl Store {
             let mut walk = self.walk(log, segment).await?;
             // Whole batches, because only a batch's checksum vouches for its producer.
             while walk.header().await?.is_some_and(|next| next.base_offset < offsets.end) {
-                let batch = walk.batch().await?.ok_or(Error::OutOfRange)?;
+                let batch = walk.verified_batch(log).await?.ok_or(Error::OutOfRange)?;
                 transactions.observe(&batch.header, batch.marker());
                 transactions.settle(offsets.end);
                 transactions.aborted.drain(..).for_each(&mut on_aborted);

@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use futures_util::stream::{self, StreamExt};
 
 use super::address::Address;
-use super::error::{Damage, Doing, Error, Result};
+use super::error::{Damage, Error, Result};
 use super::layout::Layout;
 use super::log::{Log, LogId, LogState};
 use super::stored::{Stored, stored};
@@ -87,7 +87,7 @@ pub async fn write_offline(
 }
 
 /// Adds the journal files that a log cannot do without.
-pub fn add_needed_files(state: &LogState, needed: &mut BTreeSet<u32>) {
+pub fn add_needed_files(state: &LogState, needed: &mut BTreeSet<u64>) {
     let mut last = None;
     let files = state.unwritten_extents().map(|extent| extent.address.file());
     needed.extend(files.filter(|file| last.replace(*file) != Some(*file)));
@@ -133,7 +133,7 @@ impl Store {
 
     /// The logs' records, the journal files that they need, and the size of those that logs on
     /// their way out need.
-    async fn snapshot(&self, logs: &[Rc<Log>]) -> (Vec<Bytes>, BTreeSet<u32>, u64) {
+    async fn snapshot(&self, logs: &[Rc<Log>]) -> (Vec<Bytes>, BTreeSet<u64>, u64) {
         let (mut pinned, mut pinned_bytes) = (BTreeSet::new(), 0);
         let (mut pieces, mut piece, mut needed) = (Vec::new(), BytesMut::new(), BTreeSet::new());
         let mut pacer = Pacer::new(&*self.runtime);
@@ -179,32 +179,29 @@ impl Store {
     /// Makes all that has been written to the logs' files durable.
     async fn sync_logs(&self, mut logs: Vec<Rc<Log>>) -> Result<()> {
         logs.retain(|log| log.live.borrow().unsynced);
-        if logs.len() <= SYNC_EACH_MAX {
-            let sync = |log: Rc<Log>| async move {
-                let _lock = log.lock().await;
-                let synced = match self.check(&log) {
-                    Ok(()) => self.sync_log(&log).await,
-                    refused => refused,
-                };
-                synced.inspect_err(|error| self.settle(&log, error))
-            };
-            let results: Vec<_> =
-                stream::iter(logs.clone()).map(sync).buffer_unordered(4).collect().await;
-            let mut fenced = false;
-            for result in results {
-                match result {
-                    Ok(()) | Err(Error::Deleted) => {}
-                    Err(Error::Damaged(_)) => fenced = true,
-                    Err(error) => return Err(error),
-                }
-            }
-            // What a fenced log has written must still be there for its repair.
-            if !fenced {
-                return Ok(());
-            }
+        if logs.len() > SYNC_EACH_MAX && self.disk.bypasses_cache() {
+            logs.iter().for_each(|log| log.live.borrow_mut().unsynced = false);
+            self.stats.borrow_mut().syncs += 1;
+            let Err(error) = self.disk.sync_all().await else { return Ok(()) };
+            // The error may be of any file there. If it is of one of these, that one's own sync
+            // gives it again, and no dirty page of theirs can have been dropped meanwhile.
+            let drive = self.layout.root().display();
+            tracing::warn!(%drive, "the file system reports an error, so each file is synced: {error}");
+            logs.iter().for_each(|log| log.live.borrow_mut().unsynced = true);
         }
-        logs.iter().for_each(|log| log.live.borrow_mut().unsynced = false);
-        self.stats.borrow_mut().syncs += 1;
-        self.disk.sync_all().await.doing("sync", || self.layout.0.clone())
+        let sync = |log: Rc<Log>| async move {
+            let _lock = log.lock().await;
+            let synced = match self.check(&log) {
+                // What a fenced log has written must still be there for its repair.
+                Ok(()) | Err(Error::Damaged(_)) => self.sync_log(&log).await,
+                refused => refused,
+            };
+            synced.inspect_err(|error| self.settle(&log, error))
+        };
+        let at_once = self.limits.concurrent_writes.min(logs.len() / 32).max(4);
+        let results: Vec<_> =
+            stream::iter(logs).map(sync).buffer_unordered(at_once).collect().await;
+        let is_of_one_log = |it: &Result<()>| matches!(it, Err(Error::Deleted | Error::Damaged(_)));
+        results.into_iter().filter(|result| !is_of_one_log(result)).collect()
     }
 }

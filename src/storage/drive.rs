@@ -13,18 +13,27 @@ pub struct SharedDrive {
     pub id: Uuid,
     pub layout: Layout,
     failed: AtomicBool,
+    has_ballast: AtomicBool,
     /// Bytes that the stores have acknowledged and have yet to write to segments.
     promised_bytes: AtomicU64,
     /// Bytes that replicas on their way to the drive have yet to bring.
     booked_bytes: AtomicU64,
     /// Journal files of earlier generations, each with the number of stores that still need it.
-    inherited: Mutex<BTreeMap<u32, usize>>,
+    inherited: Mutex<BTreeMap<u64, usize>>,
 }
 
 impl SharedDrive {
     pub fn new(id: Uuid, root: PathBuf) -> Self {
-        let (failed, promised_bytes, booked_bytes, inherited) = Default::default();
-        Self { id, layout: Layout(root), failed, promised_bytes, booked_bytes, inherited }
+        let (failed, has_ballast, promised_bytes, booked_bytes, inherited) = Default::default();
+        Self {
+            id,
+            layout: Layout(root),
+            failed,
+            has_ballast,
+            promised_bytes,
+            booked_bytes,
+            inherited,
+        }
     }
 
     pub fn has_failed(&self) -> bool {
@@ -34,6 +43,11 @@ impl SharedDrive {
     /// Whether this was the first failure.
     pub fn fail(&self) -> bool {
         !self.failed.swap(true, Ordering::AcqRel)
+    }
+
+    /// Gives what was the case before.
+    pub(super) fn set_has_ballast(&self, has_ballast: bool) -> bool {
+        self.has_ballast.swap(has_ballast, Ordering::AcqRel)
     }
 
     /// Replaces one store's promise, and gives the sum of them all.
@@ -46,20 +60,20 @@ impl SharedDrive {
         replace_share(&self.booked_bytes, old, new)
     }
 
-    fn inherited(&self) -> std::sync::MutexGuard<'_, BTreeMap<u32, usize>> {
+    fn inherited(&self) -> std::sync::MutexGuard<'_, BTreeMap<u64, usize>> {
         self.inherited.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
-    pub(super) fn retain(&self, file: u32) {
+    pub(super) fn retain(&self, file: u64) {
         *self.inherited().entry(file).or_default() += 1;
     }
 
-    pub(super) fn is_retained(&self, file: u32) -> bool {
+    pub(super) fn is_retained(&self, file: u64) -> bool {
         self.inherited().contains_key(&file)
     }
 
     /// Whether the caller was the last to need the file.
-    pub(super) fn release(&self, file: u32) -> bool {
+    pub(super) fn release(&self, file: u64) -> bool {
         let mut inherited = self.inherited();
         let count = inherited.get_mut(&file).expect("a file is released only by its holders");
         *count -= 1;

@@ -17,7 +17,7 @@ use crate::record::Offset;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     Segment(LogId, Offset, Part, Mode),
-    Journal(u32),
+    Journal(u64),
 }
 
 pub struct Files(RefCell<LruCache<Key, Rc<dyn File>, FxBuildHasher>>);
@@ -39,7 +39,7 @@ impl Files {
         }
     }
 
-    pub fn forget_journal(&self, file: u32) {
+    pub fn forget_journal(&self, file: u64) {
         self.0.borrow_mut().remove(&Key::Journal(file));
     }
 }
@@ -80,7 +80,7 @@ impl Store {
         Ok(file)
     }
 
-    pub(super) async fn open_journal(&self, id: u32) -> Result<Rc<dyn File>> {
+    pub(super) async fn open_journal(&self, id: u64) -> Result<Rc<dyn File>> {
         if let Some(file) = self.files.get(Key::Journal(id)) {
             return Ok(file);
         }

@@ -56,6 +56,8 @@ impl Store {
                 });
                 end = first_cut.await?.map_or(offset, |batch| batch.base_offset.min(offset));
                 size = walk.position;
+                // Rot in its offset would have the cut take batches that must stay.
+                walk.verified_batch(log).await?;
                 if size == 0 {
                     end = end.min(segment.base);
                 }

@@ -60,11 +60,11 @@ impl Layout {
         self.0.join("journal")
     }
 
-    pub fn journal_file(&self, id: u32) -> PathBuf {
+    pub fn journal_file(&self, id: u64) -> PathBuf {
         self.journal().join(format!("{id:010}.journal"))
     }
 
-    pub fn parse_journal_file(name: &str) -> Option<u32> {
+    pub fn parse_journal_file(name: &str) -> Option<u64> {
         name.strip_suffix(".journal")?.parse().ok()
     }
 

@@ -7,7 +7,7 @@ use crate::config::Settings;
 use crate::io::Space;
 
 /// What an extent and a producer cost in memory, with their collections' slack.
-const EXTENT_BYTES: usize = 48;
+const EXTENT_BYTES: usize = 64;
 const PRODUCER_BYTES: usize = 240;
 
 #[derive(Clone, Debug)]

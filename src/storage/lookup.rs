@@ -38,7 +38,7 @@ impl Store {
             segments.retain(|segment| segment.peak.timestamp >= timestamp && segment.written > 0);
             for segment in segments {
                 let mut walk = self.walk_near(log, segment, segment.base, Some(timestamp)).await?;
-                if let Some(found) = self.first_reaching(&mut walk, start, timestamp).await? {
+                if let Some(found) = self.first_reaching(log, &mut walk, start, timestamp).await? {
                     return Ok(Some(Some(found).filter(|found| found.offset < end)));
                 }
             }
@@ -59,6 +59,7 @@ impl Store {
 
     async fn first_reaching(
         &self,
+        log: &Log,
         walk: &mut Walk,
         start: Offset,
         timestamp: i64,
@@ -66,7 +67,7 @@ impl Store {
         let wanted =
             |batch: &BatchHeader| batch.max_timestamp >= timestamp && batch.last_offset() >= start;
         while walk.find(&*self.runtime, wanted).await?.is_some() {
-            let Some(batch) = walk.batch().await? else { break };
+            let Some(batch) = walk.verified_batch(log).await? else { break };
             let plain = self.decompress(&batch)?;
             let mut records = Records::new(&batch.header, &plain).map_while(|record| record.ok());
             if let Some(record) =

@@ -2,10 +2,11 @@
 
 use bytes::BytesMut;
 
+use super::address::FileNumber;
 use super::error::{Damage, Result};
 use super::layout::Layout;
 use super::mirror;
-use super::stored::{Stored, stored};
+use super::stored::Stored;
 use crate::config::CPUS_MAX;
 use crate::io::Disk;
 
@@ -18,13 +19,31 @@ pub struct Manifest {
     /// How many journals there are: one for each core.
     pub shards: u32,
     /// Journal `n` has the files numbered `first_file + n`, and every `shards`th after that.
-    pub first_file: u32,
+    pub first_file: u64,
     /// What frames are aligned to.
     pub block_bytes: u32,
     pub salt: u64,
 }
 
-stored!(Manifest: generation, shards, first_file, block_bytes, salt);
+impl Stored for Manifest {
+    fn put(&self, out: &mut BytesMut) {
+        self.generation.put(out);
+        self.shards.put(out);
+        FileNumber(self.first_file).put(out);
+        self.block_bytes.put(out);
+        self.salt.put(out);
+    }
+
+    fn get(input: &mut &[u8]) -> Option<Self> {
+        Some(Self {
+            generation: Stored::get(input)?,
+            shards: Stored::get(input)?,
+            first_file: FileNumber::get(input)?.0,
+            block_bytes: Stored::get(input)?,
+            salt: Stored::get(input)?,
+        })
+    }
+}
 
 impl Manifest {
     pub async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>> {

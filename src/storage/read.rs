@@ -1,5 +1,5 @@
 //! Reading for a fetch: from memory if the batches are recent, from the journal if that alone has
-//! them, and otherwise as a range of a segment file. No read blocks the core.
+//! them, and otherwise as a verified range of a segment file. No read blocks the core.
 
 use std::future::Future;
 
@@ -8,19 +8,21 @@ use bytes::Bytes;
 use super::Store;
 use super::aborted;
 use super::address::Address;
-use super::error::{Damage, Doing, Error, Result};
+use super::error::{Error, Result};
 use super::layout::Part;
 use super::log::{Extent, Log, URGENT};
-use super::segment::Walk;
+use super::segment::{Sound, Walk};
 use crate::io::{Chunk, buffer};
-use crate::partition::{Aborted, Epochs};
+use crate::partition::Aborted;
 use crate::protocol::{ApiError, ErrorCode};
-use crate::record::{self, BatchHeader, Offset};
+use crate::record::{BatchHeader, Offset};
 
 /// Less than this is cheaper to copy than to send from its file.
 const LEND_MIN_BYTES: usize = 32 << 10;
 /// The most that one read copies from a disk into memory, beyond its first batch.
 const COPY_MAX_BYTES: usize = 1 << 20;
+/// The most that one read lends. Its reply waits until all of that has been verified.
+const LEND_MAX_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 pub struct ReadLimit {
@@ -169,6 +171,7 @@ impl Store {
             let index = state.segment_of(base);
             let end = state.segment_end(index);
             if let Some(segment) = state.segments.get_mut(index)
+                && segment.base == base
                 && segment.damaged_from.is_none_or(|known| position < known)
             {
                 segment.damaged_from = Some(position);
@@ -329,13 +332,12 @@ impl Store {
         if first.base_offset >= end || !limit.allows(0, first.size() as u32) {
             return Ok(read);
         }
-        let (start, segment) = (walk.position, walk.segment);
+        let (start, segment) = (walk.bookmark(), walk.segment);
         let may_lend = matches!(
             limit.reader,
             Reader::Consumer { may_lend: true } | Reader::Committed { may_lend: true, .. }
         );
-        let max_bytes =
-            if may_lend { limit.max_bytes } else { limit.max_bytes.min(COPY_MAX_BYTES) };
+        let max_bytes = limit.max_bytes.min(if may_lend { LEND_MAX_BYTES } else { COPY_MAX_BYTES });
         let mut stop = segment.written.min(segment.damaged_from.unwrap_or(u32::MAX));
         let mut reach = written_end;
         if end < written_end || limit.must_filter(log, offset) {
@@ -346,52 +348,26 @@ impl Store {
         if log.live.borrow().layout != layout {
             return Ok(read);
         }
-        let available = (stop - start) as usize;
-        let len = available.min(max_bytes).max(first.size());
-        read.more = len < available || reach < end;
-        let chunk = if may_lend && len >= LEND_MIN_BYTES {
-            walk.file.lend(start.into(), len)
-        } else {
-            let path = || self.path(log, segment.base, Part::Log);
-            let mut bytes = walk.file.read(start.into(), len).await.doing("read", path)?;
-            if limit.reader == Reader::Follower {
-                let next = keep_sound_batches(&mut bytes, &log.state().epochs);
-                read.next_offset =
-                    Some(next.map_err(|cause| Damage::new(path(), start.into(), cause))?);
-            }
-            Chunk::Memory(bytes)
+        let available = stop.saturating_sub(start.position) as usize;
+        let len = |most: usize| available.min(max_bytes).min(most).max(first.size());
+        walk.resume(start);
+        let lent = match may_lend && len(usize::MAX) >= LEND_MIN_BYTES {
+            true => self.verifier.lend(log, &mut walk, len(usize::MAX)).await?,
+            false => None,
         };
+        let Sound { chunk, next_offset, problem } = match lent {
+            Some(lent) => lent,
+            None => self.verifier.copy(log, &mut walk, len(COPY_MAX_BYTES)).await?,
+        };
+        if let Some(problem) = problem.filter(|_| log.live.borrow().layout == layout) {
+            self.report(log, problem);
+        }
+        if limit.reader == Reader::Follower {
+            read.next_offset = next_offset;
+        }
+        read.more = chunk.len() < available || reach < end;
         read.push(chunk);
         self.stats.borrow_mut().segment_reads += 1;
         Ok(read)
     }
-}
-
-/// Cuts `bytes` after their last sound batch, and gives the offset that follows it.
-///
-/// No checksum covers a batch's epoch or offset, and rot in them must not spread to a follower. A
-/// batch after a gap is believed only once the next is seen to follow it.
-fn keep_sound_batches(bytes: &mut Bytes, epochs: &Epochs) -> std::result::Result<Offset, String> {
-    let verify = |bytes: &[u8]| {
-        let batch = record::verify(bytes).map_err(|error| error.to_string())?;
-        let (offset, epoch) = (batch.last_offset(), batch.leader_epoch);
-        match epochs.at(offset).is_none_or(|known| known == epoch) {
-            true => Ok(batch),
-            false => Err(format!("the batch that ends at offset {offset} claims epoch {epoch}")),
-        }
-    };
-    let mut last = verify(bytes)?;
-    let mut len = last.size();
-    let mut sound = (len, last.next_offset());
-    while let Some(next) =
-        verify(&bytes[len..]).ok().filter(|it| it.base_offset >= last.next_offset())
-    {
-        sound = match next.base_offset == last.next_offset() {
-            true => (len + next.size(), next.next_offset()),
-            false => (len, last.next_offset()),
-        };
-        (last, len) = (next, len + next.size());
-    }
-    bytes.truncate(sound.0);
-    Ok(sound.1)
 }

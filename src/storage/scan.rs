@@ -26,7 +26,9 @@ impl Store {
         for segment in segments {
             let mut walk =
                 self.walk(log, segment).await.map_err(|error| self.report(log, error))?;
-            while let Some(batch) = walk.batch().await.map_err(|error| self.report(log, error))? {
+            while let Some(batch) =
+                walk.verified_batch(log).await.map_err(|error| self.report(log, error))?
+            {
                 let plain = self.decompress(&batch)?;
                 for record in Records::new(&batch.header, &plain) {
                     let record = record.map_err(|error| unreadable(&batch, error))?;

@@ -70,33 +70,15 @@ impl Store {
         pace: &mut Pace,
     ) -> Result<()> {
         let path = self.path(log, segment.base, Part::Log);
-        let damage =
-            |position: u32, cause: String| Damage::new(path.clone(), position.into(), cause);
         let file = match self.disk.open(&path, Mode::Direct).await.doing("open", || path.clone()) {
-            Err(error) if error.is_not_found() => Err(damage(0, "it is missing".into()))?,
+            Err(error) if error.is_not_found() => {
+                Err(Damage::new(path.clone(), 0, "it is missing"))?
+            }
             file => file?,
         };
         let mut walk = Walk::new(file, path.clone(), (segment, end), self.disk.block_size());
-        let mut next = segment.base;
         loop {
-            let position = walk.position;
-            let Some(Batch { header, .. }) = walk.batch().await? else { return Ok(()) };
-            // No checksum covers a batch's offset or its epoch. An offset that has grown leaves a
-            // gap before its batch, as compaction does, but also runs into the batch after it.
-            let (offset, epoch) = (header.base_offset, header.leader_epoch);
-            if offset > next && walk.overlaps_next().await? {
-                Err(damage(
-                    position,
-                    format!("the batch at offset {next} claims offset {offset}"),
-                ))?;
-            }
-            if log.state().epochs.at(offset).is_some_and(|known| known != epoch) {
-                Err(damage(
-                    position,
-                    format!("the batch at offset {offset} claims epoch {epoch}"),
-                ))?;
-            }
-            next = header.next_offset();
+            let Some(Batch { header, .. }) = walk.verified_batch(log).await? else { return Ok(()) };
             self.stats.borrow_mut().scrubbed_bytes += header.size() as u64;
             self.spend(pace, header.size() as u64).await;
             self.check_running(log)?;

@@ -74,10 +74,32 @@ impl Store {
                 tracing::warn!(%drive, available, "{}", Error::Full);
             } else {
                 tracing::info!(%drive, available, "the disk has room again");
-                lay_ballast(&*self.disk, &self.layout, self.limits.reserve_bytes).await;
             }
         }
+        if spare > 0 {
+            self.lay_ballast().await;
+        }
         Ok(())
+    }
+
+    /// Lays the ballast if any core has given it up. Without it a full disk is only harder to
+    /// leave, so a failure waits for the next call.
+    pub(super) async fn lay_ballast(&self) {
+        // Marked first, so that a removal while it is being laid is not missed.
+        if self.journal.geometry.shard != 0 || self.drive.set_has_ballast(true) {
+            return;
+        }
+        let reserve_bytes = self.limits.reserve_bytes;
+        let is_laid = if self.disk.space().await.is_ok_and(|it| it.available > reserve_bytes)
+            && let Ok(file) = self.disk.create(&self.layout.ballast(), Mode::Buffered).await
+        {
+            file.allocate(0, (reserve_bytes / 4).clamp(1, 64 << 20)).await.is_ok()
+        } else {
+            false
+        };
+        if !is_laid {
+            self.drive.set_has_ballast(false);
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -90,16 +112,8 @@ impl Store {
         {
             self.space.spare_bytes.set(i64::MIN / 2);
             drop_ballast(&*self.disk, &self.layout).await;
+            self.drive.set_has_ballast(false);
         }
-    }
-}
-
-/// Without the ballast a full disk is only harder to leave, so failures here are ignored.
-pub async fn lay_ballast(disk: &dyn Disk, layout: &Layout, reserve_bytes: u64) {
-    if disk.space().await.is_ok_and(|space| space.available > reserve_bytes)
-        && let Ok(file) = disk.create(&layout.ballast(), Mode::Buffered).await
-    {
-        let _ = file.allocate(0, (reserve_bytes / 4).clamp(1, 64 << 20)).await;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::Future;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,9 +16,10 @@ use super::files::Files;
 use super::journal::{Geometry, Journal};
 use super::layout::Layout;
 use super::log::{Change, Log, LogId, LogState, Presence, URGENT};
+use super::segment::Verifier;
 use super::{Limits, Manifest, SharedDrive, Stats};
 use crate::config::TopicConfig;
-use crate::io::sync::{Budget, Notify};
+use crate::io::sync::{Budget, Notify, Promise};
 use crate::io::{Disk, Priority, Runtime};
 use crate::protocol::{ApiError, ErrorCode, Str, Uuid};
 
@@ -56,6 +57,7 @@ impl Totals {
 
 /// Nothing in a store is shared with another core but its [`SharedDrive`].
 pub struct Store {
+    this: Weak<Self>,
     pub(super) runtime: Rc<dyn Runtime>,
     pub(super) disk: Rc<dyn Disk>,
     pub(super) drive: Arc<SharedDrive>,
@@ -67,6 +69,7 @@ pub struct Store {
     pub(super) backlog: Backlog,
     pub(super) cache: RefCell<Cache>,
     pub(super) files: Files,
+    pub(super) verifier: Verifier,
     pub(super) write_buffers: Rc<Budget>,
     pub(super) tail_blocks: Rc<Budget>,
     /// Bytes that wait for a direct write.
@@ -88,11 +91,13 @@ impl Store {
         (manifest, shard): (Manifest, usize),
     ) -> Rc<Self> {
         let geometry = Geometry { manifest, shard, file_max_bytes: limits.journal_file_bytes };
-        Rc::new(Self {
+        Rc::new_cyclic(|this| Self {
+            this: this.clone(),
             journal: Journal::new(geometry, runtime.wall_ms()),
             backlog: Backlog::default(),
             cache: RefCell::new(Cache::new(limits.tail_bytes, limits.cache_bytes)),
             files: Files::new(limits.cached_files),
+            verifier: Verifier::new(runtime.clone()),
             write_buffers: Budget::new(limits.write_buffer_bytes),
             tail_blocks: Budget::new(limits.tail_block_bytes),
             layout: drive.layout.clone(),
@@ -221,6 +226,21 @@ impl Store {
                 result => return result,
             }
         }
+    }
+
+    /// Runs `work` to its end even if the caller is dropped, as a fetch may be. Dropped midway, work
+    /// that writes files would give up the log's lock with a write still in flight.
+    pub(super) async fn detach<T: 'static>(
+        &self,
+        log: &Log,
+        work: impl AsyncFnOnce(&Self, &Rc<Log>) -> Result<T> + 'static,
+    ) -> Result<T> {
+        let log = self.find(log.id).filter(|found| std::ptr::eq(&**found, log));
+        let (store, log) = self.this.upgrade().zip(log).ok_or(Error::Deleted)?;
+        let outcome = Promise::new();
+        let promise = outcome.clone();
+        self.spawn(async move { promise.fulfil(work(&store, &log).await) });
+        outcome.take().await
     }
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + 'static) {

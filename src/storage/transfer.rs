@@ -14,7 +14,8 @@ use super::files::Open;
 use super::layout::Part;
 use super::log::{AbortFile, Change, Log, Presence, Segment};
 use super::reshape::Tails;
-use crate::io::{Mode, buffer};
+use super::segment::Walk;
+use crate::io::{Mode, Pacer, buffer};
 use crate::record::Offset;
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -198,17 +199,19 @@ impl Transfer {
 
     async fn copy_segment(&self, segment: &Segment, from: u32) -> Result<()> {
         let (source, log, part) = (&self.source, &*self.log, (segment.base, Part::Log));
-        let input = {
+        let mut walk = {
             // Under the lock no file is being replaced, and the handle outlives a later removal.
             let _lock = log.lock().await;
             if !self.is_current() || log.state().segments.iter().all(|it| it.base != segment.base) {
                 return Ok(());
             }
             source
-                .open_written(log, segment, Mode::Direct)
+                .walk_in(log, *segment, Mode::Direct)
                 .await
                 .map_err(|it| source.report(log, it))?
         };
+        walk.seek(from);
+        let (input, mut is_sound) = (walk.file.clone(), true);
         let (block, end) =
             (source.disk.block_size().max(self.target.disk.block_size()), segment.written as usize);
         let (output, at) =
@@ -217,6 +220,8 @@ impl Transfer {
             let len = CHUNK_BYTES.min(end - position);
             let read =
                 input.read(position as u64, len.next_multiple_of(block)).await.doing("read", at)?;
+            walk.supply(position, read.clone());
+            is_sound = is_sound && self.verify(&mut walk, position + len).await?;
             if !self.is_current() {
                 return Ok(());
             }
@@ -239,6 +244,25 @@ impl Transfer {
         }
         self.on_target("trim", part, || output.set_size(end as u64)).await?;
         self.on_target("sync", part, || output.sync()).await
+    }
+
+    /// Checks the batches that start before `stop`. Damage is fenced, and goes along behind its
+    /// fence for a repair to look at, so that a failing drive can still be emptied.
+    async fn verify(&self, walk: &mut Walk, stop: usize) -> Result<bool> {
+        let mut pacer = Pacer::new(&*self.source.runtime);
+        while (walk.position as usize) < stop {
+            match walk.verified_batch(&self.log).await {
+                Ok(Some(_)) => pacer.breathe().await,
+                Ok(None) => break,
+                Err(_) if !self.is_current() => return Ok(false),
+                Err(damage @ Error::Damaged(_)) => {
+                    self.source.report(&self.log, damage);
+                    return Ok(false);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(true)
     }
 
     /// These files are checked when they are used and made again if need be, so one that cannot

@@ -14,7 +14,7 @@ use crate::coverage::{Mark, reach};
 use crate::machine::{Machine, bounds};
 use crate::plan::pick;
 
-fn bytes_of(read: &Read) -> Bytes {
+pub fn bytes_of(read: &Read) -> Bytes {
     let mut bytes = Vec::with_capacity(read.bytes);
     for chunk in &read.chunks {
         let Chunk::Memory(chunk) = chunk else { panic!("a simulated file lends only memory") };

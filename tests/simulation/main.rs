@@ -14,6 +14,7 @@ mod producers;
 mod reshapes;
 mod scenario;
 mod seeds;
+mod store;
 
 use std::ops::Range;
 

@@ -40,6 +40,12 @@ pub(super) struct Content {
     visible: Image,
     durable: Image,
     unsynced: Vec<(Stamp, Change)>,
+    /// How often the page cache has lost the file.
+    evictions: u64,
+    /// The page cache has zeros from here on, whatever the file has.
+    stale_from: Option<u64>,
+    /// A sync of the whole drive has lost some of it, and no sync of its own has said so yet.
+    has_unreported_error: bool,
 }
 
 impl Content {
@@ -50,6 +56,33 @@ impl Content {
     pub fn read(&self, position: u64, len: usize) -> Bytes {
         let len = self.size().saturating_sub(position).min(len as u64);
         self.visible.data.read(position, len as usize).into()
+    }
+
+    /// A read through the page cache.
+    pub fn read_cached(&self, position: u64, len: usize) -> Bytes {
+        let bytes = self.read(position, len);
+        let Some(stale_from) = self.stale_from else { return bytes };
+        let mut cached = bytes.to_vec();
+        cached.truncate(stale_from.saturating_sub(position) as usize);
+        cached.resize(bytes.len(), 0);
+        cached.into()
+    }
+
+    pub fn make_stale(&mut self, position: u64) {
+        self.stale_from = Some(position);
+    }
+
+    pub fn evict(&mut self) {
+        (self.evictions, self.stale_from) = (self.evictions + 1, None);
+    }
+
+    pub fn evictions(&self) -> u64 {
+        self.evictions
+    }
+
+    /// Whether a power cut would leave the range as written blocks, and not merely allocated ones.
+    pub fn has_written(&self, position: u64, len: usize) -> bool {
+        self.durable.data.covers(position, len)
     }
 
     /// Copies `bytes`, as a drive does: sharing them would keep the caller's buffer alive.
@@ -93,6 +126,21 @@ impl Content {
     pub fn fail_sync(&mut self, before: Stamp) {
         self.unsynced
             .retain(|(stamp, change)| *stamp >= before || !matches!(change, Change::Sectors(..)));
+    }
+
+    /// Like [`Content::fail_sync`], and the file's own next sync fails if that lost anything.
+    pub fn fail_write_back(&mut self, before: Stamp) {
+        let changes = self.unsynced.len();
+        self.fail_sync(before);
+        self.has_unreported_error |= self.unsynced.len() < changes;
+    }
+
+    pub fn has_unreported_error(&self) -> bool {
+        self.has_unreported_error
+    }
+
+    pub fn take_error(&mut self) -> bool {
+        std::mem::take(&mut self.has_unreported_error)
     }
 
     pub fn lose_power(&mut self, loss: Loss, rng: &mut Rng) {

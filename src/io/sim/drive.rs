@@ -128,7 +128,8 @@ impl Drive {
         Some(content.borrow().read(0, usize::MAX))
     }
 
-    /// Flips bit 0 to 7 of the byte at `position`, and makes the file's bytes durable.
+    /// Flips bit 0 to 7 of the byte at `position`, and makes the file's bytes durable. The page
+    /// cache loses the file, so the next read sees the flip.
     pub fn flip_bit(&self, path: impl AsRef<Path>, position: u64, bit: u8) {
         self.damage(path.as_ref(), |content, stamp| {
             let byte = *content.read(position, 1).first().expect("the byte is within the file");
@@ -147,6 +148,20 @@ impl Drive {
             volume.file(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
         change(&mut content.borrow_mut(), volume.stamp());
         content.borrow_mut().sync(Stamp::MAX);
+        content.borrow_mut().evict();
+    }
+
+    /// Makes the page cache show zeros from `position` on until the file is evicted, as a page does
+    /// that was read beside a direct write to it.
+    pub fn make_cache_stale(&self, path: impl AsRef<Path>, position: u64) {
+        let content = self.0.volume.borrow().file(path.as_ref()).expect("the file exists");
+        content.borrow_mut().make_stale(position);
+    }
+
+    /// Makes every sync of the whole drive do its work and then give EIO, as it does while another
+    /// program's write-back is failing.
+    pub fn report_foreign_errors(&self) {
+        self.0.volume.borrow_mut().has_foreign_errors = true;
     }
 
     /// Ends the operations in flight, in any order, each getting as far as `loss` lets it.
@@ -165,6 +180,7 @@ impl Drive {
                 _ => {}
             }
         }
+        volume.forget_errors();
         self.0.generation.update(|generation| generation + 1);
     }
 

@@ -36,6 +36,18 @@ impl Extents {
         }
     }
 
+    /// Whether the range has no hole.
+    pub fn covers(&self, position: u64, len: usize) -> bool {
+        let mut end = position + len as u64;
+        for (&start, piece) in self.0.range(..end).rev() {
+            if end <= position || start + (piece.len() as u64) < end {
+                break;
+            }
+            end = start;
+        }
+        end <= position
+    }
+
     pub fn read(&self, position: u64, len: usize) -> Vec<u8> {
         let end = position + len as u64;
         let mut bytes = vec![0; len];

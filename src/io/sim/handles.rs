@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::content::Stamp;
+use super::content::{Content, Stamp};
 use super::directory::SharedContent;
 use super::drive::{Drive, Effect};
 use super::faults::{Fate, OpKind};
@@ -49,6 +49,10 @@ impl Drive {
 impl Disk for Drive {
     fn block_size(&self) -> usize {
         PAGE
+    }
+
+    fn bypasses_cache(&self) -> bool {
+        true
     }
 
     fn open(&self, path: &Path, mode: Mode) -> Op<Rc<dyn File>> {
@@ -93,7 +97,11 @@ impl Disk for Drive {
 
     fn sync_all(&self) -> Op<()> {
         self.submit(OpKind::SyncAll, &self.0.root, |volume: &mut Volume, fate, started| {
-            sync(fate, || volume.sync_all(started), || volume.fail_sync_all(started))
+            sync(fate, || volume.sync_all(started), || volume.fail_sync_all(started))?;
+            match volume.has_foreign_errors || volume.has_unreported_errors() {
+                true => os_error(libc::EIO),
+                false => Ok(()),
+            }
         })
     }
 
@@ -159,7 +167,8 @@ impl File for OpenFile {
         self.assert_aligned("position", position);
         self.assert_aligned("length", len as u64);
         let content = self.content.clone();
-        self.submit(OpKind::Read, atomic(move |_| Ok(content.borrow().read(position, len))))
+        let read = if self.mode == Mode::Direct { Content::read } else { Content::read_cached };
+        self.submit(OpKind::Read, atomic(move |_| Ok(read(&content.borrow(), position, len))))
     }
 
     fn write(&self, position: u64, bytes: Bytes) -> Op<()> {
@@ -189,10 +198,11 @@ impl File for OpenFile {
     }
 
     fn write_durably(&self, position: u64, bytes: Bytes) -> Op<()> {
+        let is_durable = self.content.borrow().has_written(position, bytes.len());
         let (written, file) = (self.write(position, bytes), self.clone());
         Box::pin(async move {
             written.await?;
-            file.sync().await
+            if is_durable { file.sync().await } else { Ok(()) }
         })
     }
 
@@ -200,7 +210,8 @@ impl File for OpenFile {
         let content = self.content.clone();
         self.submit(OpKind::Sync, move |_: &mut Volume, fate, started: Stamp| {
             let succeed = || content.borrow_mut().sync(started);
-            sync(fate, succeed, || content.borrow_mut().fail_sync(started))
+            sync(fate, succeed, || content.borrow_mut().fail_sync(started))?;
+            if content.borrow_mut().take_error() { os_error(libc::EIO) } else { Ok(()) }
         })
     }
 
@@ -217,10 +228,23 @@ impl File for OpenFile {
         self.resize(OpKind::Allocate, move |size| size.max(position + len))
     }
 
+    fn prefetch(&self, _: u64, _: usize) -> Op<()> {
+        self.submit(OpKind::Read, atomic(|_| Ok(())))
+    }
+
+    fn cache_misses(&self) -> u64 {
+        self.content.borrow().evictions()
+    }
+
+    fn evict(&self) -> Op<()> {
+        self.content.borrow_mut().evict();
+        Box::pin(std::future::ready(Ok(())))
+    }
+
     fn lend(&self, position: u64, len: usize) -> Chunk {
         let path = self.path.display();
         assert_eq!(self.mode, Mode::Buffered, "only a buffered file can be lent: {path}");
-        let bytes = self.content.borrow().read(position, len);
+        let bytes = self.content.borrow().read_cached(position, len);
         assert_eq!(bytes.len(), len, "the range lent at {position} passes the end of {path}");
         Chunk::Memory(bytes)
     }

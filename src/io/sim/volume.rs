@@ -32,6 +32,7 @@ fn names(path: &Path) -> Vec<String> {
 pub(super) struct Volume {
     pub rng: Rng,
     pub capacity_bytes: Option<u64>,
+    pub has_foreign_errors: bool,
     root: SharedDirectory,
     mount: PathBuf,
     next_stamp: Stamp,
@@ -39,9 +40,14 @@ pub(super) struct Volume {
 
 impl Volume {
     pub fn new(rng: Rng, mount: &Path) -> Self {
-        let root = SharedDirectory::default();
-        let mut volume =
-            Self { rng, capacity_bytes: None, root, mount: mount.into(), next_stamp: 0 };
+        let mut volume = Self {
+            rng,
+            capacity_bytes: None,
+            has_foreign_errors: false,
+            root: SharedDirectory::default(),
+            mount: mount.into(),
+            next_stamp: 0,
+        };
         let mut path = PathBuf::new();
         for name in names(mount) {
             path.push(name);
@@ -159,7 +165,24 @@ impl Volume {
     pub fn fail_sync_all(&self, before: Stamp) {
         visit(&self.root, |node| {
             if let Node::File(content) = node {
-                content.borrow_mut().fail_sync(before);
+                content.borrow_mut().fail_write_back(before);
+            }
+        });
+    }
+
+    pub fn has_unreported_errors(&self) -> bool {
+        let mut found = false;
+        visit(&self.root, |node| {
+            found |= matches!(node, Node::File(content) if content.borrow().has_unreported_error());
+        });
+        found
+    }
+
+    /// No later process can count on hearing of them.
+    pub fn forget_errors(&self) {
+        visit(&self.root, |node| {
+            if let Node::File(content) = node {
+                content.borrow_mut().take_error();
             }
         });
     }

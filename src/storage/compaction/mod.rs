@@ -89,7 +89,7 @@ impl Store {
         for segment in self.segments_within(log, start, end).into_iter().filter(|_| start < end) {
             let fates = self.fates(log, &segment).await?;
             let mut walk = self.walk_in(log, segment, Mode::Direct).await?;
-            while let Some(batch) = walk.batch().await? {
+            while let Some(batch) = walk.verified_batch(log).await? {
                 self.check_running(log)?;
                 if batch.header.last_offset() < start
                     || batch.header.is_control()

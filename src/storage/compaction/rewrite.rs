@@ -164,7 +164,7 @@ impl Store {
         for segment in run {
             let fates = self.fates(log, segment).await?;
             let mut walk = self.walk_in(log, *segment, Mode::Direct).await?;
-            while let Some(batch) = walk.batch().await? {
+            while let Some(batch) = walk.verified_batch(log).await? {
                 self.check_running(log)?;
                 // The last batch stays even when empty, so that a reader can reach its end.
                 let last_of_log = batch.header.next_offset() == end && end >= log.last_stable();

@@ -24,7 +24,7 @@ pub struct States {
     pub deleted: Vec<(LogId, LogState)>,
     pub generation: u32,
     /// No journal file has a higher number, or was to have.
-    pub newest_file: u32,
+    pub newest_file: u64,
     pub salts: Vec<u64>,
 }
 

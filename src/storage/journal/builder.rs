@@ -28,16 +28,16 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    pub fn first_file(&self) -> u32 {
-        self.manifest.first_file + self.shard as u32
+    pub fn first_file(&self) -> u64 {
+        self.manifest.first_file + self.shard as u64
     }
 
-    pub fn file_after(&self, file: u32) -> u32 {
-        file + self.manifest.shards
+    pub fn file_after(&self, file: u64) -> u64 {
+        file + u64::from(self.manifest.shards)
     }
 
-    pub fn file_bytes(&self, file: u32) -> usize {
-        let index = (file - self.first_file()) / self.manifest.shards;
+    pub fn file_bytes(&self, file: u64) -> usize {
+        let index = (file - self.first_file()) / u64::from(self.manifest.shards);
         (FIRST_FILE_BYTES << index.min(12)).min(self.file_max_bytes)
     }
 }
@@ -79,7 +79,7 @@ pub struct Builder {
     pub deadline: Option<Duration>,
     pub sealed: Vec<Sealed>,
     pub synced: u64,
-    pub newest_file: u32,
+    pub newest_file: u64,
     pub wall_ms: i64,
     /// The bytes of every frame sealed so far.
     pub sealed_bytes: u64,
@@ -217,7 +217,7 @@ impl Builder {
             synced: self.synced,
             len: self.buffer.len() as u32,
             file_bytes: file_bytes as u32,
-            newest_file: self.newest_file,
+            newest_file: self.newest_file as u32,
             wall_ms: self.wall_ms,
             last: last || self.address.position() + padded >= file_bytes,
         };

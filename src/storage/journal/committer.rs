@@ -4,14 +4,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use rustc_hash::FxHashMap;
 
 use super::builder::{Sealed, Touch, Waiters};
 use crate::storage::Store;
 use crate::storage::URGENT;
 use crate::storage::commit::Commit;
-use crate::storage::error::{Doing, Error, Result};
+use crate::storage::error::{Error, Result};
 
 /// How long after the last commit an empty frame is written to vouch for it.
 pub const VOUCH_DELAY: Duration = Duration::from_millis(100);
@@ -100,17 +99,13 @@ impl Store {
         for frames in frames.chunk_by(|a, b| a.address.file() == b.address.file()) {
             let last = &frames[frames.len() - 1];
             let (id, end) = (last.address.file(), last.address.position() + last.bytes.len());
-            let (file, at) = (self.journal_file(id, end).await?, || self.layout.journal_file(id));
-            let write =
-                |frame: &Sealed| file.write(frame.address.position() as u64, frame.bytes.clone());
-            if let [frame] = frames {
-                // Every earlier frame is synced, and this spares a turn and a kernel worker.
-                let position = frame.address.position() as u64;
-                file.write_durably(position, frame.bytes.clone()).await.doing("write", at)?;
-            } else {
-                try_join_all(frames.iter().map(write)).await.doing("write", at)?;
-                file.sync().await.doing("sync", at)?;
-            }
+            let (file, start) = (self.journal_file(id, end).await?, frames[0].address.position());
+            let frames = frames.iter().map(|frame| (frame.address.position(), frame.bytes.clone()));
+            file.commit(frames, (start, end)).await.map_err(|(action, source)| Error::Io {
+                action,
+                path: self.layout.journal_file(id),
+                source,
+            })?;
             self.stats.borrow_mut().syncs += 1;
         }
         Ok(())

@@ -2,32 +2,35 @@
 //! because a sync over written blocks is the cheapest kind.
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
+use super::file::JournalFile;
+use crate::io::Mode;
 use crate::io::sync::Promise;
-use crate::io::{File, Mode};
 use crate::storage::Store;
 use crate::storage::error::{Doing, Result};
 
-type Prepared = Promise<Result<Rc<dyn File>>>;
+type Prepared = Promise<Result<Rc<JournalFile>>>;
 
 #[derive(Default)]
 pub struct Pool {
-    current: RefCell<Option<(u32, Rc<dyn File>)>>,
+    current: RefCell<Option<(u64, Rc<JournalFile>)>>,
     next: RefCell<Option<Rc<Prepared>>>,
     /// This generation's files that a checkpoint may still need, oldest first.
-    live: RefCell<VecDeque<u32>>,
-    spare: RefCell<Vec<u32>>,
+    live: RefCell<VecDeque<u64>>,
+    spare: RefCell<Vec<u64>>,
+    /// How much has ever been written of each live or spare file that the committer has left.
+    written: RefCell<BTreeMap<u64, usize>>,
     /// Live files that one large entry has stretched. Used again, they would stay that large.
-    stretched: RefCell<BTreeSet<u32>>,
+    stretched: RefCell<BTreeSet<u64>>,
     /// Files of earlier generations that this store's logs still need.
-    inherited: RefCell<BTreeSet<u32>>,
+    inherited: RefCell<BTreeSet<u64>>,
 }
 
 impl Store {
     /// Makes the journal's first file, durably.
-    pub(in crate::storage) async fn create_journal(&self, inherited: BTreeSet<u32>) -> Result<()> {
+    pub(in crate::storage) async fn create_journal(&self, inherited: BTreeSet<u64>) -> Result<()> {
         inherited.iter().for_each(|file| self.drive.retain(*file));
         self.journal.files.inherited.replace(inherited);
         let id = self.journal.geometry.first_file();
@@ -54,12 +57,21 @@ impl Store {
     }
 
     /// The file to write frames to, with space up to `end`. Files are asked for in order.
-    pub(super) async fn journal_file(self: &Rc<Self>, id: u32, end: usize) -> Result<Rc<dyn File>> {
+    pub(super) async fn journal_file(
+        self: &Rc<Self>,
+        id: u64,
+        end: usize,
+    ) -> Result<Rc<JournalFile>> {
         let pool = &self.journal.files;
         let current = pool.current.borrow().clone();
         let file = match current {
             Some((current, file)) if current == id => file,
-            _ => {
+            left => {
+                // A checkpoint may have freed it already.
+                let left = left.filter(|(id, _)| {
+                    pool.live.borrow().contains(id) || pool.spare.borrow().contains(id)
+                });
+                pool.written.borrow_mut().extend(left.map(|(id, file)| (id, file.written())));
                 let file = pool.next.take().expect("the next file is under way").take().await?;
                 pool.current.replace(Some((id, file.clone())));
                 self.prepare_next_file();
@@ -69,18 +81,17 @@ impl Store {
         if end > self.journal.geometry.file_bytes(id) {
             pool.stretched.borrow_mut().insert(id);
             let at = || self.layout.journal_file(id);
-            self.outlast_shortage(|| async {
-                file.allocate(0, end as u64).await.doing("allocate", at)
-            })
-            .await?;
+            self.outlast_shortage(|| async { file.stretch(end).await.doing("allocate", at) })
+                .await?;
         }
         Ok(file)
     }
 
-    async fn prepare_file(&self, id: u32) -> Result<Rc<dyn File>> {
+    async fn prepare_file(&self, id: u64) -> Result<Rc<JournalFile>> {
         let (pool, path) = (&self.journal.files, self.layout.journal_file(id));
         let (at, bytes) = (|| path.clone(), self.journal.geometry.file_bytes(id) as u64);
         let spare = pool.spare.borrow_mut().pop();
+        let written = spare.and_then(|spare| pool.written.borrow_mut().remove(&spare));
         if let Some(spare) = spare {
             self.disk.rename(&self.layout.journal_file(spare), &path).await.doing("rename", at)?;
             self.stats.borrow_mut().journal_wraps += 1;
@@ -93,15 +104,15 @@ impl Store {
         self.sync_directory(self.layout.journal()).await?;
         pool.live.borrow_mut().push_back(id);
         self.journal.builder.borrow_mut().newest_file = id;
-        Ok(file)
+        Ok(Rc::new(JournalFile::new(file, bytes as usize, written.unwrap_or(0))))
     }
 
     /// Lets go of the files before `replay_from` that are not `needed`. A checkpoint that says
     /// so must be durable. Up to `spare_bytes` of them are kept for another use.
     pub(in crate::storage) async fn free_journal_files(
         &self,
-        replay_from: u32,
-        needed: &BTreeSet<u32>,
+        replay_from: u64,
+        needed: &BTreeSet<u64>,
         spare_bytes: u64,
     ) -> Result<()> {
         let (pool, geometry) = (&self.journal.files, &self.journal.geometry);
@@ -128,6 +139,7 @@ impl Store {
         let keep = (spare_bytes as usize / geometry.file_max_bytes).min(pool.spare.borrow().len());
         unwanted.extend(pool.spare.borrow_mut().drain(keep..));
         for file in unwanted {
+            pool.written.borrow_mut().remove(&file);
             let path = self.layout.journal_file(file);
             self.disk.remove_file(&path).await.doing("remove", || path)?;
         }

@@ -26,7 +26,7 @@ pub struct FrameHeader {
     pub len: u32,
     /// The size that this file was given.
     pub file_bytes: u32,
-    /// The newest file of this journal that is known to exist.
+    /// The low half of the number of the newest file of this journal that is known to exist.
     pub newest_file: u32,
     pub wall_ms: i64,
     /// Whether the next frame is at the start of the next file.
@@ -45,6 +45,11 @@ impl FrameHeader {
     /// The header at the front of `bytes`, whether or not its frame is whole.
     pub fn peek(bytes: &[u8]) -> Option<Self> {
         Self::get(&mut bytes.strip_prefix(&MAGIC)?)
+    }
+
+    /// The whole number of the newest file, which is near that of the frame's own.
+    pub fn newest_file_near(&self, own: u64) -> u64 {
+        own.saturating_add_signed((self.newest_file.wrapping_sub(own as u32) as i32).into())
     }
 
     /// Fills in the front of `frame`, given the checksum of its entries.

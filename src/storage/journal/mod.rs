@@ -2,6 +2,7 @@
 
 mod builder;
 mod committer;
+mod file;
 mod files;
 pub mod format;
 mod readback;

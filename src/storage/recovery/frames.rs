@@ -29,13 +29,13 @@ pub struct Frames {
     pub sequence: u64,
     /// Every frame up to this sequence is known to have been synced.
     synced: u64,
-    newest_file: u32,
+    newest_file: u64,
     /// The file of the last frame read, and the size that it was given.
-    sized: (u32, usize),
+    sized: (u64, usize),
     /// The frames that have been read and that nothing vouches for, with their sequences.
     unvouched: Vec<(u64, Address, Bytes)>,
-    current: Option<(u32, Content)>,
-    ahead: Option<(u32, Rc<Promise<Result<Content>>>)>,
+    current: Option<(u64, Content)>,
+    ahead: Option<(u64, Rc<Promise<Result<Content>>>)>,
 }
 
 /// What lies after a frame that cannot be used.
@@ -74,11 +74,11 @@ impl Frames {
         }
     }
 
-    fn file_after(&self, file: u32) -> u32 {
-        file.saturating_add(self.manifest.shards)
+    fn file_after(&self, file: u64) -> u64 {
+        file.saturating_add(self.manifest.shards.into())
     }
 
-    fn start_reading(&self, id: u32) -> Rc<Promise<Result<Content>>> {
+    fn start_reading(&self, id: u64) -> Rc<Promise<Result<Content>>> {
         let (disk, path, content) =
             (self.disk.clone(), self.layout.journal_file(id), Promise::new());
         let read = async move {
@@ -96,7 +96,7 @@ impl Frames {
         content
     }
 
-    async fn content(&mut self, id: u32) -> Result<Content> {
+    async fn content(&mut self, id: u64) -> Result<Content> {
         if let Some((_, content)) = self.current.as_ref().filter(|current| current.0 == id) {
             return Ok(content.clone());
         }
@@ -129,9 +129,9 @@ impl Frames {
             .is_some_and(|header| (header.generation, header.sequence) == expected)
     }
 
-    fn learn(&mut self, header: &FrameHeader) {
+    fn learn(&mut self, header: &FrameHeader, file: u64) {
         self.synced = self.synced.max(header.synced);
-        self.newest_file = self.newest_file.max(header.newest_file);
+        self.newest_file = self.newest_file.max(header.newest_file_near(file));
     }
 
     fn padded(&self, header: &FrameHeader) -> usize {
@@ -140,7 +140,7 @@ impl Frames {
 
     /// Moves past the frame at the front of `bytes`.
     pub fn advance(&mut self, header: &FrameHeader, bytes: &Bytes) {
-        self.learn(header);
+        self.learn(header, self.address.file());
         self.sized = (self.address.file(), header.file_bytes as usize);
         self.unvouched.retain(|(sequence, ..)| *sequence > self.synced);
         self.unvouched.push((self.sequence, self.address, bytes.slice(..header.len as usize)));
@@ -172,14 +172,11 @@ impl Frames {
                 else {
                     continue;
                 };
-                self.learn(&frame.header);
+                self.learn(&frame.header, file);
                 next = next.or(Some((address, frame.header.sequence)));
                 if self.synced >= self.sequence {
                     return Ok(Later { vouches: true, next });
                 }
-            }
-            if file == u32::MAX {
-                return Ok(Later { vouches: self.synced >= self.sequence, next });
             }
             (file, from) = (self.file_after(file), 0);
         }

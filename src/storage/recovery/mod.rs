@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
 
+use super::address::FILES_MAX;
 use super::error::{Damage, Doing, Error, Result};
 use super::layout::Layout;
 use super::log::{Log, LogId, LogState};
@@ -71,7 +72,7 @@ pub async fn plan_generation(
     }
     let newest = names.iter().filter_map(|name| Layout::parse_journal_file(name)).max();
     let first_file = newest.max(old.map(|old| old.first_file)).unwrap_or(0).saturating_add(1);
-    if first_file > 1 << 30 {
+    if first_file > FILES_MAX {
         let path = layout.journal_file(first_file - 1);
         return Err(Damage::new(path, 0, "no journal file has so high a number").into());
     }
@@ -155,9 +156,7 @@ impl Store {
         });
         stream::iter(unfinished).for_each_concurrent(8, |log| self.finish_log(log)).await;
         self.flush_journal().await?;
-        if self.journal.geometry.shard == 0 {
-            space::lay_ballast(&*self.disk, &self.layout, self.limits.reserve_bytes).await;
-        }
+        self.lay_ballast().await;
         self.measure_space().await?;
         self.spawn(self.clone().run_ticker());
         self.spawn(self.clone().run_upkeep());

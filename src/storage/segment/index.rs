@@ -3,6 +3,8 @@
 //! They are hints. They are never synced, they may have gaps, every entry is checked against the
 //! segment when it is used, and one that fails has its index rebuilt.
 
+use std::rc::Rc;
+
 use bytes::{Buf, Bytes};
 
 use super::indexer::{Indexer, OFFSET_ENTRY_BYTES, TIME_ENTRY_BYTES};
@@ -195,9 +197,13 @@ impl Store {
             }
             walk.seek(0);
             if !last_try {
-                let _lock = log.lock().await;
-                tracing::warn!(partition = %log, base = %segment.base, "rebuilding a segment's indexes");
-                self.rebuild_index(log, segment.base).await?;
+                let rebuild = async move |store: &Self, log: &Rc<Log>| {
+                    let _lock = log.lock().await;
+                    store.check(log)?;
+                    tracing::warn!(partition = %log, base = %segment.base, "rebuilding a segment's indexes");
+                    store.rebuild_index(log, segment.base).await
+                };
+                self.detach(log, rebuild).await?;
             }
         }
         Ok(walk)

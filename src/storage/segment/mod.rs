@@ -2,8 +2,10 @@
 
 mod index;
 mod indexer;
+mod verifier;
 mod walk;
 mod writer;
 
 pub use indexer::Indexer;
+pub use verifier::{Sound, Verifier};
 pub use walk::Walk;

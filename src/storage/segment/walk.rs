@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use crate::io::{File, Mode, Pacer, Runtime};
+use crate::io::{Disk, File, Mode, Pacer, Runtime};
 use crate::record::{Batch, BatchHeader, HEADER_BYTES, Offset};
 use crate::storage::Store;
 use crate::storage::error::{Damage, Doing, Error, Result};
@@ -30,6 +30,18 @@ pub struct Walk {
     alignment: usize,
     window: Bytes,
     window_position: usize,
+    /// No read goes past this for the sake of later batches.
+    read_end: usize,
+    /// While the walk goes through the page cache, the way to open the file past it.
+    disk: Option<Rc<dyn Disk>>,
+}
+
+/// Where a walk stands.
+#[derive(Clone, Copy)]
+pub struct Bookmark {
+    pub position: u32,
+    /// The next batch starts at this offset or later.
+    pub floor: Offset,
 }
 
 impl Store {
@@ -46,8 +58,14 @@ impl Store {
     ) -> Result<Walk> {
         let file = self.open_written(log, &segment, mode).await?;
         let end = log.state().segment_end(log.state().segment_of(segment.base));
-        let alignment = if mode == Mode::Direct { self.disk.block_size() } else { 1 };
-        Ok(Walk::new(file, self.path(log, segment.base, Part::Log), (segment, end), alignment))
+        let end = end.min(log.state().written_end());
+        let path = self.path(log, segment.base, Part::Log);
+        Ok(match mode {
+            Mode::Direct => Walk::new(file, path, (segment, end), self.disk.block_size()),
+            Mode::Buffered => {
+                Walk { disk: Some(self.disk.clone()), ..Walk::new(file, path, (segment, end), 1) }
+            }
+        })
     }
 }
 
@@ -58,8 +76,57 @@ impl Walk {
         (segment, end): (Segment, Offset),
         alignment: usize,
     ) -> Self {
-        let (floor, window) = (segment.base, Bytes::new());
-        Self { file, path, segment, end, position: 0, floor, alignment, window, window_position: 0 }
+        Self {
+            position: 0,
+            floor: segment.base,
+            window: Bytes::new(),
+            window_position: 0,
+            read_end: usize::MAX,
+            disk: None,
+            file,
+            path,
+            segment,
+            end,
+            alignment,
+        }
+    }
+
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark { position: self.position, floor: self.floor }
+    }
+
+    pub fn resume(&mut self, bookmark: Bookmark) {
+        (self.position, self.floor) = (bookmark.position, bookmark.floor);
+    }
+
+    /// Says that no batch will be wanted that ends past `stop`.
+    pub fn limit_reads(&mut self, stop: u32) {
+        self.read_end = stop as usize + HEADER_BYTES;
+    }
+
+    /// Gives the walk bytes of the file that have been read for another purpose.
+    pub fn supply(&mut self, position: usize, bytes: Bytes) {
+        (self.window_position, self.window) = (position, bytes);
+    }
+
+    pub fn is_buffered(&self) -> bool {
+        self.disk.is_some()
+    }
+
+    /// Goes on past the page cache, unless the walk does already. A page that was read beside a
+    /// direct write to it can be stale, so only the drive's word is taken for damage.
+    async fn leave_cache(&mut self) -> Result<bool> {
+        let Some(disk) = self.disk.take() else { return Ok(false) };
+        // If the pages stay, the next walk comes here too.
+        let _ = self.file.evict().await;
+        self.file = match disk.open(&self.path, Mode::Direct).await {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Err(self.damage("the file is missing"));
+            }
+            file => file.doing("open", || self.path.clone())?,
+        };
+        (self.alignment, self.window) = (disk.block_size(), Bytes::new());
+        Ok(true)
     }
 
     pub fn seek(&mut self, position: u32) {
@@ -84,22 +151,28 @@ impl Walk {
         Damage::new(self.path.clone(), self.position.into(), cause).into()
     }
 
-    async fn bytes(&mut self, len: usize, read_bytes: usize) -> Result<Bytes> {
+    /// The next `len` bytes, or fewer if the file ends first. Batches within them are then
+    /// checked from these very bytes.
+    pub async fn peek(&mut self, len: usize, read_bytes: usize) -> Result<Bytes> {
         let position = self.position as usize;
         let held = self.window_position..=self.window_position + self.window.len();
         if !held.contains(&position) || !held.contains(&(position + len)) {
             let start = position / self.alignment * self.alignment;
-            let end =
-                (position + read_bytes).min(self.segment.written as usize).max(position + len);
+            let ahead = (position + read_bytes).min(self.segment.written as usize);
+            let end = ahead.min(self.read_end).max(position + len);
+            // Freed first, so that the read can have the same memory.
+            self.window = Bytes::new();
             let read = self.file.read(start as u64, end.next_multiple_of(self.alignment) - start);
             self.window = read.await.doing("read", || self.path.clone())?;
             self.window_position = start;
         }
-        let at = position - self.window_position;
-        match self.window.get(at..at + len) {
-            Some(bytes) => Ok(self.window.slice_ref(bytes)),
-            None => Err(self.damage("the file has been cut short")),
-        }
+        let at = (position - self.window_position).min(self.window.len());
+        Ok(self.window.slice(at..self.window.len().min(at + len)))
+    }
+
+    async fn bytes(&mut self, len: usize, read_bytes: usize) -> Result<Bytes> {
+        let bytes = self.peek(len, read_bytes).await?;
+        if bytes.len() == len { Ok(bytes) } else { Err(self.damage("the file has been cut short")) }
     }
 
     /// The header of the next batch, which stays the next.
@@ -114,23 +187,33 @@ impl Walk {
         if self.position >= self.segment.written {
             return Ok(None);
         }
+        let header = match self.read_header(read_bytes).await {
+            Err(Error::Damaged(_)) if self.leave_cache().await? => {
+                self.read_header(read_bytes).await?
+            }
+            header => header?,
+        };
+        let stop = u64::from(self.position) + header.size() as u64;
+        if self.segment.damaged_from.is_some_and(|from| stop > from.into()) {
+            return Err(self.damage("a part of this batch failed a check"));
+        }
+        Ok(Some(header))
+    }
+
+    async fn read_header(&mut self, read_bytes: usize) -> Result<BatchHeader> {
         let bytes = self.bytes(HEADER_BYTES, read_bytes).await?;
         let header = BatchHeader::parse(&bytes).map_err(|error| self.damage(error))?;
         if header.size() > (self.segment.written - self.position) as usize {
             return Err(self.damage("a batch runs past the end of the segment"));
         }
-        let stop = u64::from(self.position) + header.size() as u64;
-        if self.segment.damaged_from.is_some_and(|from| stop > from.into()) {
-            return Err(self.damage("a part of this batch failed a check"));
-        }
         if header.base_offset < self.floor || header.next_offset() > self.end {
             return Err(self.damage(format_args!("a batch claims offset {}", header.base_offset)));
         }
-        Ok(Some(header))
+        Ok(header)
     }
 
     /// Whether the next batch claims to start before the end of the last one.
-    pub async fn overlaps_next(&mut self) -> Result<bool> {
+    async fn overlaps_next(&mut self) -> Result<bool> {
         if self.position >= self.segment.written {
             return Ok(false);
         }
@@ -198,10 +281,41 @@ impl Walk {
 
     /// The next batch, with its CRC checked.
     pub async fn batch(&mut self) -> Result<Option<Batch>> {
-        let Some(header) = self.header_reading(BATCHES_READ_BYTES).await? else { return Ok(None) };
-        let bytes = self.bytes(header.size(), BATCHES_READ_BYTES).await?;
-        let batch = Batch::from_bytes(bytes).map_err(|error| self.damage(error))?;
-        self.skip(&header);
-        Ok(Some(batch))
+        loop {
+            let Some(header) = self.header_reading(BATCHES_READ_BYTES).await? else {
+                return Ok(None);
+            };
+            // Whole batches of a size that is typical just now, and the header after them.
+            let ahead = (BATCHES_READ_BYTES / header.size()).max(1) * header.size() + HEADER_BYTES;
+            let bytes = self.bytes(header.size(), ahead).await?;
+            match Batch::from_bytes(bytes) {
+                Ok(batch) => {
+                    self.skip(&batch.header);
+                    return Ok(Some(batch));
+                }
+                Err(_) if self.leave_cache().await? => {}
+                Err(error) => return Err(self.damage(error)),
+            }
+        }
+    }
+
+    /// Like [`Walk::batch`], and it checks the offset and the epoch, which no checksum covers.
+    /// After an error the batch stays the next.
+    pub async fn verified_batch(&mut self, log: &Log) -> Result<Option<Batch>> {
+        let before = self.bookmark();
+        let Some(batch) = self.batch().await? else { return Ok(None) };
+        let (offset, epoch) = (batch.header.base_offset, batch.header.leader_epoch);
+        // An offset that has grown leaves a gap before its batch, as compaction does, but also
+        // runs into the batch after it.
+        let overlaps = if offset > before.floor { self.overlaps_next().await } else { Ok(false) };
+        let known_epoch = log.state().epochs.at(batch.header.last_offset());
+        if matches!(overlaps, Ok(false)) && known_epoch.is_none_or(|known| known == epoch) {
+            return Ok(Some(batch));
+        }
+        self.resume(before);
+        Err(match overlaps? {
+            true => self.damage(format_args!("a batch claims offset {offset}")),
+            false => self.damage(format_args!("a batch claims epoch {epoch}")),
+        })
     }
 }

@@ -282,7 +282,9 @@ impl Store {
     pub(in crate::storage) async fn sync_log(&self, log: &Log) -> Result<()> {
         let Some(segment) = self.newest_written(log) else { return Ok(()) };
         if log.live.borrow().unsynced {
-            let file = self.open_written(log, &segment, Mode::Direct).await?;
+            // What is left of a file that has been cut short is synced too.
+            let left = Segment { written: 0, ..segment };
+            let file = self.open_written(log, &left, Mode::Direct).await?;
             self.sync_file(log, segment.base, &*file).await?;
         }
         self.sync_names(log).await?;

@@ -4,5 +4,7 @@ mod drives;
 mod full_disk;
 mod limits;
 mod overload;
+mod permissions;
 mod power;
+mod rot;
 mod volume;

@@ -1,0 +1,163 @@
+//! Lets no byte of a segment reach a reader before its batch has been verified.
+//!
+//! A copy is verified each time. A range that goes by `sendfile(2)` is verified where it lies in the
+//! page cache, so what is remembered of it holds only while those pages stay: until any read of the
+//! file misses the cache, and for a short time at most, since others may read the file too.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use hashlink::LruCache;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use super::walk::{Bookmark, Walk};
+use crate::io::{Chunk, File, Pacer, Runtime};
+use crate::record::{HEADER_BYTES, Offset};
+use crate::storage::error::{Error, Result};
+use crate::storage::log::{Log, LogId};
+
+const SEGMENTS_MAX: usize = 1024;
+const RANGES_PER_SEGMENT: usize = 4;
+const LIFETIME: Duration = Duration::from_secs(10);
+
+/// The front of a range, as far as it is sound.
+pub struct Sound {
+    pub chunk: Chunk,
+    /// The offset that follows it, if it is a copy.
+    pub next_offset: Option<Offset>,
+    /// What has cut it short.
+    pub problem: Option<Error>,
+}
+
+/// While this stays the same, so do a file's pages.
+#[derive(Clone)]
+struct Pages {
+    file: Weak<dyn File>,
+    cache_misses: u64,
+    layout: u64,
+}
+
+impl Pages {
+    fn of(log: &Log, file: &Rc<dyn File>) -> Self {
+        let layout = log.live.borrow().layout;
+        Self { file: Rc::downgrade(file), cache_misses: file.cache_misses(), layout }
+    }
+}
+
+impl PartialEq for Pages {
+    fn eq(&self, other: &Self) -> bool {
+        self.file.ptr_eq(&other.file)
+            && (self.cache_misses, self.layout) == (other.cache_misses, other.layout)
+    }
+}
+
+/// Whole batches that have been verified.
+#[derive(Clone, Copy)]
+struct Verified {
+    start: u32,
+    end: Bookmark,
+    expires: Duration,
+}
+
+type Known = (Pages, SmallVec<[Verified; RANGES_PER_SEGMENT]>);
+
+pub struct Verifier {
+    runtime: Rc<dyn Runtime>,
+    known: RefCell<LruCache<(LogId, Offset), Known, FxBuildHasher>>,
+}
+
+impl Verifier {
+    pub fn new(runtime: Rc<dyn Runtime>) -> Self {
+        Self { runtime, known: RefCell::new(LruCache::with_hasher(SEGMENTS_MAX, FxBuildHasher)) }
+    }
+
+    /// At most `len` bytes from where `walk` stands, as a range of the file. They must hold one
+    /// batch at least. `None` means that only a copy can be vouched for.
+    pub async fn lend(&self, log: &Log, walk: &mut Walk, len: usize) -> Result<Option<Sound>> {
+        let (start, key) = (walk.bookmark(), (log.id, walk.segment.base));
+        let (stop, layout) = (start.position + len as u32, log.live.borrow().layout);
+        let with_next_header =
+            (len + HEADER_BYTES).min((walk.segment.written - start.position) as usize);
+        if !walk.is_buffered()
+            || walk.file.prefetch(start.position.into(), with_next_header).await.is_err()
+        {
+            return Ok(None);
+        }
+        let (pages, now) = (Pages { layout, ..Pages::of(log, &walk.file) }, self.runtime.now());
+        let fresh = Verified { start: start.position, end: start, expires: now + LIFETIME };
+        let known = self.find(key, &pages, start.position).unwrap_or(fresh);
+        // What the walk has read so far may be of pages that have gone since.
+        walk.supply(0, Default::default());
+        walk.resume(known.end);
+        let outcome = self.verify(log, walk, stop).await;
+        if pages != Pages::of(log, &walk.file) {
+            walk.resume(start);
+            return Ok(None);
+        }
+        let len = (walk.position.min(stop) - start.position) as usize;
+        if len == 0 {
+            return outcome.map(|()| None);
+        }
+        self.remember(key, pages, Verified { end: walk.bookmark(), ..known });
+        let chunk = walk.file.lend(start.position.into(), len);
+        Ok(Some(Sound { chunk, next_offset: None, problem: outcome.err() }))
+    }
+
+    /// Likewise, as whole batches in memory.
+    pub async fn copy(&self, log: &Log, walk: &mut Walk, len: usize) -> Result<Sound> {
+        let start = walk.bookmark();
+        walk.limit_reads(start.position + len as u32);
+        loop {
+            let was_buffered = walk.is_buffered();
+            let mut bytes = walk.peek(len, len + HEADER_BYTES).await?;
+            let outcome = self.verify(log, walk, start.position + bytes.len() as u32).await;
+            if walk.is_buffered() != was_buffered {
+                walk.resume(start);
+                continue;
+            }
+            bytes.truncate((walk.position - start.position) as usize);
+            if bytes.is_empty() {
+                return outcome.and(Err(walk.damage("the file has been cut short")));
+            }
+            let next_offset = Some(walk.bookmark().floor);
+            return Ok(Sound { chunk: Chunk::Memory(bytes), next_offset, problem: outcome.err() });
+        }
+    }
+
+    /// Moves `walk` past the batches that end by `stop`, or up to the first that is not sound.
+    async fn verify(&self, log: &Log, walk: &mut Walk, stop: u32) -> Result<()> {
+        let mut pacer = Pacer::new(&*self.runtime);
+        walk.limit_reads(stop);
+        while walk.position < stop {
+            let room = (stop - walk.position) as usize;
+            if walk.header().await?.is_none_or(|header| header.size() > room) {
+                break;
+            }
+            walk.verified_batch(log).await?;
+            pacer.breathe().await;
+        }
+        Ok(())
+    }
+
+    /// The range that holds `position` or ends there.
+    fn find(&self, key: (LogId, Offset), pages: &Pages, position: u32) -> Option<Verified> {
+        let (mut known, now) = (self.known.borrow_mut(), self.runtime.now());
+        let (_, ranges) = known.get(&key).filter(|(known, _)| known == pages)?;
+        let holds = |it: &&Verified| (it.start..=it.end.position).contains(&position);
+        ranges.iter().filter(holds).rfind(|it| it.expires > now).copied()
+    }
+
+    fn remember(&self, key: (LogId, Offset), pages: Pages, range: Verified) {
+        let mut known = self.known.borrow_mut();
+        let kept = known.remove(&key).filter(|(known, _)| *known == pages);
+        let mut ranges = kept.map(|(_, ranges)| ranges).unwrap_or_default();
+        ranges.retain(|it| it.start < range.start || it.end.position > range.end.position);
+        if ranges.len() == RANGES_PER_SEGMENT {
+            ranges.remove(0);
+        }
+        ranges.push(range);
+        known.insert(key, (pages, ranges));
+    }
+}
