@@ -10,5 +10,5 @@ mod transactions;
 
 pub use epochs::{Agreement, EpochStart, Epochs};
 pub use leadership::{Leadership, Moment, Position};
-pub use producers::{Producer, Producers, SentBatch, Verdict};
+pub use producers::{Producer, ProducerFile, Producers, Recall, Refiling, SentBatch, Verdict};
 pub use transactions::{Aborted, Ended, Open, Transactions};

@@ -1,4 +1,8 @@
 //! Idempotent producers: the sequence that each must send next, and its last few batches.
+//!
+//! Those that memory has no room for are in files. A batch that is observed while its producer is in
+//! a file starts a partial entry, so a follower and a replay need no file. Before a leader judges a
+//! batch, it joins the producer's entries up again.
 
 use smallvec::SmallVec;
 
@@ -32,9 +36,109 @@ pub struct Producer {
     /// That of the last marker that this broker has written since it started, or -1.
     pub decision: i64,
     pub batches: SmallVec<[SentBatch; BATCHES_KEPT]>,
+    pub recall: Recall,
+}
+
+/// How an entry in memory stands to the files. It does not outlast a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recall {
+    /// They may know more of the producer.
+    Pending,
+    Done,
+    /// The entry says only that they know nothing of it either.
+    Unknown,
+}
+
+/// A file of producers, sorted by id. It never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerFile {
+    /// Drawn at random, so that no name is used twice.
+    pub number: i64,
+    pub pages: u32,
+    pub entries: u32,
+    /// Both are inclusive.
+    pub first_id: i64,
+    pub last_id: i64,
+    /// The latest of its producers'.
+    pub active_ms: i64,
+    /// Its entries follow from the batches of `start..end`.
+    pub start: Offset,
+    pub end: Offset,
+    /// The lowest offset at which the log has been cut since.
+    pub cut: Option<Offset>,
+}
+
+impl ProducerFile {
+    /// The end of what is left of its batches.
+    pub fn uncut_end(&self) -> Offset {
+        self.cut.unwrap_or(self.end).min(self.end)
+    }
+}
+
+/// A change to which producers are in which files.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Refiling {
+    /// The numbers of the files that go, which are neighbours.
+    pub replaced: Vec<i64>,
+    /// These take their place, or else are the newest.
+    pub files: Vec<ProducerFile>,
+    /// The ids of the producers that leave memory, in order.
+    pub evicted: Vec<i64>,
 }
 
 impl Producer {
+    fn new(id: i64, epoch: i16, recall: Recall) -> Self {
+        Self {
+            id,
+            epoch,
+            next_sequence: ANY_SEQUENCE,
+            active_ms: 0,
+            last_timestamp: -1,
+            coordinator_epoch: -1,
+            decision: -1,
+            batches: SmallVec::new(),
+            recall,
+        }
+    }
+
+    /// Adds what an earlier entry of the same producer knows.
+    pub fn inherit(&mut self, earlier: &Self) {
+        if self.coordinator_epoch < 0 {
+            self.coordinator_epoch = earlier.coordinator_epoch;
+        }
+        self.decision = self.decision.max(earlier.decision);
+        if self.next_sequence == ANY_SEQUENCE && self.epoch > earlier.epoch {
+            self.next_sequence = 0;
+        } else if self.next_sequence == ANY_SEQUENCE {
+            (self.epoch, self.next_sequence) = (earlier.epoch, earlier.next_sequence);
+        }
+        if self.epoch == earlier.epoch {
+            let first = self.batches.first().map_or(Offset(i64::MAX), |first| first.base_offset);
+            let older = earlier.batches.iter().rev().filter(|batch| batch.base_offset < first);
+            for batch in older.take(BATCHES_KEPT.saturating_sub(self.batches.len())) {
+                self.batches.insert(0, *batch);
+            }
+        }
+    }
+
+    /// Forgets the batches from `end` on, so that their retries are appended again, in order.
+    ///
+    /// A batch older than those remembered was acknowledged, so only an unclean election cuts it.
+    pub fn cut(&mut self, end: Offset) {
+        let kept = self.batches.partition_point(|batch| batch.base_offset < end);
+        if let Some(first_cut) = self.batches.get(kept) {
+            self.next_sequence = first_cut.base_sequence;
+        }
+        self.batches.truncate(kept);
+        // Its last marker may be gone, and must then be written again.
+        self.decision = -1;
+    }
+
+    /// Whether a retry of this batch would be recognised.
+    pub fn remembers(&self, batch: &BatchHeader) -> bool {
+        self.batches.iter().any(|sent| sent.base_offset == batch.base_offset)
+    }
+
     /// -1 if it has sent nothing in its epoch.
     pub fn last_sequence(&self) -> i32 {
         match self.next_sequence {
@@ -48,37 +152,106 @@ impl Producer {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Append,
-    /// Append it, which takes one more producer's worth of memory.
-    NewProducer,
     /// Answer with this batch's offset once it is durable.
     Duplicate(SentBatch),
 }
 
-/// A partition's producers, sorted by id. Most partitions have few, and a vector is the smallest.
+/// A partition's producers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Producers(pub Vec<Producer>);
+pub struct Producers {
+    /// Sorted by id. Most partitions have few, and a vector is the smallest.
+    resident: Vec<Producer>,
+    /// Oldest first.
+    files: Vec<ProducerFile>,
+}
 
 impl Producers {
+    pub fn new(resident: Vec<Producer>, files: Vec<ProducerFile>) -> Self {
+        Self { resident, files }
+    }
+
     fn find(&self, id: i64) -> Result<usize, usize> {
-        self.0.binary_search_by_key(&id, |producer| producer.id)
+        self.resident.binary_search_by_key(&id, |producer| producer.id)
+    }
+
+    fn insert(&mut self, index: usize, producer: Producer) {
+        if self.resident.len() == self.resident.capacity() {
+            self.resident.reserve_exact(1 + self.resident.len() / 4);
+        }
+        self.resident.insert(index, producer);
+    }
+
+    /// Every entry in memory, in order of id.
+    pub fn entries(&self) -> &[Producer] {
+        &self.resident
+    }
+
+    pub fn entry(&self, id: i64) -> Option<&Producer> {
+        Some(&self.resident[self.find(id).ok()?])
+    }
+
+    /// The producers in memory, in order of id.
+    pub fn iter(&self) -> impl Iterator<Item = &Producer> {
+        self.resident.iter().filter(|producer| producer.recall != Recall::Unknown)
     }
 
     pub fn get(&self, id: i64) -> Option<&Producer> {
-        Some(&self.0[self.find(id).ok()?])
+        self.entry(id).filter(|producer| producer.recall != Recall::Unknown)
+    }
+
+    pub fn files(&self) -> &[ProducerFile] {
+        &self.files
+    }
+
+    /// The files that may know more of a producer than memory does, oldest first.
+    pub fn files_to_recall(&self, id: i64) -> impl Iterator<Item = &ProducerFile> {
+        let covering = self.files.iter().filter(move |it| (it.first_id..=it.last_id).contains(&id));
+        covering.filter(move |_| self.entry(id).is_none_or(|it| it.recall == Recall::Pending))
+    }
+
+    /// Takes in all that the files know of a producer.
+    pub fn recall(&mut self, id: i64, filed: Option<Producer>, now_ms: i64) {
+        match (self.find(id), filed) {
+            (Ok(index), _) if self.resident[index].recall != Recall::Pending => {}
+            (Ok(index), filed) => {
+                filed.inspect(|filed| self.resident[index].inherit(filed));
+                self.resident[index].recall = Recall::Done;
+            }
+            (Err(index), Some(filed)) => {
+                self.insert(index, Producer { recall: Recall::Done, ..filed })
+            }
+            (Err(index), None) => {
+                let unknown = Producer::new(id, 0, Recall::Unknown);
+                self.insert(index, Producer { active_ms: now_ms, ..unknown });
+            }
+        }
+    }
+
+    pub fn refile(&mut self, Refiling { replaced, files, evicted }: &Refiling) {
+        let is_replaced = |file: &ProducerFile| replaced.contains(&file.number);
+        let place = self.files.iter().position(is_replaced).unwrap_or(self.files.len());
+        self.files.retain(|file| !is_replaced(file));
+        self.files.splice(place..place, files.iter().copied());
+        self.retain(|producer| evicted.binary_search(&producer.id).is_err());
+    }
+
+    fn retain(&mut self, keep: impl FnMut(&Producer) -> bool) {
+        self.resident.retain(keep);
+        if self.resident.len() < self.resident.capacity() / 2 {
+            self.resident.shrink_to_fit();
+        }
     }
 
     pub fn note_decision(&mut self, id: i64, decision: i64) {
         if let Ok(index) = self.find(id) {
-            self.0[index].decision = decision.max(self.0[index].decision);
+            self.resident[index].decision = decision.max(self.resident[index].decision);
         }
     }
 
+    /// The batch's producer must have been recalled.
     pub fn check(&self, batch: &BatchHeader) -> Result<Verdict, ApiError> {
-        if batch.producer_id < 0 {
-            return Ok(Verdict::Append);
-        }
-        let Ok(index) = self.find(batch.producer_id) else { return Ok(Verdict::NewProducer) };
-        let Producer { id, epoch, next_sequence, ref batches, .. } = self.0[index];
+        let Some(producer) = self.get(batch.producer_id) else { return Ok(Verdict::Append) };
+        let Producer { id, epoch, next_sequence, ref batches, .. } = *producer;
         if batch.producer_epoch < epoch {
             let sent = batch.producer_epoch;
             let message = format!("Producer {id} sent epoch {sent}, but has moved on to {epoch}.");
@@ -98,12 +271,6 @@ impl Producers {
         Ok(Verdict::Append)
     }
 
-    /// Whether a retry of this batch would be recognised.
-    pub fn remembers(&self, batch: &BatchHeader) -> bool {
-        let sent = self.find(batch.producer_id).map_or(&[][..], |index| &self.0[index].batches);
-        sent.iter().any(|sent| sent.base_offset == batch.base_offset)
-    }
-
     /// Takes note of a batch that is in the log.
     pub fn observe(&mut self, batch: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         let (id, epoch) = (batch.producer_id, batch.producer_epoch);
@@ -111,23 +278,13 @@ impl Producers {
             return;
         }
         let index = self.find(id).unwrap_or_else(|index| {
-            if self.0.len() == self.0.capacity() {
-                self.0.reserve_exact(1 + self.0.len() / 4);
-            }
-            let producer = Producer {
-                id,
-                epoch,
-                next_sequence: ANY_SEQUENCE,
-                active_ms: 0,
-                last_timestamp: -1,
-                coordinator_epoch: -1,
-                decision: -1,
-                batches: SmallVec::new(),
-            };
-            self.0.insert(index, producer);
+            self.insert(index, Producer::new(id, epoch, Recall::Pending));
             index
         });
-        let producer = &mut self.0[index];
+        let producer = &mut self.resident[index];
+        if producer.recall == Recall::Unknown {
+            *producer = Producer::new(id, epoch, Recall::Done);
+        }
         (producer.active_ms, producer.last_timestamp) = (now_ms, batch.max_timestamp);
         if epoch > producer.epoch || (epoch < producer.epoch && !batch.is_control()) {
             (producer.epoch, producer.next_sequence) = (epoch, 0);
@@ -149,86 +306,17 @@ impl Producers {
         });
     }
 
-    /// Forgets the batches from `end` on, so that their retries are appended again, in order.
-    ///
-    /// A batch older than those remembered was acknowledged, so only an unclean election cuts it.
+    /// See [`Producer::cut`]. The files' entries are cut as they are read.
     pub fn cut(&mut self, end: Offset) {
-        for producer in &mut self.0 {
-            let kept = producer.batches.partition_point(|batch| batch.base_offset < end);
-            if let Some(first_cut) = producer.batches.get(kept) {
-                producer.next_sequence = first_cut.base_sequence;
-            }
-            producer.batches.truncate(kept);
-            // Its last marker may be gone, and must then be written again.
-            producer.decision = -1;
-        }
+        self.resident.iter_mut().for_each(|producer| producer.cut(end));
+        self.files.iter_mut().for_each(|file| file.cut = Some(file.cut.unwrap_or(end).min(end)));
     }
 
-    /// Forgets the producers that have sent nothing since `before_ms`, and have nothing open.
+    /// Forgets those in memory that have sent nothing since `before_ms`, and have nothing open.
     pub fn expire(&mut self, before_ms: i64, transactions: &Transactions) {
-        self.0.retain(|it| it.active_ms >= before_ms || transactions.find(it.id).is_some());
-        if self.0.len() < self.0.capacity() / 2 {
-            self.0.shrink_to_fit();
-        }
+        self.retain(|it| it.active_ms >= before_ms || transactions.find(it.id).is_some());
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::record::LeaderEpoch;
-
-    fn batch(epoch: i16, base_sequence: i32, records: i32, offset: i64) -> BatchHeader {
-        BatchHeader {
-            base_offset: Offset(offset),
-            length: 49,
-            leader_epoch: LeaderEpoch(0),
-            crc: 0,
-            attributes: 0,
-            last_offset_delta: records - 1,
-            base_timestamp: 0,
-            max_timestamp: 0,
-            producer_id: 7,
-            producer_epoch: epoch,
-            base_sequence,
-            record_count: records,
-        }
-    }
-
-    fn refusal(producers: &Producers, batch: BatchHeader) -> ErrorCode {
-        producers.check(&batch).unwrap_err().code
-    }
-
-    #[test]
-    fn the_last_five_batches_are_recognised_and_older_ones_are_out_of_order() {
-        let mut producers = Producers::default();
-        assert_eq!(producers.check(&batch(0, 40, 2, 0)).unwrap(), Verdict::NewProducer);
-        (0..6)
-            .for_each(|n| producers.observe(&batch(0, 2 * n, 2, 100 + 2 * i64::from(n)), None, 0));
-        let Ok(Verdict::Duplicate(original)) = producers.check(&batch(0, 2, 2, 0)) else {
-            panic!()
-        };
-        assert_eq!(original.base_offset, Offset(102));
-        assert_eq!(refusal(&producers, batch(0, 0, 2, 0)), ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
-        assert_eq!(producers.check(&batch(0, 12, 1, 0)).unwrap(), Verdict::Append);
-    }
-
-    #[test]
-    fn sequences_wrap_and_a_new_epoch_starts_at_zero() {
-        let mut producers = Producers::default();
-        producers.observe(&batch(1, i32::MAX - 1, 2, 0), None, 0);
-        assert_eq!(producers.check(&batch(1, 0, 1, 0)).unwrap(), Verdict::Append);
-        assert_eq!(producers.check(&batch(2, 0, 1, 0)).unwrap(), Verdict::Append);
-        assert_eq!(refusal(&producers, batch(2, 1, 1, 0)), ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
-        assert_eq!(refusal(&producers, batch(0, 0, 1, 0)), ErrorCode::INVALID_PRODUCER_EPOCH);
-    }
-
-    #[test]
-    fn a_batch_that_was_cut_is_appended_again() {
-        let mut producers = Producers::default();
-        (0..3).for_each(|n| producers.observe(&batch(0, n, 1, n.into()), None, 0));
-        producers.cut(Offset(1));
-        assert_eq!(producers.check(&batch(0, 1, 1, 0)).unwrap(), Verdict::Append);
-        assert_eq!(refusal(&producers, batch(0, 2, 1, 0)), ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
-    }
-}
+mod tests;

@@ -8,8 +8,9 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::Shard;
-use super::partitions::not_leader;
+use super::partitions::{Led, not_leader};
 use super::replica::Pending;
+use crate::io::LocalFuture;
 use crate::protocol::ApiError;
 use crate::protocol::peer::ProducerIdsRequest;
 use crate::record::{Batch, Offset};
@@ -44,19 +45,56 @@ pub struct Acknowledged {
 pub type Outcomes<T> = Vec<(T, Result<Acknowledged, ApiError>)>;
 
 impl Shard {
-    /// Appends the batches now, in order. The future resolves when each may be acknowledged.
+    /// Appends the batches now, in order. Only one whose producer must first be read from disk is
+    /// appended later, and that producer's next ones behind it. The future resolves when each may be
+    /// acknowledged.
     pub fn append<T>(
-        &self,
+        self: &Rc<Self>,
         appends: Vec<Append<T>>,
         acks: Acks,
+    ) -> impl Future<Output = Outcomes<T>> + use<T> {
+        self.append_all(appends, acks, false)
+    }
+
+    fn append_after_recall(
+        self: &Rc<Self>,
+        Led { store, log, .. }: Led,
+        batch: Batch,
+        acks: Acks,
+    ) -> LocalFuture<Result<Acknowledged, ApiError>> {
+        let (shard, recalled) =
+            (self.clone(), store.recall_in_turn(&log, batch.header.producer_id));
+        Box::pin(self.detach(async move {
+            let turn = recalled.await?;
+            if !Rc::ptr_eq(&shard.lead(log.id)?.log, &log) {
+                return Err(not_leader());
+            }
+            let appended =
+                shard.append_all(vec![Append { tag: (), log: log.id, batch }], acks, true);
+            drop(turn);
+            appended.await.remove(0).1
+        }))
+    }
+
+    fn append_all<T>(
+        self: &Rc<Self>,
+        appends: Vec<Append<T>>,
+        acks: Acks,
+        are_recalled: bool,
     ) -> impl Future<Output = Outcomes<T>> + use<T> {
         let now_ms = self.runtime.wall_ms();
         let mut outcomes = Vec::with_capacity(appends.len());
         let mut deadline = None;
         let mut waits: SmallVec<[(usize, Pending); 1]> = SmallVec::new();
         let mut stores: SmallVec<[Rc<Store>; 1]> = SmallVec::new();
+        let mut recalls = Vec::new();
         for Append { tag, log, batch } in appends {
             let outcome = self.lead(log).and_then(|led| {
+                if !are_recalled && led.store.must_recall(&led.log, batch.header.producer_id) {
+                    recalls.push((outcomes.len(), self.append_after_recall(led, batch, acks)));
+                    // It stands in for the outcome until that is known.
+                    return Err(not_leader());
+                }
                 if self.is_handing_over(&led) {
                     return Err(not_leader());
                 }
@@ -88,6 +126,9 @@ impl Shard {
                 if let Err(error) = pending.committed(deadline.unwrap_or_default()).await {
                     outcomes[index].1 = Err(error);
                 }
+            }
+            for (index, appended) in recalls {
+                outcomes[index].1 = appended.await;
             }
             for store in stores {
                 store.room().await;

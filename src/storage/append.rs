@@ -15,9 +15,6 @@ use crate::protocol::peer::Ending;
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{Batch, BatchHeader, LeaderEpoch, Marker, Offset};
 
-/// A producer silent for this long has given up on its retries, so it may make way for another.
-const PRODUCER_IDLE_MS: i64 = 15 * 60 * 1000;
-
 /// What the leader brings to an append.
 #[derive(Clone, Copy)]
 pub struct Leader {
@@ -38,16 +35,14 @@ pub struct Appended {
 
 impl Store {
     /// Appends a validated batch at the end of the log. Nothing is durable on return: wait for
-    /// the commit, and then for [`Store::room`]. Any other call may run beside it.
+    /// the commit, and then for [`Store::room`]. Any other call may run beside it. The batch's
+    /// producer must have been recalled: see [`Store::recall_in_turn`].
     pub fn append(&self, log: &Rc<Log>, mut batch: Batch, leader: Leader) -> Result<Appended> {
         self.check_appendable(log)?;
         let verdict = log.state().producers.check(&batch.header).map_err(Error::Refused)?;
         let (base_offset, max_timestamp) = if let Verdict::Duplicate(original) = verdict {
             (original.base_offset, original.max_timestamp)
         } else {
-            if verdict == Verdict::NewProducer && !leader.essential {
-                self.admit_producer(log, leader.now_ms)?;
-            }
             check_outside_transaction(log, &batch.header)?;
             self.take_space(batch.header.size(), leader.essential)?;
             if log.live.borrow().config.log_append_time {
@@ -75,10 +70,6 @@ impl Store {
         self.check_appendable(log)?;
         if is_news(&log.state(), ending).map_err(Error::Refused)? {
             let Ending { producer_id, producer_epoch, committed, coordinator_epoch, .. } = *ending;
-            // A coordinator's marker is never refused. Its producers are bounded there.
-            if ending.decision < 0 && log.state().producers.get(producer_id).is_none() {
-                self.admit_producer(log, leader.now_ms)?;
-            }
             let marker = Marker { committed, coordinator_epoch };
             let mut batch = marker.to_batch(producer_id, producer_epoch, leader.now_ms);
             self.take_space(batch.header.size(), true)?;
@@ -99,27 +90,6 @@ impl Store {
             return Err(Error::Refused(ApiError::new(ErrorCode::NOT_LEADER_OR_FOLLOWER, message)));
         }
         Ok(())
-    }
-
-    fn admit_producer(&self, log: &Log, now_ms: i64) -> Result<()> {
-        let limit = self.limits.producers_per_log;
-        let log_is_full = || log.state().producers.0.len() >= limit;
-        let store_is_full = || self.totals.get().producers >= self.limits.producers;
-        if log_is_full() || store_is_full() {
-            self.update(log, |state| {
-                state.producers.expire(now_ms - PRODUCER_IDLE_MS, &state.transactions)
-            });
-        }
-        let message = if log_is_full() {
-            format!(
-                "{log} has {limit} active producers; share some, or raise max.producers.per.partition."
-            )
-        } else if store_is_full() {
-            "The broker has no memory for another producer; share some, or raise memory.".to_owned()
-        } else {
-            return Ok(());
-        };
-        Err(Error::Refused(ApiError::new(ErrorCode::POLICY_VIOLATION, message)))
     }
 
     pub(super) fn ensure_created(&self, log: &Log, metadata_version: u64) {
@@ -162,6 +132,9 @@ impl Store {
         self.stats.borrow_mut().appended_bytes += header.size() as u64;
         self.update(log, |state| state.append((&header, marker), roll, address, leader.now_ms));
         self.list_for_drain(log);
+        if header.producer_id >= 0 {
+            self.archive.note_growth(self, log);
+        }
         if relaxed {
             log.publish(header.next_offset(), header.size());
         }
@@ -173,7 +146,8 @@ impl Store {
     pub fn has_room(&self) -> bool {
         let unsynced = self.journal.sealed_bytes() - self.journal.durable_bytes.get();
         let backlogged = unsynced as usize + self.staged_bytes.get() > self.limits.unsynced_bytes;
-        !(backlogged || self.journal_is_crowded()) || self.drive.has_failed() || self.is_full()
+        let is_behind = backlogged || self.journal_is_crowded() || self.archive.is_behind(self);
+        !is_behind || self.drive.has_failed() || self.is_full()
     }
 
     pub async fn room(&self) {

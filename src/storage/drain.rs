@@ -130,7 +130,7 @@ impl Store {
         }
     }
 
-    fn has_ended(&self) -> bool {
+    pub(super) fn has_ended(&self) -> bool {
         self.stopping.get() || self.drive.has_failed()
     }
 

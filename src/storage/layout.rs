@@ -13,11 +13,13 @@ pub enum Part {
     TxnIndex,
     /// Compaction's output, until it takes the log file's place.
     Cleaned,
+    /// Producers that have left memory. The file has a number of its own in place of a base.
+    Producers,
 }
 
 impl Part {
-    pub const ALL: [Part; 5] =
-        [Part::Log, Part::Index, Part::TimeIndex, Part::TxnIndex, Part::Cleaned];
+    pub const ALL: [Part; 6] =
+        [Part::Log, Part::Index, Part::TimeIndex, Part::TxnIndex, Part::Cleaned, Part::Producers];
 
     fn extension(self) -> &'static str {
         match self {
@@ -26,6 +28,7 @@ impl Part {
             Part::TimeIndex => "timeindex",
             Part::TxnIndex => "txnindex",
             Part::Cleaned => "cleaned",
+            Part::Producers => "producers",
         }
     }
 

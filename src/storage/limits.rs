@@ -28,8 +28,11 @@ pub struct Limits {
     /// For the map of keys that compaction builds.
     pub key_map_bytes: usize,
     pub extents: usize,
+    /// How many producers are in memory, at most, and how many of one log before some are filed.
     pub producers: usize,
     pub producers_per_log: usize,
+    /// For the filters of the files of producers.
+    pub producer_filter_bytes: usize,
     pub producer_expiry_ms: i64,
     pub decompressed_bytes: usize,
     pub cached_files: usize,
@@ -65,7 +68,8 @@ impl Limits {
             unsynced_bytes: percent(5),
             key_map_bytes: percent(6),
             extents: percent(14) / EXTENT_BYTES,
-            producers: (percent(14) / PRODUCER_BYTES).max(20_000),
+            producers: (percent(10) / PRODUCER_BYTES).max(20_000),
+            producer_filter_bytes: percent(2),
             producers_per_log: settings.max_producers_per_partition,
             producer_expiry_ms: settings.producer_id_expiration.as_millis() as i64,
             decompressed_bytes: settings.max_decompressed_bytes,

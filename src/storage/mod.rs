@@ -26,6 +26,7 @@ mod lookup;
 mod manifest;
 pub mod metadata_log;
 mod mirror;
+mod producers;
 mod read;
 pub mod recovery;
 mod reshape;

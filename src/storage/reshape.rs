@@ -80,7 +80,11 @@ impl Store {
         log.live.borrow_mut().layout += 1;
         tidied.inspect_err(|error| self.settle(log, error))?;
         // Until this is durable, replay would take the next `.cleaned` file for the last one.
-        self.record(log, Change::Tidied).durable().await
+        let mut commit = self.record(log, Change::Tidied);
+        if self.archive.is_writing_for(self, log) {
+            commit = self.record(log, Change::Untidy);
+        }
+        commit.durable().await
     }
 
     async fn match_directory(&self, log: &Log, tails: Tails) -> Result<()> {
@@ -97,6 +101,7 @@ impl Store {
                 segment.is_some_and(|segment| segment.base == base && segment.written > 0)
             };
             match (part, swap == Some(base)) {
+                (Part::Producers, _) if self.archive.needs(self, log, base.0) => {}
                 (Part::Cleaned, true) => swapping = true,
                 (Part::TxnIndex, _) if log.state().abort_files.iter().any(|it| it.base == base) => {
                 }
@@ -163,6 +168,9 @@ impl Store {
                 .segments
                 .iter()
                 .for_each(|segment| self.files.forget_segment(log.id, segment.base));
+            for file in log.state().producers.files() {
+                self.files.forget_segment(log.id, Offset(file.number));
+            }
             let directory = self.directory(log);
             self.disk.remove_dir(&directory).await.doing("remove", || directory)?;
         }

@@ -26,6 +26,9 @@ pub struct Stats {
     pub checkpoint_bytes: u64,
     pub scrubbed_bytes: u64,
     pub damage_found: u64,
+    /// Producers that have left memory, and searches of their files.
+    pub producers_evicted: u64,
+    pub producer_searches: u64,
     /// Of each commit on either route: its bytes, and the time from its write to its sync's end.
     pub commit_bytes: Distribution,
     pub commit_micros: Distribution,

@@ -16,6 +16,7 @@ use super::files::Files;
 use super::journal::{Geometry, Journal};
 use super::layout::Layout;
 use super::log::{Change, Log, LogId, LogState, Presence, URGENT};
+use super::producers::ProducerArchive;
 use super::segment::Verifier;
 use super::{Limits, Manifest, SharedDrive, Stats};
 use crate::config::TopicConfig;
@@ -39,7 +40,7 @@ impl Totals {
     fn of(state: &LogState) -> Self {
         Self {
             extents: state.extents.len(),
-            producers: state.producers.0.len(),
+            producers: state.producers.entries().len(),
             unwritten_bytes: state.unwritten_bytes,
             undrained_logs: usize::from(state.unwritten > 0),
         }
@@ -70,6 +71,7 @@ pub struct Store {
     pub(super) cache: RefCell<Cache>,
     pub(super) files: Files,
     pub(super) verifier: Verifier,
+    pub(super) archive: ProducerArchive,
     pub(super) write_buffers: Rc<Budget>,
     pub(super) tail_blocks: Rc<Budget>,
     /// Bytes that wait for a direct write.
@@ -97,6 +99,7 @@ impl Store {
             backlog: Backlog::default(),
             cache: RefCell::new(Cache::new(limits.tail_bytes, limits.cache_bytes)),
             files: Files::new(limits.cached_files),
+            archive: ProducerArchive::new(limits.producer_filter_bytes),
             verifier: Verifier::new(runtime.clone()),
             write_buffers: Budget::new(limits.write_buffer_bytes),
             tail_blocks: Budget::new(limits.tail_block_bytes),

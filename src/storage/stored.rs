@@ -6,7 +6,10 @@ use std::path::PathBuf;
 use bytes::{Buf, BufMut, BytesMut};
 
 use super::Damage;
-use crate::partition::{Aborted, Ended, EpochStart, Open, Producer, SentBatch, Transactions};
+use crate::partition::{
+    Aborted, Ended, EpochStart, Open, Producer, ProducerFile, Producers, Recall, Refiling,
+    SentBatch, Transactions,
+};
 use crate::protocol::{Str, Uuid};
 use crate::record::{LeaderEpoch, Marker, Offset};
 
@@ -57,6 +60,31 @@ stored!(Ended: was, marker);
 stored!(Aborted: producer_id, first, marker, stable);
 stored!(Transactions: open, ended, remembered_from, aborted);
 stored!(SentBatch: base_sequence, last_offset_delta, base_offset, max_timestamp);
+stored!(ProducerFile: number, pages, entries, first_id, last_id, active_ms, start, end, cut);
+stored!(Refiling: replaced, files, evicted);
+
+/// In place of the count of a log's producers: a list of its files of producers comes first.
+const WITH_FILES: u32 = u32::MAX;
+
+impl Stored for Producers {
+    fn put(&self, out: &mut BytesMut) {
+        if !self.files().is_empty() {
+            WITH_FILES.put(out);
+            put_all(self.files().iter(), out);
+        }
+        (self.iter().count() as u32).put(out);
+        self.iter().for_each(|producer| producer.put(out));
+    }
+
+    fn get(input: &mut &[u8]) -> Option<Self> {
+        let mut files = Vec::new();
+        if let Some(rest) = input.strip_prefix(&WITH_FILES.to_be_bytes()) {
+            *input = rest;
+            files = get_all(input)?;
+        }
+        Some(Self::new(get_all(input)?, files))
+    }
+}
 
 impl<const N: usize> Stored for [u8; N] {
     fn put(&self, out: &mut BytesMut) {
@@ -159,6 +187,7 @@ impl Stored for Producer {
             last_timestamp: Stored::get(input)?,
             coordinator_epoch: Stored::get(input)?,
             decision: -1,
+            recall: Recall::Pending,
             batches: get_all(input)?.into_iter().collect(),
         })
     }

@@ -40,6 +40,8 @@ pub struct Transfer {
     /// The log's count of rewrites when the copy was begun, if it has been.
     rewrites: Option<u32>,
     copied: BTreeMap<Offset, Copied>,
+    /// The numbers of the files of producers that the copy has.
+    copied_producers: Vec<i64>,
     /// The room on the target that other moves must leave for the rest of this one.
     booked_bytes: Cell<u64>,
     is_paused: bool,
@@ -59,6 +61,7 @@ impl Transfer {
             metadata_version,
             rewrites: None,
             copied: BTreeMap::new(),
+            copied_producers: Vec::new(),
             booked_bytes: Cell::new(0),
             is_paused: false,
         }
@@ -151,6 +154,7 @@ impl Transfer {
         self.target.ensure_created(&self.copy, self.metadata_version);
         self.target.record(&self.copy, Change::Untidy).durable().await?;
         (self.rewrites, self.copied) = (Some(self.log.live.borrow().rewrites), BTreeMap::new());
+        self.copied_producers.clear();
         Ok(())
     }
 
@@ -193,6 +197,13 @@ impl Transfer {
                 self.copy_derived(segment.base, part).await?;
             }
             self.copied.insert(segment.base, Copied { bytes: segment.written, indexed, aborts });
+        }
+        let files = self.log.state().producers.files().to_vec();
+        for number in files.iter().map(|file| file.number) {
+            if !self.copied_producers.contains(&number) {
+                self.copy_derived(Offset(number), Part::Producers).await?;
+                self.copied_producers.push(number);
+            }
         }
         Ok(bytes)
     }
@@ -316,7 +327,7 @@ impl Transfer {
         let (target, copy) = (&self.target, &self.copy);
         let _lock = copy.lock().await;
         self.check()?;
-        if !self.log.state().segments.is_empty() {
+        if !self.log.state().segments.is_empty() || !self.copied_producers.is_empty() {
             copy.live.borrow_mut().names_synced = false;
             target.sync_names(copy).await.inspect_err(|error| target.settle(copy, error))?;
         }

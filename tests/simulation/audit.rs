@@ -82,6 +82,10 @@ impl Auditor {
                 let led = shard.lead(LogId { topic: topic.id, partition }).unwrap();
                 let drive = shard.node.online_drive(placed.directories[0]).unwrap();
                 let directory = root(drive).join(format!("segments/{}", led.log));
+                for file in led.log.state().producers.files() {
+                    let path = directory.join(format!("{:020}.producers", file.number));
+                    segments.insert(path, u64::from(file.pages) * 4096);
+                }
                 for segment in &led.log.state().segments {
                     let path = directory.join(format!("{:020}.log", segment.base.0));
                     segments.insert(path, u64::from(segment.size));
@@ -95,6 +99,7 @@ impl Auditor {
         }
         for path in files.keys() {
             let known = match path.iter().nth(2).unwrap().to_str().unwrap() {
+                "segments" if has_extension(path, "producers") => segments.contains_key(path),
                 "segments" => {
                     !has_extension(path, "cleaned")
                         && segments.contains_key(&path.with_extension("log"))
@@ -124,6 +129,8 @@ pub fn check_drives(machine: &Machine) {
         count(Mark::JournalReads, stats.journal_reads);
         count(Mark::SegmentReads, stats.segment_reads);
         count(Mark::Checkpoints, stats.checkpoints);
+        count(Mark::ProducersEvicted, stats.producers_evicted);
+        count(Mark::ProducerSearches, stats.producer_searches);
         count(Mark::JournalWraps, stats.journal_wraps);
     }
 }

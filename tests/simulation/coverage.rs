@@ -23,6 +23,7 @@ marks! {
     RecordsChecked, MemoryReads, JournalReads, SegmentReads, TimeLookups,
     Cuts, Restarts, StartsAdvanced, Expiries, CompactionPasses, KeyMapsFilled,
     ValuesCompacted, TombstonesCompacted, TopicsDeleted, ConfigsChanged, OffsetsCommitted,
+    ProducersEvicted, ProducerSearches, FlipsFenced,
 }
 
 pub type Coverage = crate::seeds::Coverage<Mark>;
@@ -57,7 +58,7 @@ pub fn end() -> Coverage {
     COVERAGE.take()
 }
 
-/// No run damages a byte that was synced, so the broker must never say that one is damaged.
+/// Until the bits that end a run are flipped, the broker must never say that a byte is damaged.
 pub fn assert_no_damage_reported() {
     if let Some(report) = DAMAGE.take() {
         panic!("the broker found damage: {report}");

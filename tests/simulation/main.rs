@@ -12,6 +12,7 @@ mod model;
 mod plan;
 mod producers;
 mod reshapes;
+mod rot;
 mod scenario;
 mod seeds;
 mod store;

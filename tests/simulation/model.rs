@@ -18,6 +18,8 @@ pub struct Model {
     pub partitions: BTreeMap<LogId, Partition>,
     pub topics: Topics,
     pub producers: [Option<Producer>; 3],
+    /// Those that have gone silent, and may come back to retry their last batches.
+    pub silent_producers: Vec<Producer>,
     pub producer_ids: BTreeSet<i64>,
     pub committers: [Committer; 2],
 }

@@ -95,6 +95,7 @@ impl Plan {
             disk_reserve_bytes: Some(pick(rng, &[128 << 10, 1 << 20])),
             retention_check_interval: milliseconds(rng, &[10, 100]),
             cleaner_backoff: milliseconds(rng, &[10, 100]),
+            max_producers_per_partition: pick(rng, &[1, 1, 4, 10_000]),
             offsets_topic_partitions: 2,
             offsets_topic_segment_bytes: 1 << 10,
             ..Settings::default()

@@ -64,7 +64,7 @@ fn is_relaxed(led: &Led) -> bool {
 /// Appends the batch now. The future checks the answer against where the batch went.
 fn send<'a>(
     machine: &'a Machine,
-    (shard, led): (&Shard, &Led),
+    (shard, led): (&Rc<Shard>, &Led),
     sent: Rc<Sent>,
 ) -> impl Future<Output = Result<(), ApiError>> + use<'a> {
     let (id, relaxed, (_, end)) = (led.log.id, is_relaxed(led), bounds(led));
@@ -131,6 +131,11 @@ pub async fn produce_idempotently(machine: &Machine, slot: usize, rng: &mut Rng)
     let Some(mut producer) = known.filter(|known| machine.logs().contains(&known.log)) else {
         return save(new_producer(machine, rng).await);
     };
+    // The model must know the moment of each append, so none may wait for the disk.
+    let Some((_, led)) = machine.lead(producer.log) else { return };
+    if let Err(error) = led.store.recall(&led.log, producer.id).await {
+        return excuse(machine, producer.log, &error.into());
+    }
     let Some((shard, led)) = machine.lead(producer.log) else { return };
     while producer.unacknowledged.len() < rng.usize(1..=3) {
         let sent = make_batch(machine, &led, (producer.id, producer.next_sequence), rng);
@@ -149,8 +154,15 @@ pub async fn produce_idempotently(machine: &Machine, slot: usize, rng: &mut Rng)
         Err(error) => excuse(machine, producer.log, error),
         Ok(()) => {}
     }
-    // Now and then the answers are lost on their way.
-    if rng.u8(..10) > 0 {
+    // Now and then the answers are lost on their way, and the retry may be a long time coming.
+    if rng.u8(..3) == 0 {
+        let returning = {
+            let silent = &mut machine.model.borrow_mut().silent_producers;
+            silent.push(producer);
+            rng.bool().then(|| silent.swap_remove(rng.usize(..silent.len())))
+        };
+        save(returning);
+    } else if rng.u8(..10) > 0 {
         producer.unacknowledged.drain(..answers.iter().take_while(|answer| answer.is_ok()).count());
         save(Some(producer));
     }

@@ -17,7 +17,7 @@ use crate::coverage::{self, Coverage, Mark, count, reach};
 use crate::machine::{Machine, bounds, root};
 use crate::model::Model;
 use crate::plan::{FLUSH_MS, Plan, SkippedSync, pick};
-use crate::{admin, consumers, producers, reshapes};
+use crate::{admin, consumers, producers, reshapes, rot};
 
 /// What a broker that makes progress does takes far less virtual time than this.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -274,6 +274,9 @@ impl Scenario {
                     machine.runtime.yield_now().await;
                 }
             });
+        }
+        for id in machine.logs() {
+            self.sim.block_on(rot::flip_and_read(&machine, id, &mut self.rng));
         }
         self.crash(&machine);
     }

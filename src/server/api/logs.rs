@@ -100,9 +100,10 @@ pub async fn describe_producers(
     Ok(DescribeProducersResponse { throttle_time_ms: 0, topics: topics.collect() })
 }
 
+/// Those in memory, which include every one with a transaction open.
 fn producers(led: &Led) -> Vec<ProducerState> {
     let state = led.log.state();
-    let producers = state.producers.0.iter().map(|producer| ProducerState {
+    let producers = state.producers.iter().map(|producer| ProducerState {
         producer_id: producer.id,
         producer_epoch: producer.epoch.into(),
         last_sequence: producer.last_sequence(),

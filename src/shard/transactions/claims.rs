@@ -17,7 +17,7 @@ use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::protocol::peer::{Claim, Errand, PartitionKey, Receipt};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::shard::produce::Outcomes;
-use crate::shard::{Acks, Append, Shard};
+use crate::shard::{Acks, Append, Led, Shard};
 use crate::storage::LogId;
 use crate::transaction::Identity;
 
@@ -99,6 +99,7 @@ impl Shard {
         let lines = &self.transactions.lines;
         if !lines.borrow().contains_key(&claim.producer_id)
             && self.strangers(&claim, &logs).is_empty()
+            && self.unrecalled(&claim, &logs).is_none()
         {
             return Either::Left(write(self, &claim, Refusals::default()));
         }
@@ -132,12 +133,24 @@ impl Shard {
         strangers.collect()
     }
 
+    /// One of the logs that has yet to read the producer from disk.
+    fn unrecalled(&self, claim: &Claim, logs: &[LogId]) -> Option<Led> {
+        let mut led = logs.iter().filter_map(|&id| self.lead(id).ok());
+        led.find(|led| led.store.must_recall(&led.log, claim.producer_id))
+    }
+
     /// What it gives holds only until the next await.
     async fn settle_claim(self: &Rc<Self>, claim: &Claim, logs: &[LogId], line: &Line) -> Refusals {
         let deadline = self.runtime.now() + PATIENCE;
         loop {
             if let Some(code) = line.put_off.get() {
                 return logs.iter().map(|log| (*log, code)).collect();
+            }
+            if let Some(Led { store, log, .. }) = self.unrecalled(claim, logs) {
+                if store.recall_in_turn(&log, claim.producer_id).await.is_err() {
+                    line.put_off.set(Some(ErrorCode::COORDINATOR_NOT_AVAILABLE));
+                }
+                continue;
             }
             let (markers, strangers) = (line.markers.get(), self.strangers(claim, logs));
             if strangers.is_empty() {
@@ -146,6 +159,7 @@ impl Shard {
             let receipt = self.ask_coordinator(claim, strangers.clone()).await;
             let holds = line.markers.get() == markers
                 && self.strangers(claim, logs) == strangers
+                && self.unrecalled(claim, logs).is_none()
                 && !self.is_deposed(claim, &strangers, receipt.coordinator_epoch);
             let passing = receipt.codes.iter().find(|code| code.is_retriable());
             if holds && passing.is_none() {

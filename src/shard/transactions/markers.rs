@@ -103,8 +103,8 @@ impl Shard {
             let ending = ending.clone();
             self.call(core, move |shard| {
                 join_all(keys.into_iter().map(|(index, key)| {
-                    let written = shard.write_marker(&ending, &key);
-                    async move { (index, async { written?.await }.await) }
+                    let written = shard.recall_and_write_marker(&ending, key);
+                    async move { (index, written.await) }
                 }))
             })
         });
@@ -112,6 +112,25 @@ impl Shard {
             codes[index] = outcome.err().unwrap_or_default();
         }
         codes
+    }
+
+    fn recall_and_write_marker(
+        self: &Rc<Self>,
+        ending: &Ending,
+        key: PartitionKey,
+    ) -> impl Future<Output = Result<(), ErrorCode>> + use<> {
+        let led = self.lead(LogId { topic: key.topic_id, partition: key.partition }).ok();
+        let Some(led) = led.filter(|led| led.store.must_recall(&led.log, ending.producer_id))
+        else {
+            let written = self.write_marker(ending, &key);
+            return Either::Left(async { written?.await });
+        };
+        let (shard, ending) = (self.clone(), ending.clone());
+        Either::Right(Box::pin(async move {
+            let recalled = led.store.recall(&led.log, ending.producer_id).await;
+            recalled.map_err(|error| ApiError::from(error).code)?;
+            shard.write_marker(&ending, &key)?.await
+        }))
     }
 
     fn write_marker(

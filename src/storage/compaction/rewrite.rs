@@ -11,12 +11,12 @@ use bytes::BytesMut;
 use super::keys::KeyMap;
 use crate::io::{File, Mode, Pacer, buffer};
 use crate::record::{self, Batch, Offset, Record};
-use crate::storage::Store;
 use crate::storage::error::{Doing, Error, Result, unreadable};
 use crate::storage::layout::Part;
 use crate::storage::log::{Change, Log, Peak, Segment};
 use crate::storage::reshape::Tails;
 use crate::storage::segment::Indexer;
+use crate::storage::{Store, producers};
 use rustc_hash::FxHashSet;
 
 /// Small enough that a commit never waits long behind one.
@@ -181,8 +181,10 @@ impl Store {
                     pass.surviving.insert(header.producer_id);
                 }
                 // So do a producer's last ones, from which a new replica learns its sequence.
-                let is_needed = last_of_log || log.state().producers.remembers(header);
-                if header.record_count > 0 || is_needed {
+                if header.record_count > 0
+                    || last_of_log
+                    || producers::remembers(self, log, header).await
+                {
                     if batch.header.size() as u64 > self.spare_bytes() {
                         return Err(Error::Full);
                     }

@@ -185,6 +185,7 @@ impl Stored for Change {
             Change::Delete => put!(9),
             Change::Untidy => put!(10),
             Change::Adopt(state) => put!(11, state),
+            Change::Refile(refiling) => put!(12, refiling),
         }
     }
 
@@ -206,6 +207,7 @@ impl Stored for Change {
             9 => Change::Delete,
             10 => Change::Untidy,
             11 => Change::Adopt(Box::new(get!())),
+            12 => Change::Refile(Box::new(get!())),
             _ => return None,
         })
     }

@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 
 use super::{AbortFile, Extent, LogId, LogState, Peak, Segment};
-use crate::partition::{Epochs, Producers};
+use crate::partition::Epochs;
 use crate::storage::stored::{Stored, get_all, put_all, stored};
 
 stored!(LogId: topic, partition);
@@ -23,7 +23,7 @@ impl Stored for LogState {
         self.damage.put(out);
         put_all(self.segments.iter(), out);
         put_all(self.unwritten_extents(), out);
-        put_all(self.producers.0.iter(), out);
+        self.producers.put(out);
         put_all(self.epochs.0.iter(), out);
         self.transactions.put(out);
         self.abort_files.put(out);
@@ -44,7 +44,7 @@ impl Stored for LogState {
             damage: Stored::get(input)?,
             segments: get_all(input)?,
             extents: get_all(input)?.into(),
-            producers: Producers(get_all(input)?),
+            producers: Stored::get(input)?,
             epochs: Epochs(get_all(input)?),
             transactions: Stored::get(input)?,
             abort_files: Stored::get(input)?,

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::partition::{Epochs, Open, Producers, Transactions};
+use crate::partition::{Epochs, Open, Producers, Refiling, Transactions};
 use crate::protocol::{Str, Uuid};
 use crate::record::{BatchHeader, LeaderEpoch, Marker, Offset};
 use crate::storage::Damage;
@@ -134,6 +134,8 @@ pub enum Change {
     Untidy,
     /// The log becomes a copy of one on another drive, whose files have been made durable here.
     Adopt(Box<LogState>),
+    /// Producers move from memory to files, or between files. The new files are durable.
+    Refile(Box<Refiling>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -219,6 +221,10 @@ impl LogState {
             Change::Cleaned(end) => self.clean_end = end,
             Change::Tidied => (self.untidy, self.swap) = (false, None),
             Change::Delete => *self = Self::default(),
+            Change::Refile(ref refiling) => {
+                self.producers.refile(refiling);
+                self.untidy |= !refiling.replaced.is_empty();
+            }
             Change::Untidy => self.untidy = true,
             Change::Adopt(ref state) => {
                 let (topic, metadata_version) = (self.topic.clone(), self.metadata_version);

@@ -23,7 +23,7 @@ use super::error::{Damage, Doing, Error, Result};
 use super::layout::Layout;
 use super::log::{Log, LogId, LogState};
 use super::reshape::Tails;
-use super::{Limits, Manifest, SharedDrive, Store, checkpoint, mirror, space};
+use super::{Limits, Manifest, SharedDrive, Store, checkpoint, mirror, producers, space};
 use crate::config::TopicConfig;
 use crate::io::{Disk, Runtime};
 
@@ -160,6 +160,7 @@ impl Store {
         self.measure_space().await?;
         self.spawn(self.clone().run_ticker());
         self.spawn(self.clone().run_upkeep());
+        producers::start(self);
         if self.drive.has_failed() { Err(Error::Offline) } else { Ok(()) }
     }
 
@@ -181,6 +182,7 @@ impl Store {
     /// After it the next start has nothing to replay. If it fails, nothing is lost.
     pub async fn stop(&self) -> Result<()> {
         self.stopping.set(true);
+        self.archive.wake();
         self.backlog.wake.notify();
         for log in self.logs() {
             self.leave_direct_route(&log).await;

@@ -70,24 +70,6 @@ fn partitions() {
 }
 
 #[test]
-fn producers_of_a_partition() {
-    with_limit("max.producers.per.partition", "3", |broker, topic| {
-        let send = |id, sequence| {
-            broker.client().try_append(
-                topic,
-                0,
-                Batch::of(["x"]).by_producer(id, 0, sequence).encode(),
-            )
-        };
-        (0..3).for_each(|id| assert_eq!(send(id, 0).error_code, 0));
-        let refused = send(3, 0);
-        assert_error!(refused.error_code, PolicyViolation);
-        assert!(refused.error_message.unwrap().contains("max.producers.per.partition"));
-        assert_eq!(send(0, 1).error_code, 0);
-    });
-}
-
-#[test]
 fn fetch_sessions() {
     with_limit("max.incremental.fetch.session.cache.slots", "2", |broker, topic| {
         let mut clients: Vec<_> = (0..3).map(|_| broker.client()).collect();

@@ -6,5 +6,6 @@ mod limits;
 mod overload;
 mod permissions;
 mod power;
+mod producers;
 mod rot;
 mod volume;

@@ -138,8 +138,8 @@ fn a_transaction_ends_though_one_of_its_topics_is_deleted() {
 }
 
 #[test]
-fn a_marker_by_hand_cannot_commit_reach_the_coordinators_log_or_pass_the_limit_on_producers() {
-    let broker = launch().set("max.producers.per.partition", "1").start();
+fn a_marker_by_hand_cannot_commit_or_reach_the_coordinators_log() {
+    let broker = launch().start();
     let (mut client, mut producer) = (broker.client(), Transactor::new(&broker, "a"));
     let topic = client.create_topic("open", 1, &[]);
     producer.write(&topic, "undecided");
@@ -153,7 +153,6 @@ fn a_marker_by_hand_cannot_commit_reach_the_coordinators_log_or_pass_the_limit_o
     };
     assert_error!(mark("open", producer.id, true), InvalidRequest);
     assert_error!(mark("__transaction_state", producer.id, false), InvalidTopicException);
-    assert_error!(mark("open", producer.id + 1, false), PolicyViolation);
     assert_eq!(mark("open", producer.id, false), 0);
     assert_eq!(last_stable(&mut client, &topic), 2);
 }

@@ -1,6 +1,7 @@
 //! Scripted faults, each met by one store on a simulated drive.
 
 mod journal;
+mod producers;
 mod rot;
 mod upkeep;
 

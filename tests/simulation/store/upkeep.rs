@@ -41,7 +41,9 @@ fn an_index_rebuild_outlives_the_fetch_that_began_it() {
     let limits = Limits { write_buffer_bytes: 4 << 20, ..limits() };
     let mut rig = Rig::new(TopicConfig::default(), limits);
     rig.append(0, 20, 50_000);
-    rig.restart();
+    rig.sim.block_on(rig.store.stop()).unwrap();
+    rig.sim.block_on(rig.drive.disk().sync_all()).unwrap();
+    rig.cut_power();
     let (index, size) = rig.files(".index").remove(0);
     rig.drive.flip_bit(&index, size - 1, 0);
     let is_emptied = async {
