@@ -6,7 +6,8 @@ use super::Store;
 use super::error::Result;
 use super::log::Log;
 use super::segment::Walk;
-use crate::record::{self, BatchHeader, LeaderEpoch, Offset, Records};
+use crate::io::Pacer;
+use crate::record::{self, LeaderEpoch, Offset, Records};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Found {
@@ -64,10 +65,13 @@ impl Store {
         start: Offset,
         timestamp: i64,
     ) -> Result<Option<Found>> {
-        let wanted =
-            |batch: &BatchHeader| batch.max_timestamp >= timestamp && batch.last_offset() >= start;
-        while walk.find(&*self.runtime, wanted).await?.is_some() {
-            let Some(batch) = walk.verified_batch(log).await? else { break };
+        let mut pacer = Pacer::new(&*self.runtime);
+        // Whole batches, because only a batch's checksum vouches for its timestamp.
+        while let Some(batch) = walk.verified_batch(log).await? {
+            pacer.breathe().await;
+            if batch.header.max_timestamp < timestamp || batch.header.last_offset() < start {
+                continue;
+            }
             let plain = self.decompress(&batch)?;
             let mut records = Records::new(&batch.header, &plain).map_while(|record| record.ok());
             if let Some(record) =

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::Store;
 use super::aborted;
 use super::address::Address;
-use super::error::{Error, Result};
+use super::error::{Damage, Error, Result};
 use super::layout::Part;
 use super::log::{Extent, Log, URGENT};
 use super::segment::{Sound, Walk};
@@ -271,9 +271,18 @@ impl Store {
         let more = last.next_offset() < end;
         let (first_batch_bytes, next_offset) = (first.len as usize, Some(last.next_offset()));
         let mut read = Read { first_batch_bytes, more, next_offset, ..Read::default() };
-        let batches =
-            extents.iter().filter_map(|extent| loaded.get(extent.address, extent.len as usize));
-        batches.for_each(|bytes| read.push(Chunk::Memory(buffer::hand_out(bytes))));
+        for Extent { address, len, .. } in extents {
+            let Some(bytes) = loaded.get(address, len as usize) else { break };
+            // Only the frame's checksum covers the epoch, and a batch is read back without it.
+            if !BatchHeader::parse(&bytes).is_ok_and(|header| log.state().has_epoch_of(&header)) {
+                let (file, position) =
+                    (self.layout.journal_file(address.file()), address.position());
+                return Err(
+                    Damage::new(file, position as u64, "a batch has the wrong epoch").into()
+                );
+            }
+            read.push(Chunk::Memory(buffer::hand_out(bytes)));
+        }
         self.stats.borrow_mut().journal_reads += 1;
         Ok(Some(read))
     }

@@ -17,6 +17,8 @@ use crate::record::Offset;
 use crate::shard::Led;
 
 const HIGH_WATERMARK: i64 = -1;
+/// The most producers that one DescribeProducers reads from disk, for all of its partitions.
+const FILED_PRODUCERS_MAX: usize = 20_000;
 
 pub async fn delete_records(
     call: Call,
@@ -78,14 +80,12 @@ pub async fn describe_producers(
         .topics
         .iter()
         .flat_map(|topic| topic.partition_indexes.iter().map(move |index| (&topic.name, *index)));
+    let filed_max = FILED_PRODUCERS_MAX / seen.len().max(1);
     let items = asked.map(|(name, index)| match crate::metadata::check_topic_name(name) {
-        Ok(()) => Ok((shard.locate(&image, name, index)?, ())),
+        Ok(()) => Ok((shard.locate(&image, name, index)?, filed_max)),
         Err(_) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
     });
-    let mut results = shard
-        .on_owners(items.collect(), |led, ()| std::future::ready(Ok(producers(&led))))
-        .await
-        .into_iter();
+    let mut results = shard.on_owners(items.collect(), producers).await.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partition_indexes.iter().zip(&mut results).map(|(index, result)| {
             PartitionResponse {
@@ -100,10 +100,10 @@ pub async fn describe_producers(
     Ok(DescribeProducersResponse { throttle_time_ms: 0, topics: topics.collect() })
 }
 
-/// Those in memory, which include every one with a transaction open.
-fn producers(led: &Led) -> Vec<ProducerState> {
+async fn producers(led: Led, filed_max: usize) -> Result<Vec<ProducerState>, ErrorCode> {
+    let producers = led.store.list_producers(&led.log, filed_max).await;
     let state = led.log.state();
-    let producers = state.producers.iter().map(|producer| ProducerState {
+    let producers = producers.iter().map(|producer| ProducerState {
         producer_id: producer.id,
         producer_epoch: producer.epoch.into(),
         last_sequence: producer.last_sequence(),
@@ -111,5 +111,5 @@ fn producers(led: &Led) -> Vec<ProducerState> {
         coordinator_epoch: producer.coordinator_epoch,
         current_txn_start_offset: state.transactions.find(producer.id).map_or(-1, |it| it.first.0),
     });
-    producers.collect()
+    Ok(producers.collect())
 }

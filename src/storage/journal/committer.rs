@@ -101,12 +101,15 @@ impl Store {
             let (id, end) = (last.address.file(), last.address.position() + last.bytes.len());
             let (file, start) = (self.journal_file(id, end).await?, frames[0].address.position());
             let frames = frames.iter().map(|frame| (frame.address.position(), frame.bytes.clone()));
-            file.commit(frames, (start, end)).await.map_err(|(action, source)| Error::Io {
-                action,
-                path: self.layout.journal_file(id),
-                source,
-            })?;
-            self.stats.borrow_mut().syncs += 1;
+            let zeros_bytes =
+                file.commit(frames, (start, end)).await.map_err(|(action, source)| Error::Io {
+                    action,
+                    path: self.layout.journal_file(id),
+                    source,
+                })?;
+            let mut stats = self.stats.borrow_mut();
+            stats.syncs += 1;
+            stats.journal_bytes += zeros_bytes as u64;
         }
         Ok(())
     }

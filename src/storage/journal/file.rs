@@ -59,18 +59,23 @@ impl JournalFile {
     }
 
     /// Writes frames that follow each other and the last commit's. They are durable on
-    /// return. An error comes with what had failed.
+    /// return. It gives how many zeros went along, or an error and what had failed.
     pub async fn commit(
         &self,
         mut frames: impl ExactSizeIterator<Item = (usize, Bytes)>,
         (start, end): (usize, usize),
-    ) -> Result<(), (&'static str, io::Error)> {
+    ) -> Result<usize, (&'static str, io::Error)> {
         let failed = |error| ("write", error);
         let Way::Sync { zeros_bytes } =
             choose(frames.len(), (start, end), self.written(), self.size)
         else {
             let (position, bytes) = frames.next().expect("there is one frame");
-            return self.file.write_durably(position as u64, bytes).await.map_err(failed);
+            return self
+                .file
+                .write_durably(position as u64, bytes)
+                .await
+                .map(|()| 0)
+                .map_err(failed);
         };
         let zeros = (zeros_bytes > 0).then(|| {
             let mut zeros = buffer::aligned(zeros_bytes);
@@ -81,7 +86,7 @@ impl JournalFile {
         try_join_all(frames.chain(zeros).map(write)).await.map_err(failed)?;
         self.file.sync().await.map_err(|error| ("sync", error))?;
         self.written.update(|written| written.max(end + zeros_bytes));
-        Ok(())
+        Ok(zeros_bytes)
     }
 }
 

@@ -374,6 +374,11 @@ impl LogState {
         self.damage.is_some() || self.segments.iter().any(|segment| segment.damaged_from.is_some())
     }
 
+    /// False if the batch claims another epoch than its offsets were written under.
+    pub fn has_epoch_of(&self, batch: &BatchHeader) -> bool {
+        self.epochs.at(batch.last_offset()).is_none_or(|known| known == batch.leader_epoch)
+    }
+
     /// The epoch of the last batch, unless the log is empty.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.epochs.latest().filter(|_| self.start < self.end)

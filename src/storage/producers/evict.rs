@@ -19,7 +19,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// Fewer idle producers than this are cheaper to keep in checkpoints than to sync in a file.
 const IDLE_WORTH_FILING: usize = 64;
 const LOGS_AT_ONCE: usize = 8;
-const STALL_PAUSE: Duration = Duration::from_millis(100);
+const STALL_PAUSE: Duration = Duration::from_millis(250);
 
 pub async fn run(store: Rc<Store>) {
     let (archive, runtime) = (&store.archive, &store.runtime);
@@ -56,7 +56,7 @@ pub async fn run(store: Rc<Store>) {
     }
 }
 
-/// The logs that have producers in memory, those with most first.
+/// The logs that have producers to evict, those with most first.
 async fn survey(store: &Store, is_sweep: bool) -> Vec<Rc<Log>> {
     let (mut logs, mut pacer) = (Vec::new(), Pacer::new(&*store.runtime));
     for log in store.logs() {
@@ -64,7 +64,7 @@ async fn survey(store: &Store, is_sweep: bool) -> Vec<Rc<Log>> {
             store.archive.list_for_merge(&log);
         }
         let count = log.state().producers.entries().len();
-        if count > 0 {
+        if surplus(store, &log, is_crowded(store), is_sweep) > 0 {
             logs.push((Reverse(count), log));
         }
         pacer.breathe().await;

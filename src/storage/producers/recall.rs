@@ -1,6 +1,7 @@
 //! Brings a producer back from the files, before its batch or its marker is judged.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -8,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::file::Reader;
 use super::{expired_ms, merge, rebuild};
+use crate::io::Pacer;
 use crate::io::sync::Notify;
 use crate::partition::{Producer, ProducerFile};
 use crate::record::BatchHeader;
@@ -77,6 +79,30 @@ pub async fn remembers(store: &Store, log: &Log, batch: &BatchHeader) -> bool {
 }
 
 impl Store {
+    /// The log's producers in order of id: those in memory, and up to `filed_max` more from its
+    /// newest files. It is for an operator to read, so a file that cannot be read is left out.
+    pub async fn list_producers(&self, log: &Log, filed_max: usize) -> Vec<Producer> {
+        let by_id = |producer: &Producer| (producer.id, producer.clone());
+        let mut found: BTreeMap<_, _> = log.state().producers.iter().map(by_id).collect();
+        let (files, most) = (log.state().producers.files().to_vec(), found.len() + filed_max);
+        let (expired_ms, mut pacer) = (expired_ms(self), Pacer::new(&*self.runtime));
+        for file in files.into_iter().rev() {
+            let Ok(mut reader) = Reader::open(self, log, file).await else { continue };
+            while found.len() < most
+                && let Ok(Some(id)) = reader.peek().await
+                && let Some(filed) = reader.take(id)
+            {
+                match found.get_mut(&id) {
+                    Some(later) => later.inherit(&filed),
+                    None if filed.active_ms >= expired_ms => drop(found.insert(id, filed)),
+                    None => {}
+                }
+                pacer.breathe().await;
+            }
+        }
+        found.into_values().collect()
+    }
+
     /// Whether a write of this producer must first take [`Store::recall_in_turn`].
     #[inline]
     pub fn must_recall(&self, log: &Log, producer_id: i64) -> bool {

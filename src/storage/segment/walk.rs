@@ -308,8 +308,7 @@ impl Walk {
         // An offset that has grown leaves a gap before its batch, as compaction does, but also
         // runs into the batch after it.
         let overlaps = if offset > before.floor { self.overlaps_next().await } else { Ok(false) };
-        let known_epoch = log.state().epochs.at(batch.header.last_offset());
-        if matches!(overlaps, Ok(false)) && known_epoch.is_none_or(|known| known == epoch) {
+        if matches!(overlaps, Ok(false)) && log.state().has_epoch_of(&batch.header) {
             return Ok(Some(batch));
         }
         self.resume(before);

@@ -281,14 +281,14 @@ impl Store {
     /// Makes all that has been written to the log's files durable.
     pub(in crate::storage) async fn sync_log(&self, log: &Log) -> Result<()> {
         let Some(segment) = self.newest_written(log) else { return Ok(()) };
-        if log.live.borrow().unsynced {
-            // What is left of a file that has been cut short is synced too.
-            let left = Segment { written: 0, ..segment };
-            let file = self.open_written(log, &left, Mode::Direct).await?;
-            self.sync_file(log, segment.base, &*file).await?;
+        if !log.live.borrow().unsynced {
+            return self.sync_names(log).await;
         }
+        // What is left of a file that has been cut short is synced before that is reported.
+        let file = self.open_written(log, &Segment { written: 0, ..segment }, Mode::Direct).await?;
+        self.sync_file(log, segment.base, &*file).await?;
         self.sync_names(log).await?;
         log.live.borrow_mut().unsynced = false;
-        Ok(())
+        self.open_written(log, &segment, Mode::Direct).await.map(drop)
     }
 }

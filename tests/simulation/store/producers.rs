@@ -123,3 +123,12 @@ fn files_go_when_their_producers_have_expired() {
     rig.sim.advance(130 * SECOND);
     assert_eq!(rig.files(".producers"), []);
 }
+
+#[test]
+fn a_listing_has_those_in_files_too() {
+    let rig = rig(TopicConfig::default());
+    assert_stored_once(&rig, 300);
+    let list = |filed_max| rig.sim.block_on(rig.store.list_producers(&rig.log(0), filed_max));
+    assert!(list(1000).iter().map(|producer| producer.id).eq(0..300));
+    assert_eq!(list(10).len(), in_memory(&rig, 0) + 10);
+}

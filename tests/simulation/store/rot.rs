@@ -109,3 +109,25 @@ fn a_stale_page_fences_nothing() {
         }
     }
 }
+
+#[test]
+fn a_lookup_by_time_does_not_pass_a_batch_for_its_flipped_timestamp() {
+    let (rig, file, _) = sealed(false);
+    // The sign of the first batch's largest timestamp.
+    rig.drive.flip_bit(&file, 35, 7);
+    assert!(rig.sim.block_on(rig.store.find_time(&rig.log(0), 0)).is_err());
+    assert_eq!(fence(&rig), Some(0));
+}
+
+#[test]
+fn an_epoch_that_flips_in_the_journal_is_not_served_from_it() {
+    let mut rig = Rig::new(TopicConfig::default(), limits());
+    rig.append(0, 1, 100);
+    let batch = bytes_of(&rig.read(0, LENDING).unwrap());
+    rig.cut_power();
+    let (file, _) = rig.files(".journal").remove(0);
+    let journal = rig.drive.contents(&file).unwrap();
+    let position = journal.windows(batch.len()).position(|it| it == batch).unwrap();
+    rig.drive.flip_bit(&file, position as u64 + 15, 1);
+    assert!(rig.read(0, Reader::Follower).is_err() && rig.log(0).state().has_damage());
+}
