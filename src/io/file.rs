@@ -39,7 +39,9 @@ impl RingFile {
             read
         };
         let is_unsupported = read.is_err_and(|it| it.raw_os_error() == Some(libc::EOPNOTSUPP));
-        if buffer.len() < len && !is_unsupported {
+        // Some kernels also stop at a cached page from which they would read ahead.
+        let range = || FileRange { file: self.fd.clone(), position: position as u64, len };
+        if buffer.len() < len && !is_unsupported && !residency::is_resident(&range()) {
             self.cache_misses.update(|misses| misses + 1);
         }
     }
