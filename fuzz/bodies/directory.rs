@@ -93,7 +93,7 @@ pub async fn append(sim: &Sim, store: &Store, partition: i32) -> storage::Result
 async fn create_topic(drive: &Drive) {
     let drives = [(drive.disk(), PathBuf::from(ROOT))];
     let identity = identity::establish(&drives, 1, &|| ID).await.unwrap();
-    let mut log = MetadataLog::open(&drives, &identity, Default::default(), 1).await.unwrap().0;
+    let mut log = MetadataLog::open(&drives, &identity, 1).await.unwrap().0;
     let partition = |slot| Partition {
         slot,
         replicas: [1][..].into(),

@@ -156,7 +156,7 @@ settings! {
     "max.incremental.fetch.session.cache.slots" => fetch_session_slots: usize = "1000", Count(0, INT);
     /// A partition forgets an idempotent producer that has been silent for this long.
     "producer.id.expiration.ms" => producer_id_expiration: Duration = "1d", Millis(1, INT);
-    /// The most idempotent producers that one partition remembers.
+    /// How many of a partition's idempotent producers stay in memory; the rest are kept on disk.
     "max.producers.per.partition" => max_producers_per_partition: usize = "10000", Count(1, INT);
     /// How often retention looks for segments to delete.
     "log.retention.check.interval.ms" => retention_check_interval: Duration = "5min", Millis(1, LONG);

@@ -11,8 +11,16 @@ const GROUP_AND_OTHERS: u32 = 0o077;
 const STICKY: u32 = 0o1000;
 
 /// What a broker keeps in a data directory. Anything else there is somebody else's.
-const OWN_ENTRIES: [&str; 7] =
-    [".lock", "identity", "import.unfinished", "metadata", "journal", "segments", "damaged"];
+const OWN_ENTRIES: [&str; 8] = [
+    ".lock",
+    "identity",
+    "join.token",
+    "import.unfinished",
+    "metadata",
+    "journal",
+    "segments",
+    "damaged",
+];
 
 /// Takes away the rights of group and others. An entry that is private already is not looked into,
 /// so that a start does not visit every partition's files.

@@ -41,6 +41,7 @@ impl Shard {
         let old = self.image.replace(image.clone());
         if !Arc::ptr_eq(old.effective_settings(), image.effective_settings()) {
             self.settings.replace(Rc::new(image.effective_settings().settings().clone()));
+            self.stores().iter().for_each(|store| store.limits().follow(&self.settings()));
         }
         if let Some(dialer) = self.dialer.get() {
             dialer.login.set_rules(token::rules(&self.node.settings, &image, dialer.login.token()));
@@ -98,6 +99,14 @@ impl Shard {
             }
             if let Some((before, _)) = was {
                 self.drop_logs(before, index, Some(partition), dropped);
+            }
+            let is_unclean =
+                was.is_some_and(|(_, was)| was.unclean_epoch != partition.unclean_epoch);
+            if is_unclean && partition.leader == self.node_id() {
+                tracing::warn!(
+                    partition = %format_args!("{}-{index}", topic.name),
+                    "leading after an unclean election, so acknowledged records may be lost"
+                );
             }
             self.apply_partition(topic, index as i32);
         }

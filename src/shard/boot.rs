@@ -135,8 +135,7 @@ async fn open_metadata(
     let (settings, first_id) = (&shard.node.settings, std::cell::Cell::new(cluster_id));
     let new_id = || first_id.take().unwrap_or_else(|| shard.new_id());
     let identity = identity::establish(roots, settings.node_id, &new_id).await?;
-    let (mut log, _) =
-        MetadataLog::open(roots, &identity, Default::default(), shard.runtime.random()).await?;
+    let (mut log, _) = MetadataLog::open(roots, &identity, shard.runtime.random()).await?;
     log.set_own_settings(Arc::new(settings.clone()));
     let drive = |(id, root): (_, &PathBuf)| Arc::new(SharedDrive::new(id, root.clone()));
     let drives = identity.directories.iter().copied().zip(&shard.node.roots).map(drive).collect();

@@ -156,7 +156,7 @@ async fn open_store(
         source,
     })?;
     let (memory, files) = (shard.memory.storage_bytes / drives, node.files / drives);
-    let limits = Limits::new(&node.settings, space, node.cores(), memory, files);
+    let limits = Limits::new(&shard.settings(), space, node.cores(), memory, files);
     let store =
         Store::open(shard.runtime.clone(), disk, drive, limits, (manifest, shard.index), logs)
             .await?;

@@ -138,7 +138,8 @@ impl Store {
         let (mut pieces, mut piece, mut needed) = (Vec::new(), BytesMut::new(), BTreeSet::new());
         let mut pacer = Pacer::new(&*self.runtime);
         let crowded = self.totals.get().extents > self.limits.extents / 3;
-        let expired_ms = self.runtime.wall_ms().saturating_sub(self.limits.producer_expiry_ms);
+        let expired_ms =
+            self.runtime.wall_ms().saturating_sub(self.limits.producer_expiry_ms.get());
         for log in logs {
             if log.live.borrow().direct.is_some() {
                 self.spill(log, &log.lock().await);

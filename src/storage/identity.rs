@@ -202,8 +202,13 @@ pub(super) async fn read(disk: &dyn Disk, root: &Path) -> Result<Option<Stamp>, 
 }
 
 /// Like [`write`], unless the file has that stamp in this format already.
-pub(super) async fn update(disk: &dyn Disk, root: &Path, stamp: Stamp) -> Result<(), IdentityError> {
-    let present = async { disk.open(&root.join(FILE), Mode::Buffered).await?.read(0, FILE_BYTES_MAX).await };
+pub(super) async fn update(
+    disk: &dyn Disk,
+    root: &Path,
+    stamp: Stamp,
+) -> Result<(), IdentityError> {
+    let present =
+        async { disk.open(&root.join(FILE), Mode::Buffered).await?.read(0, FILE_BYTES_MAX).await };
     match present.await {
         Ok(bytes) if bytes == stamp.to_text(FORMAT) => Ok(()),
         _ => write(disk, root, stamp).await,
@@ -211,7 +216,7 @@ pub(super) async fn update(disk: &dyn Disk, root: &Path, stamp: Stamp) -> Result
 }
 
 /// Puts the whole file in place or none of it. Its name is durable after the root's next sync.
-pub(super) async fn write(disk: &dyn Disk, root: &Path, stamp: Stamp) -> Result<(), IdentityError> {
+async fn write(disk: &dyn Disk, root: &Path, stamp: Stamp) -> Result<(), IdentityError> {
     let staged = root.join(STAGED_FILE);
     let steps = async {
         disk.remove_file(&staged).await?;

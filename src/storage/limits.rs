@@ -1,5 +1,6 @@
 //! The bounds that one store keeps to.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::journal::FIRST_FILE_BYTES;
@@ -33,8 +34,8 @@ pub struct Limits {
     pub producers_per_log: usize,
     /// For the filters of the files of producers.
     pub producer_filter_bytes: usize,
-    pub producer_expiry_ms: i64,
-    pub decompressed_bytes: usize,
+    pub producer_expiry_ms: Cell<i64>,
+    pub decompressed_bytes: Cell<usize>,
     pub cached_files: usize,
     /// How many logs are written at once.
     pub concurrent_writes: usize,
@@ -43,6 +44,12 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// Takes the settings that change while the broker runs.
+    pub fn follow(&self, settings: &Settings) {
+        self.producer_expiry_ms.set(settings.producer_id_expiration.as_millis() as i64);
+        self.decompressed_bytes.set(settings.max_decompressed_bytes);
+    }
+
     /// The limits of one of `cores` stores on a drive, given its share of memory and descriptors.
     pub fn new(
         settings: &Settings,
@@ -71,8 +78,8 @@ impl Limits {
             producers: (percent(10) / PRODUCER_BYTES).max(20_000),
             producer_filter_bytes: percent(2),
             producers_per_log: settings.max_producers_per_partition,
-            producer_expiry_ms: settings.producer_id_expiration.as_millis() as i64,
-            decompressed_bytes: settings.max_decompressed_bytes,
+            producer_expiry_ms: Cell::new(settings.producer_id_expiration.as_millis() as i64),
+            decompressed_bytes: Cell::new(settings.max_decompressed_bytes),
             cached_files: (files / 2).max(2),
             concurrent_writes: (files / 4).clamp(1, 96),
             reserve_bytes: settings

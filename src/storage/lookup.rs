@@ -89,7 +89,7 @@ impl Store {
     }
 
     pub(super) fn decompress(&self, batch: &record::Batch) -> Result<bytes::Bytes> {
-        record::decompress(batch, self.limits.decompressed_bytes)
+        record::decompress(batch, self.limits.decompressed_bytes.get())
             .map_err(|error| super::error::unreadable(batch, error))
     }
 }

@@ -22,7 +22,7 @@ use self::format::{History, Mark};
 use self::replica::Replica;
 use super::Damage;
 use super::identity::Identity;
-use crate::config::{Overrides, Settings};
+use crate::config::Settings;
 use crate::io::Disk;
 use crate::metadata::{Image, Record, record};
 use crate::protocol::peer::Entry;
@@ -78,12 +78,10 @@ pub struct MetadataLog {
 impl MetadataLog {
     /// Loads the log, or starts one if the directories are new. The image is durable on return.
     ///
-    /// Call it before anything else is put in a new directory. `defaults` are the broker's
-    /// settings for topics, and `random` must differ at each start.
+    /// Call it before anything else is put in a new directory. `random` must differ at each start.
     pub async fn open(
         drives: &[(Rc<dyn Disk>, PathBuf)],
         identity: &Identity,
-        _: Overrides,
         random: u64,
     ) -> Result<(Self, Image), MetadataLogError> {
         let replicas = drives.iter().map(|(disk, root)| Replica::new(disk.clone(), root));

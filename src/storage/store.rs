@@ -119,6 +119,10 @@ impl Store {
         })
     }
 
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
     pub fn drive_id(&self) -> Uuid {
         self.drive.id
     }

@@ -4,10 +4,12 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use corelog::config::JoinToken;
 use corelog::io::sim::{Health, Sim};
 use corelog::io::sync::Notify;
 use corelog::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use corelog::protocol::ErrorCode;
+use corelog::record::Batches;
 use corelog::shard::Acks;
 use corelog::storage::LogId;
 use fastrand::Rng;
@@ -81,6 +83,9 @@ pub fn run(plan: Plan) -> Coverage<Mark> {
         ("tail.cache.bytes", pick(&mut rng, &["0", "1MiB"]).into()),
         ("replica.lag.time.max.ms", pick(&mut rng, &["1s", "10s"]).into()),
         ("leader.imbalance.check.interval.seconds", pick(&mut rng, &["3", "30"]).into()),
+        ("max.producers.per.partition", pick(&mut rng, &["1", "10000"]).into()),
+        // Its nodes must then log in to each other.
+        ("security.protocol", pick(&mut rng, &["PLAINTEXT", "SASL_PLAINTEXT"]).into()),
     ];
     let world = World::new(&sim, &plan.layout, &changes);
     for drive in world.nodes.iter().flat_map(Node::drives) {
@@ -119,13 +124,20 @@ pub fn run(plan: Plan) -> Coverage<Mark> {
 }
 
 impl Run<'_> {
+    /// As an operator would, it gives the node the join token, once the cluster has formed.
     fn start(&mut self, node: &Node) {
+        let image = self.world.image();
+        let has_formed = image.shared_settings().is_some_and(|it| !it.is_forming());
+        let key = image.cluster_key().filter(|_| has_formed);
+        node.settings.borrow_mut().join_token = key.map(|key| JoinToken::of(key));
         node.start(pick(&mut self.rng, &[1, 1, 2]), pick(&mut self.rng, &[1 << 20, 8 << 20]));
     }
 
     async fn form(&mut self) {
         let world = self.world.clone();
-        for node in &world.nodes {
+        let (voters, others): (Vec<_>, Vec<_>) =
+            world.nodes.iter().partition(|it| it.settings.borrow().is_voter());
+        for &node in &voters {
             self.start(node);
             // A crash must not keep a cluster from forming.
             if self.rng.u8(..6) == 0 {
@@ -135,6 +147,8 @@ impl Run<'_> {
                 self.start(victim);
             }
         }
+        world.until("the cluster to form", || voters.iter().any(|it| it.serving().is_some())).await;
+        others.into_iter().for_each(|node| self.start(node));
         world.until_whole().await;
         let may_be_alone = self.destruction.is_none() && self.rng.bool();
         for name in TOPICS {
@@ -394,8 +408,17 @@ impl Run<'_> {
                     .collect();
                 let Some((path, _)) = self.rng.choice(segments) else { return };
                 tracing::info!("== flipping a bit of {path:?} on node {}", node.id);
-                drives[drive].flip_bit(path, self.rng.u64(..70), self.rng.u8(..8));
-                self.world.has_rot.set(true);
+                // Beside a gap, nothing can tell that the offset of a batch has changed.
+                let has_no_gaps =
+                    ["/plain-", "/trimmed-"].iter().any(|it| path.to_string_lossy().contains(it));
+                let skipped = if has_no_gaps { 0 } else { 8 };
+                let (mut end, contents) = (0, drives[drive].contents(&path).unwrap());
+                let spans = Batches::new(contents).map_while(Result::ok).map(|batch| {
+                    end += batch.header.size() as u64;
+                    end - batch.header.size() as u64 + skipped..end
+                });
+                let Some(span) = self.rng.choice(spans.collect::<Vec<_>>()) else { return };
+                drives[drive].flip_bit(path, self.rng.u64(span), self.rng.u8(..8));
                 Mark::FlippedBits
             }
         };

@@ -171,10 +171,8 @@ pub async fn fetch(
         .await
         .remove(0);
     shard.unsubscribe(id);
-    let mut records = history::decode(bytes_of(&fetched.read?)).map_err(|error| {
-        assert!(world.has_rot.get(), "{}: {error}", led.log);
-        ErrorCode::CORRUPT_MESSAGE
-    })?;
+    let records = history::decode(bytes_of(&fetched.read?));
+    let mut records = records.unwrap_or_else(|error| panic!("{} has served rot: {error}", led.log));
     records.retain(|(offset, _)| *offset >= want.offset.0);
     for &(offset, record) in &records {
         assert!(

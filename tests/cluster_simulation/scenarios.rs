@@ -335,7 +335,6 @@ fn a_leader_that_finds_rot_hands_over_and_copies_its_log_afresh() {
         let (world, node) = (&scene.world, scene.world.node(1));
         world.stop(node).await;
         node.drives()[0].flip_bit(format!("/drive0/segments/t-0/{:020}.log", 0), 65, 0);
-        world.has_rot.set(true);
         start(node);
         world.until_whole().await;
         assert!(admin::elect_leaders(world, admin::PREFERRED).await);

@@ -1,6 +1,6 @@
 //! A cluster, the way in which clients reach it, and what they have seen of it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -35,8 +35,6 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub history: RefCell<History>,
     pub ledger: RefCell<Ledger>,
-    /// Whether a bit has been flipped, so that a consumer may meet a bad checksum.
-    pub has_rot: Cell<bool>,
     newest: RefCell<Rc<Image>>,
 }
 
@@ -82,7 +80,6 @@ impl World {
             net,
             history: RefCell::default(),
             ledger: RefCell::default(),
-            has_rot: Cell::new(false),
             newest: Rc::new(Image::new(Default::default())).into(),
         })
     }

@@ -49,7 +49,9 @@ pub fn register(
     draft.edit(context, |image, edits| {
         for key in &request.repaired {
             let Some(topic) = image.topic_by_id(key.topic_id) else { continue };
-            edits.change(topic, key.partition, |edit| edit.release(node_id));
+            edits.change(topic, key.partition, |edit| {
+                edit.partition.replicas.contains(&node_id) && edit.release(node_id)
+            });
         }
     });
     let started = Broker {

@@ -112,6 +112,8 @@ fn cores(out: &mut Page, all: &Snapshot) -> fmt::Result {
         counter "core_cpu_seconds" = core.cpu_time.as_secs_f64(),
             "CPU time of the core's thread.";
         counter "core_messages" = core.report.messages_sent, "Messages sent to other cores.";
+        counter "replica_cut_records" = core.report.cut_records,
+            "Records dropped to follow the leader of an unclean election.";
         gauge "connections" = core.connections, "Open client connections.";
         counter "dropped_connections" = core.report.requests.dropped_connections,
             "Connections closed for a bad request or for being too slow.";

@@ -8,7 +8,9 @@ use std::time::Duration;
 use super::{ClusterError, Phase, token};
 use crate::config::{Effective, Settings};
 use crate::metadata::{Image, SharedSettings, own_settings};
-use crate::protocol::peer::{JoinRequest, OpenDirectory, Outcome, RegisterRequest, Report};
+use crate::protocol::peer::{
+    JoinRequest, OpenDirectory, Outcome, PartitionKey, RegisterRequest, Report,
+};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::shard::Shard;
 
@@ -29,7 +31,7 @@ impl Shard {
     pub(in crate::shard) async fn enrol(self: &Rc<Self>) -> Result<(), ClusterError> {
         let seat = self.seat();
         if !self.is_clustered() {
-            let (outcome, committed) = self.ask(self.registration_request(), 0).await;
+            let (outcome, committed) = self.ask(self.registration_request().await, 0).await;
             self.node.controller_id.store(self.node_id(), Relaxed);
             Disagreement::default().report(&self.node.settings, &self.image());
             return accepted(committed.map(|()| outcome))
@@ -92,7 +94,7 @@ impl Shard {
         let Some(broker) =
             image.broker(node_id).filter(|it| it.incarnation == self.node.incarnation)
         else {
-            return accepted(self.consult(self.registration_request(), PATIENCE).await);
+            return accepted(self.consult(self.registration_request().await, PATIENCE).await);
         };
         let failed_directories = self.failed_directories();
         // Until the cluster has settings, a controller may have had its image from a release that
@@ -111,7 +113,17 @@ impl Shard {
         Ok(())
     }
 
-    fn registration_request(&self) -> RegisterRequest {
+    async fn registration_request(self: &Rc<Self>) -> RegisterRequest {
+        let repaired = self.call_all(|shard| {
+            let logs = shard.stores().into_iter().flat_map(|store| store.logs());
+            let keys = logs.filter(|log| log.state().repaired).map(|log| PartitionKey {
+                topic_id: log.id.topic,
+                partition: log.id.partition,
+                leader_epoch: -1,
+            });
+            std::future::ready(keys.collect::<Vec<_>>())
+        });
+        let repaired = repaired.await.concat();
         let (node, ballot) = (&self.node, self.seat().quorum.ballot());
         let online = node.storage().drives.iter().filter(|drive| !drive.has_failed());
         let directories = online.map(|it| OpenDirectory {
@@ -131,7 +143,7 @@ impl Shard {
             listeners: node.listeners.clone(),
             settings: Some(own_settings(&node.settings, self.image().cluster_key().is_some())),
             last_epoch: self.seat().last_epoch,
-            repaired: Vec::new(),
+            repaired,
         }
     }
 

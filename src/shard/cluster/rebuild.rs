@@ -33,8 +33,7 @@ pub async fn rebuild_quorum(
     lost: &[i32],
 ) -> Result<i32, RebuildError> {
     let identity = identity::find(drives).await?.map_err(RebuildError::NotDataDirectory)?;
-    let (mut log, _) =
-        MetadataLog::open(drives, &identity, Default::default(), runtime.random()).await?;
+    let (mut log, _) = MetadataLog::open(drives, &identity, runtime.random()).await?;
     let context = Context {
         node_id: identity.node_id,
         failed_directories: &[],

@@ -122,7 +122,8 @@ impl Shard {
         let unclean_epoch =
             replica.partition.borrow().as_ref().map(|partition| partition.unclean_epoch);
         // A leader that copied a compacted log knows nothing of epochs that left no record.
-        let is_expected = log.state().last_epoch() < unclean_epoch || log.config().cleanup_compact;
+        let is_unclean = log.state().last_epoch() < unclean_epoch;
+        let is_expected = is_unclean || log.config().cleanup_compact;
         self.resign(replica);
         if from < high_watermark && !is_expected {
             tracing::error!(
@@ -132,7 +133,16 @@ impl Shard {
             replica.role.replace(Role::Stuck(epoch));
             return;
         }
-        tracing::debug!(partition = %log, end = %log.state().end, "{mend:?}, to follow the leader");
+        let (end, first) = (log.state().end, from.max(log.state().start));
+        tracing::debug!(partition = %log, %end, "{mend:?}, to follow the leader");
+        // After a crash, it does not know how many of them were committed.
+        if is_unclean && first < end {
+            tracing::warn!(
+                partition = %log, %first, %end,
+                "cutting records that may have been acknowledged, because the leader of an unclean election lacks them"
+            );
+            self.replicas.cut_records.update(|count| count + (end.0 - first.0) as u64);
+        }
         drop(self.mend(replica, mend));
     }
 

@@ -33,6 +33,7 @@ pub(super) struct Replicas {
     /// The replies that this core is sending to followers, and those that it has asked leaders for.
     outgoing: Rc<Budget>,
     incoming: Rc<Budget>,
+    cut_records: Cell<u64>,
     attention: Rc<Attention>,
     phase: Cell<Phase>,
 }
@@ -76,16 +77,22 @@ enum Role {
 
 impl Replicas {
     pub fn new(runtime: Rc<dyn Runtime>, memory_bytes: usize) -> Self {
-        let (all, fetchers, feeds) = Default::default();
+        let (all, fetchers, feeds, cut_records) = Default::default();
         Self {
             all,
             fetchers,
             feeds,
+            cut_records,
             outgoing: Budget::new(memory_bytes / 50),
             incoming: Budget::new(memory_bytes / 50),
             attention: Attention::new(runtime),
             phase: Cell::new(Phase::Serving),
         }
+    }
+
+    /// How many records have been dropped to follow the leaders of unclean elections.
+    pub fn cut_records(&self) -> u64 {
+        self.cut_records.get()
     }
 
     pub fn memory_shares(&self) -> [Share; 2] {
@@ -205,7 +212,8 @@ impl Shard {
             return self.resign(replica);
         };
         let (epoch, leads) = (partition.leader_epoch, partition.leader == self.node_id());
-        let is_fit = replica.store.check(&replica.log).is_ok() && !replica.log.state().has_damage();
+        let is_fit =
+            replica.store.check(&replica.log).is_ok() && !replica.log.state().is_incomplete();
         if replica.leading(epoch, |_| ()).is_some() {
             replica.steer(|leadership, _| leadership.update(partition));
             return;

@@ -80,7 +80,7 @@ impl Shard {
     }
 
     fn review(self: &Rc<Self>, replica: &Rc<Replica>, report: &mut Report) {
-        let is_damaged = replica.log.state().has_damage();
+        let is_damaged = replica.log.state().is_incomplete();
         if is_damaged || matches!(*replica.role.borrow(), Role::Idle) {
             self.assume_role(replica);
         }
@@ -137,7 +137,7 @@ impl Shard {
             report.damaged.push(key);
             replica.attend();
         } else if partition.leader >= 0 && !partition.isr.contains(&node) {
-            tracing::warn!(partition = %replica.log, "copying the damaged replica afresh from node {}", partition.leader);
+            tracing::warn!(partition = %replica.log, "copying the damaged or repaired replica afresh from node {}", partition.leader);
             replica.released.set(false);
             drop(self.mend(replica, Mend::Discard));
         }
@@ -149,7 +149,7 @@ impl Shard {
             let replica =
                 self.replicas.get(LogId { topic: key.topic_id, partition: key.partition });
             if let Some(replica) =
-                replica.filter(|it| it.log.state().has_damage() && !it.mending.get())
+                replica.filter(|it| it.log.state().is_incomplete() && !it.mending.get())
             {
                 replica.released.set(true);
                 replica.attend();

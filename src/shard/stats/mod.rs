@@ -52,6 +52,7 @@ impl Requests {
 
 pub struct CoreReport {
     pub messages_sent: u64,
+    pub cut_records: u64,
     pub requests: Requests,
     pub memory: Vec<Share>,
     pub stores: Vec<StoreReport>,
@@ -122,6 +123,7 @@ impl Shard {
         let stores: Vec<_> = stores.collect();
         CoreReport {
             messages_sent: self.messages_sent(),
+            cut_records: self.replicas.cut_records(),
             requests: self.requests.borrow().clone(),
             memory: self.memory_shares(&stores),
             stores,

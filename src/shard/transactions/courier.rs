@@ -139,7 +139,8 @@ impl Shard {
 
     /// Serves a link that the first core has checked, and has yet to welcome.
     pub(in crate::shard) fn serve_errands(self: &Rc<Self>, parcel: Parcel, welcome: Welcome) {
-        let link = self.dialer.get().and_then(|dialer| dialer.network.adopt(parcel).ok());
+        let Some(dialer) = self.dialer.get().cloned() else { return };
+        let link = dialer.network.adopt(parcel).ok();
         let links = &self.transactions.served_links;
         let Some(link) = link.filter(|_| links.get() < LINKS_MAX) else { return };
         links.update(|count| count + 1);
@@ -148,8 +149,9 @@ impl Shard {
             let peer = Peer { link, version: 0 };
             if peer.send(&welcome).await.is_ok() {
                 let peer = Peer { version: welcome.version, ..peer };
-                select(pin!(shard.take_errands(&peer, &outbox)), pin!(outbox.send_all(&peer)))
-                    .await;
+                let (taking, sending) =
+                    (pin!(shard.take_errands(&peer, &outbox)), pin!(outbox.send_all(&peer)));
+                dialer.login.serve(welcome.logged_in, select(taking, sending)).await;
             }
             shard.transactions.served_links.update(|count| count - 1);
         });

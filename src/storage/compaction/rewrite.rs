@@ -265,7 +265,7 @@ impl Store {
         horizon: Option<i64>,
         keep: impl FnMut(&Record<'_>) -> bool,
     ) -> Result<Batch> {
-        record::retain(batch, self.limits.decompressed_bytes, horizon, keep)
+        record::retain(batch, self.limits.decompressed_bytes.get(), horizon, keep)
             .map_err(|error| unreadable(batch, error))
     }
 }

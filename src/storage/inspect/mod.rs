@@ -27,7 +27,6 @@ use super::error::{Doing, Error};
 use super::identity::{self, Identity, IdentityError, Stamp};
 use super::layout::Layout;
 use super::metadata_log::{MetadataLog, MetadataLogError};
-use crate::config::Overrides;
 use crate::io::{Disk, Runtime};
 use crate::metadata::Image;
 use crate::protocol::Uuid;
@@ -100,7 +99,7 @@ pub async fn inspect(
         let own = metadata_damage.iter().filter(|damage| damage.file.starts_with(&drive.1));
         directory.problems.extend(own.cloned().map(Problem::from));
         ids.push(directory.stamp);
-        reports.push(directory.run(&image, found.is_err(), &mut task).await?);
+        reports.push(directory.run(&image, &mut task).await?);
     }
     match (task, ids.first()) {
         (Task::Dump(name, _), _) if reports.iter().all(|it| it.partitions.is_empty()) => {
@@ -110,7 +109,7 @@ pub async fn inspect(
             let directories = ids.iter().map(|stamp| stamp.directory_id).collect();
             let identity = Identity { cluster_id, node_id, directories };
             // Opening the log rewrites every copy from the best one.
-            MetadataLog::open(drives, &identity, Overrides::default(), runtime.random()).await?;
+            MetadataLog::open(drives, &identity, runtime.random()).await?;
         }
         _ => {}
     }
@@ -143,12 +142,7 @@ impl Directory {
         Ok(Self { runtime, disk, layout, stamp, is_new, repairing: false, clean: false, problems })
     }
 
-    async fn run(
-        &mut self,
-        image: &Image,
-        restamp: bool,
-        task: &mut Task<'_>,
-    ) -> Result<Report, InspectError> {
+    async fn run(&mut self, image: &Image, task: &mut Task<'_>) -> Result<Report, InspectError> {
         self.repairing = matches!(task, Task::Repair);
         let states = self.load(image).await?;
         let mut report = Report {
@@ -173,12 +167,11 @@ impl Directory {
         }
         if self.repairing && report.is_damaged() {
             report.damaged_bytes_in = Some(self.set_aside(&report, states.generation).await?);
-            if restamp {
-                let root = self.layout.root();
-                identity::write(&*self.disk, root, self.stamp).await?;
-                self.disk.sync_dir(root).await.doing("sync", || root.to_owned())?;
-            }
-            self.rebuild(&states, damaged).await?;
+            // It mends a damaged identity, and keeps older releases from what is written next.
+            let root = self.layout.root();
+            identity::update(&*self.disk, root, self.stamp).await?;
+            self.disk.sync_dir(root).await.doing("sync", || root.to_owned())?;
+            self.rebuild((image, &states), damaged).await?;
         }
         Ok(report)
     }

@@ -18,6 +18,7 @@ use super::report::{Problem, Report};
 use super::states::States;
 use super::{Directory, marker};
 use crate::io::Mode;
+use crate::metadata::Image;
 use crate::record::Offset;
 use crate::storage::Manifest;
 use crate::storage::address::Address;
@@ -104,7 +105,7 @@ impl Directory {
     /// Steps 2 to 4. Each of the damaged logs comes with its index among the subjects.
     pub(super) async fn rebuild(
         &self,
-        states: &States,
+        (image, states): (&Image, &States),
         damaged: Vec<(usize, Examined<'_>)>,
     ) -> Result<()> {
         self.create_directories(&self.layout.journal()).await?;
@@ -115,7 +116,17 @@ impl Directory {
         marker::write(self, damaged.iter().map(note)).await?;
         let mut logs: Vec<_> = states.subjects.iter().map(|it| (it.id, it.state.clone())).collect();
         for (index, examined) in damaged {
-            logs[index].1 = self.rebuild_log(&states.subjects[index], examined).await?;
+            let (subject, report) = (&states.subjects[index], &examined.report);
+            let partition = image.partition(subject.id.topic, subject.id.partition);
+            let may_have_lost =
+                subject.state.repaired || !report.lost.is_empty() || !report.end_known;
+            let mut state = self.rebuild_log(subject, examined).await?;
+            if may_have_lost && partition.is_some_and(|it| it.is_replicated()) {
+                // Even a log that is left empty must be known for one that lacks records.
+                (state.topic, state.repaired, state.untidy) =
+                    (subject.state.topic.clone(), true, true);
+            }
+            logs[index].1 = state;
         }
         logs.extend(
             states

@@ -6,6 +6,9 @@ use super::{AbortFile, Extent, LogId, LogState, Peak, Segment};
 use crate::partition::Epochs;
 use crate::storage::stored::{Stored, get_all, put_all, stored};
 
+const UNTIDY: u8 = 1;
+const REPAIRED: u8 = 2;
+
 stored!(LogId: topic, partition);
 stored!(Peak: timestamp, offset);
 stored!(Segment: base, size, written, peak, first_ms, appended_ms, tombstones_due_ms, damaged_from);
@@ -18,7 +21,8 @@ impl Stored for LogState {
         self.metadata_version.put(out);
         let offsets = [self.start, self.end, self.clean_end, self.high_watermark];
         offsets.iter().for_each(|offset| offset.put(out));
-        [self.direct, self.must_roll, self.untidy].iter().for_each(|flag| flag.put(out));
+        [self.direct, self.must_roll].iter().for_each(|flag| flag.put(out));
+        (u8::from(self.untidy) * UNTIDY + u8::from(self.repaired) * REPAIRED).put(out);
         self.swap.put(out);
         self.damage.put(out);
         put_all(self.segments.iter(), out);
@@ -30,6 +34,7 @@ impl Stored for LogState {
     }
 
     fn get(input: &mut &[u8]) -> Option<Self> {
+        let flags: u8;
         let mut state = Self {
             topic: Stored::get(input)?,
             metadata_version: Stored::get(input)?,
@@ -39,7 +44,11 @@ impl Stored for LogState {
             high_watermark: Stored::get(input)?,
             direct: Stored::get(input)?,
             must_roll: Stored::get(input)?,
-            untidy: Stored::get(input)?,
+            untidy: {
+                flags = Stored::get(input).filter(|flags| *flags <= UNTIDY + REPAIRED)?;
+                flags & UNTIDY != 0
+            },
+            repaired: flags & REPAIRED != 0,
             swap: Stored::get(input)?,
             damage: Stored::get(input)?,
             segments: get_all(input)?,

@@ -164,6 +164,8 @@ pub struct LogState {
     pub must_roll: bool,
     /// The directory may hold files or bytes that the state has dropped.
     pub untidy: bool,
+    /// A repair may have dropped records that other replicas have.
+    pub repaired: bool,
     /// A segment whose content may still be in its `.cleaned` file.
     pub swap: Option<Offset>,
     /// Why the log is fenced.
@@ -215,7 +217,7 @@ impl LogState {
                 self.cut(Offset(i64::MIN), 0, Peak::NONE);
                 (self.producers, self.transactions) = Default::default();
                 (self.start, self.end, self.clean_end) = (offset, offset, offset);
-                (self.high_watermark, self.damage) = (offset, None);
+                (self.high_watermark, self.damage, self.repaired) = (offset, None, false);
             }
             Change::Swap { segment, end } => self.swap(segment, end),
             Change::Cleaned(end) => self.clean_end = end,
@@ -372,6 +374,11 @@ impl LogState {
     /// Whether any of the log cannot be served.
     pub fn has_damage(&self) -> bool {
         self.damage.is_some() || self.segments.iter().any(|segment| segment.damaged_from.is_some())
+    }
+
+    /// Whether it lacks records, so that it is to be copied afresh if there is another replica.
+    pub fn is_incomplete(&self) -> bool {
+        self.repaired || self.has_damage()
     }
 
     /// False if the batch claims another epoch than its offsets were written under.

@@ -49,7 +49,7 @@ impl Machine {
             drives.iter().map(|&drive| (self.drives[drive].disk(), ROOTS[drive].into())).collect();
         let identity = Identity { cluster_id: id(0), node_id: 1, directories: Vec::new() };
         let run = self.starts.replace(self.starts.get() + 1000);
-        MetadataLog::open(&drives, &identity, Overrides::default(), run).await
+        MetadataLog::open(&drives, &identity, run).await
     }
 
     /// Starts on some drives and adds topics, an entry each.

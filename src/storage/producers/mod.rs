@@ -107,7 +107,7 @@ fn is_crowded(store: &Store) -> bool {
 
 /// A producer that has been silent since before this is forgotten.
 fn expired_ms(store: &Store) -> i64 {
-    store.runtime.wall_ms().saturating_sub(store.limits.producer_expiry_ms)
+    store.runtime.wall_ms().saturating_sub(store.limits.producer_expiry_ms.get())
 }
 
 /// Puts finished drafts in the place of `replaced`, durably, and removes those files.

@@ -6,6 +6,8 @@ use std::time::Duration;
 use corelog::io::sim::Sim;
 use corelog::protocol::ErrorCode;
 use corelog::shard::Acks;
+use corelog::shard::stats::Detail;
+use corelog::storage::inspect::{self, Task};
 
 use super::{Scene, play, start};
 use crate::admin;
@@ -103,7 +105,9 @@ fn an_unclean_election_takes_the_longest_log() {
             start(world.node(3));
             world.until_whole().await;
             assert_eq!([1, 2, 3].map(|node| scene.end(node)), [longest; 3]);
+            let shard = world.node(3).serving().unwrap().owner(scene.log).unwrap().clone();
             assert!(lost > 0);
+            assert_eq!(shard.report(Detail::None).await.cut_records, lost as u64);
         });
     }
 }
@@ -165,4 +169,70 @@ fn neither_a_fail_over_nor_an_admin_call_waits_for_a_deletion() {
         scene.heal().await;
         crate::audit::check_replicas(world, again).await;
     });
+}
+
+#[test]
+fn a_repaired_replica_never_leads_with_its_hole_while_another_has_the_records() {
+    for seed in 0..4 {
+        let sim = Sim::new(seed);
+        sim.block_on(async {
+            let scene = Scene::of_three(&sim, &[]).await;
+            let (world, first) = (&scene.world, scene.world.node(1));
+            for _ in 0..3 {
+                scene.commit().await;
+            }
+            for node in world.nodes.iter().rev() {
+                world.stop(node).await;
+            }
+            let drive = &first.drives()[0];
+            drive.flip_bit(format!("/drive0/segments/t-0/{:020}.log", 0), 65, 0);
+            // They would still have the batch.
+            let journals = drive.files().into_iter().map(|(path, _)| path);
+            for path in journals.filter(|it| it.extension().is_some_and(|it| it == "journal")) {
+                drive.disk().remove_file(&path).await.unwrap();
+            }
+            let drives = [(drive.disk(), "/drive0".into())];
+            let reports = inspect::inspect(&world.runtime, &drives, Task::Repair).await.unwrap();
+            assert!(reports[0].partitions.iter().any(|it| !it.lost.is_empty()));
+
+            [1, 2].iter().for_each(|node| start(world.node(*node)));
+            world.until("the start", || first.serving().is_some()).await;
+            assert_ne!(world.partition(scene.log).leader, 1);
+            // It still knows after a crash.
+            first.power_cut();
+            scene.heal().await;
+        });
+    }
+}
+
+#[test]
+fn the_quorum_is_rebuilt_from_one_voter_and_a_broker_that_has_no_vote_follows() {
+    for seed in 0..4 {
+        let sim = Sim::new(seed);
+        let world = World::new(&sim, &Layout { nodes: 4, voters: 3, drives: 1 }, &[]);
+        world.nodes.iter().for_each(start);
+        sim.block_on(async {
+            world.until_whole().await;
+            let created = admin::create(&world, admin::assigned("t", &[1, 2, 4], &[])).await;
+            assert_eq!(created, Some(ErrorCode::NONE));
+            let scene = Scene { log: world.logs_of("t")[0], world: world.clone() };
+            scene.commit().await;
+            // The survivor misses records, and the change that takes it out of sync.
+            world.node(2).power_cut();
+            scene.until_in_sync(&[1, 4]).await;
+            scene.commit().await;
+            world.nodes.iter().for_each(Node::power_cut);
+            for id in [1, 3] {
+                world.node(id).machine.replace(crate::node::new_machine(&sim, &world.net, id, 1));
+            }
+            let drives = [(world.node(2).drives()[0].disk(), "/drive0".into())];
+            assert_eq!(
+                corelog::shard::rebuild_quorum(&*world.runtime, &drives, &[1, 3]).await.unwrap(),
+                2
+            );
+            start(world.node(2));
+            world.sleep_ms(5000).await;
+            scene.heal().await;
+        });
+    }
 }

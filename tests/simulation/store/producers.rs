@@ -119,7 +119,7 @@ fn compaction_keeps_the_last_batches_of_producers_in_files() {
 fn files_go_when_their_producers_have_expired() {
     let rig = rig(TopicConfig::default());
     assert_stored_once(&rig, 300);
-    rig.sim.step_wall_clock(rig.limits.producer_expiry_ms + 1);
+    rig.sim.step_wall_clock(rig.limits.producer_expiry_ms.get() + 1);
     rig.sim.advance(130 * SECOND);
     assert_eq!(rig.files(".producers"), []);
 }
