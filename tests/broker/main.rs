@@ -14,7 +14,7 @@ mod doctor;
 mod drive_moves;
 mod embedded;
 mod faults;
-mod format_1;
+mod formats;
 mod groups;
 mod import;
 mod layers;

@@ -137,7 +137,7 @@ impl Shard {
             report.damaged.push(key);
             replica.attend();
         } else if partition.leader >= 0 && !partition.isr.contains(&node) {
-            tracing::warn!(partition = %replica.log, "copying the damaged or repaired replica afresh from node {}", partition.leader);
+            tracing::warn!(partition = %replica.log, "copying the damaged replica afresh from node {}", partition.leader);
             replica.released.set(false);
             drop(self.mend(replica, Mend::Discard));
         }

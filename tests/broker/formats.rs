@@ -1,7 +1,8 @@
-//! Data that format 1 wrote must open, whole, in every later release.
+//! Data that any format wrote must open, whole, in every later release.
 //!
-//! `tests/formats/1.tar.gz` holds one directory at two moments: `repairing`, when a repair was
-//! killed, and `crashed`, when the broker was killed during a compaction. It is never written again.
+//! Each archive in `tests/formats` holds one directory at two moments: `repairing`, when a repair was
+//! killed, and `crashed`, when the broker was killed during a compaction. From format 2 on it has
+//! `cluster` too: three nodes' directories, one of them repaired. None is ever written again.
 
 use std::fs;
 use std::path::Path;
@@ -9,16 +10,17 @@ use std::process::{Command, Stdio};
 
 use corelog::protocol::alter_client_quotas::{AlterClientQuotasRequest, EntryData, OpData};
 use corelog::protocol::describe_client_quotas::{DescribeClientQuotasRequest, EntityData};
+use corelog::storage::identity::FORMAT;
 use kafka_protocol::records::Compression;
 use serde_json::json;
 
 use crate::cli::{Cli, column};
+use crate::cluster::{member, start_all, until_whole, voters};
 use crate::security::connect;
 use crate::support::batch::{self, Batch};
-use crate::support::{Launch, PATIENCE};
+use crate::support::{Launch, PATIENCE, wait_for};
 use crate::transactions::Transactor;
 
-const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1.tar.gz");
 const BINARY: &str = env!("CARGO_BIN_EXE_corelog");
 const CODECS: [Compression; 5] = [
     Compression::None,
@@ -27,6 +29,10 @@ const CODECS: [Compression; 5] = [
     Compression::Lz4,
     Compression::Zstd,
 ];
+
+fn archive(format: u32) -> String {
+    format!("{}/tests/formats/{format}.tar.gz", env!("CARGO_MANIFEST_DIR"))
+}
 
 fn run(launch: &Launch, program: &str, words: &[&str]) -> String {
     let output =
@@ -42,9 +48,9 @@ fn with_acls(launch: Launch) -> Launch {
         .set("super.users", "User:ANONYMOUS")
 }
 
-fn unpack(moment: &str) -> Launch {
+fn unpack(format: u32, moment: &str) -> Launch {
     let launch = with_acls(Launch::new()).set("offsets.retention.minutes", "2147483647");
-    run(&launch, "tar", &["-xzf", ARCHIVE, moment]);
+    run(&launch, "tar", &["-xzf", &archive(format), moment]);
     fs::rename(launch.directory().join(moment), launch.data_directory()).unwrap();
     launch
 }
@@ -70,8 +76,8 @@ fn check(launch: &Launch) -> Cli {
 }
 
 #[test]
-fn the_archive_has_every_kind_of_file() {
-    let listed = run(&Launch::new(), "tar", &["-tzf", ARCHIVE]);
+fn the_newest_archive_has_every_kind_of_file() {
+    let listed = run(&Launch::new(), "tar", &["-tzf", &archive(FORMAT)]);
     let kinds = [
         "identity",
         "metadata/copy-0",
@@ -87,6 +93,7 @@ fn the_archive_has_every_kind_of_file() {
         ".timeindex",
         ".txnindex",
         ".cleaned",
+        ".producers",
         "__consumer_offsets",
         "__transaction_state",
     ];
@@ -94,19 +101,77 @@ fn the_archive_has_every_kind_of_file() {
 }
 
 #[test]
-fn a_directory_that_crashed_in_format_1_opens_whole() {
-    let launch = unpack("crashed");
-    run(&launch, BINARY, &["inspect", "data"]);
-    let cli = check(&launch);
-    assert_eq!(cli.run("consume late --count 1"), "only in the journal\n");
-    assert_eq!(cli.run("consume keyed -p 0 --from 37 --count 3"), "37\n38\n39\n");
+fn a_directory_that_crashed_in_any_format_opens_whole() {
+    for format in 1..=FORMAT {
+        let launch = unpack(format, "crashed");
+        run(&launch, BINARY, &["inspect", "data"]);
+        let cli = check(&launch);
+        assert_eq!(cli.run("consume late --count 1"), "only in the journal\n");
+        assert_eq!(cli.run("consume keyed -p 0 --from 37 --count 3"), "37\n38\n39\n");
+        let identity = fs::read_to_string(launch.data_directory().join("identity")).unwrap();
+        assert!(identity.contains(&format!("\nformat={FORMAT}\n")), "older releases would open it");
+        if format >= 2 {
+            assert_eq!(cli.run("consume many --count 6"), "0\n1\n2\n3\n4\n5\n");
+            let settings = cli.run("cluster config");
+            assert!(settings.contains("77000000") && settings.contains("8800000"), "{settings}");
+        }
+    }
 }
 
 #[test]
-fn a_repair_that_began_in_format_1_is_finished() {
-    let launch = unpack("repairing");
-    run(&launch, BINARY, &["inspect", "data", "--repair"]);
-    check(&launch);
+fn a_repair_that_began_in_any_format_is_finished() {
+    for format in 1..=FORMAT {
+        let launch = unpack(format, "repairing");
+        run(&launch, BINARY, &["inspect", "data", "--repair"]);
+        check(&launch);
+    }
+}
+
+#[test]
+fn a_cluster_of_any_format_that_has_one_opens_whole() {
+    for format in 2..=FORMAT {
+        let voters = voters();
+        let launches =
+            [1, 2, 3].map(|id| member(unpack(format, &format!("cluster/{id}")), id, &voters));
+        let brokers = start_all(&launches);
+        let cli = Cli::at(brokers[0].address());
+        assert_eq!(cli.run("consume hurt --count 3"), "first\nsecond\nthird\n");
+        until_whole(&cli, 3);
+    }
+}
+
+/// Flips a bit of the record `second`, in the first segment of the topic `hurt`.
+fn hurt(launch: &Launch) {
+    let segment = &launch.segments("hurt", 0)[0];
+    let mut bytes = fs::read(segment).unwrap();
+    let position = bytes.windows(6).position(|it| it == b"second").unwrap();
+    bytes[position] ^= 1;
+    fs::write(segment, bytes).unwrap();
+}
+
+/// Leaves three nodes' directories in `home`. The first has lost a record in a repair.
+fn write_a_cluster(home: &Path) {
+    let voters = voters();
+    let node =
+        |id| member(with_acls(Launch::outside()), id, &voters).set("journal.max.bytes", "4MiB");
+    let launches = [1, 2, 3].map(node);
+    let mut brokers = start_all(&launches);
+    let cli = Cli::at(brokers[0].address());
+    cli.run("topic create hurt --set retention.ms=-1");
+    cli.run("topic create relaxed --set durability=relaxed");
+    ["first", "second", "third"]
+        .iter()
+        .for_each(|it| drop(cli.spawn("produce hurt", it).succeeds()));
+    while let Some(broker) = brokers.pop() {
+        broker.stop();
+    }
+    hurt(&launches[0]);
+    run(&launches[0], "sh", &["-c", "rm -f data/journal/*.journal"]);
+    assert!(run(&launches[0], BINARY, &["inspect", "data", "--repair"]).contains("gone"));
+    fs::create_dir(home).unwrap();
+    for (launch, id) in launches.iter().zip(1..) {
+        fs::rename(launch.data_directory(), home.join(format!("{id}"))).unwrap();
+    }
 }
 
 /// Calls `kill` as soon as a file of that name is in the directory, and says whether it still is.
@@ -132,6 +197,7 @@ fn write_the_archive() {
         .set("offsets.topic.num.partitions", "1")
         .set("transaction.state.log.num.partitions", "1")
         .set("journal.max.bytes", "4MiB")
+        .set("max.producers.per.partition", "1")
         .set("log.cleaner.backoff.ms", "1h");
     let (broker, kept) = (launch.start(), ("retention.ms", "-1"));
     let (mut client, cli) = (broker.client(), Cli::at(broker.address()));
@@ -156,6 +222,17 @@ fn write_the_archive() {
             (10 * turn..10 * turn + 10).map(|it| format!("{}:{it}\n", it % 3)).collect();
         cli.spawn("produce keyed --key-separator :", lines).succeeds();
     }
+    cli.run("topic create many --set retention.ms=-1");
+    let write_as_new_producers = |cli: &Cli, values: std::ops::Range<i32>| {
+        let files =
+            || run(&launch, "sh", &["-c", "ls data/segments/many-0 | grep producers || true"]);
+        let before = files();
+        values.for_each(|value| drop(cli.spawn("produce many", value.to_string()).succeeds()));
+        wait_for("a new file of producers", || (files() != before).then_some(()));
+    };
+    write_as_new_producers(&cli, 0..3);
+    cli.run("cluster config --set segment.bytes=77000000");
+    cli.run("cluster config --node 1 --set fetch.max.bytes=8800000");
     cli.spawn("user set ann", "password").succeeds();
     cli.run("acl allow ann read --topic ledger");
     let entity = vec![EntityData { entity_type: "user".into(), entity_name: Some("ann".into()) }];
@@ -165,11 +242,7 @@ fn write_the_archive() {
     connect(broker.address(), &Default::default()).call(&quota, PATIENCE).unwrap();
     broker.stop();
 
-    let segment = &launch.segments("hurt", 0)[0];
-    let mut bytes = fs::read(segment).unwrap();
-    let position = bytes.windows(6).position(|it| it == b"second").unwrap();
-    bytes[position] ^= 1;
-    fs::write(segment, bytes).unwrap();
+    self::hurt(&launch);
     let mut repair = Command::new(BINARY);
     let mut repair = repair
         .args(["inspect", "--repair"])
@@ -183,7 +256,8 @@ fn write_the_archive() {
     run(&launch, "cp", &["-r", "data", "repairing"]);
     run(&launch, BINARY, &["inspect", "data", "--repair"]);
 
-    let broker = launch.clone().set("log.cleaner.backoff.ms", "2s").start();
+    let broker = launch.clone().set("log.cleaner.backoff.ms", "5s").start();
+    write_as_new_producers(&Cli::at(broker.address()), 3..6);
     let late = broker.client().create_topic("late", 1, &[kept]);
     broker.client().append(&late, 0, batch::of(["only in the journal"]));
     assert!(
@@ -191,6 +265,19 @@ fn write_the_archive() {
         "compaction was too quick; try again"
     );
     fs::rename(launch.data_directory(), launch.directory().join("crashed")).unwrap();
-    let plain = ["--owner=0", "--group=0", "--numeric-owner", "--sort=name", "--exclude=ballast"];
-    run(&launch, "tar", &[&plain[..], &["-czf", ARCHIVE, "repairing", "crashed"]].concat());
+    write_a_cluster(&launch.directory().join("cluster"));
+    assert!(!Path::new(&archive(FORMAT)).exists(), "an archive is written only once");
+    let plain = [
+        "--owner=0",
+        "--group=0",
+        "--numeric-owner",
+        "--sort=name",
+        "--exclude=ballast",
+        "--exclude=join.token",
+    ];
+    run(
+        &launch,
+        "tar",
+        &[&plain[..], &["-czf", &archive(FORMAT), "repairing", "crashed", "cluster"]].concat(),
+    );
 }
