@@ -89,17 +89,24 @@ pub fn memory_bytes() -> u64 {
     let (pages, page) =
         unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits = groups.lines().flat_map(|line| {
-        let group = Path::new(line.rsplit(':').next().unwrap_or("/").trim_start_matches('/'));
-        group.ancestors().flat_map(|group| {
-            let unified = Path::new("/sys/fs/cgroup").join(group).join("memory.max");
-            let legacy = Path::new("/sys/fs/cgroup/memory").join(group);
-            [unified, legacy.join("memory.limit_in_bytes")]
-        })
+    let machine = pages as u64 * page as u64;
+    cgroup_limit(Path::new("/sys/fs/cgroup"), &groups).map_or(machine, |limit| limit.min(machine))
+}
+
+/// `groups` is as in `/proc/self/cgroup`. Past `memory.high` the kernel stalls the process, so that
+/// is a limit too.
+fn cgroup_limit(root: &Path, groups: &str) -> Option<u64> {
+    let groups = groups.lines().filter_map(|line| line.splitn(3, ':').nth(2));
+    let groups = groups.flat_map(|group| Path::new(group.trim_start_matches('/')).ancestors());
+    let files = groups.flat_map(|group| {
+        let (unified, legacy) = (root.join(group), root.join("memory").join(group));
+        [
+            unified.join("memory.max"),
+            unified.join("memory.high"),
+            legacy.join("memory.limit_in_bytes"),
+        ]
     });
-    limits
-        .filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok())
-        .fold(pages as u64 * page as u64, u64::min)
+    files.filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok()).min()
 }
 
 /// The columns and lines of the terminal on standard output.
@@ -158,5 +165,24 @@ impl StopSignals {
             libc::sigwait(&self.0, &mut 0);
             libc::pthread_sigmask(libc::SIG_UNBLOCK, &self.0, std::ptr::null_mut());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tightest_limit_of_any_cgroup_above_the_process_holds() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("slice/a:b")).unwrap();
+        let limit_after = |file: &str, text: &str| {
+            fs::write(root.path().join(file), text).unwrap();
+            cgroup_limit(root.path(), "0::/slice/a:b\n")
+        };
+        assert_eq!(limit_after("slice/a:b/memory.max", "max\n"), None);
+        assert_eq!(limit_after("slice/memory.max", "900\n"), Some(900));
+        assert_eq!(limit_after("slice/a:b/memory.high", "800\n"), Some(800));
+        assert_eq!(limit_after("slice/memory.high", "700\n"), Some(700));
     }
 }
