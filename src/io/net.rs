@@ -14,7 +14,8 @@ use smallvec::SmallVec;
 use socket2::{Domain, SockRef, Type};
 
 use super::ring::{Readiness, Ring};
-use super::tls::{self, Session};
+use super::sync::{Budget, Permit};
+use super::tls::Session;
 use super::{Chunk, FileRange, Op, check, residency};
 
 /// The most of a file that is checked for residency, or read in, at a time.
@@ -63,6 +64,7 @@ pub struct Socket {
     resident_bytes: usize,
     warming: Option<Op<usize>>,
     tls: Option<Box<Session>>,
+    tls_memory: Option<Permit>,
 }
 
 impl Socket {
@@ -79,13 +81,30 @@ impl Socket {
             resident_bytes: 0,
             warming: None,
             tls,
+            tls_memory: None,
         })
     }
 
+    /// From now on, what TLS buffers counts against `budget`, and is kept small while that is spent.
+    pub fn count_tls_buffers_in(&mut self, budget: &Rc<Budget>) {
+        self.tls_memory = self.tls.as_ref().map(|_| budget.take(0));
+    }
+
+    /// Comes before and after each use of the session.
+    fn count_tls_buffers(&mut self) {
+        if let (Some(tls), Some(memory)) = (&mut self.tls, &mut self.tls_memory) {
+            memory.resize(tls.buffered_bytes());
+            tls.set_frugal(memory.is_contended());
+        }
+    }
+
     pub fn poll_handshake(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.count_tls_buffers();
         while let Some(tls) = &mut self.tls {
-            match tls.shake_hands(&self.stream) {
-                Err(error) if retriable(&error) && tls.is_waiting_to_write() => {
+            let (shaken, has_unsent) = (tls.shake_hands(&self.stream), tls.is_waiting_to_write());
+            self.count_tls_buffers();
+            match shaken {
+                Err(error) if retriable(&error) && has_unsent => {
                     self.writable.get_or_insert_with(|| {
                         Ring::current().readiness(&self.stream, libc::POLLOUT)
                     });
@@ -135,6 +154,7 @@ impl Socket {
     pub fn try_read(&mut self, buffer: &mut BytesMut, limit: usize) -> io::Result<Option<usize>> {
         let len = (buffer.capacity() - buffer.len()).min(limit);
         assert!(len > 0, "a read needs room");
+        self.count_tls_buffers();
         let result = match &mut self.tls {
             Some(tls) => tls.read(&self.stream, len, |plain| buffer.extend_from_slice(plain)),
             None => {
@@ -144,6 +164,7 @@ impl Socket {
                 received.inspect(|read| unsafe { buffer.set_len(buffer.len() + read) })
             }
         };
+        self.count_tls_buffers();
         self.more_to_read = matches!(result, Ok(read) if read == len || self.tls.is_some());
         match result {
             Err(error) if retriable(&error) => Ok(None),
@@ -159,6 +180,7 @@ impl Socket {
     ) -> Poll<io::Result<usize>> {
         loop {
             ready!(self.poll_writable(context))?;
+            self.count_tls_buffers();
             let result = match queue.front() {
                 Some(Chunk::File(range)) if range.len > 0 => {
                     ready!(self.poll_resident(context, range))?;
@@ -166,6 +188,7 @@ impl Socket {
                 }
                 _ => self.send_memory(queue),
             };
+            self.count_tls_buffers();
             match result {
                 Ok(sent) => {
                     advance(queue, sent);
@@ -207,7 +230,7 @@ impl Socket {
             None => residency::send_file(self.stream.as_raw_fd(), &step),
             Some(tls) if tls.is_mid_write() => tls.write(&self.stream, &[]),
             Some(tls) => {
-                let plain = residency::copy(&step, tls::WRITE_BYTES)?;
+                let plain = residency::copy(&step, tls.step_bytes())?;
                 tls.write(&self.stream, &[IoSlice::new(&plain)])
             }
         };
@@ -259,6 +282,14 @@ impl Socket {
         let mut bytes: libc::c_int = 0;
         // SAFETY: the call writes one live integer.
         unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::FIONREAD, &mut bytes) };
+        bytes as usize
+    }
+
+    /// How many bytes the kernel has taken that the peer has not.
+    pub fn unacknowledged_bytes(&self) -> usize {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the call writes one live integer.
+        unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
         bytes as usize
     }
 

@@ -22,6 +22,8 @@ pub struct Memory {
     pub reading: Rc<Budget>,
     /// The partitions that fetches and their sessions watch.
     pub fetches: Rc<Budget>,
+    /// The buffers of clients' TLS. Once it is spent, each connection makes do with one record.
+    pub tls: Rc<Budget>,
     /// The most that one request may decode into. It then counts against that request's share.
     pub decode_bytes: usize,
     /// Groups, their offsets, and transactional ids.
@@ -51,9 +53,10 @@ impl Memory {
             replies: Budget::new(percent(4)),
             reading: Budget::new(0),
             fetches: Budget::new(percent(8)),
+            tls: Budget::new(percent(1)),
             decode_bytes: percent(25).max(4 << 20),
             group_bytes: percent(8),
-            storage_bytes: percent(69),
+            storage_bytes: percent(68),
         }
     }
 }

@@ -4,4 +4,4 @@ mod certificates;
 mod session;
 
 pub use certificates::{Certificates, ClientAuth, Connector, Files};
-pub use session::{Session, WRITE_BYTES};
+pub use session::Session;

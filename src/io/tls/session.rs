@@ -9,8 +9,9 @@ use socket2::SockRef;
 use x509_cert::der::Decode;
 
 /// The most that is encrypted and not yet in the socket, or out of the socket and not yet decrypted.
-pub const WRITE_BYTES: usize = 64 << 10;
-const READ_BYTES: usize = 64 << 10;
+const STEP_BYTES: usize = 64 << 10;
+/// The same while memory is short. It is what rustls takes in at a time.
+const FRUGAL_STEP_BYTES: usize = 4 << 10;
 
 #[derive(Debug)]
 pub struct Session {
@@ -19,6 +20,13 @@ pub struct Session {
     incoming: Bytes,
     /// The plain bytes of a write that the socket has not wholly taken.
     staged_bytes: usize,
+    step_bytes: usize,
+    /// The size of the buffer that `incoming` is a part of.
+    incoming_capacity: usize,
+    /// What rustls has been given of a record that is not whole yet.
+    partial_bytes: usize,
+    /// What rustls has decrypted and nobody has taken.
+    plain_bytes: usize,
 }
 
 /// A socket that raises no SIGPIPE.
@@ -40,8 +48,32 @@ impl Write for Outlet<'_> {
 
 impl Session {
     pub(super) fn new(mut connection: rustls::Connection) -> Box<Self> {
-        connection.set_buffer_limit(Some(WRITE_BYTES));
-        Box::new(Self { connection, incoming: Bytes::new(), staged_bytes: 0 })
+        connection.set_buffer_limit(Some(STEP_BYTES));
+        Box::new(Self {
+            connection,
+            incoming: Bytes::new(),
+            staged_bytes: 0,
+            step_bytes: STEP_BYTES,
+            incoming_capacity: 0,
+            partial_bytes: 0,
+            plain_bytes: 0,
+        })
+    }
+
+    /// The memory that it holds beyond what an idle session does.
+    pub fn buffered_bytes(&self) -> usize {
+        self.incoming_capacity + self.partial_bytes + self.plain_bytes + self.staged_bytes
+    }
+
+    /// A frugal session reads and writes a little at a time, which takes more system calls.
+    pub fn set_frugal(&mut self, is_frugal: bool) {
+        self.step_bytes = if is_frugal { FRUGAL_STEP_BYTES } else { STEP_BYTES };
+        self.connection.set_buffer_limit(Some(self.step_bytes));
+    }
+
+    /// The most that one write takes.
+    pub fn step_bytes(&self) -> usize {
+        self.step_bytes
     }
 
     /// It does nothing once it has succeeded.
@@ -53,6 +85,7 @@ impl Session {
             }
             self.decrypt(stream)?;
             if !self.connection.is_handshaking() {
+                self.partial_bytes = 0;
                 // Whatever the socket does not take now goes before the first write.
                 let _ = self.flush(stream);
             }
@@ -85,6 +118,7 @@ impl Session {
                     let len = plain.len().min(limit - taken);
                     take(&plain[..len]);
                     reader.consume(len);
+                    self.plain_bytes = self.plain_bytes.saturating_sub(len);
                     taken += len;
                 }
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
@@ -130,12 +164,14 @@ impl Session {
     }
 
     fn receive(&mut self, stream: &TcpStream) -> io::Result<usize> {
-        let mut buffer = BytesMut::with_capacity(READ_BYTES);
+        let mut buffer = BytesMut::with_capacity(self.step_bytes);
         let read = SockRef::from(stream).recv(buffer.spare_capacity_mut())?;
         // SAFETY: the kernel has set that many bytes.
         unsafe { buffer.set_len(read) };
-        self.incoming =
-            if read < READ_BYTES / 4 { Bytes::copy_from_slice(&buffer) } else { buffer.freeze() };
+        (self.incoming, self.incoming_capacity) = match read < self.step_bytes / 4 {
+            true => (Bytes::copy_from_slice(&buffer), read),
+            false => (buffer.freeze(), self.step_bytes),
+        };
         Ok(read)
     }
 
@@ -143,9 +179,14 @@ impl Session {
         let read = self.connection.read_tls(&mut &self.incoming[..])?;
         self.incoming.advance(read);
         if self.incoming.is_empty() {
-            self.incoming = Bytes::new();
+            (self.incoming, self.incoming_capacity) = (Bytes::new(), 0);
         }
-        let processed = self.connection.process_new_packets().map(drop);
+        let processed = self.connection.process_new_packets().map(|state| {
+            self.plain_bytes = state.plaintext_bytes_to_read();
+            // Records that carry no data, such as key updates, must not add up for ever.
+            let partial_bytes = (self.partial_bytes + read).min(STEP_BYTES);
+            self.partial_bytes = if self.plain_bytes > 0 { 0 } else { partial_bytes };
+        });
         processed.map_err(|error| {
             // The alert tells the other end why.
             let _ = self.flush(stream);

@@ -148,6 +148,7 @@ impl Shard {
             Share::of("first_requests", &memory.first_requests),
             Share::of("replies", &memory.replies),
             Share::of("fetches", &memory.fetches),
+            Share::of("tls", &memory.tls),
             Share { name: "groups", used_bytes, limit_bytes },
         ];
         shares.extend(self.replicas.memory_shares().into_iter().filter(|_| self.is_clustered()));

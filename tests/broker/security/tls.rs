@@ -172,3 +172,37 @@ fn certificates_that_would_not_protect_are_refused() {
     }
     assert!(shared.refusal().contains("any client could pass for a node"));
 }
+
+#[test]
+fn the_buffers_of_tls_count_against_memory_and_shrink_when_their_share_is_spent() {
+    use std::io::Write;
+
+    use corelog::io::tls::Files;
+
+    const CLIENTS: usize = 100;
+    let launch = with_certificate(Launch::new().set("security.protocol", "SSL"), &Authority::new());
+    let launch = launch.cores(1).set("memory", "64MiB").flag("--metrics", "127.0.0.1:0");
+    let broker = launch.start();
+    let files = Files { identity: None, authorities: Some(path(&launch, "broker.ca").into()) };
+    let security = corelog::client::Security { tls: Some(files.connector().unwrap()), login: None };
+    let cli = Cli::at(broker.address()).with(&["--tls-ca", &path(&launch, "broker.ca")]);
+    cli.run("topic create t --partitions 1");
+
+    // Behind a parked fetch, whatever a connection has read stays in its buffers.
+    let topic = crate::support::Topic { name: crate::support::topic_name("t"), id: <_>::default() };
+    let mut bytes = broker.client().encode(12, &topic.long_poll([(0, 0)])).0;
+    bytes.extend(crate::support::frame(&[0; 60_000]));
+    let streams = Vec::from_iter((0..CLIENTS).map(|_| {
+        let mut stream = super::connect(broker.address(), &security).into_parts().0;
+        stream.write_all(&bytes).unwrap();
+        stream
+    }));
+    let port = crate::metrics::Port::of(&broker);
+    let used = |share| port.page("").sum("memory_used_bytes", share) as usize;
+    wait_for("the fetches", || (used("fetches") >= 400 * CLIENTS).then_some(()));
+    let (tls, limit) = (used(r#""tls""#), port.page("").sum("memory_limit_bytes", r#""tls""#));
+    assert!(tls > limit as usize / 2 && tls < limit as usize + CLIENTS * (21 << 10), "{tls}");
+    drop(streams);
+    cli.spawn("produce t", "wakes the fetches\n").succeeds();
+    wait_for("the memory", || (used(r#""tls""#) == 0).then_some(()));
+}
