@@ -6,6 +6,7 @@
 use std::alloc::System;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::sync::{Mutex, PoisonError};
 
 use bytes::{Bytes, BytesMut};
 use corelog::protocol::create_topics::{CreatableTopic, CreateTopicsRequest};
@@ -22,6 +23,8 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const VERSION: i16 = 7;
 const ROUNDS: i64 = 100;
 const VALUE_BYTES: usize = 10;
+/// For a produce of one small batch, its commit, and the fetch of it.
+const ROUND_ALLOCATIONS_MAX: usize = 80;
 
 fn encode<R: Request>(request: &R) -> Bytes {
     let mut encoder = Encoder::new();
@@ -87,8 +90,10 @@ fn allocations_per_round(stream: &mut TcpStream, records: i64, compression: Comp
     count(measured) / ROUNDS as usize
 }
 
-#[test]
-fn two_thousand_records_cost_no_more_allocations_than_one() {
+/// The allocator counts for the whole process, so one test runs at a time.
+fn with_broker(test: impl FnOnce(&mut TcpStream)) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let mut config = Config::default();
     corelog::config::set_data_dirs(&mut config, vec![directory.path().to_owned()]);
@@ -97,14 +102,38 @@ fn two_thousand_records_cost_no_more_allocations_than_one() {
     let broker = Broker::start(config).unwrap();
     let mut stream = TcpStream::connect(broker.address()).unwrap();
     stream.set_nodelay(true).unwrap();
-    for compression in [Compression::None, Compression::Lz4] {
-        let [one, many] =
-            [1, 2000].map(|records| allocations_per_round(&mut stream, records, compression));
-        // A larger frame takes a buffer of its own, and may take a few more turns of the reactor.
-        assert!(
-            one > 0 && many < one + 40,
-            "{many} allocations against {one} with {compression:?}"
-        );
-    }
+    test(&mut stream);
     broker.stop().unwrap();
+}
+
+#[test]
+fn a_request_has_a_bound_and_two_thousand_records_cost_no_more_allocations_than_one() {
+    with_broker(|stream| {
+        for compression in [Compression::None, Compression::Lz4] {
+            let [one, many] =
+                [1, 2000].map(|records| allocations_per_round(stream, records, compression));
+            // A larger frame takes a buffer of its own, and may take more turns of the reactor.
+            assert!(
+                (1..=ROUND_ALLOCATIONS_MAX).contains(&one) && many < one + 40,
+                "{many} allocations against {one} with {compression:?}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_fetch_session_keeps_no_room_for_a_partition_that_was_named_many_times() {
+    with_broker(|stream| {
+        let (partitions, mut buffer) = (vec![FetchPartition::default(); 200_000], [0; 1000]);
+        let topics = vec![FetchTopic { topic: "t".into(), partitions, ..Default::default() }];
+        let fetch = encode(&FetchRequest { session_epoch: 0, topics, ..Default::default() });
+        let nothing = encode(&FetchRequest::default());
+        let region = Region::new(ALLOCATOR);
+        call(stream, &fetch, &mut buffer);
+        assert_ne!(buffer[10..14], [0; 4], "no session was opened");
+        call(stream, &nothing, &mut buffer);
+        let change = region.change();
+        let kept = change.bytes_allocated.saturating_sub(change.bytes_deallocated);
+        assert!(kept < 500_000, "the session keeps {kept} bytes");
+    });
 }

@@ -3,13 +3,17 @@
 //! A commit marks its partitions ready, and a poll looks only at those, so a partition with
 //! nothing new costs nothing. A partition stays ready until its reader has caught up.
 
+mod share;
+
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use hashlink::LinkedHashSet;
 use rustc_hash::FxHashMap;
 
+pub use self::share::FetchShare;
 use super::{BySlot, Led, Shard, check_epoch};
 use crate::io::sync::Notify;
 use crate::io::{Chunk, Pacer};
@@ -66,6 +70,8 @@ pub struct Fetched {
     pub high_watermark: Offset,
     pub last_stable: Offset,
     pub log_start: Offset,
+    /// Whether it has only what follows the slot's last answer to the same fetch.
+    resumed: bool,
 }
 
 #[derive(Default)]
@@ -84,6 +90,10 @@ struct Subscription {
     /// Counts polls. One that has been overtaken gives up, because nobody waits for it.
     polls: Cell<u64>,
     wake: Notify,
+    /// The last fetch that could resume.
+    resuming: RefCell<Option<Arc<FetchShare>>>,
+    /// For each slot, the offset that that fetch has read to, and how many bytes.
+    read_ends: RefCell<HashMap<usize, (Offset, usize), BySlot>>,
 }
 
 struct Entry {
@@ -116,6 +126,21 @@ impl Subscription {
         self.polls.update(|polls| polls + 1);
         self.wake.notify();
         self.polls.get()
+    }
+
+    async fn arrival_of(&self, bytes: usize, turn: u64) -> Option<usize> {
+        let is_current = || self.polls.get() == turn;
+        self.wake.until(|| self.arrived_bytes.get() >= bytes || !is_current()).await;
+        is_current().then(|| self.arrived_bytes.get())
+    }
+
+    /// Forgets how far any other fetch has read.
+    fn begin_fetch(&self, share: &Arc<FetchShare>) {
+        let mut last = self.resuming.borrow_mut();
+        if last.as_ref().is_none_or(|last| !Arc::ptr_eq(last, share)) {
+            *last = share.resumes().then(|| share.clone());
+            self.read_ends.borrow_mut().clear();
+        }
     }
 
     fn change(self: &Rc<Self>, shard: &Shard, slot: usize, want: Option<Want>) {
@@ -162,7 +187,35 @@ impl Subscription {
         }
     }
 
-    async fn read(self: &Rc<Self>, shard: &Shard, turn: u64, poll: Poll) -> Vec<Fetched> {
+    /// What a slot wants, and its partition as of the latest metadata.
+    fn look_up(self: &Rc<Self>, shard: &Shard, slot: usize) -> (Want, Result<Led, ErrorCode>) {
+        let mut entries = self.entries.borrow_mut();
+        let Entry { want, watched } =
+            entries.get_mut(&slot).expect("only a newer poll removes one");
+        let version = shard.image.borrow().version();
+        if watched.as_ref().is_ok_and(|it| it.led.metadata_version != version) {
+            *watched = self.watch(shard, slot, *want);
+            self.read_ends.borrow_mut().remove(&slot);
+        }
+        (*want, watched.as_ref().map(|watched| watched.led.clone()).map_err(|code| *code))
+    }
+
+    /// Notes where a later poll of the same fetch can read on. `earlier` is where this one did.
+    fn note_end(&self, slot: usize, read: &Read, earlier: Option<(Offset, usize)>) {
+        let end = match read.bytes {
+            0 => earlier,
+            bytes => read.next_offset.map(|next| (next, bytes + earlier.map_or(0, |it| it.1))),
+        };
+        self.read_ends.borrow_mut().extend(end.filter(|_| !read.more).map(|end| (slot, end)));
+    }
+
+    async fn read(
+        self: &Rc<Self>,
+        shard: &Shard,
+        turn: u64,
+        poll: Poll,
+        share: &FetchShare,
+    ) -> Vec<Fetched> {
         self.arrived_bytes.set(0);
         let slots: Vec<_> = self.ready.borrow().iter().copied().collect();
         let mut fetched = Vec::with_capacity(if poll.complete { slots.len() } else { 0 });
@@ -171,38 +224,35 @@ impl Subscription {
         let (mut bytes, mut loans) = (0, (shard.node.files / 8).clamp(1, 64));
         let (mut held, mut held_bytes) = (shard.memory.reading.take(0), 0);
         for slot in slots {
-            let room = poll.max_bytes.saturating_sub(bytes).min(shard.memory.room_to_read());
+            let room = poll.max_bytes.saturating_sub(share.spent_bytes(bytes));
+            let room = room.min(shard.memory.room_to_read());
             if self.polls.get() != turn || (room == 0 && bytes > 0 && !poll.complete) {
                 break;
             }
-            let (want, led) = {
-                let mut entries = self.entries.borrow_mut();
-                let Entry { want, watched } =
-                    entries.get_mut(&slot).expect("only a newer poll removes one");
-                if watched
-                    .as_ref()
-                    .is_ok_and(|it| it.led.metadata_version != shard.image.borrow().version())
-                {
-                    *watched = self.watch(shard, slot, *want);
-                }
-                (*want, watched.as_ref().map(|watched| watched.led.clone()).map_err(|code| *code))
-            };
-            let max_bytes = want.max_bytes.min(room);
+            let (want, led) = self.look_up(shard, slot);
+            let earlier = self.read_ends.borrow_mut().remove(&slot);
+            let (offset, earlier_bytes) = earlier.unwrap_or((want.offset, 0));
+            let max_bytes = want.max_bytes.saturating_sub(earlier_bytes).min(room);
             held.resize(held_bytes + max_bytes);
             let (may_lend, end) = (loans > 0, |led: &Led| poll.isolation.end_of(&led.log));
             let reader = match (poll.isolation, &led) {
                 (Isolation::Committed, Ok(led)) => Reader::Committed { may_lend, stable: end(led) },
                 _ => Reader::Consumer { may_lend },
             };
-            let limit = ReadLimit { max_bytes, at_least_one: bytes == 0, reader };
-            let one = fetch(slot, led, want, limit).await;
+            let limit = ReadLimit { max_bytes, at_least_one: bytes + earlier_bytes == 0, reader };
+            let mut one = fetch(slot, led, Want { offset, ..want }, limit).await;
+            one.resumed = earlier.is_some();
             if let Ok(read) = &one.read
                 && self.polls.get() == turn
             {
                 let is_lent = matches!(read.chunks.first(), Some(Chunk::File(_)));
                 (bytes, loans) = (bytes + read.bytes, loans - usize::from(is_lent));
                 held_bytes += if is_lent { 0 } else { read.bytes };
+                share.spend(read.bytes);
                 self.note_progress(poll.isolation, want, &one);
+                if share.resumes() {
+                    self.note_end(slot, read, earlier);
+                }
             }
             held.resize(held_bytes);
             fetched.push(one);
@@ -239,6 +289,7 @@ async fn fetch(slot: usize, led: Result<Led, ErrorCode>, want: Want, limit: Read
                 high_watermark,
                 last_stable,
                 log_start: log.state().start,
+                resumed: false,
             }
         }
         Err(code) => Fetched::error(slot, code),
@@ -248,7 +299,24 @@ async fn fetch(slot: usize, led: Result<Led, ErrorCode>, want: Want, limit: Read
 impl Fetched {
     pub fn error(slot: usize, code: ErrorCode) -> Self {
         let [high_watermark, last_stable, log_start] = [Offset(-1); 3];
-        Self { slot, read: Err(code), high_watermark, last_stable, log_start }
+        Self { slot, read: Err(code), high_watermark, last_stable, log_start, resumed: false }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.read.as_ref().map_or(0, |read| read.bytes)
+    }
+
+    /// Takes over the records of the slot's last answer, unless it has read them again itself.
+    pub fn follow(&mut self, earlier: &mut Self) {
+        let (true, Ok(read), Ok(before)) = (self.resumed, &mut self.read, &mut earlier.read) else {
+            return;
+        };
+        let later = std::mem::replace(read, std::mem::take(before));
+        let aborted = later.aborted.into_iter().filter(|it| !read.aborted.contains(it));
+        let aborted = Vec::from_iter(aborted);
+        read.aborted.extend(aborted);
+        read.chunks.extend(later.chunks);
+        (read.bytes, read.more) = (read.bytes + later.bytes, later.more);
     }
 }
 
@@ -258,13 +326,26 @@ impl Shard {
         SubscriptionId(self.index, self.subscriptions.made.get())
     }
 
-    /// Applies the changes now. The future waits as asked, and then reads what is ready.
-    pub fn poll(self: &Rc<Self>, mut poll: Poll) -> impl Future<Output = Vec<Fetched>> + use<> {
+    /// A poll that is a whole fetch by itself.
+    #[cfg(feature = "unstable-internals")]
+    pub fn poll(self: &Rc<Self>, poll: Poll) -> impl Future<Output = Vec<Fetched>> + use<> {
+        let answers = self.poll_for(FetchShare::new(false, false), poll);
+        async { answers.await.unwrap_or_default() }
+    }
+
+    /// Applies the changes now. The future waits as asked, and then reads what is ready, unless the
+    /// fetch no longer wants it.
+    pub fn poll_for(
+        self: &Rc<Self>,
+        share: Arc<FetchShare>,
+        mut poll: Poll,
+    ) -> impl Future<Output = Option<Vec<Fetched>>> + use<> {
         let subscription = self.subscriptions.open.borrow_mut().entry(poll.id).or_default().clone();
         let (shard, turn) = (self.clone(), subscription.overtake());
         if poll.isolation == Isolation::Uncommitted && !subscription.held.borrow().is_empty() {
             subscription.ready.borrow_mut().extend(subscription.held.take());
         }
+        subscription.begin_fetch(&share);
         if turn == 1 {
             subscription.entries.borrow_mut().reserve(poll.changes.len());
             subscription.ready.borrow_mut().reserve(poll.changes.len());
@@ -273,13 +354,24 @@ impl Shard {
             subscription.change(self, slot, want);
         }
         async move {
-            let overtaken = || subscription.polls.get() != turn;
-            subscription
-                .wake
-                .until(|| subscription.arrived_bytes.get() >= poll.wait_bytes || overtaken())
-                .await;
-            if overtaken() { Vec::new() } else { subscription.read(&shard, turn, poll).await }
+            subscription.arrival_of(poll.wait_bytes, turn).await?;
+            if poll.wait_bytes > 0 && !share.begin() {
+                return None;
+            }
+            Some(subscription.read(&shard, turn, poll, &share).await)
         }
+    }
+
+    /// Waits until `bytes` have arrived since the last read, and says how many have. It reads
+    /// nothing, and gives up when a later poll or count takes over.
+    pub fn count_arrivals(
+        &self,
+        id: SubscriptionId,
+        bytes: usize,
+    ) -> impl Future<Output = Option<usize>> + use<> {
+        let subscription = self.subscriptions.open.borrow_mut().entry(id).or_default().clone();
+        let turn = subscription.overtake();
+        async move { subscription.arrival_of(bytes, turn).await }
     }
 
     pub fn unsubscribe(&self, id: SubscriptionId) {

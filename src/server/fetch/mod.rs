@@ -1,13 +1,10 @@
 //! Fetch: asks each owning core for what is ready, parks until there is enough, and fits the
 //! answers to the request's limits.
 
+mod gather;
 mod session;
 
-use std::rc::Rc;
 use std::time::Duration;
-
-use futures_util::stream::{FuturesUnordered, StreamExt};
-use hashlink::LinkedHashMap;
 
 use super::api::{Answer, Call};
 use crate::io::Chunk;
@@ -17,11 +14,12 @@ use crate::protocol::fetch::{
 };
 use crate::protocol::{ErrorCode, Records};
 use crate::security::quota::Direction;
-use crate::shard::{BySlot, Fetched, Isolation, Poll, Shard};
+use crate::shard::{Fetched, Isolation};
 use crate::storage::Read;
 
+use gather::Gather;
+use session::PARTITION_BYTES;
 pub use session::Session;
-use session::{Changes, PARTITION_BYTES};
 
 const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
@@ -34,31 +32,6 @@ struct Terms {
     /// Whether the reply lists every partition, or only those with news.
     full: bool,
     isolation: Isolation,
-}
-
-/// The latest answer for each slot.
-#[derive(Default)]
-struct Gathered {
-    fetched: LinkedHashMap<usize, Fetched, BySlot>,
-    bytes: usize,
-    /// Whether waiting is pointless: there is an error, or more than was read.
-    urgent: bool,
-}
-
-impl Gathered {
-    fn add(&mut self, answers: Vec<Fetched>) {
-        let bytes = |fetched: &Fetched| fetched.read.as_ref().map_or(0, |read| read.bytes);
-        self.fetched.reserve(answers.len().saturating_sub(self.fetched.len()));
-        for answer in answers {
-            self.bytes += bytes(&answer);
-            self.urgent |= answer.read.as_ref().map_or(true, |read| read.more);
-            self.bytes -= self.fetched.replace(answer.slot, answer).as_ref().map_or(0, bytes);
-        }
-    }
-
-    fn suffices(&self, terms: Terms) -> bool {
-        self.urgent || self.bytes >= terms.min_bytes
-    }
 }
 
 pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
@@ -94,11 +67,9 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     // From here on it waits, and must not keep the request's frame.
     let client = call.client.clone();
     drop(call);
-    let mut gathered = Gathered::default();
-    gathered.add(failed);
-    gather(&shard, &session, changes, terms, &mut gathered).await;
-    session.withhold_revoked(&client, gathered.fetched.values_mut());
-    let responses = respond(&mut session, gathered, terms);
+    let mut answers = Gather::new(&shard, &session, changes, terms).run(failed).await;
+    session.withhold_revoked(&client, answers.iter_mut());
+    let responses = respond(&mut session, answers, terms);
     let session_id = if session.entries.is_empty() { 0 } else { session.id };
     if session_id != 0 {
         client.fetch_session.set(Some(session));
@@ -138,68 +109,16 @@ async fn open_session(
     Err(refusal)
 }
 
-async fn gather(
-    shard: &Rc<Shard>,
-    session: &Session,
-    mut changes: Changes,
+fn respond(
+    session: &mut Session,
+    mut answers: Vec<Fetched>,
     terms: Terms,
-    gathered: &mut Gathered,
-) {
-    let cores = session.subscribed.len();
-    // The core that is asked first gets the bytes first, so that turn goes round.
-    let rotated = (0..cores).map(|core| (core + session.next_epoch as usize) % cores);
-    let owners: Vec<_> = rotated.filter(|core| session.subscribed[*core]).collect();
-    let mut poll = |core: usize, wait_bytes| {
-        let changes = std::mem::take(&mut changes[core]);
-        let poll = Poll {
-            isolation: terms.isolation,
-            id: session.subscription,
-            changes,
-            wait_bytes,
-            max_bytes: terms.max_bytes,
-            complete: terms.full,
-        };
-        shard.call(core, move |shard| shard.poll(poll))
-    };
-    let deadline = shard.runtime.now() + terms.max_wait;
-    for call in owners.iter().map(|core| poll(*core, 0)).collect::<Vec<_>>() {
-        gathered.add(call.await);
-    }
-    if gathered.suffices(terms) || terms.max_wait.is_zero() || owners.is_empty() {
-        return;
-    }
-    // When enough has arrived in all, some core has had at least its share of it.
-    let share = |gathered: &Gathered| (terms.min_bytes - gathered.bytes).div_ceil(owners.len());
-    let wait = async {
-        let mut waits: FuturesUnordered<_> =
-            owners.iter().map(|core| poll(*core, share(gathered))).collect();
-        while let Some(answers) = waits.next().await {
-            let overtaken = answers.is_empty();
-            gathered.add(answers);
-            if gathered.suffices(terms) {
-                return;
-            }
-            if !overtaken {
-                waits.extend(owners.iter().map(|core| poll(*core, share(gathered))));
-            }
-        }
-    };
-    let timed_out =
-        shard.runtime.timeout(deadline.saturating_sub(shard.runtime.now()), wait).await.is_none();
-    if timed_out && terms.min_bytes > 1 {
-        for call in owners.iter().map(|core| poll(*core, 0)).collect::<Vec<_>>() {
-            gathered.add(call.await);
-        }
-    }
-}
-
-fn respond(session: &mut Session, gathered: Gathered, terms: Terms) -> Vec<FetchableTopicResponse> {
-    let mut answers: Vec<_> = gathered.fetched.into_iter().map(|(_, fetched)| fetched).collect();
+) -> Vec<FetchableTopicResponse> {
     if terms.full {
         answers.sort_unstable_by_key(|fetched| fetched.slot);
     }
     let (mut topics, mut bytes) = (Vec::<FetchableTopicResponse>::new(), 0);
-    for Fetched { slot, mut read, high_watermark, last_stable, log_start } in answers {
+    for Fetched { slot, mut read, high_watermark, last_stable, log_start, .. } in answers {
         let entry = &mut session.entries[slot];
         let room = entry.max_bytes().min(terms.max_bytes.saturating_sub(bytes));
         let aborted =

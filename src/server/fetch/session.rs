@@ -145,6 +145,7 @@ impl Session {
         }
         self.memory.resize(self.entries.len() * PARTITION_BYTES + self.topic_bytes);
         let failed = self.route(client, &mut changes);
+        self.unsent.shrink_to(2 * self.entries.len());
         (changes, failed)
     }
 
