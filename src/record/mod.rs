@@ -24,4 +24,4 @@ pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP};
 pub use marker::Marker;
 pub use offset::{LeaderEpoch, Offset};
 pub use records::{Header, Record, Records};
-pub use validate::{Rejection, Rules, validate};
+pub use validate::{Rejection, Rules, validate, validate_measured, weight_bytes};

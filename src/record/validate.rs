@@ -16,6 +16,9 @@ use crate::protocol::ErrorCode;
 
 /// Keeps a reply small however many records are at fault.
 pub(super) const MAX_RECORD_ERRORS: usize = 16;
+/// The low byte of a batch's attributes.
+const CODEC_POSITION: usize = 22;
+const GZIP_WEIGHT: usize = 16;
 
 /// What the topic's settings and the request's version allow. Limits are inclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +71,32 @@ impl From<BatchError> for Rejection {
 /// The header's max timestamp becomes the records' true one, or `now_ms` under LogAppendTime. The
 /// base offset and the leader epoch are left for the log to set.
 pub fn validate(records: Option<Bytes>, rules: &Rules, now_ms: i64) -> Result<Batch, Rejection> {
+    validate_measured(records, rules, now_ms).0
+}
+
+/// Likewise, and says how many bytes were decompressed. A stream that fails counts as the limit.
+pub fn validate_measured(
+    records: Option<Bytes>,
+    rules: &Rules,
+    now_ms: i64,
+) -> (Result<Batch, Rejection>, usize) {
+    let mut expanded_bytes = 0;
+    (check_batch(records, rules, now_ms, &mut expanded_bytes), expanded_bytes)
+}
+
+/// What checking a batch may cost beyond what it expands to, in bytes of ordinary records. A gzip
+/// stream can make its decoder build new tables every few bytes.
+pub fn weight_bytes(records: &[u8]) -> usize {
+    let codec = records.get(CODEC_POSITION).and_then(|it| Compression::from_id((it & 7).into()));
+    records.len() * if codec == Some(Compression::Gzip) { GZIP_WEIGHT } else { 1 }
+}
+
+fn check_batch(
+    records: Option<Bytes>,
+    rules: &Rules,
+    now_ms: i64,
+    expanded_bytes: &mut usize,
+) -> Result<Batch, Rejection> {
     let Some(bytes) = records.filter(|bytes| !bytes.is_empty()) else {
         return Err(reject(ErrorCode::INVALID_RECORD, "the partition has no batch; send one"));
     };
@@ -78,7 +107,10 @@ pub fn validate(records: Option<Bytes>, rules: &Rules, now_ms: i64) -> Result<Ba
     // Only the broker sets these two.
     let attributes = header.attributes & !(LOG_APPEND_TIME | DELETE_HORIZON);
     let mut batch = Batch::within(header, bytes);
+    let is_compressed = header.compression() != Compression::None;
+    *expanded_bytes = if is_compressed { rules.max_decompressed_bytes } else { 0 };
     let max_timestamp = with_plain(&batch, rules.max_decompressed_bytes, |plain| {
+        *expanded_bytes = plain.len().min(*expanded_bytes);
         check_records(&BatchHeader { attributes, ..header }, plain, rules, now_ms)
     })??;
     if rules.log_append_time {

@@ -7,52 +7,108 @@ use bytes::Bytes;
 use futures_util::future::Either;
 use smallvec::SmallVec;
 
+use super::validation::{ByOwner, Interruption, Tag, Validation, refuse};
 use super::{Answer, Call};
-use crate::metadata::Topic;
+use crate::io::sync::Promise;
 use crate::protocol::peer::Claim;
-use crate::protocol::produce::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, ProduceRequest, ProduceResponse,
-    TopicProduceResponse,
-};
+use crate::protocol::produce::{ProduceRequest, ProduceResponse, TopicProduceResponse};
 use crate::protocol::{ErrorCode, Str};
-use crate::record::{self, Batch, Rejection, Rules};
 use crate::security::quota::Direction;
 use crate::security::{Operation, Resource};
 use crate::server::connection::Close;
-use crate::shard::{Acks, Append};
-use crate::storage::LogId;
+use crate::shard::{Acks, Append, Outcomes};
 
-/// Where in the response a batch's outcome goes, and whether the broker stamps its time.
-type Tag = (u32, u32, bool);
-type ByOwner = SmallVec<[(usize, Vec<Append<Tag>>); 2]>;
+/// A request that was checked in slices is appended in slices too, of this many batches.
+const APPENDS_PER_SLICE: usize = 4096;
 
-/// Appends before it returns, so that a connection's requests keep their order.
+/// What is left of a request once its batches have been taken out.
+#[derive(Clone, Copy)]
+struct Terms {
+    version: i16,
+    awaited: Acks,
+    wants_reply: bool,
+    throttle_time_ms: i32,
+}
+
+/// Appends before it returns, or else holds back the connection's next request until it has, so
+/// that a connection's requests keep their order.
 pub fn produce(
     call: Call,
     request: ProduceRequest,
 ) -> impl Future<Output = Answer<ProduceRequest>> {
-    let acks = request.acks;
-    let awaited = if acks == -1 {
-        Acks::All(Duration::from_millis(request.timeout_ms.max(0) as u64))
-    } else {
-        Acks::Leader
-    };
-    let (version, transactional_id) = (call.version(), request.transactional_id.clone());
     let parts = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
     let bytes = || parts.flat_map(|part| &part.records).map(Bytes::len).sum();
-    let throttle_time_ms = call.client.charge(call.allowance(Direction::Produce), bytes);
-    let (mut responses, mut by_owner) = validate_all(&call, request);
-    let claim = find_claim(&call, transactional_id, &mut by_owner, &mut responses);
-    let append = |(core, appends)| {
-        let claim = claim.clone();
-        call.shard().call(core, move |shard| match claim {
-            None => Either::Left(shard.append(appends, awaited)),
-            Some(claim) => {
-                Either::Right(Box::pin(shard.append_in_transaction(*claim, appends, awaited)))
-            }
-        })
+    let terms = Terms {
+        version: call.version(),
+        awaited: match request.acks {
+            -1 => Acks::All(Duration::from_millis(request.timeout_ms.max(0) as u64)),
+            _ => Acks::Leader,
+        },
+        wants_reply: request.acks != 0,
+        throttle_time_ms: call.client.charge(call.allowance(Direction::Produce), bytes),
     };
-    let calls: SmallVec<[_; 1]> = by_owner.into_iter().map(append).collect();
+    let transactional_id = request.transactional_id.clone();
+    let mut validation = Validation::new(&call, request);
+    if let Err(interruption) = validation.advance(&call) {
+        let rest = (validation, interruption);
+        return Either::Right(produce_in_slices(call, rest, transactional_id, terms));
+    }
+    let (mut responses, mut by_owner) = validation.finish();
+    let claim = find_claim(&call, transactional_id, &mut by_owner, &mut responses);
+    let calls = by_owner.into_iter().map(|(core, it)| append(&call, core, it, &claim, terms));
+    Either::Left(respond(calls.collect(), responses, terms))
+}
+
+/// It runs as a task, because a connection polls only the oldest of its requests.
+fn produce_in_slices(
+    call: Call,
+    (mut validation, interruption): (Validation, Interruption),
+    transactional_id: Option<Str>,
+    terms: Terms,
+) -> impl Future<Output = Answer<ProduceRequest>> {
+    let (shard, appended) = (call.shard().clone(), Promise::new());
+    call.client.pace.hold(appended.clone().take());
+    shard.detach(Box::pin(async move {
+        validation.resume(&call, interruption).await;
+        let (mut responses, mut by_owner) = validation.finish();
+        let claim = find_claim(&call, transactional_id, &mut by_owner, &mut responses);
+        let mut calls = SmallVec::new();
+        for (core, appends) in by_owner {
+            let mut rest = appends.into_iter();
+            while rest.len() > 0 {
+                let slice = rest.by_ref().take(APPENDS_PER_SLICE).collect();
+                calls.push(append(&call, core, slice, &claim, terms));
+                call.shard().runtime.yield_now().await;
+            }
+        }
+        appended.fulfil(());
+        drop(call);
+        respond(calls, responses, terms).await
+    }))
+}
+
+fn append(
+    call: &Call,
+    core: usize,
+    appends: Vec<Append<Tag>>,
+    claim: &Option<Box<Claim>>,
+    Terms { awaited, .. }: Terms,
+) -> impl Future<Output = Outcomes<Tag>> + use<> {
+    let claim = claim.clone();
+    call.shard().call(core, move |shard| match claim {
+        None => Either::Left(shard.append(appends, awaited)),
+        Some(claim) => {
+            Either::Right(Box::pin(shard.append_in_transaction(*claim, appends, awaited)))
+        }
+    })
+}
+
+#[expect(clippy::manual_async_fn, reason = "an async fn would hold its arguments twice")]
+fn respond<F: Future<Output = Outcomes<Tag>>>(
+    calls: SmallVec<[F; 1]>,
+    mut responses: Vec<TopicProduceResponse>,
+    Terms { version, wants_reply, throttle_time_ms, .. }: Terms,
+) -> impl Future<Output = Answer<ProduceRequest>> {
     async move {
         for call in calls {
             for ((topic, partition, stamped), outcome) in call.await {
@@ -74,7 +130,7 @@ pub fn produce(
                 }
             }
         }
-        if acks != 0 {
+        if wants_reply {
             return Ok(ProduceResponse { responses, throttle_time_ms, ..Default::default() });
         }
         // With no reply to carry an error, closing is what makes the client look again.
@@ -124,113 +180,4 @@ fn find_claim(
         );
     }
     None
-}
-
-fn refuse(response: &mut PartitionProduceResponse, code: ErrorCode, message: &str) {
-    response.error_code = code;
-    response.error_message = (!message.is_empty()).then(|| message.into());
-}
-
-fn validate_all(call: &Call, request: ProduceRequest) -> (Vec<TopicProduceResponse>, ByOwner) {
-    let (shard, by_id) = (call.shard(), call.version() >= 13);
-    let (image, now_ms) = (shard.image(), shard.runtime.wall_ms());
-    let (mut responses, mut by_owner) =
-        (Vec::with_capacity(request.topic_data.len()), ByOwner::new());
-    for data in request.topic_data {
-        let topic = if by_id { image.topic_by_id(data.topic_id) } else { image.topic(&data.name) };
-        let name = topic.map(|topic| &topic.name).or((!by_id).then_some(&data.name));
-        let is_denied =
-            name.is_some_and(|name| !call.client.may(Operation::Write, Resource::Topic, name));
-        let mut partition_responses = Vec::with_capacity(data.partition_data.len());
-        let expected = data.partition_data.len().div_ceil(shard.node.cores());
-        for part in data.partition_data {
-            let mut response = PartitionProduceResponse {
-                index: part.index,
-                base_offset: -1,
-                ..Default::default()
-            };
-            match topic.map(|topic| (topic, topic.partition(part.index))) {
-                _ if is_denied => response.error_code = ErrorCode::TOPIC_AUTHORIZATION_FAILED,
-                None if by_id => response.error_code = ErrorCode::UNKNOWN_TOPIC_ID,
-                None | Some((_, None)) => {
-                    response.error_code = ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
-                }
-                Some(_) if !(-1..=1).contains(&request.acks) => {
-                    response.error_code = ErrorCode::INVALID_REQUIRED_ACKS
-                }
-                Some((topic, Some(partition))) => match validate(call, topic, part.records, now_ms)
-                {
-                    Ok(batch) => {
-                        let core = shard.owner(partition);
-                        let index = by_owner
-                            .iter()
-                            .position(|known| known.0 == core)
-                            .unwrap_or_else(|| {
-                                by_owner.push((core, Vec::with_capacity(expected)));
-                                by_owner.len() - 1
-                            });
-                        let tag = (
-                            responses.len() as u32,
-                            partition_responses.len() as u32,
-                            topic.config.log_append_time,
-                        );
-                        let log = LogId { topic: topic.id, partition: part.index };
-                        by_owner[index].1.push(Append { tag, log, batch });
-                    }
-                    Err(rejection) => reject(&mut response, rejection),
-                },
-            }
-            partition_responses.push(response);
-        }
-        // Detached, so that the request's memory is free as soon as its batches are copied.
-        let name = topic.map_or_else(|| data.name.detached(), |topic| topic.name.clone());
-        responses.push(TopicProduceResponse { name, topic_id: data.topic_id, partition_responses });
-    }
-    (responses, by_owner)
-}
-
-fn validate(
-    call: &Call,
-    topic: &Topic,
-    records: Option<Bytes>,
-    now_ms: i64,
-) -> Result<Batch, Rejection> {
-    let rejection = |code, message: &str| Rejection {
-        code,
-        message: message.to_owned(),
-        record_errors: Vec::new(),
-    };
-    if topic.internal {
-        return Err(rejection(
-            ErrorCode::INVALID_TOPIC_EXCEPTION,
-            "Only the broker writes to an internal topic.",
-        ));
-    }
-    let config = &topic.config;
-    let rules = Rules {
-        max_batch_bytes: config.max_message_bytes,
-        max_decompressed_bytes: call.shard().settings().max_decompressed_bytes,
-        require_keys: config.cleanup_compact,
-        log_append_time: config.log_append_time,
-        timestamp_before_max_ms: config.timestamp_before_max_ms,
-        timestamp_after_max_ms: config.timestamp_after_max_ms,
-        allow_zstd: call.version() >= 7,
-    };
-    let batch = record::validate(records, &rules, now_ms)?;
-    if batch.header.size() as u64 > config.segment_bytes {
-        return Err(rejection(
-            ErrorCode::RECORD_LIST_TOO_LARGE,
-            "The batch is larger than the topic's segment.bytes.",
-        ));
-    }
-    Ok(batch)
-}
-
-fn reject(response: &mut PartitionProduceResponse, rejection: Rejection) {
-    refuse(response, rejection.code, &rejection.message);
-    let describe = |(batch_index, message): (i32, String)| BatchIndexAndErrorMessage {
-        batch_index,
-        batch_index_error_message: Some(message.into()),
-    };
-    response.record_errors = rejection.record_errors.into_iter().map(describe).collect();
 }
