@@ -6,10 +6,12 @@ use bytes::Bytes;
 
 use super::Shard;
 use super::host::{Machine, Turn};
-use crate::group::{Coordinator, Output, Time, TopicInfo, Topics};
+use crate::group::{self, Coordinator, Output, Time, TopicInfo, Topics};
 use crate::metadata::{Image, OFFSETS_TOPIC};
+use crate::protocol::describe_transactions::TransactionState;
 use crate::protocol::{ErrorCode, Str, Uuid};
 use crate::record::Batch;
+use crate::security::{Asker, Operation, Resource};
 
 impl Topics for Image {
     fn find(&self, name: &str) -> Option<TopicInfo> {
@@ -28,17 +30,25 @@ impl Topics for Image {
     fn version(&self) -> u64 {
         Image::version(self)
     }
+
+    fn allows(&self, asker: Asker<'_>, operation: Operation, topic: &str) -> Option<bool> {
+        self.policy().acls.allows(asker, operation, Resource::Topic, topic)
+    }
+}
+
+fn group_settings(shard: &Shard) -> group::Settings {
+    group::Settings::from(&*shard.settings())
 }
 
 impl Machine for Coordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
 
     fn new(shard: &Shard) -> Self {
-        Self::new(
-            (&*shard.settings()).into(),
-            shard.coordinator_memory.clone(),
-            shard.runtime.random(),
-        )
+        Self::new(group_settings(shard), shard.coordinator_memory.clone(), shard.runtime.random())
+    }
+
+    fn new_copy(shard: &Shard) -> Self {
+        Self::new(group_settings(shard), shard.coordinator_memory.for_copies(), 0)
     }
 
     fn replay(&mut self, batch: &Batch, key: &Bytes, value: Option<&Bytes>) -> Result<(), String> {
@@ -93,16 +103,41 @@ impl Shard {
         self.groups.coordinate(partition, handle)
     }
 
-    /// Starts and ends coordinators as the image says, and tells them of deleted topics.
+    /// Likewise for a handler that changes nothing. It is answered from what is committed if the
+    /// coordinator's newest records lack replicas.
+    pub fn read_groups<T: 'static, H: Fn(&Coordinator, &Image) -> T + 'static>(
+        &self,
+        partition: i32,
+        look: H,
+    ) -> impl Future<Output = Result<T, ErrorCode>> + use<T, H> {
+        self.groups.read(partition, move |coordinator, topics, _| look(coordinator, topics))
+    }
+
+    pub async fn describe_transaction(
+        self: &Rc<Self>,
+        id: Str,
+    ) -> Result<TransactionState, ErrorCode> {
+        let (partition, core) = self.transactions.hosts.locate(self, &id)?;
+        let described = self.call(core, move |shard| {
+            shard.transactions.hosts.read(partition, move |it, _, _| it.describe(&id))
+        });
+        described.await?
+    }
+
+    /// Starts and ends coordinators as the image says, and tells them of the settings now in force
+    /// and of deleted topics.
     pub(super) fn update_coordinators(self: &Rc<Self>, topics_deleted: bool) {
         self.groups.update(self);
         self.transactions.hosts.update(self);
-        for partition in self.group_partitions().into_iter().filter(|_| topics_deleted) {
-            drop(
-                self.coordinate(partition, |turn| {
-                    turn.coordinator.forget_deleted_topics(turn.topics)
-                }),
-            );
-        }
+        self.coordinator_memory.set_max_groups(self.settings().max_groups);
+        let (groups, transactions) = (Rc::new(group_settings(self)), (&*self.settings()).into());
+        self.groups.change_all(move |turn| {
+            turn.coordinator.configure(&groups);
+            if topics_deleted {
+                turn.coordinator.forget_deleted_topics(turn.topics);
+            }
+        });
+        let hosts = &self.transactions.hosts;
+        hosts.change_all(move |turn| turn.coordinator.configure(transactions, turn.now));
     }
 }

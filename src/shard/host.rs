@@ -4,6 +4,8 @@
 //! A coordinator's records go through the same group commit as any produce, and nothing that it
 //! says is sent until every record before it is committed. A host lasts one leader epoch.
 
+mod committed;
+
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -11,13 +13,14 @@ use std::time::Duration;
 
 use slab::Slab;
 
+use self::committed::Committed;
 use super::replica::Pending;
 use super::{Led, Shard};
 use crate::group::{self, Output, Record, Reply, Time, Token};
 use crate::io::LocalFuture;
 use crate::io::sync::{Notify, Promise};
 use crate::metadata::Image;
-use crate::protocol::ErrorCode;
+use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{Batch, BatchBuilder, Compression, LeaderEpoch};
 use crate::storage;
 use bytes::Bytes;
@@ -34,6 +37,10 @@ pub trait Machine: Sized + 'static {
     const TOPIC: &'static str;
 
     fn new(shard: &Shard) -> Self;
+    /// One that is only loaded and asked, beside the one in service.
+    fn new_copy(shard: &Shard) -> Self {
+        Self::new(shard)
+    }
     fn replay(&mut self, batch: &Batch, key: &Bytes, value: Option<&Bytes>) -> Result<(), String>;
     fn loaded(&mut self, topics: &Image, now: Time);
     fn expire(&mut self, topics: &Image, now: Time);
@@ -60,6 +67,14 @@ type Answer<T> = Promise<Result<(T, Barrier), ErrorCode>>;
 type Barrier = (Pending, Duration);
 type Job<M> = Box<dyn FnOnce(&Rc<Host<M>>)>;
 
+impl<M> Turn<'_, M> {
+    /// Refuses a change that could not be committed as things stand. Once appended, it would hold
+    /// up every later answer, and take effect when the replicas are back.
+    pub fn check_in_sync(&self) -> Result<(), ErrorCode> {
+        self.led.check_in_sync().map_err(|error| refusal(&error))
+    }
+}
+
 impl Turn<'_> {
     /// Runs a handler that may park its request. The future gives the reply either way.
     pub fn park(
@@ -77,11 +92,15 @@ impl Turn<'_> {
 
 async fn when_committed<T>(answer: Rc<Answer<T>>) -> Result<T, ErrorCode> {
     let (value, (pending, deadline)) = answer.take().await?;
-    pending.committed(deadline).await.map_err(|error| match error.code {
+    pending.committed(deadline).await.map_err(|error| refusal(&error))?;
+    Ok(value)
+}
+
+fn refusal(error: &ApiError) -> ErrorCode {
+    match error.code {
         ErrorCode::NOT_LEADER_OR_FOLLOWER => ErrorCode::NOT_COORDINATOR,
         _ => ErrorCode::COORDINATOR_NOT_AVAILABLE,
-    })?;
-    Ok(value)
+    }
 }
 
 enum State<M> {
@@ -112,6 +131,7 @@ pub struct Host<M> {
     /// When the timer will fire, so that it is woken only for an earlier deadline.
     alarm_ms: Cell<u64>,
     wake: Notify,
+    committed: Committed<M>,
 }
 
 /// By partition.
@@ -150,6 +170,19 @@ impl<M: Machine> Hosts<M> {
         partition: i32,
         handle: H,
     ) -> impl Future<Output = Result<T, ErrorCode>> + use<M, T, H> {
+        when_committed(self.submit(partition, handle))
+    }
+
+    /// Runs `change` on every coordinator, also on those that are still loading.
+    pub fn change_all(&self, change: impl Fn(&mut Turn<'_, M>) + Clone + 'static) {
+        self.partitions().into_iter().for_each(|it| drop(self.submit(it, change.clone())));
+    }
+
+    fn submit<T: 'static>(
+        &self,
+        partition: i32,
+        handle: impl FnOnce(&mut Turn<'_, M>) -> T + 'static,
+    ) -> Rc<Answer<T>> {
         let answer = Promise::new();
         match self.get(partition) {
             Some(host) => {
@@ -158,7 +191,7 @@ impl<M: Machine> Hosts<M> {
             }
             None => answer.fulfil(Err(ErrorCode::NOT_COORDINATOR)),
         }
-        when_committed(answer)
+        answer
     }
 
     /// Starts and ends coordinators as the image says.
@@ -177,9 +210,16 @@ impl<M: Machine> Hosts<M> {
             self.0.borrow_mut().remove(&index);
             let Some(epoch) = epoch else { continue };
             let state = RefCell::new(State::Loading(VecDeque::new()));
-            let (changed, alarm_ms, wake) = Default::default();
-            let host =
-                Rc::new(Host { shard: shard.clone(), changed, epoch, state, alarm_ms, wake });
+            let (changed, alarm_ms, wake, committed) = Default::default();
+            let host = Rc::new(Host {
+                shard: shard.clone(),
+                changed,
+                epoch,
+                state,
+                alarm_ms,
+                wake,
+                committed,
+            });
             self.0.borrow_mut().insert(index, Rc::downgrade(&host));
             shard.spawn(async move { host.serve(index).await });
         }

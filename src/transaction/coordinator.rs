@@ -105,6 +105,18 @@ impl Coordinator {
         }
     }
 
+    /// Takes up changed settings. Ids that are unused already expire by the new ones too.
+    pub fn configure(&mut self, settings: Settings, now: Time) {
+        let old = mem::replace(&mut self.settings, settings);
+        if old.id_expiration_ms != settings.id_expiration_ms {
+            let is_unused = |state: &State| state.status != ONGOING && !state.is_ending();
+            let unused = self.entries.iter().filter(|(_, entry)| is_unused(&entry.state));
+            for id in Vec::from_iter(unused.map(|(id, _)| id.clone())) {
+                self.follow_up(id, now);
+            }
+        }
+    }
+
     /// Gives the coordinator an id that no producer has had, for the next request that needs one.
     pub fn supply_producer_id(&mut self, id: i64) {
         self.spare_producer_id = Some(id);

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use futures_util::future::{Either, join_all};
 
 use super::{Answer, Call};
-use crate::group::{self, Context, Reply};
+use crate::group::{self, Context, Coordinator, Reply};
+use crate::metadata::Image;
 use crate::protocol::consumer_group_describe::{
     self, ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse,
 };
@@ -57,6 +58,19 @@ fn coordinate<T: Send + 'static, H: FnOnce(&mut Turn<'_>) -> T + Send + 'static>
         }
         Err(code) => Either::Right(std::future::ready(Err(code))),
     }
+}
+
+/// Likewise, for a handler that changes nothing.
+async fn read<T: Send + 'static>(
+    call: &Call,
+    group_id: &str,
+    look: impl Fn(&Coordinator, Context<'_>) -> T + Send + 'static,
+) -> Result<T, ErrorCode> {
+    let (version, (partition, core)) = (call.version(), call.shard().locate_group(group_id)?);
+    let look = move |coordinator: &Coordinator, topics: &Image| {
+        look(coordinator, Context { version, client_id: "", client_host: "", topics })
+    };
+    call.shard().call(core, move |shard| shard.read_groups(partition, look)).await
 }
 
 /// Likewise, for a handler that may park its request.
@@ -130,10 +144,11 @@ pub async fn consumer_group_heartbeat(
     request: ConsumerGroupHeartbeatRequest,
 ) -> Answer<ConsumerGroupHeartbeatRequest> {
     let (version, (client_id, client_host)) = (call.version(), sender(&call));
+    let principal = call.client.principal().to_owned();
     let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
         let context =
             Context { client_id: &client_id, client_host: &client_host, ..context(version, turn) };
-        turn.coordinator.handle_consumer_group_heartbeat(&request, context, turn.now)
+        turn.coordinator.handle_consumer_group_heartbeat(&request, context, &principal, turn.now)
     });
     let refusal = |error_code| ConsumerGroupHeartbeatResponse { error_code, ..Default::default() };
     Ok(answer.await.unwrap_or_else(refusal))
@@ -157,10 +172,11 @@ pub fn offset_commit(
     let (version, request) = (call.version(), std::sync::Arc::new(request));
     let sent = request.clone();
     let answer = coordinate(&call, &request.group_id, move |turn| {
-        turn.coordinator.handle_offset_commit(&sent, context(version, turn), turn.now)
+        turn.check_in_sync()?;
+        Ok(turn.coordinator.handle_offset_commit(&sent, context(version, turn), turn.now))
     });
     async move {
-        Ok(answer.await.unwrap_or_else(|error_code| {
+        Ok(answer.await.flatten().unwrap_or_else(|error_code| {
             let topics = request.topics.iter().map(|topic| {
                 let indexes = topic.partitions.iter().map(|partition| partition.partition_index);
                 let partitions = indexes.map(|partition_index| OffsetCommitResponsePartition {
@@ -182,8 +198,8 @@ pub async fn offset_fetch(call: Call, request: OffsetFetchRequest) -> Answer<Off
     let version = call.version();
     if version < 8 {
         let sent = request.clone();
-        let answer = coordinate(&call, &request.group_id, move |turn| {
-            turn.coordinator.handle_offset_fetch(&sent, context(version, turn))
+        let answer = read(&call, &request.group_id, move |coordinator, context| {
+            coordinator.handle_offset_fetch(&sent, context)
         });
         return Ok(answer
             .await
@@ -195,18 +211,17 @@ pub async fn offset_fetch(call: Call, request: OffsetFetchRequest) -> Answer<Off
         let (group_id, call) = (group.group_id.clone(), &call);
         let repeated = !named.insert(group_id.clone());
         async move {
-            let fetch = move |turn: &mut Turn<'_>| {
-                let mut response =
-                    turn.coordinator.handle_offset_fetch_group(&group, context(version, turn));
+            let fetch = move |coordinator: &Coordinator, context: Context<'_>| {
+                let mut response = coordinator.handle_offset_fetch_group(&group, context);
                 if request.require_stable {
-                    turn.coordinator.withhold_unstable(&mut response, turn.topics);
+                    coordinator.withhold_unstable(&mut response, context.topics);
                 }
                 response
             };
             let answer = if repeated {
                 Err(ErrorCode::INVALID_REQUEST)
             } else {
-                coordinate(call, &group_id, fetch).await
+                read(call, &group_id, fetch).await
             };
             answer.unwrap_or_else(|error_code| OffsetFetchResponseGroup {
                 group_id,
@@ -234,14 +249,14 @@ pub async fn describe_groups(
     call: Call,
     request: DescribeGroupsRequest,
 ) -> Answer<DescribeGroupsRequest> {
-    let (call, version) = (&call, call.version());
+    let call = &call;
     let wanted = request.include_authorized_operations;
     let groups = distinct(request.groups).map(|group_id| async move {
         let sent = group_id.clone();
-        let describe = move |turn: &mut Turn<'_>| {
-            turn.coordinator.handle_describe_group(&sent, context(version, turn))
+        let describe = move |coordinator: &Coordinator, context: Context<'_>| {
+            coordinator.handle_describe_group(&sent, context)
         };
-        match coordinate(call, &group_id, describe).await {
+        match read(call, &group_id, describe).await {
             Ok(group) if group.error_code.is_ok() => {
                 let authorized_operations =
                     call.client.operations(wanted, Resource::Group, &group_id);
@@ -263,10 +278,10 @@ pub async fn consumer_group_describe(
     let wanted = request.include_authorized_operations;
     let groups = distinct(request.group_ids).map(|group_id| async move {
         let sent = group_id.clone();
-        let describe = move |turn: &mut Turn<'_>| {
-            turn.coordinator.handle_describe_consumer_group(&sent, turn.topics)
+        let describe = move |coordinator: &Coordinator, context: Context<'_>| {
+            coordinator.handle_describe_consumer_group(&sent, context.topics)
         };
-        match coordinate(call, &group_id, describe).await {
+        match read(call, &group_id, describe).await {
             Ok(group) if group.error_code.is_ok() => {
                 let authorized_operations =
                     call.client.operations(wanted, Resource::Group, &group_id);
@@ -285,10 +300,11 @@ pub async fn delete_groups(
 ) -> Answer<DeleteGroupsRequest> {
     let results = distinct(request.groups_names).map(|group_id| {
         let sent = group_id.clone();
-        let answer =
-            coordinate(&call, &group_id, move |turn| turn.coordinator.handle_delete_group(&sent));
+        let answer = coordinate(&call, &group_id, move |turn| {
+            turn.check_in_sync().map(|()| turn.coordinator.handle_delete_group(&sent))
+        });
         async {
-            answer.await.unwrap_or_else(|error_code| DeletableGroupResult {
+            answer.await.flatten().unwrap_or_else(|error_code| DeletableGroupResult {
                 group_id,
                 error_code,
                 ..Default::default()
@@ -304,10 +320,12 @@ pub async fn offset_delete(
 ) -> Answer<OffsetDeleteRequest> {
     let version = call.version();
     let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
-        turn.coordinator.handle_offset_delete(&request, context(version, turn))
+        turn.check_in_sync()?;
+        Ok(turn.coordinator.handle_offset_delete(&request, context(version, turn)))
     });
     Ok(answer
         .await
+        .flatten()
         .unwrap_or_else(|error_code| OffsetDeleteResponse { error_code, ..Default::default() }))
 }
 
@@ -316,7 +334,9 @@ pub async fn list_groups(call: Call, request: ListGroupsRequest) -> Answer<ListG
     let lists = call.shard().call_all(move |shard| {
         join_all(shard.group_partitions().into_iter().map(|partition| {
             let request = request.clone();
-            shard.coordinate(partition, move |turn| turn.coordinator.handle_list_groups(&request))
+            shard.read_groups(partition, move |coordinator, _| {
+                coordinator.handle_list_groups(&request)
+            })
         }))
     });
     Ok(match lists.await.into_iter().flatten().collect::<Result<Vec<_>, _>>() {

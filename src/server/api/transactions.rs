@@ -46,6 +46,7 @@ pub async fn init_producer_id(
         Some(name) => {
             call.shard()
                 .transact(name, move |turn, name| {
+                    turn.check_in_sync()?;
                     turn.coordinator.init(name, timeout_ms, sender, turn.now)
                 })
                 .await
@@ -62,9 +63,10 @@ pub async fn init_producer_id(
 }
 
 async fn add(call: &Call, id: &Str, sender: Identity, partitions: Vec<(Str, i32)>) -> ErrorCode {
-    let added = call
-        .shard()
-        .transact(id, move |turn, id| turn.coordinator.add(id, sender, &partitions, turn.now));
+    let added = call.shard().transact(id, move |turn, id| {
+        turn.check_in_sync()?;
+        turn.coordinator.add(id, sender, &partitions, turn.now)
+    });
     as_known(added.await.err().unwrap_or_default(), call, 2)
 }
 
@@ -148,6 +150,7 @@ pub async fn end(call: Call, request: EndTxnRequest) -> Answer<EndTxnRequest> {
     let sender = Identity { id: request.producer_id, epoch: request.producer_epoch };
     let end = End { committed: request.committed, raises_epoch: call.version() >= 5 };
     let ended = call.shard().transact(&request.transactional_id, move |turn, id| {
+        turn.check_in_sync()?;
         turn.coordinator.end(id, sender, end, turn.now)
     });
     Ok(match ended.await {
@@ -204,11 +207,7 @@ pub async fn describe(
     let states = distinct(request.transactional_ids).map(async |transactional_id| {
         let described = match transactional_id.is_empty() {
             true => Err(ErrorCode::INVALID_REQUEST),
-            false => {
-                call.shard()
-                    .transact(&transactional_id, |turn, id| turn.coordinator.describe(id))
-                    .await
-            }
+            false => call.shard().describe_transaction(transactional_id.clone()).await,
         };
         described.unwrap_or_else(|error_code| TransactionState {
             error_code,
