@@ -2,6 +2,13 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How many groups a broker has. Its cores share it, since groups fall to them unevenly.
+#[derive(Clone, Debug, Default)]
+pub struct GroupCount(Arc<AtomicUsize>);
 
 /// Clones share the limits, so a core's coordinators need not split them evenly.
 /// Loading may exceed them: what was acknowledged is never dropped, and only growth is refused.
@@ -11,9 +18,11 @@ pub struct Budget(Rc<Account>);
 #[derive(Debug)]
 struct Account {
     limit_bytes: usize,
-    used_bytes: Cell<usize>,
-    max_groups: usize,
-    groups: Cell<usize>,
+    used_bytes: Rc<Cell<usize>>,
+    max_groups: Cell<usize>,
+    groups: GroupCount,
+    /// Whether `groups` includes one that has been admitted and not yet made.
+    has_reserved: Cell<bool>,
 }
 
 /// Who is asking for memory.
@@ -26,9 +35,26 @@ pub enum Claimant {
 }
 
 impl Budget {
+    #[cfg(test)]
     pub fn new(limit_bytes: usize, max_groups: usize) -> Self {
-        let (used_bytes, groups) = (Cell::new(0), Cell::new(0));
-        Self(Rc::new(Account { limit_bytes, used_bytes, max_groups, groups }))
+        Self::counting_in(GroupCount::default(), limit_bytes, max_groups)
+    }
+
+    /// `max_groups` is for all the budgets that share `groups`.
+    pub fn counting_in(groups: GroupCount, limit_bytes: usize, max_groups: usize) -> Self {
+        let ((used_bytes, has_reserved), max_groups) = (Default::default(), Cell::new(max_groups));
+        Self(Rc::new(Account { limit_bytes, used_bytes, max_groups, groups, has_reserved }))
+    }
+
+    /// For copies of groups, which take memory but are no further groups.
+    pub fn for_copies(&self) -> Self {
+        let (limit_bytes, used_bytes) = (self.0.limit_bytes, self.0.used_bytes.clone());
+        let (max_groups, groups, has_reserved) = Default::default();
+        Self(Rc::new(Account { limit_bytes, used_bytes, max_groups, groups, has_reserved }))
+    }
+
+    pub fn set_max_groups(&self, max_groups: usize) {
+        self.0.max_groups.set(max_groups);
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -40,12 +66,25 @@ impl Budget {
         bytes == 0 || self.used_bytes().saturating_add(bytes) <= self.0.limit_bytes - reserve
     }
 
-    pub(super) fn has_room_for_group(&self) -> bool {
-        self.0.groups.get() < self.0.max_groups
+    /// Keeps a place for the next group to be charged, so that no other core takes it meanwhile.
+    pub(super) fn reserve_group(&self) -> bool {
+        let Account { groups, max_groups, has_reserved, .. } = &*self.0;
+        let add = |count: usize| (count < max_groups.get()).then_some(count + 1);
+        has_reserved.update(|has| has || groups.0.fetch_update(Relaxed, Relaxed, add).is_ok());
+        has_reserved.get()
+    }
+
+    /// Gives back a place that no group has taken.
+    pub(super) fn release_reserved(&self) {
+        if self.0.has_reserved.take() {
+            self.0.groups.0.fetch_sub(1, Relaxed);
+        }
     }
 
     pub(super) fn charge_group(&self, bytes: usize) -> GroupCharge {
-        self.0.groups.update(|groups| groups + 1);
+        if !self.0.has_reserved.take() {
+            self.0.groups.0.fetch_add(1, Relaxed);
+        }
         let mut charge = self.charge();
         charge.set(bytes);
         GroupCharge(charge)
@@ -92,6 +131,6 @@ pub(super) struct GroupCharge(Charge);
 
 impl Drop for GroupCharge {
     fn drop(&mut self) {
-        self.0.budget.0.groups.update(|groups| groups - 1);
+        self.0.budget.0.groups.0.fetch_sub(1, Relaxed);
     }
 }

@@ -84,7 +84,15 @@ impl Coordinator {
         }
     }
 
+    /// Takes up changed settings. They hold from the next request or timer on.
+    pub fn configure(&mut self, settings: &Settings) {
+        if self.effects.settings != *settings {
+            self.effects.settings = settings.clone();
+        }
+    }
+
     pub fn drain(&mut self) -> Output {
+        self.effects.budget.release_reserved();
         mem::take(&mut self.effects.output)
     }
 

@@ -71,7 +71,7 @@ impl Effects {
 
     /// Whether the budget has room for a new group of this size.
     pub fn admit_group(&mut self, group_id: &str, bytes: usize) -> bool {
-        if !self.budget.has_room_for_group() {
+        if !self.budget.reserve_group() {
             self.warn(
                 group_id,
                 "there are too many groups; delete unused ones or raise max.groups",

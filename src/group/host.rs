@@ -7,12 +7,13 @@ use crate::config;
 use crate::protocol::join_group::JoinGroupResponse;
 use crate::protocol::sync_group::SyncGroupResponse;
 use crate::protocol::{Str, Uuid};
+use crate::security::{Asker, Operation};
 
 /// Enough for 10,000 ordinary consumers in one group.
 const MAX_WRITE_BYTES: usize = 16 << 20;
 
 /// A coordinator's limits and timeouts.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub min_session_timeout_ms: i32,
     pub max_session_timeout_ms: i32,
@@ -27,10 +28,18 @@ pub struct Settings {
     pub offsets_retention_ms: i64,
     pub retention_check_interval_ms: u64,
     pub consumer: ConsumerSettings,
+    /// `None` unless ACLs are enabled.
+    pub access: Option<AccessSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AccessSettings {
+    pub super_users: Vec<String>,
+    pub allows_if_no_acl: bool,
 }
 
 /// For groups that use the consumer protocol.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ConsumerSettings {
     pub max_members: usize,
     pub session_timeout_ms: u64,
@@ -67,6 +76,10 @@ impl From<&config::Settings> for Settings {
                 may_upgrade: allows("upgrade"),
                 may_downgrade: allows("downgrade"),
             },
+            access: broker.acl_enable.then(|| AccessSettings {
+                super_users: broker.super_users.clone(),
+                allows_if_no_acl: broker.allow_if_no_acl,
+            }),
         }
     }
 }
@@ -101,8 +114,14 @@ pub trait Topics {
 
     fn names(&self) -> Box<dyn Iterator<Item = &Str> + '_>;
 
-    /// Differs whenever a topic has been created, deleted or grown, and may at other times.
+    /// Differs whenever a topic has been created, deleted or grown or anyone's rights have changed,
+    /// and may at other times.
     fn version(&self) -> u64;
+
+    /// What the ACLs say, or `None` if none covers the topic.
+    fn allows(&self, _asker: Asker<'_>, _operation: Operation, _topic: &str) -> Option<bool> {
+        None
+    }
 }
 
 /// What a handler needs beside the request's body.

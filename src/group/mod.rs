@@ -23,14 +23,12 @@ mod retention;
 mod tests;
 mod timers;
 
-pub use budget::{Budget, Charge, Claimant};
+pub use budget::{Budget, Charge, Claimant, GroupCount};
 pub use commit::refuse_txn_offset_commit;
 pub use consumer::Pattern;
 pub use coordinator::Coordinator;
 pub use fetch::refuse_offset_fetch;
-#[cfg(any(test, feature = "unstable-internals"))]
-pub use host::Settings;
-pub use host::{Context, Output, Record, Reply, Time, Token, TopicInfo, Topics};
+pub use host::{Context, Output, Record, Reply, Settings, Time, Token, TopicInfo, Topics};
 #[cfg(any(test, feature = "unstable-internals"))]
 pub use records::ReplayError;
 pub use records::{Change, OffsetCommitKey, OffsetCommitValue, encode as encode_record};

@@ -24,12 +24,15 @@ impl Coordinator {
         &mut self,
         request: &ConsumerGroupHeartbeatRequest,
         context: Context<'_>,
+        principal: &str,
         now: Time,
     ) -> ConsumerGroupHeartbeatResponse {
         let checked = check_heartbeat(request, context.version, &self.effects.settings);
         let outcome = checked.and_then(|()| match self.membership(&request.group_id, now) {
-            Ok((Consumer(group), effects)) => group.heartbeat(request, context, effects),
-            _ if request.member_epoch == 0 => self.found_consumer_group(request, context),
+            Ok((Consumer(group), effects)) => group.heartbeat(request, context, principal, effects),
+            _ if request.member_epoch == 0 => {
+                self.found_consumer_group(request, context, principal)
+            }
             _ => Err(ApiError::new(
                 ErrorCode::GROUP_ID_NOT_FOUND,
                 "No group of this id uses the consumer protocol.",
@@ -49,6 +52,7 @@ impl Coordinator {
         &mut self,
         request: &ConsumerGroupHeartbeatRequest,
         context: Context<'_>,
+        principal: &str,
     ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
         let (group_id, effects) = (request.group_id.detached(), &mut self.effects);
         let old = self.groups.get(&group_id).map(|group| &group.membership);
@@ -63,7 +67,7 @@ impl Coordinator {
             let message = "The broker has no room for another group.";
             return Err(ApiError::new(ErrorCode::GROUP_MAX_SIZE_REACHED, message));
         };
-        let admission = group.check_sender(request, context, effects)?;
+        let admission = group.check_sender(request, context, principal, effects)?;
         if old.is_some() {
             effects.output.records.push(encode_group(&group_id, None));
         }

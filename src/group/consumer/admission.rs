@@ -112,6 +112,8 @@ impl ConsumerGroup {
             let old = self.members.get(predecessor.as_ref().unwrap_or(&member_id));
             let had = old.map(|old| old.profile.subscription.clone()).unwrap_or_default();
             let mut is_outdated = had != profile.subscription;
+            // Its rights may differ with its principal or its host.
+            self.topics_version.take_if(|_| effects.settings.access.is_some());
             let assignor = self.assignor(&effects.settings);
             match predecessor {
                 Some(old_id) => is_outdated |= self.succeed(&old_id, &member_id, profile, effects),

@@ -60,6 +60,7 @@ impl ConsumerGroup {
             rack_id: subscription.rack_id.as_ref().filter(|it| !it.is_empty()).map(Str::detached),
             client_id: given.client_id,
             client_host: given.client_host,
+            principal: Str::default(),
             subscription: shared.map_err(|error| error.code)?,
             rebalance_timeout_ms: given.rebalance_timeout_ms,
             assignor: None,

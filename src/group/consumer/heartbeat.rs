@@ -85,12 +85,13 @@ impl ConsumerGroup {
         &mut self,
         request: &Request,
         context: Context<'_>,
+        principal: &str,
         effects: &mut Effects,
     ) -> Result<Response, ApiError> {
         if request.member_epoch < JOIN {
             return self.depart(request, effects);
         }
-        let admission = self.check_sender(request, context, effects)?;
+        let admission = self.check_sender(request, context, principal, effects)?;
         Ok(self.answer(admission, request, context, effects))
     }
 
@@ -99,6 +100,7 @@ impl ConsumerGroup {
         &self,
         request: &Request,
         context: Context<'_>,
+        principal: &str,
         effects: &mut Effects,
     ) -> Result<Admission, ApiError> {
         let (member_id, old) = if request.member_epoch == JOIN {
@@ -114,7 +116,8 @@ impl ConsumerGroup {
             (member.id.clone(), Some(member))
         };
         let blank = Profile::default();
-        let profile = self.profile(old.map_or(&blank, |old| &old.profile), request, context)?;
+        let profile =
+            self.profile(old.map_or(&blank, |old| &old.profile), request, context, principal)?;
         self.admit(member_id, profile, old, context.topics, effects)
     }
 
@@ -177,6 +180,7 @@ impl ConsumerGroup {
         old: &Profile,
         request: &Request,
         context: Context<'_>,
+        principal: &str,
     ) -> Result<Profile, ApiError> {
         let had = &old.subscription;
         let subscription = match (&request.subscribed_topic_names, &request.subscribed_topic_regex)
@@ -193,6 +197,7 @@ impl ConsumerGroup {
             rack_id: updated(&old.rack_id, &request.rack_id),
             client_id: text(&old.client_id, context.client_id),
             client_host: text(&old.client_host, context.client_host),
+            principal: text(&old.principal, principal),
             subscription,
             rebalance_timeout_ms: match request.rebalance_timeout_ms {
                 -1 => old.rebalance_timeout_ms,

@@ -31,6 +31,8 @@ pub struct Profile {
     pub rack_id: Option<Str>,
     pub client_id: Str,
     pub client_host: Str,
+    /// Empty if it is not known, as for a classic member.
+    pub principal: Str,
     pub subscription: Rc<Subscription>,
     pub rebalance_timeout_ms: i32,
     pub assignor: Option<Str>,
@@ -164,8 +166,11 @@ impl Members {
     /// One member's part of `record_bytes`. Each of its three records has both ids in its key.
     pub fn record_bytes_of(&self, member_id: &str, profile: &Profile) -> usize {
         let optional = [&profile.instance_id, &profile.rack_id, &profile.assignor];
-        let texts =
-            optional.into_iter().flatten().chain([&profile.client_id, &profile.client_host]);
+        let texts = optional.into_iter().flatten().chain([
+            &profile.client_id,
+            &profile.client_host,
+            &profile.principal,
+        ]);
         let protocols = profile.protocols().iter();
         3 * (self.group_id_bytes + member_id.len() + ENTRY_BYTES)
             + texts.map(|text| text.len()).sum::<usize>()

@@ -19,6 +19,7 @@ pub mod records;
 mod session;
 mod stored;
 mod subscription;
+mod survey;
 mod target;
 
 pub use pattern::Pattern;

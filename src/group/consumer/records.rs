@@ -46,6 +46,8 @@ messages! {
         rebalance_timeout_ms: i32 = -1,
         server_assignor: Option<Str>,
         classic: MaybeClassic [0.., tag 0] = MaybeClassic(Some(ClassicMemberMetadata::default())),
+        /// Whose rights decide what it is assigned. Kafka's readers skip the tag.
+        principal: Str [0.., tag 10_000],
     }
 
     pub struct ClassicMemberMetadata {
@@ -89,6 +91,7 @@ impl Field for MaybeClassic {
 }
 
 /// A decoded record, without its group's id. A string is a member's id, and `None` deletes.
+#[expect(clippy::large_enum_variant, reason = "a change lives only until it is applied")]
 pub enum ConsumerChange {
     Group(Option<ConsumerGroupMetadataValue>),
     AssignmentEpoch(Option<TargetAssignmentMetadataValue>),

@@ -78,6 +78,7 @@ impl ConsumerGroup {
             subscribed_topic_regex: Some(profile.subscription.regex.clone()),
             rebalance_timeout_ms: profile.rebalance_timeout_ms,
             server_assignor: profile.assignor.clone(),
+            principal: profile.principal.clone(),
             classic: MaybeClassic(profile.classic.clone()),
         };
         let change = ConsumerChange::Member(id.clone(), Some(value));
@@ -134,6 +135,7 @@ impl ConsumerGroup {
             rack_id: value.rack_id.as_ref().map(Str::detached),
             client_id: value.client_id.detached(),
             client_host: value.client_host.detached(),
+            principal: value.principal.detached(),
             subscription,
             rebalance_timeout_ms: value.rebalance_timeout_ms,
             assignor: value.server_assignor.as_ref().map(Str::detached),

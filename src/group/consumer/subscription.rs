@@ -62,7 +62,11 @@ impl Subscription {
     }
 
     pub fn includes(&self, topic: &str) -> bool {
-        self.names.binary_search_by(|name| name.as_str().cmp(topic)).is_ok() || self.matches(topic)
+        self.has_name(topic) || self.matches(topic)
+    }
+
+    pub fn has_name(&self, topic: &str) -> bool {
+        self.names.binary_search_by(|name| name.as_str().cmp(topic)).is_ok()
     }
 
     fn matches(&self, topic: &str) -> bool {

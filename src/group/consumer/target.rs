@@ -1,40 +1,19 @@
 //! The group's epoch, and the targets that follow from it.
 //!
-//! Nothing tells a group that topics have changed. It looks when a member calls, which is also the
+//! Nothing tells a group that topics or rights have changed. It looks when a member calls, which is also the
 //! first moment at which it could tell anyone.
 
-use std::collections::{BTreeMap, HashMap};
-use std::hash::Hasher;
-use std::rc::Rc;
-
-use siphasher::sip::SipHasher13;
+use std::collections::BTreeMap;
 
 use super::assignor::{Assignor, Problem, Seat};
 use super::members::{PARTITION_BYTES, PARTITION_RECORD_BYTES};
 use super::partitions::Partitions;
+use super::survey::Survey;
 use super::{ConsumerGroup, FIRST_EPOCH};
 use crate::group::budget::Claimant;
 use crate::group::effects::Effects;
 use crate::group::host::{Settings, Topics};
 use crate::protocol::{Str, Uuid};
-
-/// The topics that members subscribe to.
-struct Survey {
-    sizes: BTreeMap<Uuid, i32>,
-    /// For each distinct subscription, in the order that the members give them.
-    subscribed: Vec<Vec<Uuid>>,
-}
-
-impl Survey {
-    fn hash(&self) -> i64 {
-        let mut hasher = SipHasher13::new();
-        for (id, size) in &self.sizes {
-            hasher.write(&id.0);
-            hasher.write(&size.to_be_bytes());
-        }
-        hasher.finish() as i64
-    }
-}
 
 /// The most partitions that one group may have, so that any change to it fits a batch.
 pub fn max_partitions(settings: &Settings) -> usize {
@@ -71,7 +50,7 @@ impl ConsumerGroup {
             return;
         }
         let next_ms = effects.after(effects.settings.consumer.assignment_interval_ms);
-        let mut survey = self.survey(topics);
+        let mut survey = Survey::new(&self.members, topics, effects.settings.access.as_ref());
         self.topics_version = self.fit(&mut survey, effects).then(|| topics.version());
         self.next_survey_ms = next_ms;
         let hash = survey.hash();
@@ -83,16 +62,6 @@ impl ConsumerGroup {
             self.assign(&survey, effects);
             self.next_assignment_ms = next_ms;
         }
-    }
-
-    fn survey(&self, topics: &dyn Topics) -> Survey {
-        let mut sizes = BTreeMap::new();
-        let subscribed = self.members.subscriptions().map(|subscription| {
-            let found = subscription.resolve(topics);
-            sizes.extend(found.iter().map(|topic| (topic.id, topic.partitions)));
-            found.iter().map(|topic| topic.id).collect()
-        });
-        Survey { subscribed: subscribed.collect(), sizes }
     }
 
     /// Whether there is room for the survey's partitions. If there is not, the survey is cut to
@@ -120,21 +89,18 @@ impl ConsumerGroup {
     }
 
     fn assign(&mut self, survey: &Survey, effects: &mut Effects) {
-        let cohorts: HashMap<_, _> =
-            self.members.subscriptions().map(Rc::as_ptr).zip(0..).collect();
         // The order must not depend on the log's, and a static member keeps its place in it.
-        let mut members: Vec<_> = self.members.iter().collect();
-        members
-            .sort_by_key(|it| (it.profile.instance_id.is_none(), &it.profile.instance_id, &it.id));
-        let seats = members.iter().map(|member| Seat {
-            cohort: cohorts[&Rc::as_ptr(&member.profile.subscription)],
-            previous: &member.target,
+        let mut members: Vec<_> = self.members.iter().zip(&survey.cohort_of).collect();
+        members.sort_by_key(|(it, _)| {
+            (it.profile.instance_id.is_none(), &it.profile.instance_id, &it.id)
         });
+        let seats =
+            members.iter().map(|&(member, &cohort)| Seat { cohort, previous: &member.target });
         let problem =
-            Problem { sizes: &survey.sizes, cohorts: &survey.subscribed, seats: seats.collect() };
+            Problem { sizes: &survey.sizes, cohorts: &survey.cohorts, seats: seats.collect() };
         let targets = self.assignor(&effects.settings).assign(&problem);
-        let changed = members.iter().zip(targets).filter(|(it, target)| it.target != *target);
-        let changed: Vec<_> = changed.map(|(member, target)| (member.id.clone(), target)).collect();
+        let changed = members.iter().zip(targets).filter(|((it, _), target)| it.target != *target);
+        let changed: Vec<_> = changed.map(|((it, _), target)| (it.id.clone(), target)).collect();
         for (member_id, target) in &changed {
             self.store_target(member_id, target, effects);
         }

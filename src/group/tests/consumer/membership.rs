@@ -181,6 +181,7 @@ fn a_refused_first_join_creates_no_group() {
 fn version_0_is_given_its_member_id() {
     let mut host = Host::prompt();
     let context = host.topics.context(0);
-    let reply = host.coordinator.handle_consumer_group_heartbeat(&joining(""), context, host.now);
+    let reply =
+        host.coordinator.handle_consumer_group_heartbeat(&joining(""), context, "", host.now);
     assert_eq!(host.told(&beat(&reply.member_id.unwrap(), 2)), (2, None));
 }

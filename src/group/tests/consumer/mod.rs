@@ -77,7 +77,8 @@ impl Host {
 
     fn answer(&mut self, request: &Request) -> Response {
         let context = self.topics.context(1);
-        let reply = self.coordinator.handle_consumer_group_heartbeat(request, context, self.now);
+        let reply =
+            self.coordinator.handle_consumer_group_heartbeat(request, context, "User:a", self.now);
         self.drain();
         reply
     }

@@ -4,9 +4,7 @@ use super::{GROUP_DENIED, TOPIC_DENIED, Verdict, adding, amending, rules, whole,
 use crate::group::refuse_offset_fetch;
 use crate::protocol::Str;
 use crate::protocol::consumer_group_describe::{self as consumer, ConsumerGroupDescribeRequest};
-use crate::protocol::consumer_group_heartbeat::{
-    Assignment, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
-};
+use crate::protocol::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest;
 use crate::protocol::delete_groups::*;
 use crate::protocol::describe_groups::*;
 use crate::protocol::heartbeat::HeartbeatRequest;
@@ -21,34 +19,6 @@ use crate::security::Operation::*;
 use crate::security::Resource::{Group, Topic};
 use crate::server::api::Call;
 
-/// An assignment with topics that its member may not know of, which a regular expression can match.
-pub struct Veiled {
-    member: (Str, Option<Str>),
-    whole: Assignment,
-    told: Assignment,
-}
-
-/// Leaves such topics out, and tells of one as soon as an ACL allows it. The coordinator would not:
-/// to it, the assignment has not changed.
-fn veil(call: &Call, group_id: &Str, response: &mut ConsumerGroupHeartbeatResponse) {
-    let mut veiled = call.client.veiled.borrow_mut();
-    let earlier =
-        veiled.take_if(|it| (&it.member.0, &it.member.1) == (group_id, &response.member_id));
-    let (whole, told) = match (response.assignment.take(), earlier) {
-        (Some(whole), _) => (whole, None),
-        (None, Some(earlier)) if response.member_epoch > 0 => (earlier.whole, Some(earlier.told)),
-        (None, _) => return,
-    };
-    let mut open = whole.clone();
-    let may = |id| call.is_unknown(id) || call.may_on_either(Describe, "", id);
-    open.topic_partitions.retain(|it| may(it.topic_id));
-    response.assignment = (told.as_ref() != Some(&open)).then(|| open.clone());
-    if open != whole {
-        let member = (group_id.detached(), response.member_id.clone());
-        *veiled = Some(Box::new(Veiled { member, whole, told: open }));
-    }
-}
-
 rules! {
     JoinGroupRequest => |request, call| whole!(call.client.need(Read, Group, &request.group_id));
     SyncGroupRequest => |request, call| whole!(call.client.need(Read, Group, &request.group_id));
@@ -58,13 +28,7 @@ rules! {
         let mut names = request.subscribed_topic_names.iter().flatten();
         let check = (call.client.need(Read, Group, &request.group_id))
             .and_then(|()| names.try_for_each(|name| call.client.need(Describe, Topic, name)));
-        match whole!(check) {
-            Verdict::Pass => {
-                let group_id = request.group_id.clone();
-                amending(call, move |call, response| veil(call, &group_id, response))
-            }
-            refusal => refusal,
-        }
+        whole!(check)
     };
     ListGroupsRequest => |_, call| amending(call, |call, response: &mut Self::Response| {
         if !call.client.may_on_cluster(Describe) {

@@ -5,7 +5,6 @@ mod groups;
 mod topics;
 mod transactions;
 
-pub use self::groups::Veiled;
 use super::Call;
 use crate::protocol::{ErrorCode, Request, Str, Uuid};
 use crate::security::{Operation, Resource};
