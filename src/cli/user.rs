@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use serde_json::json;
 
@@ -10,6 +10,7 @@ use super::credentials::read_password;
 use super::network::{Network, parse_text};
 use super::output::joined;
 use crate::io::system;
+use crate::protocol::ErrorCode;
 use crate::security::Mechanism;
 use crate::security::scram::{Hash, SALT_BYTES};
 
@@ -33,7 +34,7 @@ enum Action {
     },
     /// List the users
     List,
-    /// Delete a user; its open connections stay, and so do its ACLs
+    /// Delete a user and close its connections; its ACLs stay
     Delete {
         #[arg(value_parser = parse_text)]
         name: String,
@@ -44,9 +45,9 @@ pub fn run(Arguments { action, json, network }: Arguments) -> Result<()> {
     network.run(|mut cluster, output| match action {
         Action::Set { name } => {
             let password = ask_for_password()?;
-            for hash in Hash::ALL {
-                cluster.set_password(&name, hash, &password, &system::secret()?[..SALT_BYTES])?;
-            }
+            let secrets = [system::secret()?, system::secret()?];
+            let salts = Hash::ALL.into_iter().zip(secrets.iter().map(|it| &it[..SALT_BYTES]));
+            cluster.set_password(&name, &password, &Vec::from_iter(salts))?;
             output.report(json, &json!({ "user": name }), &format!("Set the password of {name}."))
         }
         Action::List => {
@@ -69,9 +70,14 @@ pub fn run(Arguments { action, json, network }: Arguments) -> Result<()> {
         }
         Action::Delete { name } => {
             let found = cluster.users()?.into_iter().find(|(known, _)| **known == *name);
-            let (_, hashes) = found
-                .with_context(|| format!("there is no user {name:?}; see `corelog user list`"))?;
-            hashes.into_iter().try_for_each(|hash| cluster.delete_password(&name, hash))?;
+            // The broker is asked even so, because only it knows the users of its file.
+            let hashes = found.map_or(vec![Hash::Sha256], |(_, hashes)| hashes);
+            match cluster.delete_passwords(&name, &hashes) {
+                Err(error) if error.code() == Some(ErrorCode::RESOURCE_NOT_FOUND) => {
+                    bail!("there is no user {name:?}; see `corelog user list`")
+                }
+                outcome => outcome?,
+            }
             output.report(json, &json!({ "user": name }), &format!("Deleted user {name}."))
         }
     })

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 
 use super::{Cluster, Result, check};
-use crate::protocol::Str;
 use crate::protocol::alter_user_scram_credentials::{
     AlterUserScramCredentialsRequest, ScramCredentialDeletion, ScramCredentialUpsertion,
 };
@@ -11,6 +10,7 @@ use crate::protocol::create_acls::{AclCreation, CreateAclsRequest};
 use crate::protocol::delete_acls::{DeleteAclsFilter, DeleteAclsRequest};
 use crate::protocol::describe_acls::DescribeAclsRequest;
 use crate::protocol::describe_user_scram_credentials::DescribeUserScramCredentialsRequest;
+use crate::protocol::{ErrorCode, Str};
 use crate::security::Acl;
 use crate::security::scram::{Hash, ITERATIONS};
 
@@ -33,28 +33,50 @@ impl Cluster {
         Ok(users.collect())
     }
 
-    /// The password itself is not sent.
+    /// Sets it for each hash, with that one's salt. The password itself is not sent.
     pub fn set_password(
         &mut self,
         name: &str,
-        hash: Hash,
         password: &str,
-        salt: &[u8],
+        salts: &[(Hash, &[u8])],
     ) -> Result<()> {
         let iterations = *ITERATIONS.start();
-        let upsertions = vec![ScramCredentialUpsertion {
+        let upsertions = salts.iter().map(|&(hash, salt)| ScramCredentialUpsertion {
             name: name.into(),
             mechanism: hash as i8,
             iterations,
             salt: Bytes::copy_from_slice(salt),
             salted_password: hash.salt_password(password.as_bytes(), salt, iterations).into(),
-        }];
-        self.alter_users(&AlterUserScramCredentialsRequest { deletions: Vec::new(), upsertions })
+        });
+        self.alter_user(upsertions.collect(), |upsertions| AlterUserScramCredentialsRequest {
+            deletions: Vec::new(),
+            upsertions,
+        })
     }
 
-    pub fn delete_password(&mut self, name: &str, hash: Hash) -> Result<()> {
-        let deletions = vec![ScramCredentialDeletion { name: name.into(), mechanism: hash as i8 }];
-        self.alter_users(&AlterUserScramCredentialsRequest { deletions, upsertions: Vec::new() })
+    pub fn delete_passwords(&mut self, name: &str, hashes: &[Hash]) -> Result<()> {
+        let deletions = hashes
+            .iter()
+            .map(|it| ScramCredentialDeletion { name: name.into(), mechanism: *it as i8 });
+        self.alter_user(deletions.collect(), |deletions| AlterUserScramCredentialsRequest {
+            deletions,
+            upsertions: Vec::new(),
+        })
+    }
+
+    /// The changes go in one request, since the first ends the user's logins and this may be one.
+    /// Kafka takes only one change of a user at a time.
+    fn alter_user<T: Clone>(
+        &mut self,
+        changes: Vec<T>,
+        request: impl Fn(Vec<T>) -> AlterUserScramCredentialsRequest,
+    ) -> Result<()> {
+        match self.alter_users(&request(changes.clone())) {
+            Err(error) if error.code() == Some(ErrorCode::DUPLICATE_RESOURCE) => {
+                changes.into_iter().try_for_each(|change| self.alter_users(&request(vec![change])))
+            }
+            outcome => outcome,
+        }
     }
 
     fn alter_users(&mut self, request: &AlterUserScramCredentialsRequest) -> Result<()> {

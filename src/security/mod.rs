@@ -1,6 +1,8 @@
 //! Who a client is and what it may do: passwords, ACLs and quotas. Nothing here does I/O.
 
 pub mod acl;
+mod decoy;
+mod file_users;
 mod login;
 pub mod quota;
 pub mod scram;
@@ -9,9 +11,10 @@ mod tests;
 mod users;
 
 pub use acl::{Acl, Acls, Asker, Operation, Resource};
+pub use file_users::FileUsers;
 pub use login::{Login, Mechanism};
 pub use quota::{Quota, Quotas};
-pub use users::{User, Users};
+pub use users::{User, Users, fits_plain};
 
 /// The principal of a client that has not said who it is.
 pub const ANONYMOUS: &str = "User:ANONYMOUS";

@@ -69,6 +69,8 @@ messages! {
         salt: Bytes,
         stored_key: Bytes,
         server_key: Bytes,
+        /// The user's other mechanism has had its password set since.
+        is_superseded: bool [0.., tag 0],
     }
 }
 
@@ -80,17 +82,12 @@ impl Credential {
             salt: Bytes::copy_from_slice(salt),
             stored_key: hash.digest(&hash.sign(salted_password, b"Client Key")),
             server_key: hash.sign(salted_password, b"Server Key"),
+            is_superseded: false,
         }
     }
 
     pub fn from_password(hash: Hash, password: &[u8], salt: &[u8], iterations: i32) -> Self {
         Self::new(hash, &hash.salt_password(password, salt, iterations), salt, iterations)
-    }
-
-    /// One that no password fits. Its salt stays the same for as long as `secret` does.
-    pub fn decoy(hash: Hash, user: &str, secret: &[u8]) -> Self {
-        let salt = hash.sign(secret, user.as_bytes()).slice(..SALT_BYTES);
-        Self { hash: hash as i8, iterations: *ITERATIONS.start(), salt, ..Self::default() }
     }
 
     /// As slow as [`Hash::salt_password`].
@@ -169,6 +166,11 @@ pub struct Challenge {
 }
 
 impl Challenge {
+    /// Puts another in place of the credential, of which only the salt and the iterations were told.
+    pub fn with_credential(self, credential: Credential) -> Self {
+        Self { credential, ..self }
+    }
+
     /// Checks the client's proof, and gives the broker's own.
     pub fn judge(&self, message: &[u8]) -> Result<String, &'static str> {
         let text = str::from_utf8(message).or(Err(MALFORMED))?;

@@ -93,7 +93,7 @@ fn only_the_right_password_for_this_very_challenge_passes() {
 
         let (wrong, _) = prover.prove(message.as_bytes(), b"wrong").unwrap();
         let (signed, _) = proof.rsplit_once("p=").unwrap();
-        let decoy = opening.challenge(hash, Credential::decoy(hash, "a", b"key"), b"first").1;
+        let decoy = opening.challenge(hash, Users::default().decoy(hash, "a", b"key"), b"first").1;
         for bad in
             [wrong, format!("{signed}p="), format!("{signed}p={}", BASE64_STANDARD.encode([0; 64]))]
         {
@@ -113,15 +113,40 @@ fn nobody_logs_in_as_one_user_to_act_as_another() {
 
 #[test]
 fn a_file_of_users_is_read_as_people_save_it() {
-    let users = Users::parse("\u{feff}# Users\r\n\r\n admin = a=b c \r\n", b"key").unwrap();
-    assert!(
-        users.credentials("admin").unwrap().iter().all(|it| it.fits(b"a=b c") && !it.fits(b"a"))
-    );
+    let users = FileUsers::parse("\u{feff}# Users\r\n\r\n admin = a=b c \r\n").unwrap();
+    assert!(users.has_password("admin", "a=b c") && !users.has_password("admin", "a"));
     for (text, line) in
         [("\nadmin", 2), ("a=\"p\"", 1), ("a=", 1), ("a=p\na=q", 2), ("a=p\rb=q", 1)]
     {
-        assert_eq!(Users::parse(text, b"key").unwrap_err().0, line, "{text:?}");
+        assert_eq!(FileUsers::parse(text).err().unwrap().0, line, "{text:?}");
     }
+}
+
+#[test]
+fn decoys_have_each_kind_of_salt_as_often_as_users_do_and_few_change_with_a_new_user() {
+    let mut users = Users::default();
+    let mut add = |name: usize, salt: &[u8], iterations| {
+        let credentials = vec![Credential::new(Hash::Sha256, b"salted", salt, iterations)];
+        users.set(&User { name: name.to_string().into(), credentials });
+        Vec::from_iter((0..400).map(|it| users.decoy(Hash::Sha256, &format!("x{it}"), b"key")))
+    };
+    (0..5).for_each(|name| drop(add(name, &[200; 32], 8192)));
+    let before = (5..20).map(|name| add(name, b"1fz3k0q8w7n2m5x9c4v6b1h0jd", 4096)).last().unwrap();
+    let rare = Vec::from_iter(before.iter().filter(|it| it.iterations == 8192));
+    assert!((70..130).contains(&rare.len()) && rare.iter().all(|it| it.salt.len() == 32));
+    let after = add(20, &[200; 32], 8192);
+    assert!(before.iter().zip(after).filter(|(was, is)| *was != is).count() < 40);
+}
+
+#[test]
+fn plain_takes_neither_of_two_passwords_when_it_is_not_known_which_is_newer() {
+    let decoys = Hash::ALL.map(|hash| Users::default().decoy(hash, "a", b"key"));
+    let mut stored = [(Hash::Sha256, b"one"), (Hash::Sha512, b"two")]
+        .map(|(hash, password)| Credential::from_password(hash, password, b"salt", 4096));
+    let fits = |stored: &[Credential]| [b"one", b"two"].map(|it| fits_plain(stored, &decoys, it));
+    assert_eq!([fits(&stored), fits(&[])], [[false; 2]; 2]);
+    stored[0].is_superseded = true;
+    assert_eq!(fits(&stored), [false, true]);
 }
 
 #[test]

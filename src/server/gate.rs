@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow};
 
 use crate::config::{Listener, Settings};
 use crate::io::tls::Certificates;
-use crate::security::{Mechanism, Users};
+use crate::security::{FileUsers, Mechanism};
 use crate::shard::Shard;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -52,8 +52,8 @@ pub fn warn_if_exposed(socket: &TcpListener, weakness: &str) {
 }
 
 /// The users of `sasl.users.file`.
-pub fn read_users(settings: &Settings, secret: &[u8]) -> anyhow::Result<Users> {
-    let Some(path) = &settings.users_file else { return Ok(Users::default()) };
+pub fn read_users(settings: &Settings) -> anyhow::Result<FileUsers> {
+    let Some(path) = &settings.users_file else { return Ok(FileUsers::default()) };
     let (name, mut text) = (path.display(), String::new());
     std::fs::File::open(path)
         .and_then(|file| file.take(USERS_FILE_BYTES_MAX + 1).read_to_string(&mut text))
@@ -62,7 +62,7 @@ pub fn read_users(settings: &Settings, secret: &[u8]) -> anyhow::Result<Users> {
         text.len() as u64 <= USERS_FILE_BYTES_MAX,
         "{name} is over 1 MiB: is it the file of users?"
     );
-    Users::parse(&text, secret).map_err(|(line, problem)| anyhow!("{name}:{line}: {problem}"))
+    FileUsers::parse(&text).map_err(|(line, problem)| anyhow!("{name}:{line}: {problem}"))
 }
 
 /// Takes up new certificates for as long as the broker runs. Open connections keep their sessions.

@@ -13,43 +13,52 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::Endpoint;
 use super::api::{self, Client};
+use super::blocking::Work;
 use super::connection::Close;
+use super::logins::ClusterLogin;
 use crate::io::lobby::Lobby;
 use crate::io::net::Socket;
-use crate::io::sync::Budget;
-use crate::io::{Chunk, blocking, system};
+use crate::io::{Chunk, system};
 use crate::protocol::sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse};
 use crate::protocol::sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse};
 use crate::protocol::{self, ApiKey, ErrorCode, Request, RequestHeader, Str};
 use crate::security::scram::{self, Credential, Hash, Opening};
-use crate::security::{ANONYMOUS, Login, Mechanism};
+use crate::security::{ANONYMOUS, Login, Mechanism, fits_plain};
 
 const FRAME_BYTES_MAX: usize = 8 << 10;
 const DECODED_BYTES_MAX: usize = 64 << 10;
 /// A client asks again when its first version is refused.
 const API_VERSIONS_MAX: usize = 3;
-/// It slows the guessing of passwords.
+/// From the last token. It slows the guessing of passwords, and hides how long the check took.
 const FAILURE_DELAY: Duration = Duration::from_millis(100);
 
 thread_local! {
-    /// A core's blocking threads also serve its drives, so logins get one of them at most.
-    static HASHING: Rc<Budget> = Budget::new(1);
     static LOBBY: Rc<Lobby> = Rc::default();
 }
 
+/// A name, and the login that it rests on if that can be revoked.
+type Identity = (String, Option<Box<ClusterLogin>>);
+
 /// Gives the client's principal.
-pub async fn admit(client: &Rc<Client>, socket: &mut Socket) -> Result<String, Close> {
+pub async fn admit(client: &Rc<Client>, socket: &mut Socket) -> Result<Identity, Close> {
     let steps = async {
         let shaken = poll_fn(|context| socket.poll_handshake(context)).await;
         shaken.map_err(|error| match error.kind() {
             std::io::ErrorKind::InvalidData => Close::Unauthenticated(error.to_string()),
             _ => error.into(),
         })?;
-        let name = match client.gate.mechanisms.is_empty() {
-            true => socket.subject()?,
-            false => Some(Stranger { client, socket, header: None }.log_in().await?),
+        let identity = match client.gate.mechanisms.is_empty() {
+            true => socket.subject()?.map(|name| (name, None)),
+            false => {
+                let mut stranger =
+                    Stranger { client, socket, header: None, token_at: Duration::ZERO };
+                Some(stranger.log_in().await?)
+            }
         };
-        Ok(name.map_or(ANONYMOUS.to_owned(), |name| format!("User:{name}")))
+        Ok(match identity {
+            Some((name, login)) => (format!("User:{name}"), login),
+            None => (ANONYMOUS.to_owned(), None),
+        })
     };
     let (runtime, timeout) = (&client.shard.runtime, client.shard.settings().handshake_timeout);
     let (lobby, places) = (LOBBY.with(Rc::clone), places_for_strangers(client));
@@ -72,10 +81,12 @@ struct Stranger<'a> {
     socket: &'a mut Socket,
     /// Of the request to answer. After version 0 of the handshake, tokens come without one.
     header: Option<RequestHeader>,
+    /// When the last token came.
+    token_at: Duration,
 }
 
 impl Stranger<'_> {
-    async fn log_in(&mut self) -> Result<String, Close> {
+    async fn log_in(&mut self) -> Result<Identity, Close> {
         let outcome = match self.agree_on_mechanism().await? {
             Mechanism::Plain => self.check_password().await?,
             Mechanism::Scram(hash) => self.check_proof(hash).await?,
@@ -84,7 +95,8 @@ impl Stranger<'_> {
             Ok((user, token)) => return self.send_token(token).await.map(|()| user),
             Err(reason) => reason,
         };
-        self.client.shard.runtime.sleep(FAILURE_DELAY).await;
+        let runtime = &self.client.shard.runtime;
+        runtime.sleep((self.token_at + FAILURE_DELAY).saturating_sub(runtime.now())).await;
         let error_message = Some(format!("Authentication failed: {reason}").into());
         let error_code = ErrorCode::SASL_AUTHENTICATION_FAILED;
         let refusal = SaslAuthenticateResponse { error_code, error_message, ..Default::default() };
@@ -116,12 +128,17 @@ impl Stranger<'_> {
         })
     }
 
-    /// The user's credential, or a decoy, which fails as slowly as a real one.
-    fn credential(&self, user: &str, hash: Hash) -> Credential {
-        let (image, endpoint) = (self.client.shard.image(), &self.client.endpoint);
-        let known = endpoint.users.credentials(user).or(image.policy().users.credentials(user));
-        let found = known.into_iter().flatten().find(|it| it.hash == hash as i8);
-        found.cloned().unwrap_or_else(|| Credential::decoy(hash, user, &endpoint.secret))
+    /// What the cluster has for a user, unless the file's user of that name comes before it.
+    fn stored(&self, user: &str) -> Vec<Credential> {
+        let image = self.client.shard.image();
+        let stored = image.policy().users.credentials(user);
+        stored.filter(|_| !self.client.endpoint.users.contains(user)).unwrap_or_default().to_vec()
+    }
+
+    fn decoy(&self, user: &str, hash: Hash) -> Credential {
+        let image = self.client.shard.image();
+        let secret = &self.client.endpoint.secret[..];
+        image.policy().users.decoy(hash, user, secret)
     }
 
     async fn check_password(&mut self) -> Result<Verdict, Close> {
@@ -129,15 +146,13 @@ impl Stranger<'_> {
             Ok(login) => login,
             Err(reason) => return Ok(Err(reason)),
         };
-        let credentials = Hash::ALL.map(|hash| self.credential(&user, hash));
-        let turn = HASHING.with(|hashing| hashing.reserve(1)).await;
-        // The thread goes on even if this login is given up, and so must keep the turn.
-        let hashing = self.client.shard.detach(async move {
-            let _turn = turn;
-            blocking(move || Ok(credentials.iter().any(|it| it.fits(password.as_bytes())))).await
-        });
-        let fits = hashing.await?;
-        Ok(if fits { Ok((user, String::new())) } else { Err(scram::WRONG) })
+        if self.client.endpoint.users.has_password(&user, &password) {
+            return Ok(Ok(((user, None), String::new())));
+        }
+        let (stored, decoys) = (self.stored(&user), Hash::ALL.map(|hash| self.decoy(&user, hash)));
+        let check = move || Ok(fits_plain(&stored, &decoys, password.as_bytes()).then_some(stored));
+        let fitted = Work::Hashing.run(&self.client.shard, check).await?;
+        Ok(fitted.map(|stored| (identity(user, stored), String::new())).ok_or(scram::WRONG))
     }
 
     async fn check_proof(&mut self, hash: Hash) -> Result<Verdict, Close> {
@@ -146,14 +161,35 @@ impl Stranger<'_> {
             Ok(opening) => opening,
             Err(reason) => return Ok(Err(reason)),
         };
-        let credential = self.credential(&opening.user, hash);
-        let (token, challenge) = opening.challenge(hash, credential, &system::secret()?);
+        let (stored, decoy) = (self.stored(&opening.user), self.decoy(&opening.user, hash));
+        let credential = stored.iter().find(|it| it.hash == hash as i8).unwrap_or(&decoy).clone();
+        let (token, mut challenge) = opening.challenge(hash, credential, &system::secret()?);
         self.send_token(token).await?;
-        Ok(challenge.judge(&self.read_token().await?).map(|token| (opening.user, token)))
+        let proof = self.read_token().await?;
+        if let Some(credential) = self.file_credential(&opening.user, decoy).await? {
+            challenge = challenge.with_credential(credential);
+        }
+        Ok(challenge.judge(&proof).map(|token| (identity(opening.user, stored), token)))
+    }
+
+    async fn file_credential(
+        &self,
+        user: &str,
+        decoy: Credential,
+    ) -> std::io::Result<Option<Credential>> {
+        let (endpoint, user) = (self.client.endpoint.clone(), user.to_owned());
+        let known = endpoint.users.derived(&user, &decoy);
+        if known.is_some() || !endpoint.users.contains(&user) {
+            return Ok(known);
+        }
+        Work::Hashing
+            .run(&self.client.shard, move || Ok(endpoint.users.derive(&user, &decoy)))
+            .await
     }
 
     async fn read_token(&mut self) -> Result<Bytes, Close> {
         let frame = self.read_frame().await?;
+        self.token_at = self.client.shard.runtime.now();
         match self.header {
             Some(_) => Ok(self.decode::<SaslAuthenticateRequest>(frame)?.auth_bytes),
             None => Ok(frame),
@@ -225,5 +261,10 @@ impl Stranger<'_> {
     }
 }
 
+fn identity(user: String, stored: Vec<Credential>) -> Identity {
+    let login = (!stored.is_empty()).then(|| ClusterLogin::new(user.clone(), stored));
+    (user, login)
+}
+
 /// The user and the broker's last token, or why the login fails.
-type Verdict = Result<(String, String), &'static str>;
+type Verdict = Result<(Identity, String), &'static str>;

@@ -1,11 +1,15 @@
 //! Requests about users, ACLs and quotas. The controller decides changes, and any core describes.
 
+use std::collections::BTreeSet;
+
 use super::admin::{decide, spoil};
 use super::{Answer, Call};
 use crate::metadata::controller;
 use crate::protocol::ErrorCode;
 use crate::protocol::alter_client_quotas::AlterClientQuotasRequest;
-use crate::protocol::alter_user_scram_credentials::AlterUserScramCredentialsRequest as AlterUsers;
+use crate::protocol::alter_user_scram_credentials::{
+    AlterUserScramCredentialsRequest as AlterUsers, AlterUserScramCredentialsResult,
+};
 use crate::protocol::create_acls::CreateAclsRequest;
 use crate::protocol::delete_acls::DeleteAclsRequest;
 use crate::protocol::describe_acls::DescribeAclsRequest;
@@ -85,12 +89,24 @@ pub async fn describe_users(call: Call, request: DescribeUsers) -> Answer<Descri
     Ok(controller::describe_users(&call.shard().image(), &request))
 }
 
-pub async fn alter_users(call: Call, request: AlterUsers) -> Answer<AlterUsers> {
-    decide(&call, request, |response, error| {
+/// A user of `sasl.users.file` is refused, since no change to the cluster's would affect its logins.
+pub async fn alter_users(call: Call, mut request: AlterUsers) -> Answer<AlterUsers> {
+    let in_file = |name: &str| call.client.endpoint.users.contains(name);
+    let mut refused = BTreeSet::new();
+    refused.extend(request.deletions.extract_if(.., |it| in_file(&it.name)).map(|it| it.name));
+    refused.extend(request.upsertions.extract_if(.., |it| in_file(&it.name)).map(|it| it.name));
+    let mut response = decide(&call, request, |response, error| {
         response
             .results
             .iter_mut()
             .for_each(|it| spoil(&mut it.error_code, &mut it.error_message, error));
     })
-    .await
+    .await?;
+    let message = "this user is in sasl.users.file; change it there, on each node, and restart";
+    response.results.extend(refused.into_iter().map(|user| AlterUserScramCredentialsResult {
+        user,
+        error_code: ErrorCode::INVALID_REQUEST,
+        error_message: Some(message.into()),
+    }));
+    Ok(response)
 }

@@ -118,7 +118,7 @@ fn silent_strangers_cannot_keep_a_user_out() {
 }
 
 #[test]
-fn plain_takes_the_password_of_either_mechanism_and_only_the_broker_can_read_them() {
+fn plain_takes_a_password_set_for_one_mechanism_and_only_the_broker_can_read_them() {
     use std::os::unix::fs::PermissionsExt;
 
     use corelog::protocol::alter_user_scram_credentials::*;

@@ -11,6 +11,7 @@ macro_rules! some {
 
 mod acls;
 mod login;
+mod passwords;
 mod quotas;
 mod rights;
 mod tls;
@@ -21,7 +22,8 @@ use corelog::client::{Connection, Interrupt, Security};
 use corelog::security::{Login, Mechanism};
 
 use crate::cli::Cli;
-use crate::support::{Launch, PATIENCE};
+use crate::metrics::Port;
+use crate::support::{Broker, Launch, PATIENCE, wait_for};
 
 const PASSWORD: &str = "correct horse";
 
@@ -32,6 +34,7 @@ fn with_users(protocol: &str) -> Launch {
         .unwrap();
     fs::write(launch.directory().join("password"), format!("{PASSWORD}\n")).unwrap();
     launch
+        .flag("--metrics", "127.0.0.1:0")
         .set("security.protocol", protocol)
         .set("sasl.users.file", "users")
         .set("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512")
@@ -61,4 +64,13 @@ fn login(user: &str) -> Security {
 
 pub fn connect(address: &str, security: &Security) -> Connection {
     Connection::open(&address.parse().unwrap(), security, PATIENCE, Interrupt::default()).unwrap()
+}
+
+/// Waits until the broker's only fetch has passed its checks and waits for records. It holds memory
+/// from just before those checks, and a scrape cannot come between the two.
+fn wait_until_parked(broker: &Broker) {
+    let port = Port::of(broker);
+    wait_for("the fetch to park", || {
+        (port.page("").sum("memory_used_bytes", r#"share="fetches""#) > 0.0).then_some(())
+    });
 }
