@@ -11,9 +11,11 @@ mod guard;
 mod logs;
 mod metadata;
 mod offsets;
+mod old_errors;
 mod produce;
 mod security;
 mod transactions;
+mod validation;
 mod versions;
 
 use std::rc::Rc;
@@ -174,12 +176,13 @@ fn respond<R: Guarded + 'static, F: Future<Output = Answer<R>> + 'static>(
         })?;
     memory.resize(memory.amount() + decoded_bytes);
     let verdict = if client.is_restricted() { request.screen(&call) } else { Verdict::Pass };
-    let encode = move |response: &R::Response| {
+    let encode = move |mut response: R::Response| {
+        old_errors::translate(&mut response, version);
         protocol::encode_response::<R>(
             &mut client.encoder.borrow_mut(),
             correlation_id,
             version,
-            response,
+            &response,
         )
     };
     let amend = match verdict {
@@ -187,7 +190,7 @@ fn respond<R: Guarded + 'static, F: Future<Output = Answer<R>> + 'static>(
         Verdict::Amend(amend) => Some(amend),
         Verdict::Refuse(response) => {
             return Ok(Box::pin(async move {
-                encode(&response);
+                encode(response);
                 Ok(())
             }));
         }
@@ -197,7 +200,7 @@ fn respond<R: Guarded + 'static, F: Future<Output = Answer<R>> + 'static>(
         match answer.await {
             Ok(mut response) => {
                 amend.into_iter().for_each(|amend| amend(&mut response));
-                encode(&response);
+                encode(response);
             }
             Err(None) => {}
             Err(Some(close)) => return Err(close),
