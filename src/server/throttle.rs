@@ -58,6 +58,8 @@ pub struct Throttle {
     /// A pause that the connection has yet to begin, by its end.
     due: Cell<Option<(Duration, Allowance)>>,
     has_fetched: Cell<bool>,
+    /// The client id of its last produce.
+    producer: RefCell<Option<Str>>,
 }
 
 impl Call {
@@ -67,11 +69,15 @@ impl Call {
 }
 
 impl Client {
+    pub(super) fn has_quotas(&self) -> bool {
+        self.shard.image().policy().quotas.count() > 0
+    }
+
     fn allowance(&self, client_id: &Str, direction: Direction) -> Option<Allowance> {
-        let image = self.shard.image();
-        if image.policy().quotas.count() == 0 {
+        if !self.has_quotas() {
             return None;
         }
+        let image = self.shard.image();
         let known = &mut self.throttle.known.borrow_mut()[direction as usize];
         known.take_if(|(version, id, _)| *version != image.version() || id != client_id);
         let find = || {
@@ -116,6 +122,18 @@ impl Client {
     pub(super) fn arrears(&self, allowance: &Option<Allowance>) -> Option<i32> {
         let is_first = !self.throttle.has_fetched.replace(true);
         is_first.then(|| self.charge(allowance.clone(), || 0)).filter(|ms| *ms > 0)
+    }
+
+    /// Whether a produce must stay unread for a pause, because it is the connection's first under
+    /// its client id and others have left a debt. It cannot be turned away as a fetch is: with
+    /// `acks=0` its records would be lost.
+    pub(super) fn pauses_before_produce(&self, client_id: &[u8]) -> bool {
+        let mut last = self.throttle.producer.borrow_mut();
+        let Ok(client_id) = str::from_utf8(client_id) else { return false };
+        if last.as_deref() == Some(client_id) {
+            return false;
+        }
+        self.charge(self.allowance(last.insert(client_id.into()), Direction::Produce), || 0) > 0
     }
 
     async fn pause(&self, until: Duration, allowance: &Allowance) {

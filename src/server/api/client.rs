@@ -5,9 +5,11 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::validation::Pace;
 use crate::protocol::{Encoder, ErrorCode};
 use crate::security::acl::{CLUSTER, WILDCARD};
 use crate::security::{Asker, Operation, Resource};
+use crate::server::denials::Denial;
 use crate::server::gate::Gate;
 use crate::server::throttle::Throttle;
 use crate::server::{Endpoint, fetch};
@@ -21,11 +23,11 @@ pub struct Client {
     pub encoder: RefCell<Encoder>,
     pub fetch_session: Cell<Option<Box<fetch::Session>>>,
     pub throttle: Throttle,
+    pub pace: Pace,
+    pub denial: Denial,
     principal: OnceCell<String>,
-    is_restricted: Cell<bool>,
     /// What [`Client::may_write_to_some_topic`] last found, by the version of the metadata.
     may_write: Cell<Option<(u64, bool)>>,
-    pub(super) veiled: RefCell<Option<Box<super::guard::Veiled>>>,
 }
 
 impl Client {
@@ -35,8 +37,8 @@ impl Client {
         gate: Arc<Gate>,
         peer: SocketAddr,
     ) -> Rc<Self> {
-        let (encoder, fetch_session, throttle, principal, may_write, veiled) = Default::default();
-        let is_restricted = Cell::new(shard.settings().acl_enable);
+        let (encoder, fetch_session, throttle, pace, denial, principal, may_write) =
+            Default::default();
         Rc::new(Self {
             shard,
             endpoint,
@@ -45,16 +47,14 @@ impl Client {
             encoder,
             fetch_session,
             throttle,
+            pace,
+            denial,
             principal,
-            is_restricted,
             may_write,
-            veiled,
         })
     }
 
     pub fn set_principal(&self, principal: String) {
-        let is_super = self.shard.settings().super_users.contains(&principal);
-        self.is_restricted.update(|is_restricted| is_restricted && !is_super);
         self.principal.get_or_init(|| principal);
     }
 
@@ -65,7 +65,8 @@ impl Client {
 
     /// Whether ACLs bind it.
     pub fn is_restricted(&self) -> bool {
-        self.is_restricted.get()
+        let settings = self.shard.settings();
+        settings.acl_enable && !settings.super_users.iter().any(|it| it == self.principal())
     }
 
     fn asker(&self) -> Asker<'_> {
@@ -82,7 +83,7 @@ impl Client {
             self.shard.image().policy().acls.allows(self.asker(), operation, resource, name);
         let allowed = verdict.unwrap_or(self.shard.settings().allow_if_no_acl);
         if !allowed {
-            tracing::debug!(principal = self.principal(), peer = %self.peer, ?operation, ?resource, name, "denied");
+            self.denial.note(operation, resource, name);
         }
         allowed
     }
