@@ -12,23 +12,25 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::api::{self, Class, Client};
 use super::handshake;
-use super::inbox::{Inbox, Progress};
+use super::inbox::Inbox;
+use super::logins::ClusterLogin;
+use super::outbox::Outbox;
+use crate::io::LocalFuture;
 use crate::io::net::Socket;
 use crate::io::sync::{Permit, Reserve};
-use crate::io::{Chunk, LocalFuture};
+use crate::protocol::ApiKey;
 
 const IN_FLIGHT_MAX: usize = 512;
 /// No request starts while this much of the replies is unsent.
 const UNSENT_MAX_BYTES: usize = 256 << 10;
-/// How often a connection that holds memory and makes no progress is looked at.
-const PATROL: Duration = Duration::from_millis(500);
-/// While others wait for memory, a client that holds some must move this much between patrols.
-const CONTENDED_PROGRESS_BYTES: usize = 64 << 10;
+/// How often a connection that waits for its client is looked at.
+const PATROL: Duration = Duration::from_millis(250);
+/// How long a client may make no progress while others wait for memory that no file can take over.
+const CONTENDED_STALL_MAX: Duration = Duration::from_secs(5);
 
 /// Why a connection ends.
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +47,20 @@ pub enum Close {
     TooSlow(&'static str),
     #[error("it was not authenticated: {0}")]
     Unauthenticated(String),
+    #[error("its user was deleted, or has another password")]
+    Revoked,
+}
+
+/// Tells for how long a client has made no progress.
+#[derive(Default)]
+struct Stall(Option<((usize, usize), Duration)>);
+
+impl Stall {
+    /// `progress` is `None` while nothing is expected of the client.
+    fn observe(&mut self, progress: Option<(usize, usize)>, now: Duration) -> Option<Duration> {
+        self.0.take_if(|(known, _)| Some(*known) != progress);
+        Some(now - self.0.get_or_insert((progress?, now)).1)
+    }
 }
 
 struct InFlight {
@@ -66,28 +82,28 @@ struct Connection {
     /// The queue for reply memory that a request with a large reply goes through first.
     gate: Option<Reserve>,
     admitted: bool,
-    outbox: VecDeque<Chunk>,
-    unsent_bytes: usize,
-    unsent_memory: Permit,
+    outbox: Outbox,
+    login: Option<Box<ClusterLogin>>,
     /// Set when no more requests will be read. Those in flight still finish.
     closing: Option<Close>,
     timer: Option<(Duration, LocalFuture<()>)>,
     /// Set while the client is paused for its quota.
     pause: Option<LocalFuture<()>>,
     active_at: Duration,
-    sent_bytes: usize,
-    /// The bytes sent and the bytes of the current frame, at the last patrol that found any due.
-    patrolled: (Option<usize>, Option<Progress>),
+    request_stall: Stall,
+    reply_stall: Stall,
 }
 
 pub async fn serve(client: Rc<Client>, stream: TcpStream) {
     let tls = client.gate.tls.as_ref().map(|certificates| certificates.accept()).transpose();
     let Ok(mut socket) = tls.and_then(|tls| Socket::new(stream, tls)) else { return };
+    socket.count_tls_buffers_in(&client.shard.memory.tls);
     // Boxed, so that the state of a login does not weigh on the connection for life.
-    match Box::pin(handshake::admit(&client, &mut socket)).await {
-        Ok(principal) => client.set_principal(principal),
+    let (principal, login) = match Box::pin(handshake::admit(&client, &mut socket)).await {
+        Ok(admitted) => admitted,
         Err(close) => return report(&client, close),
-    }
+    };
+    client.set_principal(principal);
     let shard = &client.shard;
     let mut connection = Connection {
         socket,
@@ -96,14 +112,13 @@ pub async fn serve(client: Rc<Client>, stream: TcpStream) {
         untimed: SmallVec::new(),
         gate: None,
         admitted: false,
-        outbox: VecDeque::new(),
-        unsent_bytes: 0,
-        unsent_memory: shard.memory.replies.take(0),
+        outbox: Outbox::new(shard),
+        login,
         closing: None,
         timer: None,
         active_at: shard.runtime.now(),
-        sent_bytes: 0,
-        patrolled: (None, None),
+        request_stall: Stall::default(),
+        reply_stall: Stall::default(),
         pause: None,
         client: client.clone(),
     };
@@ -123,6 +138,7 @@ fn report(Client { shard, peer, .. }: &Client, close: Close) {
             shard.requests.borrow_mut().dropped_connections += 1;
             tracing::info!(%peer, "closed a connection: {close}")
         }
+        Close::Revoked => tracing::info!(%peer, "closed a connection: {close}"),
         _ => tracing::debug!(%peer, "closed a connection: {close}"),
     }
 }
@@ -136,10 +152,13 @@ impl Connection {
     }
 
     fn advance(&mut self, context: &mut Context<'_>) -> Result<(), Close> {
+        self.check_login(context);
+        self.client.pace.begin_turn();
         let mut active = false;
         loop {
             let mut progress = self.finish_requests(context)?;
-            progress |= self.send(context)?;
+            let encoder = &self.client.encoder;
+            progress |= self.outbox.send(context, &mut encoder.borrow_mut(), &mut self.socket)?;
             while self.closing.is_none() {
                 match self.start_request(context) {
                     Poll::Ready(Ok(())) => progress = true,
@@ -159,6 +178,15 @@ impl Connection {
         self.keep_time(context, active)
     }
 
+    /// A user may have changed its own password, so what it has asked for before is still answered.
+    /// A parked request is not, since its answer would be news from after the change.
+    fn check_login(&mut self, context: &Context<'_>) {
+        if self.login.take_if(|login| login.is_revoked(context, &self.client.shard)).is_some() {
+            self.in_flight.retain(|request| request.class != Class::Parks);
+            (self.closing, self.gate) = (Some(Close::Revoked), None);
+        }
+    }
+
     fn start_request(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Close>> {
         let shard = &self.client.shard;
         if let Some(pause) = self.client.take_pause() {
@@ -168,16 +196,23 @@ impl Connection {
             ready!(pause.as_mut().poll(context));
             self.pause = None;
         }
+        ready!(self.client.pace.poll_ready(context, &*shard.runtime));
         let key = ready!(self.inbox.poll_key(context, &mut self.socket, shard))?;
         let class = Class::of(key);
         let follows = |last: &InFlight| last.class == Class::Pipelined && class == Class::Pipelined;
-        let started = self.inbox.progress().is_some() || self.inbox.is_waiting_for_memory();
-        let crowded = self.in_flight.len() >= IN_FLIGHT_MAX || self.unsent_bytes > UNSENT_MAX_BYTES;
+        let started = self.inbox.has_begun_frame();
+        let crowded =
+            self.in_flight.len() >= IN_FLIGHT_MAX || self.outbox.unsent_bytes() > UNSENT_MAX_BYTES;
         if !started && (crowded || !self.in_flight.back().is_none_or(follows)) {
             return Poll::Pending;
         }
+        if !started && key == ApiKey::Produce as i16 && self.client.has_quotas() {
+            let client_id = ready!(self.inbox.poll_client_id(context, &mut self.socket, shard))?;
+            if self.client.pauses_before_produce(client_id) {
+                return Poll::Ready(Ok(()));
+            }
+        }
         if !self.admitted && matches!(class, Class::Bulky | Class::Parks) {
-            self.unsent_memory.resize(0);
             let gate = self.gate.get_or_insert_with(|| shard.memory.replies.reserve(1));
             drop(ready!(Pin::new(gate).poll(context)));
             (self.gate, self.admitted) = (None, true);
@@ -212,13 +247,13 @@ impl Connection {
             if !error.is_ok() {
                 self.client.shard.requests.borrow_mut().count_error(key, error);
             }
+            if !error.is_ok() || result.is_err() {
+                self.client.denial.log(&self.client, key);
+            } else if self.in_flight.is_empty() {
+                self.client.denial.forget();
+            }
             finished = true;
             result?;
-        }
-        let mut encoder = self.client.encoder.borrow_mut();
-        if !encoder.is_empty() {
-            self.unsent_bytes += encoder.len();
-            encoder.drain_into(&mut self.outbox);
         }
         Ok(finished)
     }
@@ -233,31 +268,16 @@ impl Connection {
         now
     }
 
-    fn send(&mut self, context: &mut Context<'_>) -> Result<bool, Close> {
-        let before = self.sent_bytes;
-        while !self.outbox.is_empty() {
-            let Poll::Ready(sent) = self.socket.poll_send(context, &mut self.outbox)? else {
-                break;
-            };
-            self.unsent_bytes -= sent;
-            self.sent_bytes += sent;
-        }
-        if self.gate.is_none() && (self.sent_bytes != before || self.unsent_memory.amount() == 0) {
-            let in_memory = self.outbox.iter().filter(|chunk| matches!(chunk, Chunk::Memory(_)));
-            self.unsent_memory.resize(in_memory.map(Chunk::len).sum());
-        }
-        Ok(self.sent_bytes != before)
-    }
-
     /// One timer serves every deadline, and is set again only when it fires or is too far off.
     fn keep_time(&mut self, context: &mut Context<'_>, active: bool) -> Result<(), Close> {
         let (client, now) = (self.client.clone(), self.read_clock());
         if active {
             self.active_at = now;
         }
+        self.outbox.note_time(now);
         loop {
             let watched =
-                !self.outbox.is_empty() || self.inbox.progress().is_some() || self.pause.is_some();
+                !self.outbox.is_empty() || self.inbox.awaits_client() || self.pause.is_some();
             let idle = client.shard.settings().connections_max_idle;
             let wait = if watched {
                 PATROL
@@ -276,58 +296,42 @@ impl Connection {
             }
             self.timer = None;
             self.patrol(now)?;
+            // The patrol may have begun a spill, which only the next turn starts.
+            context.waker().wake_by_ref();
         }
     }
 
     fn patrol(&mut self, now: Duration) -> Result<(), Close> {
         let shard = self.client.shard.clone();
-        let (settings, memory) = (shard.settings(), &shard.memory);
-        let (sending, reading) =
-            ((!self.outbox.is_empty()).then_some(self.sent_bytes), self.inbox.progress());
-        let (was_sending, was_reading) = std::mem::replace(&mut self.patrolled, (sending, reading));
-        let still = now - self.active_at;
-        if let Some((since, bytes)) = reading {
-            let was_bytes = was_reading.filter(|was| was.0 == since).and_then(|was| was.1);
-            let crawling =
-                bytes.zip(was_bytes).is_some_and(|(now, was)| now - was < CONTENDED_PROGRESS_BYTES);
-            if now - since > settings.socket_request_timeout
-                || (crawling && self.inbox.is_in_the_way())
-            {
-                return Err(Close::TooSlow("send a request"));
-            }
+        let settings = shard.settings();
+        let (timeout, max_idle) = (settings.socket_request_timeout, settings.connections_max_idle);
+        let is_stalled = |stall: Option<Duration>, is_in_the_way: bool| {
+            stall.is_some_and(|it| it > timeout || (is_in_the_way && it > CONTENDED_STALL_MAX))
+        };
+        let request = self.request_stall.observe(self.inbox.progress(&self.socket), now);
+        let in_the_way = self.inbox.time_in_the_way(now);
+        if is_stalled(request, in_the_way.is_some()) || in_the_way > Some(timeout) {
+            return Err(Close::TooSlow("send a request"));
         }
-        if let (Some(sent), Some(was_sent)) = (sending, was_sending) {
-            let crawling =
-                sent - was_sent < CONTENDED_PROGRESS_BYTES && self.unsent_memory.amount() > 0;
-            if still > settings.socket_request_timeout
-                || (crawling && memory.replies.is_contended())
-            {
-                return Err(Close::TooSlow("take a reply"));
-            }
-            if crawling && (PATROL..3 * PATROL).contains(&still) {
-                self.detach_outbox();
-            }
+        let reply = self.reply_stall.observe(self.outbox.progress(&self.socket), now);
+        if is_stalled(reply, self.outbox.is_in_the_way()) {
+            return Err(Close::TooSlow("take a reply"));
         }
+        if [request, reply].contains(&Some(Duration::ZERO)) {
+            self.active_at = now;
+        }
+        self.inbox.release_memory(&shard, now);
+        self.outbox.release_memory(&shard, now);
         // Nothing reads a paused connection, so its client's leaving would go unnoticed.
-        let is_forgotten = self.pause.is_some() && self.in_flight.is_empty() && sending.is_none();
+        let is_forgotten = self.pause.is_some() && self.in_flight.is_empty() && reply.is_none();
         if is_forgotten && self.socket.peer_closed() && !self.inbox.has_unread(&self.socket) {
             return Err(Close::ByPeer);
         }
-        match self.in_flight.is_empty() && !self.inbox.is_waiting_for_memory() {
-            true if still >= settings.connections_max_idle => Err(Close::Idle),
-            false if self.socket.peer_closed() && still >= settings.connections_max_idle => {
-                Err(Close::ByPeer)
-            }
+        let is_idle = now - self.active_at >= max_idle;
+        match self.in_flight.is_empty() && !self.inbox.is_waiting_for_broker() {
+            true if is_idle => Err(Close::Idle),
+            false if is_idle && self.socket.peer_closed() => Err(Close::ByPeer),
             _ => Ok(()),
-        }
-    }
-
-    /// Copies what a slow reader has yet to take, so that it keeps no larger buffer alive.
-    fn detach_outbox(&mut self) {
-        for chunk in &mut self.outbox {
-            if let Chunk::Memory(bytes) = chunk {
-                *bytes = Bytes::copy_from_slice(bytes);
-            }
         }
     }
 }

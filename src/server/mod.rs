@@ -2,24 +2,29 @@
 //! own its partitions.
 
 mod api;
+mod blocking;
 mod broker;
 mod connection;
+mod denials;
 mod fetch;
 mod gate;
 mod handshake;
 mod inbox;
 mod listener;
 pub mod loggers;
+mod logins;
 pub mod metrics;
+mod outbox;
 mod ports;
 mod resources;
+mod spill;
 mod throttle;
 
 use std::sync::atomic::AtomicUsize;
 
 pub use broker::{Broker, BrokerError, IMPORT_MARKER};
 
-use crate::security::Users;
+use crate::security::FileUsers;
 
 /// What all of a broker's connections share.
 struct Endpoint {
@@ -28,8 +33,8 @@ struct Endpoint {
     connections: Vec<AtomicUsize>,
     fetch_sessions: AtomicUsize,
     /// Those of `sasl.users.file`.
-    users: Users,
-    /// Salts are made from it for users who have no stored one.
+    users: FileUsers,
+    /// Stands in for the cluster's key, until every node is of a release that has one.
     secret: [u8; 24],
     accounts: throttle::Accounts,
 }

@@ -57,6 +57,11 @@ pub struct Descriptors {
     pub connections: usize,
 }
 
+/// How many files a core may have for slow clients, beside its `files_per_core` for logs.
+pub fn spill_files(files_per_core: usize) -> usize {
+    files_per_core / 8
+}
+
 /// Divides the descriptor limit, so that connections can never take the files' share.
 pub fn descriptors(settings: &Settings, cores: usize) -> anyhow::Result<Descriptors> {
     let (limit, drives) = (system::descriptor_limit() as usize, settings.data_dirs.len());
@@ -73,7 +78,8 @@ pub fn descriptors(settings: &Settings, cores: usize) -> anyhow::Result<Descript
     let automatic = (free / 3).min(FILES_PER_CORE_MAX * cores);
     let files =
         settings.max_open_files.unwrap_or(automatic).max(FILES_PER_CORE_MIN * cores * drives);
-    let needed = fixed + files + 16;
+    let spills = cores * spill_files(files / cores);
+    let needed = fixed + files + spills + 16;
     ensure!(
         limit >= needed,
         "the limit of {limit} open files is too low for {cores} cores; raise it to {needed} or more \
@@ -81,7 +87,7 @@ pub fn descriptors(settings: &Settings, cores: usize) -> anyhow::Result<Descript
     );
     Ok(Descriptors {
         files_per_core: files / cores,
-        connections: (free - files).min(settings.max_connections),
+        connections: (free - files - spills).min(settings.max_connections),
     })
 }
 

@@ -84,7 +84,7 @@ fn a_client_that_sends_a_byte_at_a_time_is_answered_and_one_that_stops_is_droppe
 
 #[test]
 fn clients_that_never_read() {
-    let (broker, topic) = start(Launch::new());
+    let (broker, topic) = start(Launch::new().set("socket.request.timeout.ms", "3000"));
     let mut client = broker.client();
     let wide = client.create_topic("wide", 5000, &[]);
     for partition in 0..4 {

@@ -1,13 +1,18 @@
 //! What clients depend on, request by request. Apache Kafka is the oracle: every test here also
 //! passes against it, with `tests/interop/with_kafka.py cargo test --test broker wire::`.
+//! Those that need settings or faults start a corelog of their own either way.
 
 mod connection;
+mod coordinators;
+mod costs;
 mod fetch;
 mod fetch_sessions;
 mod idempotence;
 mod list_offsets;
 mod metadata;
+mod old_errors;
 mod produce;
+mod slow_clients;
 mod topics;
 mod versions;
 
