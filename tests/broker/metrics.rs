@@ -20,10 +20,10 @@ fn launch() -> Launch {
 }
 
 /// A broker's metrics address.
-struct Port(String);
+pub struct Port(String);
 
 impl Port {
-    fn of(broker: &Broker) -> Self {
+    pub fn of(broker: &Broker) -> Self {
         Self(wait_for("the metrics address", || {
             let stdout = broker.stdout();
             let line = stdout.lines().nth(1)?.strip_prefix("corelog metrics are on http://")?;
@@ -49,7 +49,7 @@ impl Port {
         self.send(&format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n"))
     }
 
-    fn page(&self, query: &str) -> Page {
+    pub fn page(&self, query: &str) -> Page {
         let (status, body) = self.get(&format!("/metrics{query}"));
         assert_eq!(status, 200, "{body}");
         Page(body)
@@ -64,12 +64,12 @@ impl Port {
     }
 }
 
-struct Page(String);
+pub struct Page(String);
 
 impl Page {
     /// The sum of a metric's samples whose labels contain `labels`. There must be one.
     #[track_caller]
-    fn sum(&self, name: &str, labels: &str) -> f64 {
+    pub fn sum(&self, name: &str, labels: &str) -> f64 {
         let prefix = format!("corelog_{name}{{");
         let lines =
             self.0.lines().filter(|line| line.starts_with(&prefix) && line.contains(labels));
@@ -215,6 +215,32 @@ fn a_missing_drive_and_its_partitions_are_reported() {
     assert!(port.get("/readyz").1.ends_with("/second\" is offline\n"));
     assert_eq!(port.page("").sum("drive_online", "/second"), 0.0);
     assert_eq!(port.page("").sum("offline_partitions", ""), 4.0);
+}
+
+#[test]
+fn a_group_is_not_shown_as_caught_up_on_a_partition_whose_drive_is_absent() {
+    let launch = launch().set("offsets.topic.num.partitions", "1");
+    let broker = launch.start();
+    let mut client = broker.client();
+    let here = client.create_topic("here", 1, &[]);
+    commit(&mut client, "g", &here, &[0]);
+    broker.stop();
+
+    // The emptier drive gets the next partition.
+    let broker = launch.clone().flag("--data-dir", "second").start();
+    let mut client = broker.client();
+    let away = client.create_topic("away", 1, &[]);
+    client.append(&away, 0, batch::of(["unread"]));
+    commit(&mut client, "g", &away, &[0]);
+    assert_eq!(Port::of(&broker).page("").sum("group_lag_records", r#"topic="away""#), 1.0);
+    broker.stop();
+
+    let broker = launch.start();
+    commit(&mut broker.client(), "g", &here, &[0]);
+    let page = Port::of(&broker).page("");
+    assert_eq!(page.sum("offline_partitions", ""), 1.0);
+    let lags = Vec::from_iter(page.0.lines().filter(|it| it.starts_with("corelog_group_lag_rec")));
+    assert!(lags.len() == 1 && lags[0].contains(r#"topic="here""#), "{lags:?}");
 }
 
 #[test]
