@@ -183,7 +183,9 @@ impl Connection {
     fn check_login(&mut self, context: &Context<'_>) {
         if self.login.take_if(|login| login.is_revoked(context, &self.client.shard)).is_some() {
             self.in_flight.retain(|request| request.class != Class::Parks);
-            (self.closing, self.gate) = (Some(Close::Revoked), None);
+            // Nothing polls its places in the queues for memory again, so it must give them up.
+            (self.inbox, self.gate) = (Inbox::default(), None);
+            self.closing = Some(Close::Revoked);
         }
     }
 

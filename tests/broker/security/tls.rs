@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use corelog::client::Security;
+use corelog::io::tls::Files;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
 use super::{cli_as, path, with_users};
@@ -38,6 +40,11 @@ impl Authority {
 fn with_certificate(launch: Launch, authority: &Authority) -> Launch {
     authority.issue(launch.directory(), "broker", &["127.0.0.1"]);
     launch.set("ssl.certificate.file", "broker.crt").set("ssl.key.file", "broker.key")
+}
+
+fn trusting(launch: &Launch) -> Security {
+    let files = Files { identity: None, authorities: Some(path(launch, "broker.ca").into()) };
+    Security { tls: Some(files.connector().unwrap()), login: None }
 }
 
 #[test]
@@ -177,14 +184,11 @@ fn certificates_that_would_not_protect_are_refused() {
 fn the_buffers_of_tls_count_against_memory_and_shrink_when_their_share_is_spent() {
     use std::io::Write;
 
-    use corelog::io::tls::Files;
-
     const CLIENTS: usize = 100;
     let launch = with_certificate(Launch::new().set("security.protocol", "SSL"), &Authority::new());
     let launch = launch.cores(1).set("memory", "64MiB").flag("--metrics", "127.0.0.1:0");
     let broker = launch.start();
-    let files = Files { identity: None, authorities: Some(path(&launch, "broker.ca").into()) };
-    let security = corelog::client::Security { tls: Some(files.connector().unwrap()), login: None };
+    let security = trusting(&launch);
     let cli = Cli::at(broker.address()).with(&["--tls-ca", &path(&launch, "broker.ca")]);
     cli.run("topic create t --partitions 1");
 
@@ -205,4 +209,46 @@ fn the_buffers_of_tls_count_against_memory_and_shrink_when_their_share_is_spent(
     drop(streams);
     cli.spawn("produce t", "wakes the fetches\n").succeeds();
     wait_for("the memory", || (used(r#""tls""#) == 0).then_some(()));
+}
+
+#[test]
+fn a_reply_that_moves_to_a_file_in_the_middle_of_a_tls_write_arrives_whole() {
+    use std::io::{Read, Write};
+
+    use kafka_protocol::messages::FetchResponse;
+    use kafka_protocol::protocol::Decodable;
+
+    use crate::support::{Client, PATIENCE, batch};
+
+    let launch = with_certificate(Launch::new(), &Authority::new())
+        .cores(1)
+        .set("memory", "256MiB")
+        .set("listener.tls.listen", "127.0.0.1:0")
+        .set("listener.tls.security.protocol", "SSL");
+    let broker = launch.start();
+    let address = wait_for("the listener", || {
+        Some(broker.stdout().split_once("tls is on ")?.1.split_once('\n')?.0.to_owned())
+    });
+    let mut client = Client::connect(broker.address());
+    let topic = client.create_topic("t", 1, &[("max.message.bytes", "20000000")]);
+    let value = Vec::from_iter((0..12_000_000).map(|index| (index % 251) as u8));
+    client.append(&topic, 0, batch::of([value.clone()]));
+
+    let mut stream = super::connect(&address, &trusting(&launch)).into_parts().0;
+    stream.socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.write_all(&client.encode(11, &topic.fetch([(0, 0)])).0).unwrap();
+    let has_spilled = || {
+        let files = fs::read_dir(broker.proc_directory().join("fd")).unwrap().flatten();
+        let mut paths = files.filter_map(|it| fs::read_link(it.path()).ok());
+        paths.any(|it| it.to_string_lossy().ends_with("(deleted)"))
+    };
+    wait_for("the file", || has_spilled().then_some(()));
+    let mut length = [0; 4];
+    stream.read_exact(&mut length).unwrap();
+    let mut reply = vec![0; u32::from_be_bytes(length) as usize];
+    stream.read_exact(&mut reply).unwrap();
+    let reply = FetchResponse::decode(&mut &reply[4..], 11).unwrap();
+    let records = batch::records(&reply.responses[0].partitions[0].records);
+    assert!(records[0].value.as_deref() == Some(&value));
+    wait_for("the file to go", || (!has_spilled()).then_some(()));
 }
