@@ -211,6 +211,15 @@ fn an_unused_id_expires_and_frees_its_memory() {
 }
 
 #[test]
+fn a_changed_expiration_holds_for_an_id_that_is_unused_already() {
+    let (mut host, producer) = Host::open_at(0);
+    host.end(producer, true, OLD).unwrap();
+    host.coordinator.configure(Settings { id_expiration_ms: 1000, ..settings() }, host.now);
+    host.advance(1000);
+    assert_eq!(host.state(), Err(Code::TRANSACTIONAL_ID_NOT_FOUND));
+}
+
+#[test]
 fn a_flood_of_ids_is_refused_and_leaves_room_for_those_at_work() {
     let mut host = Host::with_memory(20_000);
     let producer = host.init(None).unwrap();

@@ -43,6 +43,16 @@ fn the_number_of_groups_is_limited_until_one_is_deleted() {
 }
 
 #[test]
+fn changed_limits_hold_without_a_reload() {
+    let mut host = Host::with(settings(), Budget::new(1 << 20, 1));
+    assert_eq!([0, 1].map(|it| commit_to_group(&mut host, it)), [ErrorCode::NONE, TOO_LARGE]);
+    host.budget.set_max_groups(3);
+    assert_eq!(commit_to_group(&mut host, 1), ErrorCode::NONE);
+    host.coordinator.configure(&Settings { max_session_timeout_ms: 1, ..settings() });
+    assert_eq!(host.join_now(&join_request(""), 4).error_code, ErrorCode::INVALID_SESSION_TIMEOUT);
+}
+
+#[test]
 fn a_flood_of_groups_and_ids_leaves_a_working_group_alone() {
     let limit_bytes = 64 << 10;
     let mut host = Host::with(settings(), Budget::new(limit_bytes, usize::MAX));

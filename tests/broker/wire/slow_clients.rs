@@ -86,16 +86,20 @@ fn slow_readers_get_their_replies_whole_and_keep_nobody_waiting() {
 
 #[test]
 fn with_no_file_to_spill_to_a_stopped_reader_makes_way_for_others() {
-    let launch = launch().set("max.open.files", "6").set("socket.request.timeout.ms", "600000");
+    let launch = launch().set("max.open.files", "16").set("socket.request.timeout.ms", "600000");
     let broker = launch.start();
     let mut client = broker.client();
     let topic = client.create_topic("t", 1, &[("max.message.bytes", "9000000")]);
     client.append(&topic, 0, batch::of([large_value(3_500_000)]));
-    let mut stopped = narrow_connection(&broker);
-    stopped.write_all(&client.encode(11, &topic.fetch([(0, 0)])).0).unwrap();
-    stopped.peek(&mut [0]).unwrap();
+    // There are files for two.
+    let _stopped = [(); 3].map(|()| {
+        let mut stream = narrow_connection(&broker);
+        stream.write_all(&client.encode(11, &topic.fetch([(0, 0)])).0).unwrap();
+        stream.peek(&mut [0]).unwrap();
+        stream
+    });
     assert_eq!(client.call(&metadata_request(&["t"])).topics.len(), 1);
-    assert!(broker.log().contains("too slow to take a reply"));
+    assert_eq!(broker.log().matches("too slow to take a reply").count(), 1);
 }
 
 #[test]
