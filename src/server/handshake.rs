@@ -137,7 +137,7 @@ impl Stranger<'_> {
 
     fn decoy(&self, user: &str, hash: Hash) -> Credential {
         let image = self.client.shard.image();
-        let secret = &self.client.endpoint.secret[..];
+        let secret = image.cluster_key().map_or(&self.client.endpoint.secret[..], |key| key);
         image.policy().users.decoy(hash, user, secret)
     }
 

@@ -153,3 +153,17 @@ fn every_right_on_the_cluster_is_enough_to_delete_a_topic() {
     let request = some!(delete_topics::DeleteTopicsRequest { topics: topics, timeout_ms: 9000 });
     assert_eq!(ann.call(&request, PATIENCE).unwrap().responses[0].error_code, p::ErrorCode::NONE);
 }
+
+#[test]
+fn an_open_connection_and_a_running_coordinator_follow_changed_settings() {
+    let (broker, admin, _) = start();
+    admin.run("topic create wide --partitions 4");
+    admin.run("acl allow ann read --group g");
+    let mut members = ["admin", "ann"].map(|user| Member::join(&broker, user, "wi.*", &[]));
+    assert_shares(&mut members, [4, 0]);
+    admin.run("cluster config --set super.users=User:admin;User:ann");
+    assert_shares(&mut members, [2, 2]);
+    let list = some!(metadata::MetadataRequest { topics: None });
+    let topics = members[1].connection.call(&list, PATIENCE).unwrap().topics;
+    assert!(topics.iter().any(|it| it.name.as_deref() == Some("wide")));
+}
