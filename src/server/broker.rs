@@ -126,7 +126,7 @@ impl Broker {
             max_connections: connections,
             connections: (0..broker.node.cores()).map(|_| AtomicUsize::new(0)).collect(),
             fetch_sessions: AtomicUsize::new(0),
-            users: gate::read_users(settings, &secret)?,
+            users: gate::read_users(settings)?,
             secret,
             accounts: Accounts::new(),
         });
@@ -175,6 +175,7 @@ impl Broker {
             listeners: ports.named.clone(),
             incarnation: system::entropy()?,
             controller_id: AtomicI32::new(-1),
+            groups: Default::default(),
             storage: OnceLock::new(),
         });
         let mut broker = Self {

@@ -36,6 +36,12 @@ impl Shard {
         self.applied.registration.get()
     }
 
+    /// Waits for an image of another version.
+    pub async fn image_after(&self, version: u64) -> Rc<Image> {
+        self.applied.changed.until(|| self.image.borrow().version() != version).await;
+        self.image()
+    }
+
     /// Puts an image and its settings in force, and gives the one before.
     pub(super) fn set_image(&self, image: Rc<Image>) -> Rc<Image> {
         let old = self.image.replace(image.clone());

@@ -44,9 +44,9 @@ pub use cluster::{Question, rebuild_quorum};
 pub use host::Turn;
 pub use memory::Memory;
 pub use partitions::{Led, check_epoch};
-pub use produce::{Acks, Append};
+pub use produce::{Acks, Append, Outcomes};
 pub use slots::BySlot;
-pub use subscription::{Fetched, Isolation, Poll, SubscriptionId, Want};
+pub use subscription::{FetchShare, Fetched, Isolation, Poll, SubscriptionId, Want};
 
 /// What every core of one broker knows.
 pub struct Node {
@@ -65,6 +65,7 @@ pub struct Node {
     pub incarnation: u64,
     /// The controller as the first core last saw it, or -1.
     pub controller_id: AtomicI32,
+    pub groups: group::GroupCount,
     pub storage: OnceLock<Storage>,
 }
 
@@ -131,9 +132,10 @@ impl Shard {
         Rc::new(Self {
             groups: host::Hosts::new(),
             transactions: transactions::Transactions::new(),
-            coordinator_memory: group::Budget::new(
+            coordinator_memory: group::Budget::counting_in(
+                node.groups.clone(),
                 memory.group_bytes,
-                node.settings.max_groups.div_ceil(node.cores()),
+                node.settings.max_groups,
             ),
             memory,
             requests: RefCell::default(),

@@ -85,6 +85,7 @@ impl Node {
             listeners: Vec::new(),
             incarnation: machine.runtime().random(),
             controller_id: (-1).into(),
+            groups: Default::default(),
             storage: OnceLock::new(),
         });
         let start = |core| {

@@ -56,6 +56,7 @@ impl Machine {
             listeners: Vec::new(),
             incarnation: sim.runtime().random(),
             controller_id: (-1).into(),
+            groups: Default::default(),
             storage: OnceLock::new(),
         });
         let start = |core| {

@@ -69,7 +69,14 @@ fn samples() -> Vec<(Record, String)> {
     let (name, principal, host) = ("n".into(), "p".into(), "h".into());
     let acl = Acl { resource: 2, name, pattern: 3, principal, host, operation: 4, permission: 3 };
     let [salt, stored_key, server_key] = ["s", "t", "u"].map(Bytes::from);
-    let credentials = vec![Credential { hash: 1, iterations: 2, salt, stored_key, server_key }];
+    let credentials = vec![Credential {
+        hash: 1,
+        iterations: 2,
+        salt,
+        stored_key,
+        server_key,
+        is_superseded: false,
+    }];
     let quota = Quota { user: Some("u".into()), client_id: None, produce_rate: 1, fetch_rate: 2 };
     let records = [
         Record::TopicCreated(created),

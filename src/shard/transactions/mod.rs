@@ -128,7 +128,7 @@ impl Shard {
             let hosts = &shard.transactions.hosts;
             join_all(hosts.partitions().into_iter().map(|partition| {
                 let filter = filter.clone();
-                hosts.coordinate(partition, move |turn| turn.coordinator.list(&filter, turn.now))
+                hosts.read(partition, move |coordinator, _, now| coordinator.list(&filter, now))
             }))
         });
         let lists: Vec<_> = lists.await.into_iter().flatten().collect::<Result<_, _>>()?;
