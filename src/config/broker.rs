@@ -142,7 +142,7 @@ settings! {
     "max.partitions" => max_partitions: usize = "1000000", Count(1, INT);
     /// The largest request. A larger one closes its connection.
     "socket.request.max.bytes" => socket_request_max_bytes: usize = "100MiB", Size(1, INT);
-    /// How long a client may take to send the whole of a request, or to take a reply.
+    /// How long a client may make no progress in sending a request or taking a reply.
     "socket.request.timeout.ms" => socket_request_timeout: Duration = "30s", Millis(1, INT);
     /// The most that one compressed batch may expand to.
     "message.max.decompressed.bytes" => max_decompressed_bytes: usize = "128MiB", Size(1, INT);

@@ -133,7 +133,6 @@ impl Catalog {
                 let (name, hash) = (next(input)?, next(input)?);
                 let (salt, stored_key, server_key) = (next(input)?, next(input)?, next(input)?);
                 let iterations = next(input)?;
-                #[allow(clippy::needless_update)]
                 let credential = Credential {
                     hash,
                     iterations,

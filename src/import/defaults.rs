@@ -4,6 +4,7 @@
 use super::Notes;
 use super::catalog::Catalog;
 use crate::config::{Scope, Values};
+use crate::protocol::create_topics::CreatableTopicConfig;
 use crate::protocol::peer::ImportedTopic;
 
 const RETENTION: &str = "log.retention.ms";
@@ -89,9 +90,7 @@ pub fn pin(defaults: &Values, topics: &mut [ImportedTopic]) {
         for (name, value) in defaults.for_topics() {
             if topic.configs.iter().all(|it| it.name != name) {
                 let (name, value) = (name.into(), Some(value.into()));
-                topic
-                    .configs
-                    .push(crate::protocol::create_topics::CreatableTopicConfig { name, value });
+                topic.configs.push(CreatableTopicConfig { name, value });
             }
         }
     }

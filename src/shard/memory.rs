@@ -24,6 +24,9 @@ pub struct Memory {
     pub fetches: Rc<Budget>,
     /// The buffers of clients' TLS. Once it is spent, each connection makes do with one record.
     pub tls: Rc<Budget>,
+    /// Batches on their way to followers, and those that leaders have been asked for.
+    pub to_followers: Rc<Budget>,
+    pub from_leaders: Rc<Budget>,
     /// The most that one request may decode into. It then counts against that request's share.
     pub decode_bytes: usize,
     /// Groups, their offsets, and transactional ids.
@@ -43,8 +46,9 @@ impl Memory {
         self.reply_max_bytes().saturating_sub(self.replies.used() + self.reading.used())
     }
 
-    pub fn new(bytes: usize) -> Self {
+    pub fn new(bytes: usize, is_clustered: bool) -> Self {
         let percent = |share: usize| bytes / 100 * share;
+        let replication = if is_clustered { 2 } else { 0 };
         Self {
             produce: Budget::new(percent(3)),
             control: Budget::new(percent(2)),
@@ -54,9 +58,11 @@ impl Memory {
             reading: Budget::new(0),
             fetches: Budget::new(percent(8)),
             tls: Budget::new(percent(1)),
+            to_followers: Budget::new(percent(replication)),
+            from_leaders: Budget::new(percent(replication)),
             decode_bytes: percent(25).max(4 << 20),
             group_bytes: percent(8),
-            storage_bytes: percent(68),
+            storage_bytes: percent(68 - 2 * replication),
         }
     }
 }

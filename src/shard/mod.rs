@@ -128,7 +128,7 @@ impl Shard {
         runtime: Rc<dyn Runtime>,
         disks: Vec<Rc<dyn Disk>>,
     ) -> Rc<Self> {
-        let memory = Memory::new(node.memory_bytes);
+        let memory = Memory::new(node.memory_bytes, !node.settings.voters.is_empty());
         Rc::new(Self {
             groups: host::Hosts::new(),
             transactions: transactions::Transactions::new(),
@@ -147,7 +147,7 @@ impl Shard {
             dialer: OnceCell::new(),
             seat: OnceCell::new(),
             applied: Default::default(),
-            replicas: replica::Replicas::new(runtime.clone(), node.memory_bytes),
+            replicas: replica::Replicas::new(runtime.clone()),
             producer_ids: Default::default(),
             subscriptions: Default::default(),
             transfers: Default::default(),

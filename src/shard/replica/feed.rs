@@ -12,7 +12,7 @@ use futures_util::future::select;
 use hashlink::LinkedHashSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Replica, Replicas};
+use super::Replica;
 use crate::client::peer::{Peer, PeerError};
 use crate::io::Pacer;
 use crate::io::network::Parcel;
@@ -224,7 +224,7 @@ impl Feed {
                 self.marked.take().into_iter().for_each(|slot| self.grown(slot));
             }
             // Each link keeps to its part of the share, so a stalled one leaves the others theirs.
-            let Replicas { outgoing, feeds, .. } = &shard.replicas;
+            let (outgoing, feeds) = (&shard.memory.to_followers, &shard.replicas.feeds);
             let max_bytes = self.max_bytes.get().min(outgoing.limit() / (2 * feeds.get())).max(1);
             let mut memory = outgoing.reserve(max_bytes).await;
             let partitions = self.gather(shard, max_bytes).await;

@@ -190,7 +190,7 @@ impl Fetcher {
     }
 
     async fn report(self: &Rc<Self>, shard: &Rc<Shard>, peer: &Peer) -> Result<(), PeerError> {
-        let incoming = &shard.replicas.incoming;
+        let incoming = &shard.memory.from_leaders;
         let mut window = Window { replies: 0, memory: incoming.take(0) };
         loop {
             let has_changes =

@@ -18,11 +18,11 @@ use self::fetcher::{Fetcher, Source};
 use self::upkeep::Attention;
 use super::Shard;
 use crate::io::Runtime;
-use crate::io::sync::{Budget, Notify};
+use crate::io::sync::Notify;
 use crate::metadata::{Partition, Topic};
 use crate::partition::{Leadership, Moment};
 use crate::record::LeaderEpoch;
-use crate::storage::{Log, LogId, Share, Store, URGENT, Watcher};
+use crate::storage::{Log, LogId, Store, URGENT, Watcher};
 
 pub use acks::Pending;
 
@@ -30,9 +30,6 @@ pub(super) struct Replicas {
     all: RefCell<FxHashMap<LogId, Rc<Replica>>>,
     fetchers: RefCell<FxHashMap<Source, Rc<Fetcher>>>,
     feeds: Cell<usize>,
-    /// The replies that this core is sending to followers, and those that it has asked leaders for.
-    outgoing: Rc<Budget>,
-    incoming: Rc<Budget>,
     cut_records: Cell<u64>,
     attention: Rc<Attention>,
     phase: Cell<Phase>,
@@ -76,15 +73,13 @@ enum Role {
 }
 
 impl Replicas {
-    pub fn new(runtime: Rc<dyn Runtime>, memory_bytes: usize) -> Self {
+    pub fn new(runtime: Rc<dyn Runtime>) -> Self {
         let (all, fetchers, feeds, cut_records) = Default::default();
         Self {
             all,
             fetchers,
             feeds,
             cut_records,
-            outgoing: Budget::new(memory_bytes / 50),
-            incoming: Budget::new(memory_bytes / 50),
             attention: Attention::new(runtime),
             phase: Cell::new(Phase::Serving),
         }
@@ -93,10 +88,6 @@ impl Replicas {
     /// How many records have been dropped to follow the leaders of unclean elections.
     pub fn cut_records(&self) -> u64 {
         self.cut_records.get()
-    }
-
-    pub fn memory_shares(&self) -> [Share; 2] {
-        [Share::of("to_followers", &self.outgoing), Share::of("from_leaders", &self.incoming)]
     }
 
     pub fn get(&self, id: LogId) -> Option<Rc<Replica>> {

@@ -151,7 +151,10 @@ impl Shard {
             Share::of("tls", &memory.tls),
             Share { name: "groups", used_bytes, limit_bytes },
         ];
-        shares.extend(self.replicas.memory_shares().into_iter().filter(|_| self.is_clustered()));
+        if self.is_clustered() {
+            shares.push(Share::of("to_followers", &memory.to_followers));
+            shares.push(Share::of("from_leaders", &memory.from_leaders));
+        }
         for share in stores.iter().flat_map(|store| store.levels.memory) {
             match shares.iter_mut().find(|known| known.name == share.name) {
                 Some(known) => {

@@ -58,6 +58,7 @@ impl Shard {
             let known = turn.led.log.state().producers.get(request.producer_id).map(|it| it.epoch);
             let is_fenced = known > Some(request.producer_epoch);
             let verdict = if is_fenced { Err(ErrorCode::INVALID_PRODUCER_EPOCH) } else { verdict };
+            let verdict = verdict.and_then(|()| turn.check_in_sync());
             let context = Context { version, client_id: "", client_host: "", topics: turn.topics };
             turn.coordinator.handle_txn_offset_commit(&request, context, verdict, turn.now)
         }))
