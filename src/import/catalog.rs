@@ -1,6 +1,6 @@
 //! What Kafka's metadata log says: topics, settings, users, ACLs and quotas.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -15,6 +15,8 @@ use crate::security::scram::Credential;
 
 pub const TOPIC: &str = "__cluster_metadata";
 
+const BROKER_RECORD: i8 = 0;
+const REMOVE_BROKER_RECORD: i8 = 1;
 const TOPIC_RECORD: i8 = 2;
 const PARTITION_RECORD: i8 = 3;
 const CONFIG_RECORD: i8 = 4;
@@ -38,6 +40,7 @@ pub type QuotaEntity = BTreeMap<Str, Option<Str>>;
 pub struct Catalog {
     /// Each topic's name and partition count.
     pub topics: HashMap<Uuid, (Str, i32)>,
+    pub brokers: BTreeSet<i32>,
     /// By the resource's type and name.
     configs: BTreeMap<(i8, Str), Configs>,
     pub next_producer_id: i64,
@@ -66,10 +69,9 @@ impl Catalog {
         self.configs.get(&(TOPIC_RESOURCE, name.clone())).cloned().unwrap_or_default()
     }
 
-    /// What was set live on all brokers, under the empty name, and then on each by its id.
-    pub fn broker_settings(&self) -> impl Iterator<Item = (&Str, &Configs)> {
-        let brokers = self.configs.iter().filter(|((kind, _), _)| *kind == BROKER_RESOURCE);
-        brokers.map(|((_, name), configs)| (name, configs))
+    /// What was set live on the broker with this id, or for the empty name on all.
+    pub fn broker_settings(&self, name: &str) -> Configs {
+        self.configs.get(&(BROKER_RESOURCE, name.into())).cloned().unwrap_or_default()
     }
 
     /// The names of the groups and client metrics that have settings.
@@ -97,6 +99,8 @@ impl Catalog {
         let input = &mut Decoder::new(value);
         let (_, kind, _): (i8, i8, i8) = (next(input)?, next(input)?, next(input)?);
         match kind {
+            BROKER_RECORD => drop(self.brokers.insert(next(input)?)),
+            REMOVE_BROKER_RECORD => drop(self.brokers.remove(&next(input)?)),
             TOPIC_RECORD => {
                 let name = next(input)?;
                 self.topics.insert(next(input)?, (name, 0));

@@ -2,7 +2,7 @@
 //! `server.properties`, so what they deleted is unknown unless the import is told.
 
 use super::Notes;
-use super::catalog::Catalog;
+use super::catalog::{Catalog, Configs};
 use crate::config::{Scope, Values};
 use crate::protocol::create_topics::CreatableTopicConfig;
 use crate::protocol::peer::ImportedTopic;
@@ -59,29 +59,38 @@ pub fn plan(
 
 /// Where Kafka's brokers differed, it takes the value that keeps most.
 fn carry(catalog: &Catalog, notes: &mut Notes) -> Values {
-    let (mut cluster, mut brokers) = (Values::default(), Vec::new());
-    for (broker, configs) in catalog.broker_settings().filter(|(_, configs)| !configs.is_empty()) {
-        let mut values = cluster.clone();
-        for (key, value) in configs {
-            let is_carried = match (&**key, &**value) {
-                // Kafka sets this by itself. Unset, it rises as the broker grows into a cluster.
-                ("min.insync.replicas", "1") => true,
-                // A lone broker could then make no topic.
-                ("default.replication.factor", _) => false,
-                _ => {
-                    Values::main_name(key).is_ok_and(|name| Scope::of(name) != Scope::Start)
-                        && values.set(key, value).is_ok()
-                }
-            };
-            // The value may be a password.
-            notes.extend((!is_carried).then(|| format!("the brokers' setting {key}")));
+    let others = catalog.other_resources();
+    notes.extend(others.map(|name| format!("the settings of group or client {name}")));
+    let cluster = with_settings(Values::default(), catalog.broker_settings(""), notes);
+    let of_broker =
+        |id: &i32| with_settings(cluster.clone(), catalog.broker_settings(&id.to_string()), notes);
+    let brokers: Vec<_> = catalog.brokers.iter().map(of_broker).collect();
+    let mut safest = if brokers.is_empty() { cluster } else { Values::safest(&brokers) };
+    // A broker that has no live value went by its file, and may have kept more.
+    for name in [RETENTION, RETENTION_BYTES, POLICY] {
+        if !brokers.iter().all(|it| it.contains(name)) {
+            safest.remove(name);
         }
-        if broker.is_empty() { cluster = values } else { brokers.push(values) }
     }
-    notes.extend(
-        catalog.other_resources().map(|name| format!("the settings of group or client {name}")),
-    );
-    if brokers.is_empty() { cluster } else { Values::safest(&brokers) }
+    safest
+}
+
+fn with_settings(mut values: Values, settings: Configs, notes: &mut Notes) -> Values {
+    for (key, value) in &settings {
+        let is_carried = match (&**key, &**value) {
+            // Kafka sets this by itself. Unset, it rises as the broker grows into a cluster.
+            ("min.insync.replicas", "1") => true,
+            // A lone broker could then make no topic.
+            ("default.replication.factor", _) => false,
+            _ => {
+                Values::main_name(key).is_ok_and(|name| Scope::of(name) != Scope::Start)
+                    && values.set(key, value).is_ok()
+            }
+        };
+        // The value may be a password.
+        notes.extend((!is_carried).then(|| format!("the brokers' setting {key}")));
+    }
+    values
 }
 
 /// Gives each topic the defaults as its own, for a broker whose other topics must keep theirs.

@@ -57,7 +57,7 @@ impl Move {
         fs::write(directory.join(format!("{:020}.log", 0)), bytes).unwrap();
     }
 
-    /// Kafka's metadata log: topics with their partition counts, and then the settings, each with
+    /// Kafka's metadata log: two brokers, topics with their partition counts, and then the settings, each with
     /// its resource's type and name.
     fn catalog(&self, topics: &[(&str, i32)], settings: &[(u8, &str, &str, &str)]) {
         let text = |text: &str| [&[text.len() as u8 + 1], text.as_bytes()].concat();
@@ -69,6 +69,7 @@ impl Move {
             push(2, &[&text(name), &[id; 16]]);
             (0..*partitions).for_each(|index| push(3, &[&index.to_be_bytes(), &[id; 16]]));
         }
+        [1_i32, 2].iter().for_each(|broker| push(0, &[&broker.to_be_bytes()]));
         for (kind, name, key, value) in settings {
             push(4, &[&[*kind], &text(name), &text(key), &text(value)]);
         }
@@ -288,7 +289,19 @@ fn the_replica_that_is_furthest_ahead_is_taken_and_no_group_is_left_past_its_end
 fn what_kafka_may_have_kept_is_kept_until_the_operator_says_otherwise() {
     const WEEK: &str = "604800000";
     type Case<'a> = (&'a [(u8, &'a str, &'a str, &'a str)], &'a [&'a str], [&'a str; 2], &'a str);
-    let cases: [Case<'_>; 6] = [
+    let cases: [Case<'_>; 8] = [
+        (
+            &[(4, "", "log.retention.ms", "-1"), (4, "2", "log.retention.ms", "9")],
+            &[],
+            ["-1", "delete"],
+            "[]",
+        ),
+        (
+            &[(4, "2", "log.retention.ms", "9999999999")],
+            &[],
+            ["-1", "delete"],
+            "log.retention.ms of",
+        ),
         (&[], &[], ["-1", "delete"], "log.retention.ms of server.properties"),
         (
             &[(2, "t", "retention.ms", "5")],
