@@ -63,7 +63,8 @@ fn alter(draft: &mut Draft, name: &Str, changes: &[Change<'_>]) -> Result<(), Ap
     let users = &draft.image.policy().users;
     let mut credentials = users.credentials(name).unwrap_or_default().to_vec();
     let is_new = credentials.is_empty();
-    credentials.iter_mut().for_each(|it| it.is_superseded = true);
+    let sets_password = changes.iter().any(|(_, new)| new.is_some());
+    credentials.iter_mut().for_each(|it| it.is_superseded |= sets_password);
     for (&(mechanism, new), unique) in distinct(changes, |change| change.0) {
         unique.or(Err(repeated()))?;
         let hash = Hash::from_code(mechanism).ok_or_else(|| {
@@ -92,10 +93,6 @@ fn alter(draft: &mut Draft, name: &Str, changes: &[Change<'_>]) -> Result<(), Ap
     }
     if is_new {
         check_entries(users.count(), "users")?;
-    }
-    // With no password set, whatever is left is the newest.
-    if credentials.iter().all(|it| it.is_superseded) {
-        credentials.iter_mut().for_each(|it| it.is_superseded = false);
     }
     credentials.sort_by_key(|it| it.hash);
     draft.push(Record::UserChanged(User { name: name.clone(), credentials }))

@@ -156,3 +156,21 @@ fn salts_and_iterations_of_unknown_users_are_like_those_of_the_real_ones() {
     }
     cli_as(&launch, broker.address(), "ann").run("topic list --mechanism SCRAM-SHA-256");
 }
+
+#[test]
+fn deleting_the_newer_password_does_not_bring_the_older_one_back_for_plain() {
+    let launch = with_users("SASL_PLAINTEXT");
+    let broker = launch.start();
+    cli_as(&launch, broker.address(), "admin").spawn("user set bob", PASSWORD).succeeds();
+    set_password(&broker, "bob", Hash::Sha256, "new", (&[1; 24], 4096));
+    let deletion = some!(alter_user_scram_credentials::ScramCredentialDeletion {
+        name: "bob".into(),
+        mechanism: Hash::Sha256 as i8,
+    });
+    let request = some!(alter_user_scram_credentials::AlterUserScramCredentialsRequest {
+        deletions: vec![deletion]
+    });
+    let reply = connect(broker.address(), &login("admin")).call(&request, PATIENCE).unwrap();
+    assert!(reply.results[0].error_code.is_ok());
+    cli_as(&launch, broker.address(), "bob").refuses("topic list --mechanism PLAIN", "wrong");
+}
