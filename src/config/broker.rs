@@ -78,6 +78,8 @@ settings! {
     "sasl.enabled.mechanisms" => sasl_mechanisms: Vec<String> = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512", Kind::AnyOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]);
     /// A file of NAME=PASSWORD lines, read at the start: users of this broker beside the cluster's own.
     "sasl.users.file" => users_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// Whether this node may start with a listener that asks for no login, where another node's of that name does.
+    "login.mismatch.enable" => login_mismatch: bool = "false", Flag;
     /// How long a new connection has to finish TLS's handshake and log in.
     "connection.handshake.timeout.ms" => handshake_timeout: Duration = "10s", Millis(1, INT);
     /// Whether a client may do only what an ACL allows.

@@ -117,9 +117,10 @@ impl Settings {
         Ok(listeners)
     }
 
-    /// Whether any of the listeners asks its clients who they are.
-    pub fn asks_for_logins(&self) -> bool {
-        self.listeners().unwrap_or_default().iter().any(Listener::authenticates)
+    /// The names of the listeners that ask their clients who they are.
+    pub fn login_listeners(&self) -> Vec<String> {
+        let listeners = self.listeners().unwrap_or_default().into_iter();
+        listeners.filter(Listener::authenticates).map(|listener| listener.name).collect()
     }
 
     fn as_listener(&self, name: &str) -> Result<Listener, ConfigError> {

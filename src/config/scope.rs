@@ -73,15 +73,13 @@ const SHARED: [&str; 4] = [
     "message.max.decompressed.bytes",
 ];
 
-const NODE: [&str; 8] = [
-    "connection.handshake.timeout.ms",
-    "connections.max.idle.ms",
+/// None of these can keep out the request that would undo it, as a limit on requests could.
+const NODE: [&str; 5] = [
     "fetch.max.bytes",
     "log.cleaner.backoff.ms",
     "log.retention.check.interval.ms",
     "max.incremental.fetch.session.cache.slots",
     "replica.lag.time.max.ms",
-    "socket.request.max.bytes",
 ];
 
 impl Scope {

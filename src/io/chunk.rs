@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::recheck::Recheck;
+
 /// A range of an open file. It holds the descriptor, so it outlives a rename or an unlink.
 #[derive(Clone, Debug)]
 pub struct FileRange {
     pub file: Arc<OwnedFd>,
     pub position: u64,
     pub len: usize,
+    /// If the range has been verified, the means to do that again.
+    pub recheck: Option<Arc<Recheck>>,
 }
 
 impl PartialEq for FileRange {

@@ -11,6 +11,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::recheck::Verify;
 use super::{Chunk, LocalFuture};
 
 /// An operation in flight.
@@ -85,6 +86,7 @@ pub trait File {
     fn cache_misses(&self) -> u64;
     /// Drops the file's pages from the page cache.
     fn evict(&self) -> Op<()>;
-    /// A range of a buffered file, in a form that a socket can send from any core.
-    fn lend(&self, position: u64, len: usize) -> Chunk;
+    /// A range of a buffered file, in a form that a socket can send from any core. The socket has
+    /// `verify` look at whatever may have left the page cache meanwhile.
+    fn lend(&self, position: u64, len: usize, verify: Verify) -> Chunk;
 }

@@ -185,7 +185,7 @@ impl RingDisk {
             let fd = unsafe { ring.submit(entry.build(), path) }.await.0?;
             // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
             let fd = Arc::new(unsafe { OwnedFd::from_raw_fd(fd as i32) });
-            Ok(RingFile { ring, fd, mode, cache_misses: Rc::default() })
+            Ok(RingFile { ring, fd, mode, cache_misses: Arc::default() })
         })
     }
 

@@ -1,14 +1,14 @@
 //! Real files: reads, writes and syncs go through the core's ring.
 
-use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::{Bytes, BytesMut};
 use io_uring::{opcode, types};
 
+use super::recheck::{Recheck, Verify};
 use super::ring::Ring;
 use super::{Chunk, File, FileRange, Mode, Op, blocking, buffer, check, residency};
 
@@ -20,12 +20,16 @@ pub struct RingFile {
     pub(super) ring: Ring,
     pub(super) fd: Arc<OwnedFd>,
     pub(super) mode: Mode,
-    pub(super) cache_misses: Rc<Cell<u64>>,
+    pub(super) cache_misses: Arc<AtomicU64>,
 }
 
 impl RingFile {
     fn target(&self) -> types::Fd {
         types::Fd(self.fd.as_raw_fd())
+    }
+
+    fn range(&self, position: u64, len: usize) -> FileRange {
+        FileRange { file: self.fd.clone(), position, len, recheck: None }
     }
 
     /// Fills as much of `buffer` as the page cache can without waiting.
@@ -40,9 +44,9 @@ impl RingFile {
         };
         let is_unsupported = read.is_err_and(|it| it.raw_os_error() == Some(libc::EOPNOTSUPP));
         // Some kernels also stop at a cached page from which they would read ahead.
-        let range = || FileRange { file: self.fd.clone(), position: position as u64, len };
+        let range = || self.range(position as u64, len);
         if buffer.len() < len && !is_unsupported && !residency::is_resident(&range()) {
-            self.cache_misses.update(|misses| misses + 1);
+            self.cache_misses.fetch_add(1, Relaxed);
         }
     }
 
@@ -149,24 +153,25 @@ impl File for RingFile {
     }
 
     fn prefetch(&self, position: u64, len: usize) -> Op<()> {
-        let range = FileRange { file: self.fd.clone(), position, len };
+        let range = self.range(position, len);
         if residency::is_resident(&range) {
             return Box::pin(std::future::ready(Ok(())));
         }
-        self.cache_misses.update(|misses| misses + 1);
+        self.cache_misses.fetch_add(1, Relaxed);
         Box::pin(async move { residency::read_in(range).await.map(drop) })
     }
 
     fn cache_misses(&self) -> u64 {
-        self.cache_misses.get()
+        self.cache_misses.load(Relaxed)
     }
 
     fn evict(&self) -> Op<()> {
-        self.cache_misses.update(|misses| misses + 1);
+        self.cache_misses.fetch_add(1, Relaxed);
         self.run(opcode::Fadvise::new(self.target(), 0, libc::POSIX_FADV_DONTNEED).build())
     }
 
-    fn lend(&self, position: u64, len: usize) -> Chunk {
-        Chunk::File(FileRange { file: self.fd.clone(), position, len })
+    fn lend(&self, position: u64, len: usize, verify: Verify) -> Chunk {
+        let recheck = Some(Recheck::new(verify, self.cache_misses.clone()));
+        Chunk::File(FileRange { recheck, ..self.range(position, len) })
     }
 }

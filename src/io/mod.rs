@@ -22,6 +22,7 @@ pub mod power_cut;
 mod privacy;
 pub mod probe;
 pub mod process;
+pub mod recheck;
 mod residency;
 mod ring;
 pub mod runtime;

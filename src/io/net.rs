@@ -202,7 +202,7 @@ impl Socket {
         }
     }
 
-    /// Makes sure that `sendfile` will not wait for the disk.
+    /// Makes sure that `sendfile` will not wait for the disk, nor send what has not been verified.
     fn poll_resident(
         &mut self,
         context: &mut Context<'_>,
@@ -210,10 +210,12 @@ impl Socket {
     ) -> Poll<io::Result<()>> {
         if self.resident_bytes == 0 && self.warming.is_none() {
             let step = FileRange { len: range.len.min(FILE_STEP_BYTES), ..range.clone() };
-            if residency::is_resident(&step) {
-                self.resident_bytes = step.len;
-            } else {
-                self.warming = Some(residency::read_in(step));
+            let is_resident = residency::is_resident(&step);
+            let fresh_bytes = step.recheck.as_ref().map_or(step.len, |it| it.fresh_bytes(&step));
+            match step.recheck.clone() {
+                _ if is_resident && fresh_bytes > 0 => self.resident_bytes = fresh_bytes,
+                Some(recheck) => self.warming = Some(recheck.renew(step, is_resident)),
+                None => self.warming = Some(residency::read_in(step)),
             }
         }
         if let Some(warming) = &mut self.warming {

@@ -84,7 +84,11 @@ impl fmt::Debug for SharedSettings {
 /// What a node tells the controller of its file and flags.
 pub fn own_settings(settings: &Settings, has_key: bool) -> OwnSettings {
     let values = store(&Values::shared(settings));
-    OwnSettings { values, asks_for_logins: settings.asks_for_logins(), has_key }
+    OwnSettings {
+        values,
+        login_listeners: settings.login_listeners().into_iter().map(Into::into).collect(),
+        has_key,
+    }
 }
 
 pub(super) fn parse(stored: &[Setting]) -> Values {

@@ -85,8 +85,8 @@ messages! {
     pub struct OwnSettings {
         /// Those that are not at their defaults.
         values: Vec<Setting>,
-        /// Whether any of its listeners makes clients log in.
-        asks_for_logins: bool,
+        /// Its listeners that make clients log in. The main one has no name.
+        login_listeners: Vec<Str>,
         /// Whether its metadata has the cluster's key.
         has_key: bool,
     }
@@ -258,10 +258,10 @@ messages! {
         directories: Vec<OpenDirectory>,
         listeners: Vec<Advertised>,
         settings: Option<OwnSettings> [0.., tag 0],
-        /// The last registration that its disks knew of as it started, or -1.
+        /// The last registration of which its disks had every synced write as it started, or -1.
         last_epoch: i64 [0.., tag 1] = -1,
-        /// Its replicas from which a repair has dropped records.
-        repaired: Vec<PartitionKey> [0.., tag 2],
+        /// Its replicas that are damaged, or from which a repair has dropped records.
+        incomplete: Vec<PartitionKey> [0.., tag 2],
     }
 
     /// Where clients find a named listener.

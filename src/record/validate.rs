@@ -18,7 +18,6 @@ use crate::protocol::ErrorCode;
 pub(super) const MAX_RECORD_ERRORS: usize = 16;
 /// The low byte of a batch's attributes.
 const CODEC_POSITION: usize = 22;
-const GZIP_WEIGHT: usize = 16;
 
 /// What the topic's settings and the request's version allow. Limits are inclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,11 +83,10 @@ pub fn validate_measured(
     (check_batch(records, rules, now_ms, &mut expanded_bytes), expanded_bytes)
 }
 
-/// What checking a batch may cost beyond what it expands to, in bytes of ordinary records. A gzip
-/// stream can make its decoder build new tables every few bytes.
+/// What checking a batch may cost beyond what it expands to, in bytes of ordinary records.
 pub fn weight_bytes(records: &[u8]) -> usize {
     let codec = records.get(CODEC_POSITION).and_then(|it| Compression::from_id((it & 7).into()));
-    records.len() * if codec == Some(Compression::Gzip) { GZIP_WEIGHT } else { 1 }
+    records.len() * codec.map_or(1, Compression::weight)
 }
 
 fn check_batch(

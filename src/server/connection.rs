@@ -199,6 +199,9 @@ impl Connection {
             self.pause = None;
         }
         ready!(self.client.pace.poll_ready(context, &*shard.runtime));
+        if self.client.pace.is_over() {
+            return Poll::Ready(Err(Close::BadRequest("its last produce expanded too far".into())));
+        }
         let key = ready!(self.inbox.poll_key(context, &mut self.socket, shard))?;
         let class = Class::of(key);
         let follows = |last: &InFlight| last.class == Class::Pipelined && class == Class::Pipelined;

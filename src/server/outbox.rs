@@ -151,7 +151,12 @@ impl Outbox {
             let len = bytes.len();
             match chunks.back_mut() {
                 Some(Chunk::File(last)) if Arc::ptr_eq(&last.file, &file) => last.len += len,
-                _ => chunks.push_back(Chunk::File(FileRange { file: file.clone(), position, len })),
+                _ => chunks.push_back(Chunk::File(FileRange {
+                    file: file.clone(),
+                    position,
+                    len,
+                    recheck: None,
+                })),
             }
             position += len as u64;
         }

@@ -55,9 +55,9 @@ impl Ports {
         (ports.peers, ports.peer_tls) =
             (resources::listen_for_peers(settings)?, peer_tls.transpose()?);
         if let (Some(socket), None) = (&ports.peers, &ports.peer_tls) {
-            let weakness = match settings.asks_for_logins() {
-                true => "carries records and secrets unencrypted",
-                false => "takes anyone for a node of the cluster",
+            let weakness = match settings.login_listeners().is_empty() {
+                false => "carries records and secrets unencrypted",
+                true => "takes anyone for a node of the cluster",
             };
             gate::warn_if_exposed(socket, &format!("{weakness}; set peer.ssl.certificate.file"));
         }

@@ -60,7 +60,7 @@ pub async fn boot_without_background_work(shard: &Rc<Shard>) -> Result<(), BootE
         recovery::make_room(&**disk, root).await;
     }
     let door = Rc::new(Door::default());
-    let log = find_metadata(shard, &roots, &door).await?;
+    let mut log = find_metadata(shard, &roots, &door).await?;
     let (image, cluster_id) = (log.state().image.clone(), shard.node.storage().cluster_id);
     let (own, token) = (image.clone(), shard.dialer.get().and_then(|it| it.login.token()));
     let introduce = move |shard: &Rc<Shard>| {
@@ -72,7 +72,7 @@ pub async fn boot_without_background_work(shard: &Rc<Shard>) -> Result<(), BootE
         async {}
     };
     shard.call_all(introduce).await;
-    let (recovered, checked) = join(recover_drives(shard, &image), shard.check_peers(&image)).await;
+    let (recovered, checked) = join(recover(shard, &mut log), shard.check_peers(&image)).await;
     checked?;
     recovered?;
     shard.take_seat(log, door);
@@ -80,9 +80,27 @@ pub async fn boot_without_background_work(shard: &Rc<Shard>) -> Result<(), BootE
 
     let (image, drives) = (shard.image(), &shard.node.storage().drives);
     let known = image.broker(shard.node_id()).into_iter().flat_map(|broker| &broker.directories);
-    for absent in known.filter(|known| drives.iter().all(|drive| drive.id != known.id)) {
+    let absent = known.filter(|known| drives.iter().all(|drive| drive.id != known.id));
+    let partitions = || image.topics().flat_map(|topic| &topic.partitions);
+    for absent in absent.filter(|known| partitions().any(|it| it.directories.contains(&known.id))) {
         let drive = &absent.path;
         tracing::error!(%drive, "a data directory is missing; its partitions are offline until it is back");
+    }
+    Ok(())
+}
+
+/// Recovers the drives. If that drops a torn tail, the node is no longer sure to have all that it
+/// acknowledged. Recovery leaves no trace of one, so the doubt is stored first and lifted afterwards.
+async fn recover(shard: &Rc<Shard>, log: &mut MetadataLog) -> Result<(), BootError> {
+    let (image, ballot) = (log.state().image.clone(), log.state().ballot.clone());
+    let epoch = image.broker(shard.node_id()).map(|it| it.epoch).filter(|_| shard.is_clustered());
+    let crashed = epoch.filter(|it| ![ballot.stopped_epoch, ballot.doubted_epoch].contains(it));
+    if let Some(epoch) = crashed {
+        log.doubt(epoch).await?;
+    }
+    recover_drives(shard, &image).await?;
+    if crashed.is_some() && !shard.node.storage().drives.iter().any(|it| it.had_torn_tail()) {
+        log.doubt(ballot.doubted_epoch).await?;
     }
     Ok(())
 }

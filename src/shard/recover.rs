@@ -89,9 +89,12 @@ fn distribute(
     shard: &Shard,
     image: &Image,
     (drive, (manifest, journal)): (&SharedDrive, (Manifest, usize)),
-    Replayed { mut logs, lost, .. }: Replayed,
+    Replayed { mut logs, lost, torn, .. }: Replayed,
     by_core: &mut [Vec<Recovered>],
 ) -> Result<(), BootError> {
+    if torn {
+        drive.note_torn_tail();
+    }
     let is_here = |partition: &Partition| partition.directory_on(shard.node_id()) == Some(drive.id);
     if lost.is_some() {
         // Even a partition that replay never met may have had its first records in a lost frame.

@@ -14,6 +14,7 @@ pub struct SharedDrive {
     pub layout: Layout,
     failed: AtomicBool,
     has_ballast: AtomicBool,
+    had_torn_tail: AtomicBool,
     /// Bytes that the stores have acknowledged and have yet to write to segments.
     promised_bytes: AtomicU64,
     /// Bytes that replicas on their way to the drive have yet to bring.
@@ -30,6 +31,7 @@ impl SharedDrive {
             layout: Layout(root),
             failed,
             has_ballast,
+            had_torn_tail: AtomicBool::new(false),
             promised_bytes,
             booked_bytes,
             inherited,
@@ -43,6 +45,16 @@ impl SharedDrive {
     /// Whether this was the first failure.
     pub fn fail(&self) -> bool {
         !self.failed.swap(true, Ordering::AcqRel)
+    }
+
+    /// Whether this start has dropped a write that was begun and is not whole. It cannot be told from
+    /// the last acknowledged one, damaged.
+    pub fn had_torn_tail(&self) -> bool {
+        self.had_torn_tail.load(Ordering::Acquire)
+    }
+
+    pub fn note_torn_tail(&self) {
+        self.had_torn_tail.store(true, Ordering::Release);
     }
 
     /// Gives what was the case before.

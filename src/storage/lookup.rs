@@ -2,12 +2,14 @@
 
 use std::rc::Rc;
 
+use bytes::Bytes;
+
 use super::Store;
 use super::error::Result;
 use super::log::Log;
 use super::segment::Walk;
 use crate::io::Pacer;
-use crate::record::{self, LeaderEpoch, Offset, Records};
+use crate::record::{Batch, LeaderEpoch, Offset, Records};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Found {
@@ -72,24 +74,17 @@ impl Store {
             if batch.header.max_timestamp < timestamp || batch.header.last_offset() < start {
                 continue;
             }
-            let plain = self.decompress(&batch)?;
-            let mut records = Records::new(&batch.header, &plain).map_while(|record| record.ok());
-            if let Some(record) =
-                records.find(|record| record.timestamp >= timestamp && record.offset >= start)
-            {
+            let search = move |batch: &Batch, plain: Bytes| {
+                let mut records = Records::new(&batch.header, &plain).map_while(|it| it.ok());
+                let found = records.find(|it| it.timestamp >= timestamp && it.offset >= start)?;
                 let epoch = batch.header.leader_epoch;
-                return Ok(Some(Found {
-                    offset: record.offset,
-                    timestamp: record.timestamp,
-                    epoch,
-                }));
+                Some(Found { offset: found.offset, timestamp: found.timestamp, epoch })
+            };
+            let limit = self.limits.decompressed_bytes.get();
+            if let Some(found) = self.expander.examine(&batch, limit, search).await? {
+                return Ok(Some(found));
             }
         }
         Ok(None)
-    }
-
-    pub(super) fn decompress(&self, batch: &record::Batch) -> Result<bytes::Bytes> {
-        record::decompress(batch, self.limits.decompressed_bytes.get())
-            .map_err(|error| super::error::unreadable(batch, error))
     }
 }

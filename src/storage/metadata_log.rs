@@ -147,6 +147,12 @@ impl MetadataLog {
         Ok(self.state.image.clone())
     }
 
+    /// Sets [`Ballot::doubted_epoch`]. It is durable on return.
+    pub async fn doubt(&mut self, doubted_epoch: i64) -> Result<(), MetadataLogError> {
+        let ballot = Ballot { doubted_epoch, ..self.state.ballot.clone() };
+        self.write(&Update { ballot, ..Update::default() }).await.map(drop)
+    }
+
     /// The image with the entries too that are not known here to be committed.
     pub fn with_every_entry(&self) -> Result<Image, MetadataLogError> {
         let (mut state, old) = (self.state.clone(), &self.state.ballot);

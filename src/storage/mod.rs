@@ -14,6 +14,7 @@ mod direct;
 mod drain;
 mod drive;
 mod error;
+mod expander;
 mod files;
 mod follower;
 pub mod identity;

@@ -371,9 +371,7 @@ impl Store {
         if let Some(problem) = problem.filter(|_| log.live.borrow().layout == layout) {
             self.report(log, problem);
         }
-        if limit.reader == Reader::Follower {
-            read.next_offset = next_offset;
-        }
+        read.next_offset = next_offset.or(read.next_offset);
         read.more = chunk.len() < available || reach < end;
         read.push(chunk);
         self.stats.borrow_mut().segment_reads += 1;

@@ -29,7 +29,8 @@ impl Store {
             while let Some(batch) =
                 walk.verified_batch(log).await.map_err(|error| self.report(log, error))?
             {
-                let plain = self.decompress(&batch)?;
+                let plain =
+                    self.expander.decompress(&batch, self.limits.decompressed_bytes.get()).await?;
                 for record in Records::new(&batch.header, &plain) {
                     let record = record.map_err(|error| unreadable(&batch, error))?;
                     let Some(key) = record.key.filter(|_| record.offset >= start) else { continue };

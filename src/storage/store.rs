@@ -12,6 +12,7 @@ use super::cache::Cache;
 use super::commit::Commit;
 use super::drain::Backlog;
 use super::error::{Damage, Error, Result};
+use super::expander::Expander;
 use super::files::Files;
 use super::journal::{Geometry, Journal};
 use super::layout::Layout;
@@ -71,6 +72,7 @@ pub struct Store {
     pub(super) cache: RefCell<Cache>,
     pub(super) files: Files,
     pub(super) verifier: Verifier,
+    pub(super) expander: Expander,
     pub(super) archive: ProducerArchive,
     pub(super) write_buffers: Rc<Budget>,
     pub(super) tail_blocks: Rc<Budget>,
@@ -101,6 +103,7 @@ impl Store {
             files: Files::new(limits.cached_files),
             archive: ProducerArchive::new(limits.producer_filter_bytes),
             verifier: Verifier::new(runtime.clone()),
+            expander: Expander::new(runtime.clone()),
             write_buffers: Budget::new(limits.write_buffer_bytes),
             tail_blocks: Budget::new(limits.tail_block_bytes),
             layout: drive.layout.clone(),

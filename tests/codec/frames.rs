@@ -44,7 +44,7 @@ fn read_chunk(chunk: &Chunk) -> Vec<u8> {
 fn several_frames_share_large_bytes_and_file_ranges_in_order() {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(b"..from the file..").unwrap();
-    let range = FileRange { file: Arc::new(file.into()), position: 2, len: 13 };
+    let range = FileRange { file: Arc::new(file.into()), position: 2, len: 13, recheck: None };
     let large = Bytes::from(vec![b'x'; 4096]);
     let pieces = vec![
         Chunk::Memory("small".into()),
@@ -74,7 +74,12 @@ fn several_frames_share_large_bytes_and_file_ranges_in_order() {
 #[test]
 fn a_frame_of_two_gibibytes_gets_a_length_that_no_peer_accepts() {
     let file = Arc::new(tempfile::tempfile().unwrap().into());
-    let response = fetch_response(vec![Chunk::File(FileRange { file, position: 0, len: 5 << 30 })]);
+    let response = fetch_response(vec![Chunk::File(FileRange {
+        file,
+        position: 0,
+        len: 5 << 30,
+        recheck: None,
+    })]);
     let (mut encoder, mut chunks) = (Encoder::new(), VecDeque::new());
     encode_response::<FetchRequest>(&mut encoder, 1, 12, &response);
     encoder.drain_into(&mut chunks);

@@ -28,7 +28,8 @@ pub fn run(Arguments { directories, lost }: Arguments) -> Result<()> {
     })?;
     let mut output = Output::new();
     output.line(format!(
-        "Node {node} is now the only voter. Start it, and then nodes {listed} with empty directories."
+        "Node {node} is now the only voter. Start it, and then nodes {listed} with empty directories \
+         and, if clients log in, its join token."
     ))?;
     output.flush()
 }

@@ -14,6 +14,7 @@ use super::faults::{Fate, OpKind};
 use super::loss::Loss;
 use super::volume::{Volume, os_error};
 use crate::io::buffer::PAGE;
+use crate::io::recheck::Verify;
 use crate::io::{Chunk, Disk, File, Mode, Op, Space};
 
 /// The effect of an operation that does nothing when it fails.
@@ -241,11 +242,14 @@ impl File for OpenFile {
         Box::pin(std::future::ready(Ok(())))
     }
 
-    fn lend(&self, position: u64, len: usize) -> Chunk {
+    fn lend(&self, position: u64, len: usize, mut verify: Verify) -> Chunk {
         let path = self.path.display();
         assert_eq!(self.mode, Mode::Buffered, "only a buffered file can be lent: {path}");
         let bytes = self.content.borrow().read_cached(position, len);
         assert_eq!(bytes.len(), len, "the range lent at {position} passes the end of {path}");
+        let read = |position, len| Some(self.content.borrow().read_cached(position, len).to_vec());
+        let is_sound = verify(&read, position + len as u64 / 2..position + len as u64);
+        assert!(is_sound, "the range lent at {position} of {path} fails its own check");
         Chunk::Memory(bytes)
     }
 }

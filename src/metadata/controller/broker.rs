@@ -47,7 +47,7 @@ pub fn register(
         }
     }
     draft.edit(context, |image, edits| {
-        for key in &request.repaired {
+        for key in &request.incomplete {
             let Some(topic) = image.topic_by_id(key.topic_id) else { continue };
             edits.change(topic, key.partition, |edit| {
                 edit.partition.replicas.contains(&node_id) && edit.release(node_id)
@@ -74,8 +74,8 @@ pub fn register(
     (draft.records, Outcome::default())
 }
 
-/// A crash loses nothing that a replica had synced, so it stays eligible, unless its disks are not
-/// those of its last run, as after a restore from a backup.
+/// A crash loses nothing that a replica had synced, so it stays eligible, unless it has dropped a
+/// torn tail or its disks are not those of its last run.
 fn retire(draft: &mut Draft, context: &Context<'_>, earlier: &Broker, request: &RegisterRequest) {
     let node = earlier.node_id;
     let (stopped_cleanly, has_same_disks) =

@@ -36,7 +36,10 @@ pub fn join(image: &Image, context: &Context<'_>, request: &JoinRequest) -> (Vec
         return (replace(image, node_id, Some(new)), Outcome::default());
     };
     let is_self = node_id == context.node_id;
-    let elsewhere = old.address != new.address && !(is_self && old.id == id);
+    // The same member has moved, if the controller's own settings say that it is there.
+    let listed = context.settings.voter_address(node_id).map(ToString::to_string);
+    let has_moved = old.id == id && (is_self || listed.as_deref() == Some(&*new.address));
+    let elsewhere = old.address != new.address && !has_moved;
     let heard = is_self || contact(context, old).silence < context.settings.session_timeout;
     if heard && (elsewhere || (is_self && old.id != id)) {
         let message = format!(

@@ -57,6 +57,7 @@ impl Image {
             |it: &Setting| Setting { name: it.name.detached(), value: it.value.detached() };
         let settings = |it: &OwnSettings| OwnSettings {
             values: it.values.iter().map(setting).collect(),
+            login_listeners: it.login_listeners.iter().map(|it| it.detached()).collect(),
             ..*it
         };
         let detached = Broker {

@@ -34,6 +34,12 @@ impl Compression {
     }
 
     /// The name that Kafka's `compression.type` gives it.
+    /// What decoding a byte may cost beyond what it expands to, in bytes of ordinary records. A gzip
+    /// stream can make its decoder build new tables every few bytes.
+    pub fn weight(self) -> usize {
+        if self == Self::Gzip { 16 } else { 1 }
+    }
+
     pub fn name(self) -> &'static str {
         ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
     }

@@ -42,11 +42,17 @@ pub type ByOwner = SmallVec<[(usize, Vec<Append<Tag>>); 2]>;
 pub struct Pace {
     turn_bytes: Cell<usize>,
     hold: RefCell<Option<LocalFuture<()>>>,
+    is_over: Cell<bool>,
 }
 
 impl Pace {
     pub fn begin_turn(&self) {
         self.turn_bytes.set(0);
+    }
+
+    /// Whether it must start no more. Batches have been put off, and later ones would overtake them.
+    pub fn is_over(&self) -> bool {
+        self.is_over.get()
     }
 
     pub fn poll_ready(&self, context: &mut Context<'_>, runtime: &dyn Runtime) -> Poll<()> {
@@ -215,6 +221,7 @@ impl Meter {
         let (rules, len) = (rules(call, topic), records.as_ref().map_or(0, Bytes::len));
         let allowed_bytes = rules.max_decompressed_bytes.max(EXPANDED_BYTES_MIN);
         if self.expanded_bytes >= allowed_bytes + EXPANSION_MAX * self.sent_bytes {
+            call.client.pace.is_over.set(true);
             let message = "The request's earlier batches expand too far. Send this one again.";
             return refusal(ErrorCode::REQUEST_TIMED_OUT, message);
         }

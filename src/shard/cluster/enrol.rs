@@ -41,6 +41,10 @@ impl Shard {
         let is_forming = || self.image().shared_settings().is_some_and(SharedSettings::is_forming);
         while self.registration().is_none() || is_forming() {
             let version = seat.published.get();
+            // A new node is refused before it is registered. Others may know only what is out of date.
+            if self.image().broker(self.node_id()).is_none() {
+                token::check_listeners(&self.node.settings, &self.image())?;
+            }
             match self.correct_record().await {
                 Err(error) if error.code == ErrorCode::DUPLICATE_BROKER_REGISTRATION => {
                     return Err(ClusterError::Refused(error.message));
@@ -52,6 +56,7 @@ impl Shard {
                 .await;
         }
         self.await_published(self.image().version()).await;
+        token::check_listeners(&self.node.settings, &self.image())?;
         let mut disagreement = Disagreement::default();
         disagreement.report(&self.node.settings, &self.image());
         if let Some(key) = self.image().cluster_key() {
@@ -114,16 +119,16 @@ impl Shard {
     }
 
     async fn registration_request(self: &Rc<Self>) -> RegisterRequest {
-        let repaired = self.call_all(|shard| {
+        let incomplete = self.call_all(|shard| {
             let logs = shard.stores().into_iter().flat_map(|store| store.logs());
-            let keys = logs.filter(|log| log.state().repaired).map(|log| PartitionKey {
+            let keys = logs.filter(|log| log.state().is_incomplete()).map(|log| PartitionKey {
                 topic_id: log.id.topic,
                 partition: log.id.partition,
                 leader_epoch: -1,
             });
             std::future::ready(keys.collect::<Vec<_>>())
         });
-        let repaired = repaired.await.concat();
+        let incomplete = incomplete.await.concat();
         let (node, ballot) = (&self.node, self.seat().quorum.ballot());
         let online = node.storage().drives.iter().filter(|drive| !drive.has_failed());
         let directories = online.map(|it| OpenDirectory {
@@ -143,7 +148,7 @@ impl Shard {
             listeners: node.listeners.clone(),
             settings: Some(own_settings(&node.settings, self.image().cluster_key().is_some())),
             last_epoch: self.seat().last_epoch,
-            repaired,
+            incomplete,
         }
     }
 

@@ -68,6 +68,11 @@ pub enum ClusterError {
          its nodes"
     )]
     WrongToken,
+    #[error(
+        "node {node_id} makes clients log in, and this node would let them in without: set {setting} \
+         as it is there, or set login.mismatch.enable=true while you turn logins on or off"
+    )]
+    NoLogins { node_id: i32, setting: String },
     #[error("{0}")]
     Refused(String),
 }
@@ -86,7 +91,7 @@ pub(super) struct Seat {
     progress: Notify,
     forwarded: Rc<Budget>,
     hurried: Rc<Budget>,
-    /// The last registration that the disks knew of at the start, or -1.
+    /// The last registration of which the disks had every write at the start, or -1.
     last_epoch: i64,
     phase: Cell<Phase>,
 }
@@ -104,7 +109,9 @@ impl Shard {
     /// Joins in keeping the metadata log, and has the cores follow it.
     pub(super) fn take_seat(self: &Rc<Self>, log: MetadataLog, door: Rc<Door>) {
         let published = Cell::new(log.state().image.version());
-        let last_epoch = log.state().image.broker(self.node_id()).map_or(-1, |it| it.epoch);
+        let last_epoch = log.state().image.broker(self.node_id()).map(|it| it.epoch);
+        let last_epoch =
+            last_epoch.filter(|it| *it != log.state().ballot.doubted_epoch).unwrap_or(-1);
         let peers =
             self.dialer.get().map(|dialer| (dialer.clone(), self.settings().voters.clone()));
         self.seat.get_or_init(|| Seat {

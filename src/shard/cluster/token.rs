@@ -15,7 +15,7 @@ use crate::client::peer::{Dialer, PeerError};
 use crate::client::peer_login::{Rules, Ticket};
 use crate::config::{JoinToken, Settings};
 use crate::io::{Disk, Mode};
-use crate::metadata::Image;
+use crate::metadata::{Broker, Image};
 use crate::protocol::ErrorCode;
 use crate::protocol::peer::{Hello, purpose};
 use crate::shard::Shard;
@@ -30,13 +30,29 @@ pub(in crate::shard) fn rules(own: &Settings, image: &Image, given: Option<JoinT
         image.members().iter().map(|it| (it.address.clone(), it.node_id)).collect();
     nodes.extend(own.voters.iter().map(|it| (it.address.to_string().into(), it.node_id)));
     let mut others = image.brokers().filter_map(|broker| broker.settings.as_ref());
-    let clients_log_in = own.asks_for_logins() || others.any(|it| it.asks_for_logins);
+    let clients_log_in =
+        others.any(|it| !it.login_listeners.is_empty()) || !own.login_listeners().is_empty();
     let token = image.cluster_key().map(|key| JoinToken::of(key)).or(given);
     let is_possible =
         token.is_some() && image.shared_settings().is_none_or(|it| it.is_key_everywhere());
     // Certificates are a login already.
     let is_required = clients_log_in && is_possible && own.peer_certificate_file.is_none();
     Rules { token, is_required, nodes }
+}
+
+/// Refuses to serve with a listener that asks for no login, where another node's of that name does.
+pub(super) fn check_listeners(own: &Settings, image: &Image) -> Result<(), ClusterError> {
+    let listeners = own.listeners().unwrap_or_default().into_iter();
+    for open in listeners.filter(|it| !it.authenticates() && !own.login_mismatch) {
+        let asks = |broker: &&Broker| {
+            broker.settings.iter().flat_map(|it| &it.login_listeners).any(|it| *it == *open.name)
+        };
+        if let Some(other) = image.brokers().filter(|it| it.node_id != own.node_id).find(asks) {
+            let setting = open.setting("security.protocol");
+            return Err(ClusterError::NoLogins { node_id: other.node_id, setting });
+        }
+    }
+    Ok(())
 }
 
 /// Gets the token for a node that has no metadata, or checks the one that it was given. `None`

@@ -134,7 +134,6 @@ impl Shard {
             return;
         }
         let (end, first) = (log.state().end, from.max(log.state().start));
-        tracing::debug!(partition = %log, %end, "{mend:?}, to follow the leader");
         // After a crash, it does not know how many of them were committed.
         if is_unclean && first < end {
             tracing::warn!(
@@ -142,6 +141,10 @@ impl Shard {
                 "cutting records that may have been acknowledged, because the leader of an unclean election lacks them"
             );
             self.replicas.cut_records.update(|count| count + (end.0 - first.0) as u64);
+        } else if first < end {
+            tracing::info!(partition = %log, %first, %end, "cutting records that the leader lacks");
+        } else {
+            tracing::debug!(partition = %log, %end, "{mend:?}, to follow the leader");
         }
         drop(self.mend(replica, mend));
     }

@@ -97,7 +97,8 @@ impl Store {
                 {
                     continue;
                 }
-                let plain = self.decompress(&batch)?;
+                let plain =
+                    self.expander.decompress(&batch, self.limits.decompressed_bytes.get()).await?;
                 for (count, record) in Records::new(&batch.header, &plain).enumerate() {
                     let record = record.map_err(|error| super::error::unreadable(&batch, error))?;
                     if record.offset >= start && !keys.insert(&record) {

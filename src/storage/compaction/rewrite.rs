@@ -10,8 +10,8 @@ use bytes::BytesMut;
 
 use super::keys::KeyMap;
 use crate::io::{File, Mode, Pacer, buffer};
-use crate::record::{self, Batch, Offset, Record};
-use crate::storage::error::{Doing, Error, Result, unreadable};
+use crate::record::{Batch, Offset, Record};
+use crate::storage::error::{Doing, Error, Result};
 use crate::storage::layout::Part;
 use crate::storage::log::{Change, Log, Peak, Segment};
 use crate::storage::reshape::Tails;
@@ -170,11 +170,11 @@ impl Store {
                 let last_of_log = batch.header.next_offset() == end && end >= log.last_stable();
                 let batch = match batch.header.is_control() {
                     true if last_of_log => batch,
-                    true => self.clean_marker(log, &batch, pass, &mut output.segment)?,
+                    true => self.clean_marker(log, &batch, pass, &mut output.segment).await?,
                     false if fates.is_aborted(&batch.header) => {
-                        self.retain(&batch, None, |_| false)?
+                        self.retain(&batch, None, |_| false).await?
                     }
-                    false => self.clean_batch(log, &batch, pass.keys, &mut output.segment)?,
+                    false => self.clean_batch(log, &batch, pass.keys, &mut output.segment).await?,
                 };
                 let header = &batch.header;
                 if header.is_transactional() && !header.is_control() && header.record_count > 0 {
@@ -202,7 +202,7 @@ impl Store {
         Ok(output)
     }
 
-    fn clean_batch(
+    async fn clean_batch(
         &self,
         log: &Log,
         batch: &Batch,
@@ -219,13 +219,15 @@ impl Store {
         let mapped = batch.header.next_offset() <= keys.end;
         let horizon = mapped.then(|| now_ms.saturating_add(log.config().delete_retention_ms));
         let mut has_tombstone = false;
-        let cleaned = self.retain(batch, horizon, |record| {
-            let tombstone = record.value.is_none();
-            let keep = record.offset >= keys.end
-                || !(keys.supersedes(record) || (tombstone && tombstones_expired));
-            has_tombstone |= keep && tombstone;
-            keep
-        })?;
+        let cleaned = self
+            .retain(batch, horizon, |record| {
+                let tombstone = record.value.is_none();
+                let keep = record.offset >= keys.end
+                    || !(keys.supersedes(record) || (tombstone && tombstones_expired));
+                has_tombstone |= keep && tombstone;
+                keep
+            })
+            .await?;
         if let Some(due_ms) = cleaned.header.delete_horizon().filter(|_| has_tombstone) {
             note_due(output, due_ms);
         }
@@ -234,7 +236,7 @@ impl Store {
 
     /// A marker outlives its transaction's records as a tombstone does its key's values. It also
     /// waits for every replica: one that had the records would never learn how they ended.
-    fn clean_marker(
+    async fn clean_marker(
         &self,
         log: &Log,
         batch: &Batch,
@@ -253,20 +255,19 @@ impl Store {
             Some(_) if header.base_offset >= log.copied_end() => {
                 horizon.max(now_ms + MARKER_RETRY_MS)
             }
-            Some(_) => return self.retain(batch, None, |_| false),
+            Some(_) => return self.retain(batch, None, |_| false).await,
         };
         note_due(output, due_ms);
-        self.retain(batch, Some(horizon), |_| true)
+        self.retain(batch, Some(horizon), |_| true).await
     }
 
-    fn retain(
+    async fn retain(
         &self,
         batch: &Batch,
         horizon: Option<i64>,
         keep: impl FnMut(&Record<'_>) -> bool,
     ) -> Result<Batch> {
-        record::retain(batch, self.limits.decompressed_bytes.get(), horizon, keep)
-            .map_err(|error| unreadable(batch, error))
+        self.expander.retain(batch, (self.limits.decompressed_bytes.get(), horizon), keep).await
     }
 }
 

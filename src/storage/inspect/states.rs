@@ -121,7 +121,7 @@ impl Directory {
                     .await;
             let replayed = self.unless_damaged(replayed)?;
             let whole = replayed.as_ref().is_some_and(|replayed| replayed.lost.is_none());
-            let recovery::Replayed { logs: found, lost, clean } = replayed.unwrap_or_default();
+            let recovery::Replayed { logs: found, lost, clean, .. } = replayed.unwrap_or_default();
             self.clean &= clean;
             lost.into_iter().for_each(|damage| self.note((*damage).into()));
             for (id, state) in found {

@@ -22,6 +22,8 @@ messages! {
         commit: u64,
         /// The registration under which the broker last stopped cleanly.
         stopped_epoch: i64 = -1,
+        /// A registration whose acknowledged writes the drives may not all have.
+        doubted_epoch: i64 [0.., tag 0] = -1,
     }
 
     /// One write, which a crash keeps wholly or not at all.

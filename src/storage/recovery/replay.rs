@@ -29,12 +29,15 @@ pub struct Replayed {
     pub lost: Option<Box<Damage>>,
     /// Whether the journal was closed by a clean stop.
     pub clean: bool,
+    /// Whether its last frames were begun, and are not whole.
+    pub torn: bool,
 }
 
 struct Replay<'a> {
     layout: &'a Layout,
     logs: FxHashMap<LogId, (Address, LogState)>,
     lost: Option<Box<Damage>>,
+    torn: bool,
 }
 
 /// Changes no byte of any file. What it keeps is durable on return.
@@ -57,8 +60,12 @@ pub async fn replay_with(
 ) -> Result<Replayed> {
     let (header, snapshots) = checkpoint::read(&**disk, layout, &manifest, shard).await?;
     let by_id = |Snapshot { id, head, state }| (id, (head, state));
-    let mut replay =
-        Replay { layout, logs: snapshots.into_iter().map(by_id).collect(), lost: None };
+    let mut replay = Replay {
+        layout,
+        logs: snapshots.into_iter().map(by_id).collect(),
+        lost: None,
+        torn: false,
+    };
     if !header.clean {
         let mut frames =
             Frames::new(runtime.clone(), disk.clone(), layout.clone(), manifest, &header);
@@ -67,7 +74,7 @@ pub async fn replay_with(
             frames.sync_kept().await?;
         }
     }
-    let Replay { logs, lost, .. } = replay;
+    let Replay { logs, lost, torn, .. } = replay;
     let finish = |(id, (_, mut state)): (LogId, (Address, LogState))| {
         state.trim_extents(|_| true);
         if state.topic.is_empty() || !state.is_coherent() {
@@ -76,7 +83,7 @@ pub async fn replay_with(
         }
         (id, state)
     };
-    Ok(Replayed { logs: logs.into_iter().map(finish).collect(), lost, clean: header.clean })
+    Ok(Replayed { logs: logs.into_iter().map(finish).collect(), lost, clean: header.clean, torn })
 }
 
 impl Replay<'_> {
@@ -88,10 +95,11 @@ impl Replay<'_> {
             if spoiled.as_ref().is_none_or(|spoiled| !spoiled.is_empty()) {
                 let later = frames.look_ahead().await?;
                 if !later.vouches {
-                    if frames.was_begun(&bytes) || later.next.is_some() {
+                    self.torn = frames.was_begun(&bytes) || later.next.is_some();
+                    if self.torn {
                         let file = self.layout.journal_file(address.file());
                         let (file, position) = (file.display(), address.position());
-                        tracing::warn!(%file, position, "dropping a torn tail, which was never acknowledged");
+                        tracing::warn!(%file, position, "dropping a torn tail, which nothing shows to have been acknowledged");
                     }
                     self.lost = self.lost.take().or(frames.lost_file().await?.map(Box::new));
                     return Ok(());

@@ -44,19 +44,26 @@ impl Store {
         let written =
             file.size().await.doing("measure", || path.clone())?.min(i32::MAX as u64) as u32;
         let segment = Segment { written, ..Segment::empty(base, 0) };
-        let mut walk = Walk::new(file, path, (segment, Offset(i64::MAX)), self.disk.block_size());
+        let mut walk = Walk::new(
+            file.clone(),
+            path.clone(),
+            (segment, Offset(i64::MAX)),
+            self.disk.block_size(),
+        );
         walk.seek(position);
+        let mut end;
         loop {
-            let roll = walk.position == 0;
+            end = walk.position as usize;
+            let roll = end == 0;
             let batch = match walk.batch().await {
                 Ok(Some(batch)) => batch,
-                Ok(None) | Err(Error::Damaged(_)) => return Ok(()),
+                Ok(None) | Err(Error::Damaged(_)) => break,
                 Err(error) => return Err(error),
             };
             let (header, now_ms) = (batch.header, self.runtime.wall_ms());
             let latest = log.state().epochs.latest();
             if header.base_offset != log.state().end || Some(header.leader_epoch) < latest {
-                return Ok(());
+                break;
             }
             let address = self.journal.builder.borrow_mut().append(log, &batch, roll);
             self.update(log, |state| {
@@ -67,5 +74,12 @@ impl Store {
                 self.flush_journal().await?;
             }
         }
+        // Zeros follow the last batch, unless another was begun.
+        let (block, lead) = (self.disk.block_size(), end % self.disk.block_size());
+        let rest = file.read((end - lead) as u64, 2 * block).await.doing("read", || path)?;
+        if rest.iter().skip(lead).any(|byte| *byte != 0) {
+            self.drive.note_torn_tail();
+        }
+        Ok(())
     }
 }

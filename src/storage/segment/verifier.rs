@@ -13,19 +13,20 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::walk::{Bookmark, Walk};
+use crate::io::recheck::{ReadAt, VERIFIED_LIFETIME, Verify};
 use crate::io::{Chunk, File, Pacer, Runtime};
-use crate::record::{HEADER_BYTES, Offset};
+use crate::partition::Epochs;
+use crate::record::{self, BatchHeader, HEADER_BYTES, Offset};
 use crate::storage::error::{Error, Result};
 use crate::storage::log::{Log, LogId};
 
 const SEGMENTS_MAX: usize = 1024;
 const RANGES_PER_SEGMENT: usize = 4;
-const LIFETIME: Duration = Duration::from_secs(10);
 
 /// The front of a range, as far as it is sound.
 pub struct Sound {
     pub chunk: Chunk,
-    /// The offset that follows it, if it is a copy.
+    /// The offset that follows it, unless it ends within a batch.
     pub next_offset: Option<Offset>,
     /// What has cut it short.
     pub problem: Option<Error>,
@@ -86,7 +87,8 @@ impl Verifier {
             return Ok(None);
         }
         let (pages, now) = (Pages { layout, ..Pages::of(log, &walk.file) }, self.runtime.now());
-        let fresh = Verified { start: start.position, end: start, expires: now + LIFETIME };
+        let fresh =
+            Verified { start: start.position, end: start, expires: now + VERIFIED_LIFETIME };
         let known = self.find(key, &pages, start.position).unwrap_or(fresh);
         // What the walk has read so far may be of pages that have gone since.
         walk.supply(0, Default::default());
@@ -101,8 +103,10 @@ impl Verifier {
             return outcome.map(|()| None);
         }
         self.remember(key, pages, Verified { end: walk.bookmark(), ..known });
-        let chunk = walk.file.lend(start.position.into(), len);
-        Ok(Some(Sound { chunk, next_offset: None, problem: outcome.err() }))
+        let (end, epochs) = (walk.bookmark(), log.state().epochs.clone());
+        let chunk = walk.file.lend(start.position.into(), len, verify_again(start, end, epochs));
+        let next_offset = (end.position <= stop).then_some(end.floor);
+        Ok(Some(Sound { chunk, next_offset, problem: outcome.err() }))
     }
 
     /// Likewise, as whole batches in memory.
@@ -160,4 +164,33 @@ impl Verifier {
         ranges.push(range);
         known.insert(key, (pages, ranges));
     }
+}
+
+/// The same check for a socket's core to make, on the whole batches from `passed` to `end`.
+fn verify_again(mut passed: Bookmark, end: Bookmark, epochs: Epochs) -> Verify {
+    let mut verify = move |read: ReadAt<'_>, span: std::ops::Range<u64>| {
+        let (mut at, mut follows_gap) = (passed, false);
+        // An offset that leaves a gap is vouched for by the batch after it.
+        while at.position < end.position && (u64::from(at.position) < span.end || follows_gap) {
+            let position = u64::from(at.position);
+            let header = BatchHeader::parse(&read(position, HEADER_BYTES)?).ok()?;
+            let fits = header.size() <= (end.position - at.position) as usize
+                && header.base_offset >= at.floor
+                && header.next_offset() <= end.floor
+                && epochs.at(header.last_offset()).is_none_or(|it| it == header.leader_epoch);
+            fits.then_some(())?;
+            follows_gap = header.base_offset > at.floor;
+            at = Bookmark {
+                position: at.position + header.size() as u32,
+                floor: header.next_offset(),
+            };
+            if u64::from(at.position) <= span.start {
+                passed = at;
+            } else {
+                record::verify(&read(position, header.size())?).ok()?;
+            }
+        }
+        Some(())
+    };
+    Box::new(move |read, span| verify(read, span).is_some())
 }

@@ -76,3 +76,18 @@ fn a_later_node_joins_only_with_the_token() {
     let _third = launches[2].start();
     until_whole(&cli, 4);
 }
+
+#[test]
+fn a_node_that_would_let_clients_in_without_a_login_does_not_start() {
+    let voters = voters();
+    let launches = [1, 2, 3].map(|id| member(closed(), id, &voters));
+    let _brokers = start_all(&launches);
+    let token = launches[0].data_directory().join("join.token");
+    let open = member(lone(), 4, &voters)
+        .flag("--peer-listen", &free_address())
+        .flag("--join-token-file", token.to_str().unwrap());
+    for _ in 0..2 {
+        assert!(open.refusal().contains("security.protocol"));
+    }
+    Cli::of(open.set("login.mismatch.enable", "true").start()).run("topic list");
+}

@@ -142,7 +142,12 @@ fn defaults_change_live_for_the_cluster_or_for_a_node_and_outlast_a_restart() {
 
     let refused = |name, key, value| alter(&brokers[0], (BROKER, name), key, Some(value));
     assert_error!(refused("2", "log.retention.ms", "1"), InvalidRequest);
-    assert_error!(refused("", "cores", "1"), InvalidRequest);
+    // Too small a value of these would keep out the request that undoes it.
+    for key in
+        ["socket.request.max.bytes", "connections.max.idle.ms", "connection.handshake.timeout.ms"]
+    {
+        assert_error!(refused("", key, "1"), InvalidRequest);
+    }
     assert_error!(refused("", "log.retention.ms", "soon"), InvalidConfig);
     assert_error!(refused("", "group.min.session.timeout.ms", "2h"), InvalidConfig);
     assert_error!(refused("", "acl.enable", "true"), InvalidConfig);

@@ -236,3 +236,46 @@ fn the_quorum_is_rebuilt_from_one_voter_and_a_broker_that_has_no_vote_follows() 
         });
     }
 }
+
+/// Damage to the last commit before a crash looks like a write that was never finished.
+#[test]
+fn a_replica_that_drops_a_torn_tail_waits_for_the_others() {
+    for (seed, direct_bytes) in [(0, "1GiB"), (1, "1GiB"), (2, "1"), (3, "1")] {
+        let sim = Sim::new(seed);
+        let changes = [("journal.direct.bytes", direct_bytes.into())];
+        let world = World::new(&sim, &Layout { nodes: 3, voters: 3, drives: 1 }, &changes);
+        world.nodes.iter().for_each(start);
+        sim.block_on(async {
+            world.until_whole().await;
+            let created = admin::create(&world, admin::assigned("t", &[2, 3, 1], &[])).await;
+            assert_eq!(created, Some(ErrorCode::NONE));
+            let scene = Scene { log: world.logs_of("t")[0], world: world.clone() };
+            world.node(1).kill();
+            scene.until_in_sync(&[2, 3]).await;
+            for _ in 0..20 {
+                scene.commit().await;
+            }
+            let last = crate::audit::batches(&world, 2, scene.log).await.unwrap().pop().unwrap();
+            world.nodes.iter().for_each(Node::kill);
+            let (drive, mut bytes) = (&world.node(2).drives()[0], bytes::BytesMut::new());
+            last.write_to(&mut bytes);
+            let copies = drive.files().into_iter().filter_map(|(path, _)| {
+                let contents = drive.contents(&path)?;
+                let position = contents.windows(bytes.len()).position(|it| it == bytes)?;
+                Some((path, position as u64))
+            });
+            let copies: Vec<_> = copies.collect();
+            assert!(!copies.is_empty());
+            copies.into_iter().for_each(|(path, position)| drive.flip_bit(path, position + 65, 0));
+
+            // It must remember, though it finds no controller the first time.
+            start(world.node(2));
+            world.sleep_ms(2000).await;
+            world.node(2).kill();
+            [1, 2].iter().for_each(|node| start(world.node(*node)));
+            world.sleep_ms(10_000).await;
+            assert_eq!(world.partition(scene.log).leader, -1, "seed {seed}");
+            scene.heal().await;
+        });
+    }
+}

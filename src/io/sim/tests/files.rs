@@ -58,7 +58,7 @@ fn names_follow_the_contract_of_the_disk_trait() {
 
     rig.ok(disk.remove_file(path(FILE)));
     assert_eq!(rig.error(disk.open(path(FILE), Mode::Direct)), Some(libc::ENOENT));
-    assert_eq!(rig.file.lend(1, 2), Chunk::Memory(Bytes::from("aa")));
+    assert_eq!(rig.file.lend(1, 2, Box::new(|_, _| true)), Chunk::Memory(Bytes::from("aa")));
 }
 
 #[test]
