@@ -24,4 +24,6 @@ pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP};
 pub use marker::Marker;
 pub use offset::{LeaderEpoch, Offset};
 pub use records::{Header, Record, Records};
-pub use validate::{Rejection, Rules, validate, validate_measured, weight_bytes};
+#[cfg(any(test, feature = "unstable-internals"))]
+pub use validate::validate;
+pub use validate::{Rejection, Rules, validate_measured, weight_bytes};

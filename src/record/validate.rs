@@ -65,15 +65,17 @@ impl From<BatchError> for Rejection {
     }
 }
 
-/// Checks one partition's records and returns their batch, whose body is a slice of `records`.
-///
-/// The header's max timestamp becomes the records' true one, or `now_ms` under LogAppendTime. The
-/// base offset and the leader epoch are left for the log to set.
+/// [`validate_measured`] without the measure.
+#[cfg(any(test, feature = "unstable-internals"))]
 pub fn validate(records: Option<Bytes>, rules: &Rules, now_ms: i64) -> Result<Batch, Rejection> {
     validate_measured(records, rules, now_ms).0
 }
 
-/// Likewise, and says how many bytes were decompressed. A stream that fails counts as the limit.
+/// Checks one partition's records and returns their batch, whose body is a slice of `records`,
+/// and how many bytes were decompressed. A stream that fails counts as the limit.
+///
+/// The header's max timestamp becomes the records' true one, or `now_ms` under LogAppendTime. The
+/// base offset and the leader epoch are left for the log to set.
 pub fn validate_measured(
     records: Option<Bytes>,
     rules: &Rules,

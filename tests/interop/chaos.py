@@ -219,7 +219,9 @@ def main() -> None:
     )
     parser.add_argument("--binary", type=Path, help="the corelog to test (default: a debug build)")
     parser.add_argument(
-        "--upgrade-from", type=Path, help="an older corelog, which the nodes run until their restart"
+        "--upgrade-from",
+        type=Path,
+        help="an older corelog, which the nodes run until their restart",
     )
     arguments = parser.parse_args()
     binary = (arguments.binary or build_corelog("dev")).resolve()

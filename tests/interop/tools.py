@@ -98,7 +98,9 @@ def check_configs(broker: Broker) -> None:
         tool(broker, "ConfigCommand", f"--alter {brokers} {entity} {change}")
         expect_equal(entity, described(f"{brokers} {entity}").get("log.segment.bytes"), str(size))
         inherited = tool(broker, "ConfigCommand", f"--describe {topic} --all")
-        synonym = f"segment.bytes={size} sensitive=false synonyms={{{source}:log.segment.bytes={size}"
+        synonym = (
+            f"segment.bytes={size} sensitive=false synonyms={{{source}:log.segment.bytes={size}"
+        )
         expect(synonym in inherited, f"no {synonym} in {inherited}")
     loggers = "--entity-type broker-loggers --entity-name 1"
     logger = "corelog.storage" if broker.name == "corelog" else "kafka.log.LogManager"

@@ -33,7 +33,11 @@ def build_release() -> Path:
     source.mkdir(parents=True, exist_ok=True)
     run(["git", "archive", "--output", source / "source.tar", RELEASE], directory=ROOT)
     run(["tar", "-xf", "source.tar"], directory=source)
-    run(["cargo", "build", "--locked", "--target-dir=target"], directory=source, timeout_seconds=3600)
+    run(
+        ["cargo", "build", "--locked", "--target-dir=target"],
+        directory=source,
+        timeout_seconds=3600,
+    )
     return source / "target" / "debug" / "corelog"
 
 
