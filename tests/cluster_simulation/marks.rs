@@ -37,7 +37,7 @@ const LOGGED: [(&str, Mark); 8] = [
     ("index of aborted transactions", Mark::AbortIndexesRebuilt),
     ("is the controller", Mark::ControllerChanges),
     ("fencing node", Mark::Fencings),
-    ("Cut(", Mark::Cuts),
+    ("cutting records", Mark::Cuts),
     ("Restart(", Mark::FreshStarts),
     ("copying the damaged replica", Mark::DamagedReplicasCopied),
     ("compacted", Mark::Compactions),

@@ -35,7 +35,13 @@ const DIFFERENCES: &[(&str, Question, &str, &str)] = &[
         "NONE",
         "FETCH_SESSION_ID_NOT_FOUND",
     ),
-    ("changing a broker setting", change_broker_setting, "NONE", "INVALID_REQUEST"),
+    ("changing a broker's default", |session| change(session, "message.max.bytes"), "NONE", "NONE"),
+    (
+        "changing a setting that is read at the start",
+        |session| change(session, "max.connections"),
+        "NONE",
+        "INVALID_REQUEST",
+    ),
     (
         "colliding names in one request",
         colliding_names,
@@ -132,8 +138,8 @@ fn moved_fetch_session(session: &mut Session) -> String {
     Connection::open(&session.address).call(12, &next).error_code.to_string()
 }
 
-fn change_broker_setting(session: &mut Session) -> String {
-    let mut request = configs::setting(BROKER, "1".into(), "message.max.bytes", "2000000");
+fn change(session: &mut Session, setting: &str) -> String {
+    let mut request = configs::setting(BROKER, "1".into(), setting, "2000000");
     request.validate_only = true;
     session.connection.call(1, &request).responses[0].error_code.to_string()
 }
