@@ -22,12 +22,14 @@ use std::ops::Range;
 use chaos::Plan;
 
 const FIXED_SEEDS: Range<u64> = 0..32;
+/// Seeds beyond those that have found a fault.
+const PROVEN_SEEDS: [u64; 3] = [2220, 3282, 4920];
 
 #[test]
 fn nothing_promised_is_lost() {
     let run = |seed| chaos::run(Plan::new(seed));
     let flags = if Plan::new(0).has_transactions { "--cluster " } else { "--replication " };
-    seeds::run_all((FIXED_SEEDS, &[]), flags, marks::MARKS, run);
+    seeds::run_all((FIXED_SEEDS, &PROVEN_SEEDS), flags, marks::MARKS, run);
 }
 
 #[test]

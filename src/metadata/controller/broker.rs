@@ -75,7 +75,7 @@ pub fn register(
 }
 
 /// A crash loses nothing that a replica had synced, so it stays eligible, unless it has dropped a
-/// torn tail or its disks are not those of its last run.
+/// torn tail, its disks are not those of its last run, or it is back without its directory.
 fn retire(draft: &mut Draft, context: &Context<'_>, earlier: &Broker, request: &RegisterRequest) {
     let node = earlier.node_id;
     let (stopped_cleanly, has_same_disks) =
@@ -90,7 +90,10 @@ fn retire(draft: &mut Draft, context: &Context<'_>, earlier: &Broker, request: &
         edit.settle();
         let partition = &mut edit.partition;
         partition.log_ends.retain(|end| end.node_id != node);
-        let is_whole = stopped_cleanly || (has_same_disks && !partition.unsynced.contains(&node));
+        let home = partition.directory_on(node);
+        let is_present = request.directories.iter().any(|it| Some(it.id) == home);
+        let is_whole = stopped_cleanly
+            || (has_same_disks && is_present && !partition.unsynced.contains(&node));
         if !is_whole && partition.eligible.contains(&node) {
             partition.eligible.retain(|eligible| *eligible != node);
             partition.last_known.push(node);
