@@ -1,7 +1,7 @@
 //! Disks, sockets, clocks and executors: the only home of glommio, libc and `unsafe`.
 //!
-//! Storage and shard code is written against the traits in [`disk`] and [`runtime`], so that the
-//! same code runs on a real drive and on a simulated one.
+//! Storage, shard and connection code is written against [`Disk`], [`Runtime`], [`Network`] and
+//! [`ByteStream`], so that the same code runs on a real machine and on a simulated one.
 
 #![allow(unsafe_code)]
 
@@ -28,6 +28,7 @@ mod ring;
 pub mod runtime;
 #[cfg(any(test, feature = "unstable-internals"))]
 pub mod sim;
+mod stream;
 pub mod sync;
 pub mod system;
 pub mod tcp;
@@ -39,15 +40,24 @@ pub use disk::{Disk, File, Mode, Op, Space};
 pub use executor::Core;
 pub use network::{Link, Network};
 pub use runtime::{LocalFuture, Pacer, Priority, Runtime};
+pub use stream::{Accepted, Acceptor, ByteStream};
 
 /// Turns a system call's return value into a result.
 fn check(result: isize) -> std::io::Result<usize> {
     usize::try_from(result).map_err(|_| std::io::Error::last_os_error())
 }
 
-/// Runs a call that may block on one of the core's blocking threads.
+/// Runs a call that may block on one of the core's blocking threads. A simulation has no
+/// threads, and makes the call itself after a seeded delay.
 pub fn blocking<T: Send + 'static>(
     call: impl FnOnce() -> std::io::Result<T> + Send + 'static,
 ) -> Op<T> {
-    Box::pin(async move { glommio::executor().spawn_blocking(call).await })
+    Box::pin(async move {
+        #[cfg(any(test, feature = "unstable-internals"))]
+        if let Some(delay) = sim::blocking_delay() {
+            delay.await;
+            return call();
+        }
+        glommio::executor().spawn_blocking(call).await
+    })
 }

@@ -8,15 +8,16 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use glommio::io::PollableFd;
 use smallvec::SmallVec;
 use socket2::{Domain, SockRef, Type};
 
 use super::ring::{Readiness, Ring};
+use super::stream::advance;
 use super::sync::{Budget, Permit};
 use super::tls::Session;
-use super::{Chunk, FileRange, Op, check, residency};
+use super::{Accepted, Acceptor, ByteStream, Chunk, FileRange, Op, Runtime, check, residency};
 
 /// The most of a file that is checked for residency, or read in, at a time.
 const FILE_STEP_BYTES: usize = 4 << 20;
@@ -32,15 +33,19 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
+/// A listening TCP socket, on the core that accepts from it.
 pub struct Listener(PollableFd<TcpListener>);
 
 impl Listener {
     pub fn new(listener: TcpListener) -> io::Result<Self> {
         Ok(Self(PollableFd::new(listener)?))
     }
+}
 
-    /// The next connection, which may be handed to any core.
-    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+impl Acceptor for Listener {
+    type Accepted = TcpStream;
+
+    async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         loop {
             match self.0.get_ref().accept() {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -52,7 +57,15 @@ impl Listener {
     }
 }
 
-/// A connection, on the core that serves it.
+impl Accepted for TcpStream {
+    type Stream = Socket;
+
+    fn open(self, _: &Rc<dyn Runtime>, tls: Option<Box<Session>>) -> io::Result<Socket> {
+        Socket::new(self, tls)
+    }
+}
+
+/// A TCP connection, on the core that serves it.
 pub struct Socket {
     stream: Rc<TcpStream>,
     readable: Option<Readiness<TcpStream>>,
@@ -85,11 +98,6 @@ impl Socket {
         })
     }
 
-    /// From now on, what TLS buffers counts against `budget`, and is kept small while that is spent.
-    pub fn count_tls_buffers_in(&mut self, budget: &Rc<Budget>) {
-        self.tls_memory = self.tls.as_ref().map(|_| budget.take(0));
-    }
-
     /// Comes before and after each use of the session.
     fn count_tls_buffers(&mut self) {
         if let (Some(tls), Some(memory)) = (&mut self.tls, &mut self.tls_memory) {
@@ -98,108 +106,11 @@ impl Socket {
         }
     }
 
-    pub fn poll_handshake(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.count_tls_buffers();
-        while let Some(tls) = &mut self.tls {
-            let (shaken, has_unsent) = (tls.shake_hands(&self.stream), tls.is_waiting_to_write());
-            self.count_tls_buffers();
-            match shaken {
-                Err(error) if retriable(&error) && has_unsent => {
-                    self.writable.get_or_insert_with(|| {
-                        Ring::current().readiness(&self.stream, libc::POLLOUT)
-                    });
-                    ready!(self.poll_writable(context))?;
-                }
-                Err(error) if retriable(&error) => {
-                    self.more_to_read = false;
-                    ready!(self.poll_readable(context))?;
-                }
-                outcome => return Poll::Ready(outcome),
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    /// The subject of the other end's certificate, if it has shown one.
-    pub fn subject(&self) -> io::Result<Option<String>> {
-        self.tls.as_ref().map_or(Ok(None), |tls| tls.subject())
-    }
-
     fn poll_writable(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Some(writable) = &mut self.writable else { return Poll::Ready(Ok(())) };
         let result = ready!(Pin::new(writable).poll(context));
         self.writable = None;
         Poll::Ready(result.map(drop))
-    }
-
-    /// Resolves when a read is likely to give bytes or the end of the stream.
-    pub fn poll_readable(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if !self.more_to_read && self.tls.as_ref().is_some_and(|tls| tls.has_unread()) {
-            // The kernel will not announce what the session has already taken from it.
-            self.more_to_read = true;
-            context.waker().wake_by_ref();
-            return Poll::Pending;
-        }
-        if !self.more_to_read {
-            let wait = || Ring::current().readiness(&self.stream, libc::POLLIN);
-            let result = ready!(Pin::new(self.readable.get_or_insert_with(wait)).poll(context));
-            (self.readable, self.more_to_read) = (None, true);
-            result?;
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    /// Appends at most `limit` bytes to `buffer`, within its capacity. Zero is the end of the
-    /// stream, and `None` means that there is nothing to read yet.
-    pub fn try_read(&mut self, buffer: &mut BytesMut, limit: usize) -> io::Result<Option<usize>> {
-        let len = (buffer.capacity() - buffer.len()).min(limit);
-        assert!(len > 0, "a read needs room");
-        self.count_tls_buffers();
-        let result = match &mut self.tls {
-            Some(tls) => tls.read(&self.stream, len, |plain| buffer.extend_from_slice(plain)),
-            None => {
-                let received =
-                    SockRef::from(&*self.stream).recv(&mut buffer.spare_capacity_mut()[..len]);
-                // SAFETY: the kernel has set that many more bytes.
-                received.inspect(|read| unsafe { buffer.set_len(buffer.len() + read) })
-            }
-        };
-        self.count_tls_buffers();
-        self.more_to_read = matches!(result, Ok(read) if read == len || self.tls.is_some());
-        match result {
-            Err(error) if retriable(&error) => Ok(None),
-            result => result.map(Some),
-        }
-    }
-
-    /// Sends from the front of `queue`, removes what went, and says how many bytes that was.
-    pub fn poll_send(
-        &mut self,
-        context: &mut Context<'_>,
-        queue: &mut VecDeque<Chunk>,
-    ) -> Poll<io::Result<usize>> {
-        loop {
-            ready!(self.poll_writable(context))?;
-            self.count_tls_buffers();
-            let result = match queue.front() {
-                Some(Chunk::File(range)) if range.len > 0 => {
-                    ready!(self.poll_resident(context, range))?;
-                    self.send_file(range)
-                }
-                _ => self.send_memory(queue),
-            };
-            self.count_tls_buffers();
-            match result {
-                Ok(sent) => {
-                    advance(queue, sent);
-                    return Poll::Ready(Ok(sent));
-                }
-                Err(error) if retriable(&error) => {
-                    self.writable = Some(Ring::current().readiness(&self.stream, libc::POLLOUT));
-                }
-                Err(error) => return Poll::Ready(Err(error)),
-            }
-        }
     }
 
     /// Makes sure that `sendfile` will not wait for the disk, nor send what has not been verified.
@@ -255,14 +166,114 @@ impl Socket {
         socket.send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL | more)
     }
 
-    /// Makes the next read wait for a turn of the reactor, so that other work gets one too.
-    pub fn defer(&mut self) {
+    /// What makes the same connection on any core. This socket is then fit only to be dropped.
+    pub fn hand_over(&mut self) -> io::Result<(TcpStream, Option<Box<Session>>)> {
+        Ok((self.stream.try_clone()?, self.tls.take()))
+    }
+}
+
+impl ByteStream for Socket {
+    fn count_tls_buffers_in(&mut self, budget: &Rc<Budget>) {
+        self.tls_memory = self.tls.as_ref().map(|_| budget.take(0));
+    }
+
+    fn poll_handshake(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.count_tls_buffers();
+        while let Some(tls) = &mut self.tls {
+            let (shaken, has_unsent) = (tls.shake_hands(&self.stream), tls.is_waiting_to_write());
+            self.count_tls_buffers();
+            match shaken {
+                Err(error) if retriable(&error) && has_unsent => {
+                    self.writable.get_or_insert_with(|| {
+                        Ring::current().readiness(&self.stream, libc::POLLOUT)
+                    });
+                    ready!(self.poll_writable(context))?;
+                }
+                Err(error) if retriable(&error) => {
+                    self.more_to_read = false;
+                    ready!(self.poll_readable(context))?;
+                }
+                outcome => return Poll::Ready(outcome),
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn subject(&self) -> io::Result<Option<String>> {
+        self.tls.as_ref().map_or(Ok(None), |tls| tls.subject())
+    }
+
+    fn poll_readable(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.more_to_read && self.tls.as_ref().is_some_and(|tls| tls.has_unread()) {
+            // The kernel will not announce what the session has already taken from it.
+            self.more_to_read = true;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        if !self.more_to_read {
+            let wait = || Ring::current().readiness(&self.stream, libc::POLLIN);
+            let result = ready!(Pin::new(self.readable.get_or_insert_with(wait)).poll(context));
+            (self.readable, self.more_to_read) = (None, true);
+            result?;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn try_read(&mut self, buffer: &mut BytesMut, limit: usize) -> io::Result<Option<usize>> {
+        let len = (buffer.capacity() - buffer.len()).min(limit);
+        assert!(len > 0, "a read needs room");
+        self.count_tls_buffers();
+        let result = match &mut self.tls {
+            Some(tls) => tls.read(&self.stream, len, |plain| buffer.extend_from_slice(plain)),
+            None => {
+                let received =
+                    SockRef::from(&*self.stream).recv(&mut buffer.spare_capacity_mut()[..len]);
+                // SAFETY: the kernel has set that many more bytes.
+                received.inspect(|read| unsafe { buffer.set_len(buffer.len() + read) })
+            }
+        };
+        self.count_tls_buffers();
+        self.more_to_read = matches!(result, Ok(read) if read == len || self.tls.is_some());
+        match result {
+            Err(error) if retriable(&error) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    fn poll_send(
+        &mut self,
+        context: &mut Context<'_>,
+        queue: &mut VecDeque<Chunk>,
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.poll_writable(context))?;
+            self.count_tls_buffers();
+            let result = match queue.front() {
+                Some(Chunk::File(range)) if range.len > 0 => {
+                    ready!(self.poll_resident(context, range))?;
+                    self.send_file(range)
+                }
+                _ => self.send_memory(queue),
+            };
+            self.count_tls_buffers();
+            match result {
+                Ok(sent) => {
+                    advance(queue, sent);
+                    return Poll::Ready(Ok(sent));
+                }
+                Err(error) if retriable(&error) => {
+                    self.writable = Some(Ring::current().readiness(&self.stream, libc::POLLOUT));
+                }
+                Err(error) => return Poll::Ready(Err(error)),
+            }
+        }
+    }
+
+    fn defer(&mut self) {
         self.more_to_read = false;
     }
 
-    /// From now on the socket counts as readable only with this many bytes, or a full buffer.
-    /// Under TLS it does nothing, because some of them may have left the kernel already.
-    pub fn wake_for(&self, bytes: usize) -> io::Result<()> {
+    fn wake_for(&mut self, bytes: usize) -> io::Result<()> {
         if self.tls.is_some() {
             return Ok(());
         }
@@ -274,29 +285,21 @@ impl Socket {
         .map(drop)
     }
 
-    /// What makes the same connection on any core. This socket is then fit only to be dropped.
-    pub fn hand_over(&mut self) -> io::Result<(TcpStream, Option<Box<Session>>)> {
-        Ok((self.stream.try_clone()?, self.tls.take()))
-    }
-
-    /// How many bytes could be read without waiting. Under TLS it is an estimate.
-    pub fn readable_bytes(&self) -> usize {
+    fn readable_bytes(&self) -> usize {
         let mut bytes: libc::c_int = 0;
         // SAFETY: the call writes one live integer.
         unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::FIONREAD, &mut bytes) };
         bytes as usize
     }
 
-    /// How many bytes the kernel has taken that the peer has not.
-    pub fn unacknowledged_bytes(&self) -> usize {
+    fn unacknowledged_bytes(&self) -> usize {
         let mut bytes: libc::c_int = 0;
         // SAFETY: the call writes one live integer.
         unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
         bytes as usize
     }
 
-    /// Whether the peer has closed its end, whatever is still unread.
-    pub fn peer_closed(&self) -> bool {
+    fn peer_closed(&self) -> bool {
         let events = libc::POLLRDHUP;
         let mut entry = libc::pollfd { fd: self.stream.as_raw_fd(), events, revents: 0 };
         // SAFETY: the call reads and writes one live `pollfd`, and does not wait.
@@ -306,21 +309,4 @@ impl Socket {
 
 fn retriable(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
-}
-
-fn advance(queue: &mut VecDeque<Chunk>, mut sent: usize) {
-    while let Some(chunk) = queue.front_mut() {
-        if chunk.len() > sent {
-            match chunk {
-                Chunk::Memory(bytes) => bytes.advance(sent),
-                Chunk::File(range) => {
-                    range.position += sent as u64;
-                    range.len -= sent;
-                }
-            }
-            return;
-        }
-        sent -= chunk.len();
-        queue.pop_front();
-    }
 }

@@ -46,6 +46,7 @@ struct State {
     driver: Option<Waker>,
 }
 
+/// A handle on one core's io_uring.
 #[derive(Clone)]
 pub struct Ring(Rc<RefCell<State>>);
 

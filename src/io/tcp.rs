@@ -17,7 +17,7 @@ use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use super::net::{Listener, Socket};
 use super::network::{Link, Network, Parcel, SILENCE_MAX};
 use super::tls::{Certificates, Session};
-use super::{Chunk, Op, blocking};
+use super::{Acceptor, ByteStream, Chunk, Op, blocking};
 
 const LENGTH_BYTES: usize = 4;
 const READ_BYTES_MIN: usize = 16 << 10;

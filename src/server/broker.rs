@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
-use std::sync::atomic::{AtomicI32, AtomicUsize};
+use std::sync::atomic::AtomicI32;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::{fmt, io};
@@ -11,12 +11,12 @@ use anyhow::{Context, anyhow};
 
 use super::metrics::{self, Phase};
 use super::ports::Ports;
-use super::throttle::Accounts;
 use super::{Endpoint, gate, listener, resources};
 use crate::config::{Config, JoinToken, Overrides, Settings, TopicConfig};
 use crate::io::cpu::Cpu;
 use crate::io::drive::{Drive, DriveError};
 use crate::io::mailbox::Mailbox;
+use crate::io::net::Listener;
 use crate::io::tcp::Tcp;
 use crate::io::tls::Certificates;
 use crate::io::{Core, heap, system};
@@ -122,22 +122,18 @@ impl Broker {
         let (mut broker, connections) = Self::assemble(settings, &mut ports)?;
         broker.metrics = settings.metrics.as_ref().map(metrics::Server::start).transpose()?;
         let secret = system::secret()?;
-        let endpoint = Arc::new(Endpoint {
-            max_connections: connections,
-            connections: (0..broker.node.cores()).map(|_| AtomicUsize::new(0)).collect(),
-            fetch_sessions: AtomicUsize::new(0),
-            users: gate::read_users(settings)?,
-            secret,
-            accounts: Accounts::new(),
-        });
+        let (users, roots) = (gate::read_users(settings)?, broker.node.roots.clone());
+        let endpoint =
+            Arc::new(Endpoint::new(broker.node.cores(), connections, users, secret, roots));
         let source = metrics::Source { node: broker.node.clone(), endpoint: endpoint.clone() };
         broker.on_first_core(async move |shard| -> anyhow::Result<()> {
             ports.watch_certificates(&shard);
             shard::boot(&shard).await?;
-            Ok(ports
-                .clients
-                .into_iter()
-                .try_for_each(|it| listener::start(&shard, it, endpoint.clone()))?)
+            for (socket, gate) in ports.clients {
+                let socket = Listener::new(socket)?;
+                shard.spawn(listener::serve(shard.clone(), socket, gate, endpoint.clone()));
+            }
+            Ok(())
         })??;
         broker.serving = true;
         broker.enter(Phase::Serving(source));

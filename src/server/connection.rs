@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::TcpStream;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -19,16 +18,15 @@ use super::handshake;
 use super::inbox::Inbox;
 use super::logins::ClusterLogin;
 use super::outbox::Outbox;
-use crate::io::LocalFuture;
-use crate::io::net::Socket;
 use crate::io::sync::{Permit, Reserve};
+use crate::io::{Accepted, ByteStream, LocalFuture};
 use crate::protocol::ApiKey;
 
 const IN_FLIGHT_MAX: usize = 512;
 /// No request starts while this much of the replies is unsent.
 const UNSENT_MAX_BYTES: usize = 256 << 10;
 /// How often a connection that waits for its client is looked at.
-const PATROL: Duration = Duration::from_millis(250);
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a client may make no progress while others wait for memory that no file can take over.
 const CONTENDED_STALL_MAX: Duration = Duration::from_secs(5);
 
@@ -72,15 +70,15 @@ struct InFlight {
     _memory: Option<Permit>,
 }
 
-struct Connection {
+struct Connection<S> {
     client: Rc<Client>,
-    socket: Socket,
+    socket: S,
     inbox: Inbox,
     in_flight: VecDeque<InFlight>,
     /// The key and start of requests that have been answered since the clock was last read.
     untimed: SmallVec<[(i16, Duration); 8]>,
     /// The queue for reply memory that a request with a large reply goes through first.
-    gate: Option<Reserve>,
+    reply_memory: Option<Reserve>,
     admitted: bool,
     outbox: Outbox,
     login: Option<Box<ClusterLogin>>,
@@ -94,9 +92,11 @@ struct Connection {
     reply_stall: Stall,
 }
 
-pub async fn serve(client: Rc<Client>, stream: TcpStream) {
+pub async fn serve(client: Rc<Client>, accepted: impl Accepted) {
     let tls = client.gate.tls.as_ref().map(|certificates| certificates.accept()).transpose();
-    let Ok(mut socket) = tls.and_then(|tls| Socket::new(stream, tls)) else { return };
+    let Ok(mut socket) = tls.and_then(|tls| accepted.open(&client.shard.runtime, tls)) else {
+        return;
+    };
     socket.count_tls_buffers_in(&client.shard.memory.tls);
     // Boxed, so that the state of a login does not weigh on the connection for life.
     let (principal, login) = match Box::pin(handshake::admit(&client, &mut socket)).await {
@@ -110,7 +110,7 @@ pub async fn serve(client: Rc<Client>, stream: TcpStream) {
         inbox: Inbox::default(),
         in_flight: VecDeque::new(),
         untimed: SmallVec::new(),
-        gate: None,
+        reply_memory: None,
         admitted: false,
         outbox: Outbox::new(shard),
         login,
@@ -143,7 +143,7 @@ fn report(Client { shard, peer, .. }: &Client, close: Close) {
     }
 }
 
-impl Connection {
+impl<S: ByteStream> Connection<S> {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Close> {
         match self.advance(context) {
             Ok(()) => Poll::Pending,
@@ -184,7 +184,7 @@ impl Connection {
         if self.login.take_if(|login| login.is_revoked(context, &self.client.shard)).is_some() {
             self.in_flight.retain(|request| request.class != Class::Parks);
             // Nothing polls its places in the queues for memory again, so it must give them up.
-            (self.inbox, self.gate) = (Inbox::default(), None);
+            (self.inbox, self.reply_memory) = (Inbox::default(), None);
             self.closing = Some(Close::Revoked);
         }
     }
@@ -218,9 +218,9 @@ impl Connection {
             }
         }
         if !self.admitted && matches!(class, Class::Bulky | Class::Parks) {
-            let gate = self.gate.get_or_insert_with(|| shard.memory.replies.reserve(1));
-            drop(ready!(Pin::new(gate).poll(context)));
-            (self.gate, self.admitted) = (None, true);
+            let reserve = self.reply_memory.get_or_insert_with(|| shard.memory.replies.reserve(1));
+            drop(ready!(Pin::new(reserve).poll(context)));
+            (self.reply_memory, self.admitted) = (None, true);
         }
         let (frame, mut memory) = ready!(self.inbox.poll_frame(context, &mut self.socket, shard))?;
         self.admitted = false;
@@ -285,11 +285,11 @@ impl Connection {
                 !self.outbox.is_empty() || self.inbox.awaits_client() || self.pause.is_some();
             let idle = client.shard.settings().connections_max_idle;
             let wait = if watched {
-                PATROL
+                CHECK_INTERVAL
             } else {
-                (self.active_at + idle).saturating_sub(now).max(PATROL)
+                (self.active_at + idle).saturating_sub(now).max(CHECK_INTERVAL)
             };
-            if self.timer.as_ref().is_none_or(|(due, _)| watched && *due > now + PATROL) {
+            if self.timer.as_ref().is_none_or(|(due, _)| watched && *due > now + CHECK_INTERVAL) {
                 self.timer = Some((now + wait, client.shard.runtime.sleep(wait)));
             }
             if self
@@ -300,13 +300,13 @@ impl Connection {
                 return Ok(());
             }
             self.timer = None;
-            self.patrol(now)?;
-            // The patrol may have begun a spill, which only the next turn starts.
+            self.check_client(now)?;
+            // The check may have begun a spill, which only the next turn starts.
             context.waker().wake_by_ref();
         }
     }
 
-    fn patrol(&mut self, now: Duration) -> Result<(), Close> {
+    fn check_client(&mut self, now: Duration) -> Result<(), Close> {
         let shard = self.client.shard.clone();
         let settings = shard.settings();
         let (timeout, max_idle) = (settings.socket_request_timeout, settings.connections_max_idle);
@@ -325,8 +325,8 @@ impl Connection {
         if [request, reply].contains(&Some(Duration::ZERO)) {
             self.active_at = now;
         }
-        self.inbox.release_memory(&shard, now);
-        self.outbox.release_memory(&shard, now);
+        self.inbox.release_memory(&self.client, now);
+        self.outbox.release_memory(&self.client, now);
         // Nothing reads a paused connection, so its client's leaving would go unnoticed.
         let is_forgotten = self.pause.is_some() && self.in_flight.is_empty() && reply.is_none();
         if is_forgotten && self.socket.peer_closed() && !self.inbox.has_unread(&self.socket) {

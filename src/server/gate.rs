@@ -16,6 +16,8 @@ use crate::shard::Shard;
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 const USERS_FILE_BYTES_MAX: u64 = 1 << 20;
 
+/// One listener's name, and how its clients must connect and log in. The default asks nothing.
+#[derive(Default)]
 pub struct Gate {
     /// Empty for the main listener.
     pub name: String,

@@ -17,8 +17,7 @@ use super::blocking::Work;
 use super::connection::Close;
 use super::logins::ClusterLogin;
 use crate::io::lobby::Lobby;
-use crate::io::net::Socket;
-use crate::io::{Chunk, system};
+use crate::io::{ByteStream, Chunk, system};
 use crate::protocol::sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse};
 use crate::protocol::sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse};
 use crate::protocol::{self, ApiKey, ErrorCode, Request, RequestHeader, Str};
@@ -40,7 +39,7 @@ thread_local! {
 type Identity = (String, Option<Box<ClusterLogin>>);
 
 /// Gives the client's principal.
-pub async fn admit(client: &Rc<Client>, socket: &mut Socket) -> Result<Identity, Close> {
+pub async fn admit(client: &Rc<Client>, socket: &mut impl ByteStream) -> Result<Identity, Close> {
     let steps = async {
         let shaken = poll_fn(|context| socket.poll_handshake(context)).await;
         shaken.map_err(|error| match error.kind() {
@@ -50,9 +49,9 @@ pub async fn admit(client: &Rc<Client>, socket: &mut Socket) -> Result<Identity,
         let identity = match client.gate.mechanisms.is_empty() {
             true => socket.subject()?.map(|name| (name, None)),
             false => {
-                let mut stranger =
-                    Stranger { client, socket, header: None, token_at: Duration::ZERO };
-                Some(stranger.log_in().await?)
+                let mut exchange =
+                    SaslExchange { client, socket, header: None, token_at: Duration::ZERO };
+                Some(exchange.log_in().await?)
             }
         };
         Ok(match identity {
@@ -61,13 +60,13 @@ pub async fn admit(client: &Rc<Client>, socket: &mut Socket) -> Result<Identity,
         })
     };
     let (runtime, timeout) = (&client.shard.runtime, client.shard.settings().handshake_timeout);
-    let (lobby, places) = (LOBBY.with(Rc::clone), places_for_strangers(client));
+    let (lobby, places) = (LOBBY.with(Rc::clone), handshakes_max(client));
     let admitted = lobby.wait(places, runtime.timeout(timeout, steps)).await.flatten();
     admitted.unwrap_or(Err(Close::TooSlow("say who it is")))
 }
 
 /// There is no limit until the last connections are about to go.
-fn places_for_strangers(client: &Client) -> usize {
+fn handshakes_max(client: &Client) -> usize {
     let Endpoint { max_connections, connections, .. } = &*client.endpoint;
     let (open, margin) = (
         connections.iter().map(|it| it.load(Relaxed)).sum::<usize>(),
@@ -76,16 +75,17 @@ fn places_for_strangers(client: &Client) -> usize {
     if open + margin < *max_connections { usize::MAX } else { margin / 2 / connections.len() }
 }
 
-struct Stranger<'a> {
+/// A connection's SASL exchange, from its first request to the verdict.
+struct SaslExchange<'a, S> {
     client: &'a Rc<Client>,
-    socket: &'a mut Socket,
+    socket: &'a mut S,
     /// Of the request to answer. After version 0 of the handshake, tokens come without one.
     header: Option<RequestHeader>,
     /// When the last token came.
     token_at: Duration,
 }
 
-impl Stranger<'_> {
+impl<S: ByteStream> SaslExchange<'_, S> {
     async fn log_in(&mut self) -> Result<Identity, Close> {
         let outcome = match self.agree_on_mechanism().await? {
             Mechanism::Plain => self.check_password().await?,

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use super::api::Client;
 use super::connection::Close;
-use super::spill::{self, Room, SpilledRequest};
-use crate::io::net::Socket;
+use super::spill::{self, SpillPermit, SpilledRequest};
 use crate::io::sync::{Budget, Permit, Reserve};
-use crate::io::{Op, buffer};
+use crate::io::{ByteStream, Op, buffer};
 use crate::protocol::ApiKey;
 use crate::shard::Shard;
 
@@ -57,6 +57,7 @@ enum State {
     Spilled(i16, usize, Box<SpilledRequest>),
 }
 
+/// The request that a connection is reading, and the bytes that it has read beyond that.
 #[derive(Default)]
 pub struct Inbox {
     /// Read and not yet part of a frame. An idle connection has no buffer at all.
@@ -68,7 +69,7 @@ pub struct Inbox {
     /// How many frames it has given.
     frames: usize,
     /// The file that the frame in progress is to move to.
-    spill: Option<Op<(File, Room)>>,
+    spill: Option<Op<(File, SpillPermit)>>,
     cannot_spill: bool,
 }
 
@@ -77,7 +78,7 @@ impl Inbox {
     pub fn poll_key(
         &mut self,
         context: &mut Context<'_>,
-        socket: &mut Socket,
+        socket: &mut impl ByteStream,
         shard: &Shard,
     ) -> Poll<Result<i16, Close>> {
         match &self.state {
@@ -93,7 +94,7 @@ impl Inbox {
     pub fn poll_client_id(
         &mut self,
         context: &mut Context<'_>,
-        socket: &mut Socket,
+        socket: &mut impl ByteStream,
         shard: &Shard,
     ) -> Poll<Result<&[u8], Close>> {
         let frame_end = 4 + self.frame_len(shard)?;
@@ -110,7 +111,7 @@ impl Inbox {
     fn poll_ahead(
         &mut self,
         context: &mut Context<'_>,
-        socket: &mut Socket,
+        socket: &mut impl ByteStream,
         shard: &Shard,
         bytes: usize,
     ) -> Poll<Result<(), Close>> {
@@ -135,7 +136,7 @@ impl Inbox {
 
     fn read(
         &mut self,
-        socket: &mut Socket,
+        socket: &mut impl ByteStream,
         buffer: &mut BytesMut,
         limit: usize,
     ) -> Result<(), Close> {
@@ -161,7 +162,7 @@ impl Inbox {
 
     fn choose_share(
         &self,
-        socket: &mut Socket,
+        socket: &mut impl ByteStream,
         shard: &Shard,
         may_gather: bool,
     ) -> Result<State, Close> {
@@ -187,7 +188,7 @@ impl Inbox {
     pub fn poll_frame(
         &mut self,
         context: &mut Context<'_>,
-        socket: &mut Socket,
+        socket: &mut impl ByteStream,
         shard: &Rc<Shard>,
     ) -> Poll<Result<(Bytes, Permit), Close>> {
         self.finish_spill(context, shard);
@@ -206,7 +207,7 @@ impl Inbox {
     fn poll_into_memory(
         &mut self,
         context: &mut Context<'_>,
-        socket: &mut Socket,
+        socket: &mut impl ByteStream,
         shard: &Shard,
     ) -> Poll<Result<(Bytes, Permit), Close>> {
         if let State::Between = self.state {
@@ -247,12 +248,12 @@ impl Inbox {
     }
 
     /// Makes a slow sender hold less memory. [`Inbox::poll_frame`] must be called again after it.
-    pub fn release_memory(&mut self, shard: &Rc<Shard>, now: Duration) {
+    pub fn release_memory(&mut self, client: &Rc<Client>, now: Duration) {
         if let State::Reading { len, permit, since, .. } = &self.state
             && permit.is_contended()
             && now - *since >= SPILL_AFTER
         {
-            self.spill.get_or_insert_with(|| Box::pin(spill::create(shard.clone(), *len)));
+            self.spill.get_or_insert_with(|| Box::pin(spill::create(client.clone(), *len)));
         }
     }
 
@@ -291,7 +292,7 @@ impl Inbox {
     }
 
     /// Something that changes whenever more of a frame comes, if more is awaited.
-    pub fn progress(&self, socket: &Socket) -> Option<(usize, usize)> {
+    pub fn progress(&self, socket: &impl ByteStream) -> Option<(usize, usize)> {
         let received = match &self.state {
             State::Gathering => socket.readable_bytes(),
             State::Reading { frame, .. } => frame.len(),
@@ -308,7 +309,7 @@ impl Inbox {
         (self.cannot_spill && permit.is_contended()).then(|| now - *since)
     }
 
-    pub fn has_unread(&self, socket: &Socket) -> bool {
+    pub fn has_unread(&self, socket: &impl ByteStream) -> bool {
         !self.ahead.is_empty() || socket.readable_bytes() > 0
     }
 }

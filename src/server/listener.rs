@@ -1,6 +1,5 @@
 //! Accepts connections on the first core, and gives each to the core that has fewest.
 
-use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,22 +8,18 @@ use std::time::Duration;
 use super::api::Client;
 use super::gate::Gate;
 use super::{Endpoint, connection};
-use crate::io::Pacer;
-use crate::io::net::Listener;
+use crate::io::{Acceptor, Pacer};
 use crate::shard::Shard;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-pub fn start(
-    shard: &Rc<Shard>,
-    (socket, gate): (TcpListener, Arc<Gate>),
+/// Serves the clients of one listener, for as long as the broker runs.
+pub async fn serve(
+    shard: Rc<Shard>,
+    listener: impl Acceptor,
+    gate: Arc<Gate>,
     endpoint: Arc<Endpoint>,
-) -> std::io::Result<()> {
-    shard.spawn(accept(shard.clone(), Listener::new(socket)?, gate, endpoint));
-    Ok(())
-}
-
-async fn accept(shard: Rc<Shard>, listener: Listener, gate: Arc<Gate>, endpoint: Arc<Endpoint>) {
+) {
     let (mut quiet_until, mut pacer) = (Duration::ZERO, Pacer::new(&*shard.runtime));
     let mut warn = |message: std::fmt::Arguments<'_>| {
         if shard.runtime.now() >= quiet_until {
@@ -34,7 +29,7 @@ async fn accept(shard: Rc<Shard>, listener: Listener, gate: Arc<Gate>, endpoint:
     };
     loop {
         pacer.breathe().await;
-        let (stream, peer) = match listener.accept().await {
+        let (accepted, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
             Err(error) => {
                 warn(format_args!("cannot accept a connection: {error}"));
@@ -58,7 +53,7 @@ async fn accept(shard: Rc<Shard>, listener: Listener, gate: Arc<Gate>, endpoint:
         shard.tell(core, move |shard| {
             let owner = shard.clone();
             shard.spawn(async move {
-                connection::serve(Client::new(owner, endpoint.clone(), gate, peer), stream).await;
+                connection::serve(Client::new(owner, endpoint.clone(), gate, peer), accepted).await;
                 endpoint.connections[core].fetch_sub(1, Relaxed);
             });
         });

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::spill::{self, Room, Stored};
-use crate::io::net::Socket;
+use super::api::Client;
+use super::spill::{self, SpillPermit, Stored};
 use crate::io::sync::Permit;
-use crate::io::{Chunk, FileRange, Op};
+use crate::io::{ByteStream, Chunk, FileRange, Op};
 use crate::protocol::Encoder;
 use crate::shard::Shard;
 
@@ -21,6 +21,7 @@ const SPILL_AFTER: Duration = Duration::from_millis(200);
 /// How long they may keep alive the larger buffers that they are slices of.
 const DETACH_AFTER: Duration = Duration::from_secs(1);
 
+/// A connection's unsent replies, in order.
 pub struct Outbox {
     chunks: VecDeque<Chunk>,
     unsent_bytes: usize,
@@ -31,7 +32,7 @@ pub struct Outbox {
     is_detached: bool,
     /// So many chunks at the front are being written to a file, and nothing is sent meanwhile.
     spilling: Option<(usize, Op<Stored>)>,
-    spilled: Vec<(Weak<OwnedFd>, Room)>,
+    spilled: Vec<(Weak<OwnedFd>, SpillPermit)>,
     cannot_spill: bool,
 }
 
@@ -63,7 +64,7 @@ impl Outbox {
         &mut self,
         context: &mut Context<'_>,
         encoder: &mut Encoder,
-        socket: &mut Socket,
+        socket: &mut impl ByteStream,
     ) -> std::io::Result<bool> {
         let (before, mut has_changed) = (self.sent_bytes, !encoder.is_empty());
         if has_changed {
@@ -88,7 +89,7 @@ impl Outbox {
 
     /// Something that changes whenever the client takes bytes, if it has any to take. The kernel's
     /// part matters: it asks for more only once a third of a large buffer has gone.
-    pub fn progress(&self, socket: &Socket) -> Option<(usize, usize)> {
+    pub fn progress(&self, socket: &impl ByteStream) -> Option<(usize, usize)> {
         (!self.is_empty()).then(|| (self.sent_bytes, socket.unacknowledged_bytes()))
     }
 
@@ -104,14 +105,14 @@ impl Outbox {
     }
 
     /// Makes a slow reader hold less memory. [`Outbox::send`] must be called again after it.
-    pub fn release_memory(&mut self, shard: &Rc<Shard>, now: Duration) {
+    pub fn release_memory(&mut self, client: &Rc<Client>, now: Duration) {
         let Some(age) = self.since.map(|since| now - since) else { return };
         if self.memory.amount() == 0 || self.spilling.is_some() {
             return;
         }
-        let replies = &shard.memory.replies;
+        let replies = &client.shard.memory.replies;
         if age >= SPILL_AFTER && replies.used() > replies.limit() / 2 {
-            let storing = spill::store(shard.clone(), self.in_memory().cloned().collect());
+            let storing = spill::store(client.clone(), self.in_memory().cloned().collect());
             self.spilling = Some((self.chunks.len(), Box::pin(storing)));
             if !self.cannot_spill {
                 return;
@@ -141,7 +142,7 @@ impl Outbox {
         };
         (self.spilling, self.cannot_spill) = (None, stored.is_err());
         let stored = stored.inspect_err(|error| tracing::debug!("cannot spill a reply: {error}"));
-        let Ok((file, room)) = stored else { return false };
+        let Ok((file, permit)) = stored else { return false };
         let (mut chunks, mut position) = (VecDeque::new(), 0);
         for chunk in self.chunks.drain(..count) {
             let Chunk::Memory(bytes) = chunk else {
@@ -162,7 +163,7 @@ impl Outbox {
         }
         chunks.append(&mut self.chunks);
         self.chunks = chunks;
-        self.spilled.push((Arc::downgrade(&file), room));
+        self.spilled.push((Arc::downgrade(&file), permit));
         true
     }
 }

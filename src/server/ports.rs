@@ -11,6 +11,7 @@ use crate::io::tls::{Certificates, ClientAuth};
 use crate::protocol::peer::Advertised;
 use crate::shard::Shard;
 
+/// A broker's bound sockets, and the addresses that it advertises for them.
 pub struct Ports {
     /// The main listener is first.
     pub clients: Vec<(TcpListener, Arc<Gate>)>,

@@ -52,6 +52,7 @@ pub fn memory_bytes(settings: &Settings, cores: usize) -> usize {
     settings.memory.unwrap_or(automatic) as usize
 }
 
+/// How the process's limit on open files is divided.
 pub struct Descriptors {
     pub files_per_core: usize,
     pub connections: usize,

@@ -11,12 +11,12 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 
+use super::api::Client;
 use super::blocking::Work;
 use super::connection::Close;
 use super::resources;
-use crate::io::net::Socket;
 use crate::io::sync::{Budget, Permit};
-use crate::io::{LocalFuture, Op, buffer};
+use crate::io::{ByteStream, LocalFuture, Op, buffer};
 use crate::shard::Shard;
 
 /// A core's files together take at most one part in this many of a drive's free space.
@@ -31,46 +31,51 @@ thread_local! {
 }
 
 /// One file's share of the descriptors and of a drive, to be kept for as long as the file is open.
-pub struct Room {
+pub struct SpillPermit {
     _file: Permit,
     _bytes: Permit,
 }
 
-pub type Stored = (Arc<OwnedFd>, Room);
+pub type Stored = (Arc<OwnedFd>, SpillPermit);
 
 /// An empty file that may grow to `len` bytes.
-pub async fn create(shard: Rc<Shard>, len: usize) -> io::Result<(File, Room)> {
+pub async fn create(client: Rc<Client>, len: usize) -> io::Result<(File, SpillPermit)> {
+    let shard = &client.shard;
     if FILES.with(|files| files.used()) >= resources::spill_files(shard.node.files) {
         return Err(io::Error::other("too many clients are slow"));
     }
-    let room = Room { _file: FILES.with(|it| it.take(1)), _bytes: BYTES.with(|it| it.take(len)) };
+    let permit =
+        SpillPermit { _file: FILES.with(|it| it.take(1)), _bytes: BYTES.with(|it| it.take(len)) };
     let (wanted, full) = (BYTES.with(|it| it.used()) as u64 * SPACE_DIVISOR, shard.full_drives());
     for (index, drive) in shard.node.storage().drives.iter().enumerate() {
         let is_usable = !drive.has_failed() && !full.contains(&index);
         if is_usable && shard.disks[index].space().await.is_ok_and(|it| it.available >= wanted) {
-            let root = shard.node.roots[index].clone();
-            return Ok((Work::Spilling.run(&shard, || tempfile::tempfile_in(root)).await?, room));
+            let directory = client.endpoint.spill_directories[index].clone();
+            return Ok((
+                Work::Spilling.run(shard, || tempfile::tempfile_in(directory)).await?,
+                permit,
+            ));
         }
     }
     Err(io::Error::other("no drive has room"))
 }
 
 /// A file that holds `pieces`, one after another.
-pub async fn store(shard: Rc<Shard>, pieces: Vec<Bytes>) -> io::Result<Stored> {
-    let (file, room) = create(shard.clone(), pieces.iter().map(Bytes::len).sum()).await?;
+pub async fn store(client: Rc<Client>, pieces: Vec<Bytes>) -> io::Result<Stored> {
+    let (file, permit) = create(client.clone(), pieces.iter().map(Bytes::len).sum()).await?;
     let write = move || {
         let mut writer = io::BufWriter::with_capacity(PIECE_BYTES, file);
         pieces.iter().try_for_each(|piece| writer.write_all(piece))?;
         Ok(Arc::new(writer.into_inner()?.into()))
     };
-    Ok((Work::Spilling.run(&shard, write).await?, room))
+    Ok((Work::Spilling.run(&client.shard, write).await?, permit))
 }
 
 /// A request that gathers in a file, and takes memory again only when it is whole.
 pub struct SpilledRequest {
     shard: Rc<Shard>,
     file: Arc<File>,
-    _room: Room,
+    _permit: SpillPermit,
     len: usize,
     received: usize,
     writing: Option<Op<()>>,
@@ -81,13 +86,13 @@ impl SpilledRequest {
     /// `start` is what has come of its `len` bytes, and `memory` is given back once that is written.
     pub fn new(
         shard: Rc<Shard>,
-        (file, _room): (File, Room),
+        (file, _permit): (File, SpillPermit),
         len: usize,
         (start, memory): (Bytes, Permit),
     ) -> Self {
         let file = Arc::new(file);
         let mut request =
-            Self { shard, file, _room, len, received: 0, writing: None, loading: None };
+            Self { shard, file, _permit, len, received: 0, writing: None, loading: None };
         request.write(start, memory);
         request
     }
@@ -101,7 +106,7 @@ impl SpilledRequest {
     pub fn poll(
         &mut self,
         context: &mut Context<'_>,
-        socket: &mut Socket,
+        socket: &mut impl ByteStream,
         (budget, cost): (&Rc<Budget>, usize),
     ) -> Poll<Result<(Bytes, Permit), Close>> {
         loop {

@@ -67,6 +67,7 @@ pub(super) struct Executor {
     events: RefCell<BTreeMap<EventKey, Event>>,
     operations: Cell<u64>,
     halt_at: Cell<u64>,
+    step_checks: RefCell<BTreeMap<MachineId, Box<dyn Fn()>>>,
 }
 
 enum Event {
@@ -88,6 +89,7 @@ impl Executor {
             events: RefCell::default(),
             operations: Cell::default(),
             halt_at: Cell::new(u64::MAX),
+            step_checks: RefCell::default(),
         }
     }
 
@@ -160,7 +162,11 @@ impl Executor {
             let context = &mut Context::from_waker(&waker);
             if id != main {
                 self.poll_task(id, context);
-            } else if let Poll::Ready(output) = future.as_mut().poll(context) {
+                continue;
+            }
+            let polled = future.as_mut().poll(context);
+            self.check_step(0);
+            if let Poll::Ready(output) = polled {
                 return Ok(output);
             }
         }
@@ -172,13 +178,24 @@ impl Executor {
             Some((machine, _)) if self.paused.borrow().contains(machine) => {
                 return self.held.borrow_mut().push(context.waker().clone());
             }
-            found => found.and_then(|(_, slot)| slot.take()),
+            found => found.and_then(|(machine, slot)| Some((*machine, slot.take()?))),
         };
-        let Some(mut task) = task else { return };
+        let Some((machine, mut task)) = task else { return };
         if task.as_mut().poll(context).is_ready() {
             self.tasks.borrow_mut().remove(&id);
         } else if let Some((_, slot)) = self.tasks.borrow_mut().get_mut(&id) {
             *slot = Some(task);
+        }
+        self.check_step(machine);
+    }
+
+    pub fn after_each_step(&self, machine: MachineId, check: Box<dyn Fn()>) {
+        self.step_checks.borrow_mut().insert(machine, check);
+    }
+
+    fn check_step(&self, machine: MachineId) {
+        if let Some(check) = self.step_checks.borrow().get(&machine) {
+            check();
         }
     }
 
@@ -193,6 +210,7 @@ impl Executor {
     /// Drops one machine's tasks, as [`Executor::crash`] drops them all.
     pub fn crash_machine(&self, machine: MachineId) {
         let halt_at = self.halt_at.replace(0);
+        self.step_checks.borrow_mut().remove(&machine);
         loop {
             let mut tasks = self.tasks.borrow_mut();
             let doomed: Vec<_> = tasks.extract_if(.., |_, task| task.0 == machine).collect();
@@ -227,6 +245,7 @@ impl Executor {
     /// halted while these run, and whatever they spawn is dropped too.
     pub fn crash(&self) {
         self.halt_after(0);
+        self.step_checks.take();
         while !self.tasks.borrow().is_empty() {
             drop(self.tasks.take());
         }

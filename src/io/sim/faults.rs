@@ -40,6 +40,7 @@ impl OpKind {
     }
 }
 
+/// Whether a simulated drive works, and if not, how it fails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Health {
     #[default]

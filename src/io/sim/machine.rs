@@ -8,6 +8,8 @@ use super::network::{Net, Port};
 use super::{Drive, Loss, Sim};
 use crate::io::{Network, Runtime};
 
+/// One computer of a simulated cluster, with its drives and its place in the network.
+///
 /// Its methods may be called between runs of the simulation, or by the future being run.
 pub struct Machine {
     id: MachineId,
@@ -39,6 +41,11 @@ impl Machine {
     pub fn network(&self) -> Rc<dyn Network> {
         let mut port = self.port.borrow_mut();
         Rc::new(port.get_or_insert_with(|| self.net.listen(&self.address)).clone())
+    }
+
+    /// Calls `check` after each poll of one of its tasks, until it next crashes.
+    pub fn after_each_step(&self, check: Box<dyn Fn()>) {
+        self.executor.after_each_step(self.id, check);
     }
 
     /// SIGSTOP and SIGCONT. The clock, the drives and the network go on.

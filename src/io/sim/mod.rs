@@ -16,13 +16,15 @@ mod loss;
 mod machine;
 #[cfg(feature = "unstable-internals")]
 mod network;
+#[cfg(feature = "unstable-internals")]
+pub mod socket;
 #[cfg(test)]
 mod tests;
 mod volume;
 
 use std::cell::RefCell;
 use std::path::Path;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 pub use drive::Drive;
@@ -33,7 +35,17 @@ pub use loss::Loss;
 pub use {machine::Machine, network::Net};
 
 use self::executor::{Core, Executor};
-use super::Runtime;
+use super::{LocalFuture, Runtime};
+
+thread_local! {
+    static CURRENT: RefCell<Weak<Executor>> = const { RefCell::new(Weak::new()) };
+}
+
+/// The time that a blocking thread would take over a call, if this thread runs a simulation.
+pub(super) fn blocking_delay() -> Option<LocalFuture<()>> {
+    let core = Core(CURRENT.with_borrow(Weak::upgrade)?, 0);
+    Some(core.sleep(Duration::from_micros(core.random() % 500)))
+}
 
 /// A simulated world: one machine, and any others that [`Sim::machine`] adds. It prints its seed
 /// if it is dropped by a panic.
@@ -63,7 +75,14 @@ impl Sim {
     /// Runs `future` and the spawned tasks until `future` ends or cannot. Tasks outlive the call.
     /// The clock moves only while nothing is runnable.
     pub fn run<F: Future>(&self, future: F) -> Result<F::Output, Stop> {
+        CURRENT.set(Rc::downgrade(&self.executor));
         self.executor.run(future)
+    }
+
+    /// Calls `check` after each poll of the future being run, and of a task that is on no
+    /// [`Sim::machine`], until the next crash. It does not change the order of tasks.
+    pub fn after_each_step(&self, check: Box<dyn Fn()>) {
+        self.executor.after_each_step(0, check);
     }
 
     /// As [`Sim::run`], but it panics if `future` cannot end.
