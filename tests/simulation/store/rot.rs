@@ -8,7 +8,7 @@ use corelog::record::Offset;
 use corelog::storage::Reader;
 
 use super::{LENDING, Rig, limits};
-use crate::consumers::bytes_of;
+use crate::harness::bytes_of;
 
 const BATCHES: u64 = 8;
 /// In a batch: two bytes of its offset, and one each of its length, epoch, CRC and records.
