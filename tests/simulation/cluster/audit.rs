@@ -6,10 +6,10 @@ use std::rc::Rc;
 use corelog::record::{Batch, Batches, LeaderEpoch, Offset};
 use corelog::storage::{LogId, ReadLimit, Reader};
 
-use crate::cluster::history::{self, key_of};
 use crate::cluster::marks::{Mark, reach};
 use crate::cluster::world::World;
 use crate::harness::bytes_of;
+use crate::harness::history::{self, key_of};
 
 /// Every replica that could be elected has, durably, all that anyone was told is committed.
 pub fn check_in_sync_replicas(world: &World, id: LogId) {

@@ -18,10 +18,11 @@ use crate::cluster::clients::{self, ALL, Producer};
 use crate::cluster::marks::{Mark, reach};
 use crate::cluster::transactions::{self, Transactor};
 use crate::cluster::world::{Layout, World};
-use crate::cluster::{admin, audit};
+use crate::cluster::{admin, audit, wire_clients};
 use crate::harness::coverage::{self, Coverage};
 use crate::harness::node::{self, Node, Phase, address};
 use crate::harness::pick;
+use crate::wire;
 
 const TOPICS: [&str; 3] = ["plain", "compacted", "trimmed"];
 const GROUPS: [&str; 2] = ["a", "b"];
@@ -74,6 +75,8 @@ struct Run<'a> {
     logs: Vec<LogId>,
     has_transactions: bool,
     transactional_logs: Vec<LogId>,
+    has_wire_clients: bool,
+    wire: Option<Rc<wire::Model>>,
 }
 
 pub fn run(plan: Plan) -> Coverage {
@@ -104,6 +107,8 @@ pub fn run(plan: Plan) -> Coverage {
         logs: Vec::new(),
         has_transactions: plan.has_transactions,
         transactional_logs: Vec::new(),
+        has_wire_clients: wire::joins(plan.seed),
+        wire: None,
     };
     sim.block_on(run.form());
     for drive in run.world.nodes.iter().flat_map(Node::drives).filter(|_| plan.skips_syncs) {
@@ -165,6 +170,10 @@ impl Run<'_> {
         admin::create_internal_topic(&world, OFFSETS_TOPIC).await;
         if self.has_transactions {
             self.form_transactional_topics(may_be_alone).await;
+        }
+        if self.has_wire_clients {
+            let min_in_sync = if may_be_alone { 1 } else { 2 };
+            self.wire = Some(wire_clients::create_topics(&world, min_in_sync).await);
         }
     }
 
@@ -239,6 +248,10 @@ impl Run<'_> {
                 [self.transactional_logs.clone(), world.logs_of(TRANSACTIONS_TOPIC)].concat(),
             );
         }
+        if let Some(model) = &self.wire {
+            self.start_wire_clients(model);
+            movable.extend(model.logs());
+        }
         if world.nodes[0].drives().len() > 1 {
             let movable = movable.clone();
             self.repeat(700, async move |world, rng| {
@@ -278,6 +291,15 @@ impl Run<'_> {
         self.repeat(300, async move |world, rng| {
             transactions::read_somewhere(world, pick(rng, &logs), rng).await
         });
+    }
+
+    fn start_wire_clients(&self, model: &Rc<wire::Model>) {
+        let mut producer = wire::Producer::new(model);
+        self.repeat(300, async move |world, rng| _ = producer.step(&**world, rng).await);
+        for index in 0..wire::CONSUMERS {
+            let mut consumer = wire::Consumer::new(model, index);
+            self.repeat(150, async move |world, rng| _ = consumer.step(&**world, rng).await);
+        }
     }
 
     /// A leader or the controller, as often as any node.
@@ -476,6 +498,9 @@ impl Run<'_> {
         world.until("the clients to stop", || self.pace.clients.get() == 0).await;
         if self.has_transactions {
             transactions::check_at_rest(&world, &self.transactional_logs).await;
+        }
+        if let Some(model) = &self.wire {
+            wire_clients::check_at_rest(&world, model).await;
         }
         world.until_whole().await;
     }

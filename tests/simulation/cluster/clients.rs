@@ -18,9 +18,9 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 
 use crate::cluster::audit;
-use crate::cluster::history::{self, RecordId, Sent};
 use crate::cluster::marks::{Mark, count, reach};
 use crate::cluster::world::World;
+use crate::harness::history::{self, RecordId, Sent};
 use crate::harness::pick;
 use crate::harness::{Process, bytes_of};
 

@@ -7,11 +7,11 @@ mod admin;
 mod audit;
 mod chaos;
 mod clients;
-mod history;
 mod marks;
 mod scenarios;
 mod transactions;
 mod transfers;
+mod wire_clients;
 mod world;
 
 use std::ops::Range;
@@ -19,6 +19,7 @@ use std::ops::Range;
 use chaos::Plan;
 
 use crate::harness::seeds;
+use crate::wire;
 
 const FIXED_SEEDS: Range<u64> = 0..32;
 /// Seeds beyond those that have found a fault.
@@ -28,12 +29,14 @@ const PROVEN_SEEDS: [u64; 3] = [2220, 3282, 4920];
 fn nothing_promised_is_lost() {
     let run = |seed| chaos::run(Plan::new(seed));
     let flags = if Plan::new(0).has_transactions { "--cluster " } else { "--replication " };
-    seeds::run_all((FIXED_SEEDS, &PROVEN_SEEDS), flags, marks::MARKS, run);
+    seeds::run_all((FIXED_SEEDS, &PROVEN_SEEDS), flags, &[marks::MARKS, wire::MARKS].concat(), run);
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    assert_eq!(chaos::run(Plan::new(1)), chaos::run(Plan::new(1)));
+    for seed in [1, 3] {
+        assert_eq!(chaos::run(Plan::new(seed)), chaos::run(Plan::new(seed)), "seed {seed}");
+    }
 }
 
 /// The checks can fail: some seed must notice drives that only pretend to sync records.

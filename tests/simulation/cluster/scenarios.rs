@@ -18,9 +18,9 @@ use corelog::storage::{Log, LogId};
 use futures_util::future::join;
 
 use crate::cluster::clients::{self, ALL};
-use crate::cluster::history::Sent;
 use crate::cluster::world::{self, Layout, World};
 use crate::cluster::{admin, audit};
+use crate::harness::history::Sent;
 use crate::harness::node::{self, Node, Phase, address};
 
 struct Scene {

@@ -13,16 +13,16 @@ use corelog::metadata::{Image, Partition};
 use corelog::storage::LogId;
 use fastrand::Rng;
 
-use crate::cluster::history::History;
 use crate::cluster::marks;
 use crate::cluster::transactions::Ledger;
+use crate::harness::history::History;
 use crate::harness::node::{self, Node, Phase, address};
 use crate::harness::{Process, coverage};
 
 /// How long a client waits for a broker. The request itself may go on.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(3);
 /// How long anything may take once nothing is failing.
-const PATIENCE: Duration = Duration::from_secs(40);
+pub const PATIENCE: Duration = Duration::from_secs(40);
 
 pub struct Layout {
     pub nodes: i32,

@@ -2,6 +2,7 @@
 //! reached.
 
 pub mod coverage;
+pub mod history;
 pub mod node;
 mod process;
 pub mod seeds;

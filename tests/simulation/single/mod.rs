@@ -14,6 +14,7 @@ mod producers;
 mod reshapes;
 mod rot;
 mod scenario;
+mod wire_clients;
 
 use std::ops::Range;
 
@@ -21,6 +22,7 @@ use plan::{Plan, SkippedSync};
 
 use crate::harness::coverage::Coverage;
 use crate::harness::seeds;
+use crate::wire;
 
 const FIXED_SEEDS: Range<u64> = 0..80;
 /// Seeds beyond those that have found a fault.
@@ -33,12 +35,12 @@ fn run(plan: Plan) -> Result<Coverage, String> {
 #[test]
 fn nothing_promised_is_lost() {
     let run = |seed| scenario::run(Plan::new(seed));
-    seeds::run_all((FIXED_SEEDS, &PROVEN_SEEDS), "", marks::MARKS, run);
+    seeds::run_all((FIXED_SEEDS, &PROVEN_SEEDS), "", &[marks::MARKS, wire::MARKS].concat(), run);
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..2 {
+    for seed in [0, 1, 3] {
         assert_eq!(run(Plan::new(seed)), run(Plan::new(seed)), "seed {seed}");
     }
 }

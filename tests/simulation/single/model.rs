@@ -8,6 +8,7 @@ use bytes::Bytes;
 use corelog::record::{self, Batch, Batches, Records};
 use corelog::storage::LogId;
 
+use crate::harness::history::History;
 use crate::single::admin::{Committer, Topics};
 use crate::single::marks::{Mark, count, reach};
 use crate::single::plan::Policy;
@@ -22,6 +23,8 @@ pub struct Model {
     pub silent_producers: Vec<Producer>,
     pub producer_ids: BTreeSet<i64>,
     pub committers: [Committer; 2],
+    /// What the clients on sockets have been told of their own topics.
+    pub wire_history: History,
 }
 
 /// A batch as its producer made it.

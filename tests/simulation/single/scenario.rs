@@ -19,7 +19,8 @@ use crate::single::machine::{Machine, bounds};
 use crate::single::marks::{self, Mark, count, reach};
 use crate::single::model::Model;
 use crate::single::plan::{FLUSH_MS, Plan, SkippedSync};
-use crate::single::{admin, consumers, producers, reshapes, rot};
+use crate::single::{admin, consumers, producers, reshapes, rot, wire_clients};
+use crate::wire;
 
 /// What a broker that makes progress does takes far less virtual time than this.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -31,6 +32,8 @@ struct Scenario {
     drives: Vec<Drive>,
     rng: Rng,
     cores: usize,
+    /// Once the clients on sockets have their topics.
+    wire: Option<Rc<wire::Model>>,
 }
 
 pub fn run(plan: Plan) -> Coverage {
@@ -40,8 +43,15 @@ pub fn run(plan: Plan) -> Coverage {
     let drives: Vec<_> = (0..plan.drives).map(|index| sim.drive(root(index))).collect();
     drives.iter().for_each(|drive| drive.set_latency(plan.latency));
     let rng = Rng::with_seed(sim.runtime().random());
-    let mut scenario =
-        Scenario { sim, plan: Rc::new(plan), model: Rc::default(), drives, rng, cores: 0 };
+    let mut scenario = Scenario {
+        sim,
+        plan: Rc::new(plan),
+        model: Rc::default(),
+        drives,
+        rng,
+        cores: 0,
+        wire: None,
+    };
     for _ in 0..scenario.plan.lives {
         while scenario.rng.u8(..3) == 0 {
             scenario.crash_in_recovery();
@@ -195,6 +205,11 @@ impl Scenario {
     fn start_clients(&mut self, machine: &Rc<Machine>, mut auditor: Auditor) {
         let rng = &mut self.rng;
         self.sim.block_on(admin::create_missing_topics(machine, rng));
+        if wire::joins(self.plan.seed) {
+            let create =
+                || self.sim.block_on(wire::Model::create(&machine.process, &machine.runtime, 1, 1));
+            wire_clients::start(machine, self.wire.get_or_insert_with(create), rng);
+        }
         for id in machine.logs() {
             let scanner = machine.clone();
             machine.process.shards[0].spawn(async move { _ = consumers::scan(&scanner, id).await });
@@ -272,6 +287,9 @@ impl Scenario {
         self.crash(&machine);
 
         let (machine, _) = self.boot();
+        if let Some(model) = &self.wire {
+            self.finish("a client on a socket", wire::check_at_rest(&*machine, model));
+        }
         for id in machine.logs() {
             // Retention may move the start from under a scan.
             self.finish("a scan", async {

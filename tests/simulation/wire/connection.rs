@@ -4,13 +4,21 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use corelog::io::sim::socket::Socket;
+use corelog::io::sim::socket::{Socket, SocketProfile};
 use corelog::io::{ByteStream, Chunk};
 use corelog::protocol::{self, Encoder, Request};
 
 const READ_BYTES: usize = 16 << 10;
+
+pub const RELIABLE: SocketProfile = SocketProfile {
+    buffer_bytes: 64 << 10,
+    delay_max: Duration::from_micros(100),
+    short_chance: 0.0,
+    reset_chance: 0.0,
+};
 
 pub struct Connection {
     socket: Socket,

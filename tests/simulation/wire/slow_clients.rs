@@ -8,15 +8,10 @@ use corelog::io::sim::socket::SocketProfile;
 use corelog::protocol::ErrorCode;
 use corelog::protocol::api_versions::ApiVersionsRequest;
 
-use super::connection::Connection;
+use super::connection::{Connection, RELIABLE};
 use crate::harness::{Launch, Process, root};
 
-const NARROW: SocketProfile = SocketProfile {
-    buffer_bytes: 64,
-    delay_max: Duration::from_micros(100),
-    short_chance: 0.5,
-    reset_chance: 0.0,
-};
+const NARROW: SocketProfile = SocketProfile { buffer_bytes: 64, short_chance: 0.5, ..RELIABLE };
 
 /// Plays a scenario against one core with very little memory.
 fn play(scenario: impl AsyncFn(&Process, &dyn Fn() -> Connection)) {

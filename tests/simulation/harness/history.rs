@@ -83,6 +83,11 @@ impl Promises {
         known.is_none()
     }
 
+    /// The offset after the last record that anyone has been told of.
+    pub fn end(&self) -> i64 {
+        self.by_offset.last_key_value().map_or(0, |(offset, _)| offset + 1)
+    }
+
     pub fn note_end(&mut self, epoch: LeaderEpoch, end: i64) {
         let known = self.ends.entry(epoch).or_default();
         *known = end.max(*known);
