@@ -2,12 +2,14 @@
 
 use super::budget::Claimant;
 use super::consumer::Partition;
-use super::coordinator::{Coordinator, group_bytes};
-use super::host::{Context, Time, TopicInfo};
+use super::effects::Effects;
+use super::entry::{Group, group_bytes};
+use super::host::{Context, Settings, TopicInfo};
 use super::membership::Membership;
-use super::offsets::{offset_bytes, topic_bytes};
+use super::offsets::{Offsets, offset_bytes, topic_bytes};
 use super::pending::pending_bytes;
 use super::records::{Change, OffsetCommitKey, OffsetCommitValue};
+use super::table::GroupTable;
 use crate::protocol::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
     OffsetCommitResponse, OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -19,15 +21,24 @@ use crate::protocol::txn_offset_commit::{
 use crate::protocol::{ErrorCode, Str, Uuid};
 
 /// One partition of a request, in a topic that has it.
-struct Commit<'a> {
+struct PartitionCommit<'a> {
     topic: Str,
     topic_id: Uuid,
     partition: &'a OffsetCommitRequestPartition,
 }
 
-impl Commit<'_> {
+impl PartitionCommit<'_> {
     fn metadata(&self) -> &str {
         self.partition.committed_metadata.as_deref().unwrap_or_default()
+    }
+
+    fn check_metadata(self, settings: &Settings) -> Result<Self, ErrorCode> {
+        let limit = settings.max_offset_metadata_length;
+        let metadata = self.metadata();
+        if metadata.len() > limit && metadata.encode_utf16().count() > limit {
+            return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+        }
+        Ok(self)
     }
 }
 
@@ -54,51 +65,71 @@ fn existing_partitions(
     })
 }
 
-impl Coordinator {
-    /// Stores all of the request's valid offsets, or none.
-    pub fn handle_offset_commit(
-        &mut self,
-        request: &OffsetCommitRequest,
-        context: Context<'_>,
-        now: Time,
-    ) -> OffsetCommitResponse {
-        self.effects.now = now;
-        let verdict = self.check_committer(request, context);
-        self.commit(request, context, verdict, None)
-    }
+/// One request to commit offsets, from the check of its sender to its records.
+pub struct OffsetCommit<'a> {
+    request: &'a OffsetCommitRequest,
+    context: Context<'a>,
+    /// The id and epoch of the producer, if the commit is part of a transaction.
+    producer: Option<(i64, i16)>,
+}
 
-    /// Likewise, but the offsets count only once the sender's transaction commits. `verdict` says
-    /// whether this coordinator's partition is in that transaction.
-    pub fn handle_txn_offset_commit(
-        &mut self,
-        request: &TxnOffsetCommitRequest,
-        context: Context<'_>,
-        verdict: Result<(), ErrorCode>,
-        now: Time,
-    ) -> TxnOffsetCommitResponse {
-        self.effects.now = now;
-        let (plain, has_ids) = (plain_request(request), context.version >= 6);
-        let context = Context { version: if has_ids { 10 } else { 9 }, ..context };
-        let checked = || match self.check_transactional_committer(&plain, context) {
-            Err(ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::STALE_MEMBER_EPOCH) if !has_ids => {
-                Err(ErrorCode::ILLEGAL_GENERATION)
-            }
-            other => other,
-        };
-        let verdict = verdict.and_then(|()| checked());
-        let producer = Some((request.producer_id, request.producer_epoch));
-        let topics = self.commit(&plain, context, verdict, producer).topics;
-        let mut codes = topics.iter().flat_map(|topic| &topic.partitions).map(|it| it.error_code);
-        answer_each(request, || codes.next().expect("each partition has been answered"))
-    }
-
-    fn commit(
-        &mut self,
-        request: &OffsetCommitRequest,
-        context: Context<'_>,
-        verdict: Result<(), ErrorCode>,
+impl<'a> OffsetCommit<'a> {
+    pub fn new(
+        request: &'a OffsetCommitRequest,
+        context: Context<'a>,
         producer: Option<(i64, i16)>,
+    ) -> Self {
+        Self { request, context, producer }
+    }
+
+    pub fn check_committer(
+        &self,
+        membership: Option<&mut Membership>,
+        effects: &mut Effects,
+    ) -> Result<(), ErrorCode> {
+        let Self { request, context, .. } = *self;
+        let version = context.version;
+        match membership {
+            Some(Membership::Classic(group)) => group.accept_commit(request, effects),
+            Some(Membership::Consumer(group)) => {
+                group.check_commit(request, version, existing_partitions(request, context))
+            }
+            None if request.generation_id_or_member_epoch < 0 => Ok(()),
+            None if version >= 9 => Err(ErrorCode::GROUP_ID_NOT_FOUND),
+            None => Err(ErrorCode::ILLEGAL_GENERATION),
+        }
+    }
+
+    /// A producer need not know its consumer's membership, and its commit is no heartbeat.
+    pub fn check_transactional_committer(
+        &self,
+        membership: Option<&Membership>,
+    ) -> Result<(), ErrorCode> {
+        let Self { request, context, .. } = *self;
+        let OffsetCommitRequest { member_id, group_instance_id, .. } = request;
+        let generation = request.generation_id_or_member_epoch;
+        let is_anonymous = member_id.is_empty() && group_instance_id.is_none();
+        match membership {
+            members if generation < 0 && members.is_none_or(Membership::is_empty) => Ok(()),
+            None => Err(ErrorCode::GROUP_ID_NOT_FOUND),
+            Some(_) if generation < 0 && is_anonymous => Ok(()),
+            Some(Membership::Classic(group)) => {
+                group.check_member(member_id, group_instance_id, generation)
+            }
+            Some(Membership::Consumer(group)) => {
+                group.check_commit(request, context.version, existing_partitions(request, context))
+            }
+        }
+    }
+
+    /// Stores all of the valid offsets, or none. `verdict` is the outcome of the sender's check.
+    pub fn store(
+        &self,
+        verdict: Result<(), ErrorCode>,
+        groups: &mut GroupTable,
+        effects: &mut Effects,
     ) -> OffsetCommitResponse {
+        let Self { request, context, .. } = *self;
         let mut commits = Vec::new();
         let mut topics = Vec::with_capacity(request.topics.len());
         for topic in &request.topics {
@@ -109,7 +140,8 @@ impl Coordinator {
                         return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
                     }
                     verdict?;
-                    self.check_metadata(Commit { topic, topic_id: info.id, partition })
+                    PartitionCommit { topic, topic_id: info.id, partition }
+                        .check_metadata(&effects.settings)
                 });
                 OffsetCommitResponsePartition {
                     partition_index: partition.partition_index,
@@ -125,9 +157,9 @@ impl Coordinator {
                 partitions: partitions.collect(),
             });
         }
-        if commits.is_empty() || self.has_room_for(&request.group_id, &commits, producer.is_some())
-        {
-            commits.into_iter().for_each(|commit| self.store(request, commit, producer));
+        let offsets = groups.get(&request.group_id).map(Group::offsets);
+        if commits.is_empty() || self.has_room_for(&commits, offsets, effects) {
+            commits.into_iter().for_each(|commit| self.store_one(commit, groups, effects));
         } else {
             let results = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
             for result in results.filter(|result| result.error_code.is_ok()) {
@@ -137,58 +169,15 @@ impl Coordinator {
         OffsetCommitResponse { topics, ..Default::default() }
     }
 
-    fn check_committer(
-        &mut self,
-        request: &OffsetCommitRequest,
-        context: Context<'_>,
-    ) -> Result<(), ErrorCode> {
-        let version = context.version;
-        match self.groups.get_mut(&request.group_id).map(|group| &mut group.membership) {
-            Some(Membership::Classic(group)) => group.accept_commit(request, &mut self.effects),
-            Some(Membership::Consumer(group)) => {
-                group.check_commit(request, version, existing_partitions(request, context))
-            }
-            None if request.generation_id_or_member_epoch < 0 => Ok(()),
-            None if version >= 9 => Err(ErrorCode::GROUP_ID_NOT_FOUND),
-            None => Err(ErrorCode::ILLEGAL_GENERATION),
-        }
-    }
-
-    /// A producer need not know its consumer's membership, and its commit is no heartbeat.
-    fn check_transactional_committer(
-        &self,
-        request: &OffsetCommitRequest,
-        context: Context<'_>,
-    ) -> Result<(), ErrorCode> {
-        let OffsetCommitRequest { member_id, group_instance_id, .. } = request;
-        let generation = request.generation_id_or_member_epoch;
-        let is_anonymous = member_id.is_empty() && group_instance_id.is_none();
-        match self.groups.get(&request.group_id).map(|group| &group.membership) {
-            members if generation < 0 && members.is_none_or(Membership::is_empty) => Ok(()),
-            None => Err(ErrorCode::GROUP_ID_NOT_FOUND),
-            Some(_) if generation < 0 && is_anonymous => Ok(()),
-            Some(Membership::Classic(group)) => {
-                group.check_member(member_id, group_instance_id, generation)
-            }
-            Some(Membership::Consumer(group)) => {
-                group.check_commit(request, context.version, existing_partitions(request, context))
-            }
-        }
-    }
-
-    fn check_metadata<'a>(&self, commit: Commit<'a>) -> Result<Commit<'a>, ErrorCode> {
-        let limit = self.effects.settings.max_offset_metadata_length;
-        let metadata = commit.metadata();
-        if metadata.len() > limit && metadata.encode_utf16().count() > limit {
-            return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
-        }
-        Ok(commit)
-    }
-
     /// A commit that replaces offsets with ones no larger needs no room, so it never fails for
     /// want of memory.
-    fn has_room_for(&mut self, group_id: &str, commits: &[Commit<'_>], is_pending: bool) -> bool {
-        let offsets = self.groups.get(group_id).map(|group| &group.offsets);
+    fn has_room_for(
+        &self,
+        commits: &[PartitionCommit<'_>],
+        offsets: Option<&Offsets>,
+        effects: &mut Effects,
+    ) -> bool {
+        let (group_id, is_pending) = (self.request.group_id.as_str(), self.producer.is_some());
         let (mut growth_bytes, mut written_bytes) = (0, 0);
         for run in commits.chunk_by(|left, right| left.topic_id == right.topic_id) {
             let topic = &run[0].topic;
@@ -205,24 +194,25 @@ impl Coordinator {
                 };
             }
         }
-        if written_bytes > self.effects.settings.max_write_bytes {
-            self.effects.warn(group_id, "the commit is too large; commit fewer partitions at once");
+        if written_bytes > effects.settings.max_write_bytes {
+            effects.warn(group_id, "the commit is too large; commit fewer partitions at once");
             return false;
         }
         match offsets {
-            Some(_) => self.effects.admit(group_id, growth_bytes, Claimant::Resident),
-            None => self.effects.admit_group(group_id, group_bytes(group_id) + growth_bytes),
+            Some(_) => effects.admit(group_id, growth_bytes, Claimant::Resident),
+            None => effects.admit_group(group_id, group_bytes(group_id) + growth_bytes),
         }
     }
 
-    fn store(
-        &mut self,
-        request: &OffsetCommitRequest,
-        commit: Commit<'_>,
-        producer: Option<(i64, i16)>,
+    fn store_one(
+        &self,
+        commit: PartitionCommit<'_>,
+        groups: &mut GroupTable,
+        effects: &mut Effects,
     ) {
-        let Commit { topic, topic_id, partition } = commit;
-        let now_ms = self.effects.now.unix_ms;
+        let Self { request, producer, .. } = *self;
+        let PartitionCommit { topic, topic_id, partition } = commit;
+        let now_ms = effects.now.unix_ms;
         let group = request.group_id.clone();
         let key = OffsetCommitKey { group, topic, partition: partition.partition_index };
         let value = OffsetCommitValue {
@@ -238,15 +228,16 @@ impl Coordinator {
             ..Default::default()
         };
         let Some((producer_id, _)) = producer else {
-            return self.write(&Change::Offset(key, Some(value)));
+            return groups.write(&Change::Offset(key, Some(value)), effects);
         };
-        self.add_pending(producer_id, &key, &value);
-        self.effects.output.producer = producer;
-        self.effects.output.records.push(Change::Offset(key, Some(value)).encode());
+        groups.add_pending(producer_id, &key, &value, effects);
+        effects.output.producer = producer;
+        effects.output.records.push(Change::Offset(key, Some(value)).encode());
     }
 }
 
-fn plain_request(request: &TxnOffsetCommitRequest) -> OffsetCommitRequest {
+/// A TxnOffsetCommit in the form of an OffsetCommit.
+pub fn plain_request(request: &TxnOffsetCommitRequest) -> OffsetCommitRequest {
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|it| OffsetCommitRequestPartition {
             partition_index: it.partition_index,
@@ -275,7 +266,7 @@ pub fn refuse_txn_offset_commit(
     answer_each(request, || code)
 }
 
-fn answer_each(
+pub fn answer_each(
     request: &TxnOffsetCommitRequest,
     mut next_code: impl FnMut() -> ErrorCode,
 ) -> TxnOffsetCommitResponse {

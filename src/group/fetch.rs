@@ -1,8 +1,10 @@
 //! OffsetFetch, in its single-group and batched forms.
 
-use super::coordinator::Coordinator;
-use super::host::Context;
+use super::entry::Group;
+use super::host::{Context, Topics};
+use super::membership::Membership;
 use super::offsets::{Committed, Offsets};
+use super::pending::PendingOffsets;
 use crate::protocol::offset_fetch::{
     OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
     OffsetFetchResponse, OffsetFetchResponseGroup, OffsetFetchResponsePartition,
@@ -14,62 +16,81 @@ use crate::protocol::{ErrorCode, Str};
 /// partitions can ask for more, at four bytes for each further copy.
 const REPEATED_METADATA_BYTES: usize = 1 << 20;
 
-impl Coordinator {
-    /// Answers versions up to 7.
-    pub fn handle_offset_fetch(
-        &self,
-        request: &OffsetFetchRequest,
-        context: Context<'_>,
-    ) -> OffsetFetchResponse {
-        let batched = |topic: &OffsetFetchRequestTopic| OffsetFetchRequestTopics {
-            name: topic.name.clone(),
-            partition_indexes: topic.partition_indexes.clone(),
-            ..Default::default()
-        };
-        let group = OffsetFetchRequestGroup {
-            group_id: request.group_id.clone(),
-            topics: request.topics.as_ref().map(|topics| topics.iter().map(batched).collect()),
-            ..Default::default()
-        };
-        let mut response = self.handle_offset_fetch_group(&group, context);
-        if request.require_stable {
-            self.withhold_unstable(&mut response, context.topics);
-        }
-        if !response.error_code.is_ok() {
-            return refuse_offset_fetch(request, context.version, response.error_code);
-        }
-        let topics = response.topics.into_iter().map(|topic| OffsetFetchResponseTopic {
-            name: topic.name,
-            partitions: topic.partitions.into_iter().map(unbatched).collect(),
-        });
-        OffsetFetchResponse { topics: topics.collect(), ..Default::default() }
+/// Answers versions up to 7.
+pub fn fetch_single(
+    stored: Option<&Group>,
+    request: &OffsetFetchRequest,
+    context: Context<'_>,
+) -> OffsetFetchResponse {
+    let batched = |topic: &OffsetFetchRequestTopic| OffsetFetchRequestTopics {
+        name: topic.name.clone(),
+        partition_indexes: topic.partition_indexes.clone(),
+        ..Default::default()
+    };
+    let group = OffsetFetchRequestGroup {
+        group_id: request.group_id.clone(),
+        topics: request.topics.as_ref().map(|topics| topics.iter().map(batched).collect()),
+        ..Default::default()
+    };
+    let mut response = fetch_group(stored, &group, context);
+    if request.require_stable
+        && let Some(stored) = stored
+    {
+        withhold_unstable(stored.pending(), &mut response, context.topics);
     }
+    if !response.error_code.is_ok() {
+        return refuse_offset_fetch(request, context.version, response.error_code);
+    }
+    let topics = response.topics.into_iter().map(|topic| OffsetFetchResponseTopic {
+        name: topic.name,
+        partitions: topic.partitions.into_iter().map(unbatched).collect(),
+    });
+    OffsetFetchResponse { topics: topics.collect(), ..Default::default() }
+}
 
-    /// Answers for one group of a request of version 8 or later.
-    pub fn handle_offset_fetch_group(
-        &self,
-        request: &OffsetFetchRequestGroup,
-        context: Context<'_>,
-    ) -> OffsetFetchResponseGroup {
-        let group_id = request.group_id.clone();
-        if let Some(Err(error_code)) =
-            self.consumer_group(&group_id).map(|it| it.check_fetch(request))
-        {
-            return OffsetFetchResponseGroup { group_id, topics: Vec::new(), error_code };
+/// Answers for one group of a request of version 8 or later.
+pub fn fetch_group(
+    group: Option<&Group>,
+    request: &OffsetFetchRequestGroup,
+    context: Context<'_>,
+) -> OffsetFetchResponseGroup {
+    let group_id = request.group_id.clone();
+    if let Some(Membership::Consumer(members)) = group.map(Group::membership)
+        && let Err(error_code) = members.check_fetch(request)
+    {
+        return OffsetFetchResponseGroup { group_id, topics: Vec::new(), error_code };
+    }
+    let offsets = group.map(Group::offsets);
+    let topics: Vec<_> = match &request.topics {
+        Some(topics) => topics.iter().map(|topic| fetch(offsets, topic, context)).collect(),
+        None => offsets.map(|offsets| fetch_all(offsets, context)).unwrap_or_default(),
+    };
+    let partitions = topics.iter().flat_map(|topic| &topic.partitions);
+    let bytes: usize = partitions.flat_map(|found| &found.metadata).map(|text| text.len()).sum();
+    if bytes > offsets.map_or(0, Offsets::bytes) + REPEATED_METADATA_BYTES {
+        let error_code = ErrorCode::INVALID_REQUEST;
+        return OffsetFetchResponseGroup { group_id, topics: Vec::new(), error_code };
+    }
+    OffsetFetchResponseGroup { group_id, topics, error_code: ErrorCode::NONE }
+}
+
+/// Takes out of an answer the offsets that an open transaction may yet change.
+pub fn withhold_unstable(
+    pending: &PendingOffsets,
+    response: &mut OffsetFetchResponseGroup,
+    topics: &dyn Topics,
+) {
+    if pending.is_empty() {
+        return;
+    }
+    for topic in &mut response.topics {
+        let name = topics.name_of(topic.topic_id).unwrap_or_else(|| topic.name.clone());
+        for partition in &mut topic.partitions {
+            let index = partition.partition_index;
+            if pending.has(&name, index) {
+                *partition = no_offset(index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
+            }
         }
-        let offsets = self.groups.get(&group_id).map(|group| &group.offsets);
-        let topics: Vec<_> = match &request.topics {
-            Some(topics) => topics.iter().map(|topic| fetch(offsets, topic, context)).collect(),
-            None => offsets.map(|offsets| fetch_all(offsets, context)).unwrap_or_default(),
-        };
-        let partitions = topics.iter().flat_map(|topic| &topic.partitions);
-        let bytes: usize =
-            partitions.flat_map(|found| &found.metadata).map(|text| text.len()).sum();
-        if bytes > offsets.map_or(0, Offsets::bytes) + REPEATED_METADATA_BYTES {
-            let error_code = ErrorCode::INVALID_REQUEST;
-            return OffsetFetchResponseGroup { group_id, topics: Vec::new(), error_code };
-        }
-        OffsetFetchResponseGroup { group_id, topics, error_code: ErrorCode::NONE }
     }
 }
 
@@ -134,10 +155,7 @@ fn found(partition_index: i32, committed: &Committed) -> OffsetFetchResponsePart
     }
 }
 
-pub(super) fn no_offset(
-    partition_index: i32,
-    error_code: ErrorCode,
-) -> OffsetFetchResponsePartitions {
+fn no_offset(partition_index: i32, error_code: ErrorCode) -> OffsetFetchResponsePartitions {
     OffsetFetchResponsePartitions {
         partition_index,
         committed_offset: -1,

@@ -1,8 +1,11 @@
 //! A group's members, under whichever protocol the group uses now.
 
+use super::budget::Budget;
 use super::classic::{ClassicGroup, State};
 use super::consumer::ConsumerGroup;
+use super::consumer::records::ConsumerChange;
 use super::effects::Effects;
+use super::records::GroupMetadataValue;
 use crate::protocol::Str;
 use crate::protocol::consumer::PROTOCOL_TYPE;
 use crate::protocol::list_groups::ListedGroup;
@@ -10,12 +13,18 @@ use crate::protocol::list_groups::ListedGroup;
 /// Tells whether a topic is subscribed to.
 pub type SubscriptionTest = Box<dyn Fn(&str) -> bool>;
 
+/// A group's state machine, of the classic protocol or of the consumer protocol.
 pub enum Membership {
     Classic(ClassicGroup),
     Consumer(ConsumerGroup),
 }
 
 impl Membership {
+    /// A group starts as an empty classic one, even if it only stores offsets.
+    pub fn empty(group_id: &Str, budget: &Budget) -> Self {
+        Self::Classic(ClassicGroup::new(group_id.clone(), budget))
+    }
+
     pub fn id(&self) -> &Str {
         match self {
             Self::Classic(group) => group.id(),
@@ -40,7 +49,7 @@ impl Membership {
 
     pub fn is_of_consumers(&self) -> bool {
         match self {
-            Self::Classic(group) => group.is_of_consumers(),
+            Self::Classic(group) => group.generation().is_of_consumers(),
             Self::Consumer(_) => true,
         }
     }
@@ -50,7 +59,7 @@ impl Membership {
     pub fn unused_since_unix_ms(&self) -> Option<i64> {
         match self {
             Self::Classic(group) => match group.state() {
-                State::Empty => Some(group.stored_unix_ms()),
+                State::Empty => Some(group.generation().stored_unix_ms()),
                 State::Stable => Some(i64::MIN),
                 State::PreparingRebalance | State::CompletingRebalance => None,
             },
@@ -73,7 +82,7 @@ impl Membership {
     pub fn listing(&self) -> ListedGroup {
         let (protocol_type, state, kind) = match self {
             Self::Classic(group) => {
-                (group.protocol_type().clone(), group.state().name(), "classic")
+                (group.generation().protocol_type().clone(), group.state().name(), "classic")
             }
             Self::Consumer(group) => {
                 (Str::from_static(PROTOCOL_TYPE), group.state_name(), "consumer")
@@ -95,8 +104,30 @@ impl Membership {
         }
     }
 
+    /// Applies a classic group's record, which makes the group a classic one.
+    pub fn apply_classic(&mut self, value: &GroupMetadataValue, effects: &mut Effects) {
+        if let Self::Consumer(_) = self {
+            self.replace(Self::empty(self.id(), &effects.budget), effects);
+        }
+        if let Self::Classic(group) = self {
+            group.apply(value, effects);
+        }
+    }
+
+    /// Likewise for a record of the consumer protocol.
+    pub fn apply_consumer(&mut self, change: &ConsumerChange, effects: &mut Effects) {
+        if let Self::Classic(_) = self {
+            let group = ConsumerGroup::new(self.id().clone(), &effects.budget);
+            self.replace(Self::Consumer(group), effects);
+        }
+        if let Self::Consumer(group) = self {
+            group.apply(change, effects);
+        }
+    }
+
     /// Puts another in its place. Its timers stop, and its parked requests are told to join again.
     pub fn replace(&mut self, next: Self, effects: &mut Effects) {
+        assert_eq!(self.id(), next.id(), "a group keeps its id");
         match self {
             Self::Classic(group) => group.dissolve(effects),
             Self::Consumer(group) => group.cancel_timers(effects),

@@ -3,13 +3,13 @@
 //! There is one [`Coordinator`] for each partition of `__consumer_offsets`. It has no clock, socket
 //! or file: requests and the time go in, and records and replies come out.
 
-mod admin;
 mod budget;
 mod classic;
 mod commit;
 mod consumer;
 mod coordinator;
 mod effects;
+mod entry;
 mod fetch;
 mod host;
 mod map;
@@ -17,8 +17,7 @@ mod membership;
 mod offsets;
 mod pending;
 mod records;
-mod requests;
-mod retention;
+mod table;
 #[cfg(test)]
 mod tests;
 mod timers;

@@ -5,16 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
-
 use super::budget::{Budget, Charge};
-use super::coordinator::Coordinator;
-use super::host::Topics;
-use super::map::{ENTRY_BYTES, take};
+use super::map::ENTRY_BYTES;
 use super::offsets::offset_bytes;
-use super::records::{Change, OffsetCommitKey, OffsetCommitValue, ReplayError};
-use crate::protocol::offset_fetch::OffsetFetchResponseGroup;
-use crate::protocol::{ErrorCode, Str, Uuid};
+use super::records::{OffsetCommitKey, OffsetCommitValue};
+use crate::protocol::{Str, Uuid};
 
 struct Write {
     producer_id: i64,
@@ -23,16 +18,16 @@ struct Write {
     _charge: Charge,
 }
 
-/// One group's, by topic and partition, oldest first.
+/// One group's offsets in open transactions, by topic and partition, oldest first.
 #[derive(Default)]
-pub struct Pending(BTreeMap<(Str, i32), Vec<Write>>);
+pub struct PendingOffsets(BTreeMap<(Str, i32), Vec<Write>>);
 
 /// The size of a pending offset, with its place among its producer's.
 pub fn pending_bytes(group_id: &str, topic: &str, metadata: &str) -> usize {
     offset_bytes(group_id, topic, metadata) + size_of::<(Write, Str)>() + 2 * ENTRY_BYTES
 }
 
-impl Pending {
+impl PendingOffsets {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -59,7 +54,7 @@ impl Pending {
         keys.collect()
     }
 
-    fn add(
+    pub fn add(
         &mut self,
         producer_id: i64,
         key: &OffsetCommitKey,
@@ -86,7 +81,7 @@ impl Pending {
     }
 
     /// Drops a producer's offsets, and gives those that count from now on.
-    fn end(&mut self, producer_id: i64, committed: bool) -> Vec<(Str, i32, OffsetCommitValue)> {
+    pub fn end(&mut self, producer_id: i64, committed: bool) -> Vec<(Str, i32, OffsetCommitValue)> {
         let mut counted = Vec::new();
         self.0.retain(|(topic, partition), writes| {
             if let Some(index) = writes.iter().position(|write| write.producer_id == producer_id) {
@@ -103,59 +98,5 @@ impl Pending {
             self.0.clear();
         }
         counted
-    }
-}
-
-impl Coordinator {
-    /// Loads one record of a transaction.
-    pub fn replay_pending(
-        &mut self,
-        producer_id: i64,
-        key: &Bytes,
-        value: Option<&Bytes>,
-    ) -> Result<(), ReplayError> {
-        if let Some(Change::Offset(key, Some(value))) = Change::decode(key, value)? {
-            self.add_pending(producer_id, &key, &value);
-        }
-        Ok(())
-    }
-
-    pub(super) fn add_pending(
-        &mut self,
-        producer_id: i64,
-        key: &OffsetCommitKey,
-        value: &OffsetCommitValue,
-    ) {
-        let group_id = self.with_group(&key.group, |group, effects| {
-            group.pending.add(producer_id, key, value, &effects.budget);
-            group.membership.id().clone()
-        });
-        self.transactions.entry(producer_id).or_insert_with(Default::default).insert(group_id);
-    }
-
-    /// Takes note of a marker that is in the log, whether it is being loaded or is new.
-    pub fn end_transaction(&mut self, producer_id: i64, committed: bool) {
-        for group_id in take(&mut self.transactions, &producer_id).unwrap_or_default() {
-            let Some(group) = self.groups.get_mut(&group_id) else { continue };
-            for (topic, partition, value) in group.pending.end(producer_id, committed) {
-                let key = OffsetCommitKey { group: group_id.clone(), topic, partition };
-                group.offsets.set(&key, &value);
-            }
-        }
-    }
-
-    /// Takes out of an answer the offsets that an open transaction may yet change.
-    pub fn withhold_unstable(&self, response: &mut OffsetFetchResponseGroup, topics: &dyn Topics) {
-        let pending = self.groups.get(&response.group_id).map(|group| &group.pending);
-        let Some(pending) = pending.filter(|pending| !pending.is_empty()) else { return };
-        for topic in &mut response.topics {
-            let name = topics.name_of(topic.topic_id).unwrap_or_else(|| topic.name.clone());
-            for partition in &mut topic.partitions {
-                let index = partition.partition_index;
-                if pending.has(&name, index) {
-                    *partition = super::fetch::no_offset(index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
-                }
-            }
-        }
     }
 }

@@ -1,13 +1,12 @@
 //! JoinGroup: admitting new, returning and static members.
 
-use super::members::{Member, Profile};
-use super::{ClassicGroup, State};
+use super::member::{Member, Profile};
+use super::pending::PendingMembers;
+use super::{ClassicGroup, State, join_refusal};
 use crate::group::budget::Claimant;
 use crate::group::effects::Effects;
 use crate::group::host::{Context, Reply, Token};
-use crate::protocol::join_group::{
-    JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse, JoinGroupResponseMember,
-};
+use crate::protocol::join_group::{JoinGroupRequest, JoinGroupResponse};
 use crate::protocol::{ErrorCode, Str};
 
 /// Clients offer a handful.
@@ -24,31 +23,6 @@ struct Join<'a> {
     profile: Profile,
 }
 
-pub fn join_refusal(member_id: &Str, error_code: ErrorCode) -> JoinGroupResponse {
-    let member_id = member_id.clone();
-    JoinGroupResponse { error_code, member_id, protocol_name: None, ..Default::default() }
-}
-
-pub fn profile_of(request: &JoinGroupRequest, context: Context<'_>) -> Profile {
-    let mut protocols: Vec<JoinGroupRequestProtocol> = Vec::new();
-    for protocol in &request.protocols {
-        if protocols.iter().all(|earlier| earlier.name != protocol.name) {
-            protocols.push(protocol.clone());
-        }
-    }
-    Profile {
-        instance_id: request.group_instance_id.clone(),
-        client_id: context.client_id.into(),
-        client_host: context.client_host.into(),
-        session_timeout_ms: request.session_timeout_ms,
-        rebalance_timeout_ms: match context.version {
-            0 => request.session_timeout_ms,
-            _ => request.rebalance_timeout_ms.max(0),
-        },
-        protocols,
-    }
-}
-
 impl ClassicGroup {
     pub fn join(
         &mut self,
@@ -62,27 +36,28 @@ impl ClassicGroup {
             Some(id) if request.member_id.is_empty() => self.members.by_instance(id),
             _ => self.members.get(&request.member_id),
         };
-        if !self.has_seat_for(known, effects.settings.max_group_members) {
-            self.evict(&request.member_id, ErrorCode::GROUP_MAX_SIZE_REACHED, effects);
+        if !self.has_room_for(known, effects.settings.max_group_members) {
+            self.members.evict(&request.member_id, ErrorCode::GROUP_MAX_SIZE_REACHED, effects);
             self.abandon_pending(&request.member_id, effects);
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
         let known_id = known.map(|member| member.id.clone());
         self.check_protocols(request, effects)?;
-        let profile = profile_of(request, context);
+        let profile = Profile::of(request, context);
         let join = Join { request, version: context.version, token, profile };
         if request.member_id.is_empty() {
             let member_id = effects.new_member_id(instance_id.unwrap_or(context.client_id));
             match known_id {
                 Some(old_id) => self.replace_static(&old_id, member_id, &join, effects),
-                // Joining in two steps keeps a client that retries from leaving ghosts behind.
+                // Joining in two steps keeps a client that retries from leaving unused members.
                 None if instance_id.is_none() && join.version >= 4 => {
-                    self.add_pending(&member_id, request.session_timeout_ms, effects)?;
+                    self.admit(PendingMembers::bytes_of(&member_id), Claimant::Newcomer, effects)?;
+                    self.pending.add(&member_id, request.session_timeout_ms, &self.id, effects);
                     Ok(Some(join_refusal(&member_id, ErrorCode::MEMBER_ID_REQUIRED)))
                 }
                 None => self.add_member(member_id, &join, effects),
             }
-        } else if instance_id.is_none() && self.remove_pending(&request.member_id, effects) {
+        } else if instance_id.is_none() && self.pending.remove(&request.member_id, effects) {
             let outcome = self.add_member(request.member_id.detached(), &join, effects);
             self.complete_join_if_ready(effects);
             outcome
@@ -92,7 +67,7 @@ impl ClassicGroup {
     }
 
     /// While joins are collected only those who have joined count, so a group can shrink to fit.
-    fn has_seat_for(&self, member: Option<&Member>, max_members: usize) -> bool {
+    fn has_room_for(&self, member: Option<&Member>, max_members: usize) -> bool {
         match self.state {
             State::Empty => true,
             State::PreparingRebalance => {
@@ -110,7 +85,7 @@ impl ClassicGroup {
     ) -> Result<(), ErrorCode> {
         let type_fits = match self.state {
             State::Empty => !request.protocol_type.is_empty(),
-            _ => request.protocol_type == self.protocol_type,
+            _ => request.protocol_type == *self.generation.protocol_type(),
         };
         let protocols = &request.protocols;
         if protocols.len() > MAX_PROTOCOLS {
@@ -127,12 +102,9 @@ impl ClassicGroup {
         let bytes = join.profile.member_bytes(&id) + protocol_type.len();
         self.admit(bytes, Claimant::Newcomer, effects)?;
         if self.state == State::Empty {
-            self.protocol_type = protocol_type.detached();
-            self.charge_names();
+            self.generation.set_protocol_type(protocol_type);
         }
-        if let Some(delay) = &mut self.initial_delay {
-            delay.saw_new_member = true;
-        }
+        self.timer.note_new_member();
         let (profile, parked_join) = (join.profile.detached(), Some(join.token));
         let mut member = Member { id, profile, parked_join, is_new: true, ..Default::default() };
         member.renew(&self.id, effects);
@@ -148,11 +120,11 @@ impl ClassicGroup {
         let only_lost_its_reply = match self.state {
             State::CompletingRebalance => is_unchanged,
             // A leader rejoins to assign afresh, as when a topic has gained partitions.
-            State::Stable => is_unchanged && !self.is_leader(member_id),
+            State::Stable => is_unchanged && !self.generation.is_leader(member_id),
             State::Empty | State::PreparingRebalance => false,
         };
         if only_lost_its_reply {
-            return Ok(Some(self.join_reply(&member.id)));
+            return Ok(Some(self.generation.join_reply(&member.id, &self.members)));
         }
         join.profile.instance_id = member.profile.instance_id.clone();
         let old_bytes = member.profile.member_bytes(member_id);
@@ -180,22 +152,22 @@ impl ClassicGroup {
         let old_bytes = self.members.get(old_id).map_or(0, |old| old.profile.member_bytes(old_id));
         let growth_bytes = join.profile.member_bytes(&id).saturating_sub(old_bytes);
         self.admit(growth_bytes, Claimant::Resident, effects)?;
-        let old = self.evict(old_id, ErrorCode::FENCED_INSTANCE_ID, effects).unwrap_or_default();
+        let old =
+            self.members.evict(old_id, ErrorCode::FENCED_INSTANCE_ID, effects).unwrap_or_default();
         let mut member = Member { id: id.clone(), profile: join.profile.detached(), ..old };
         member.renew(&self.id, effects);
         self.members.insert(member);
-        let was_leader = self.is_leader(old_id);
-        if was_leader {
-            self.leader = Some(id.clone());
-        }
+        let was_leader = self.generation.rename_member(old_id, &id);
         // Before the group is stable, the leader may be assigning to the old id.
-        if self.state != State::Stable || self.members.elect_protocol() != self.protocol {
+        if self.state != State::Stable
+            || self.members.elect_protocol().as_ref() != self.generation.protocol()
+        {
             self.members.update(&id, |member| member.parked_join = Some(join.token));
             self.rebalance(effects);
             return Ok(None);
         }
         self.store(|member| member.assignment.clone(), effects);
-        let mut reply = self.join_reply(&id);
+        let mut reply = self.generation.join_reply(&id, &self.members);
         if was_leader && join.version >= 9 {
             reply.skip_assignment = true;
         } else if was_leader {
@@ -204,25 +176,5 @@ impl ClassicGroup {
             reply.members.clear();
         }
         Ok(Some(reply))
-    }
-
-    /// Tells a member of the current generation, and its leader of every member.
-    pub(super) fn join_reply(&self, member_id: &Str) -> JoinGroupResponse {
-        let mut reply = JoinGroupResponse {
-            generation_id: self.generation,
-            protocol_type: Some(self.protocol_type.clone()),
-            protocol_name: self.protocol.clone(),
-            leader: self.leader.clone().unwrap_or_default(),
-            member_id: member_id.clone(),
-            ..Default::default()
-        };
-        if self.is_leader(member_id) {
-            reply.members.extend(self.members.iter().map(|member| JoinGroupResponseMember {
-                member_id: member.id.clone(),
-                group_instance_id: member.profile.instance_id.clone(),
-                metadata: self.metadata_of(member).cloned().unwrap_or_default(),
-            }));
-        }
-        reply
     }
 }

@@ -1,101 +1,18 @@
 //! A group's members, with running totals so that no request has to scan them.
 
-use bytes::Bytes;
+use std::collections::BTreeSet;
 
+use super::member::Member;
+use super::refusal::{join_refusal, sync_refusal};
 use crate::group::budget::{Budget, Charge};
 use crate::group::effects::Effects;
-use crate::group::host::Token;
-use crate::group::map::{ENTRY_BYTES, Map, take};
-use crate::group::timers::{TIMER_BYTES, TimerId, TimerKind};
-use crate::protocol::join_group::JoinGroupRequestProtocol;
+use crate::group::host::Reply;
+use crate::group::map::{Map, take};
+use crate::group::records::MemberMetadata;
+use crate::protocol::leave_group::MemberIdentity;
 use crate::protocol::{ErrorCode, Str};
 
-/// How long a member may wait for its first generation. Its client has given up by then.
-const NEW_MEMBER_TIMEOUT_MS: u64 = 5 * 60_000;
-
-/// What a member says of itself when it joins.
-#[derive(Default, PartialEq)]
-pub struct Profile {
-    pub instance_id: Option<Str>,
-    pub client_id: Str,
-    pub client_host: Str,
-    pub session_timeout_ms: i32,
-    pub rebalance_timeout_ms: i32,
-    /// Distinct, and most wanted first.
-    pub protocols: Vec<JoinGroupRequestProtocol>,
-}
-
-impl Profile {
-    /// A copy that keeps no request or batch alive.
-    pub fn detached(&self) -> Self {
-        let protocols = self.protocols.iter().map(|protocol| JoinGroupRequestProtocol {
-            name: protocol.name.detached(),
-            metadata: Bytes::copy_from_slice(&protocol.metadata),
-        });
-        Self {
-            instance_id: self.instance_id.as_ref().map(Str::detached),
-            client_id: self.client_id.detached(),
-            client_host: self.client_host.detached(),
-            protocols: protocols.collect(),
-            ..*self
-        }
-    }
-
-    /// The size of a member with this profile and no assignment.
-    pub fn member_bytes(&self, member_id: &str) -> usize {
-        let entry = size_of::<JoinGroupRequestProtocol>() + 2 * ENTRY_BYTES;
-        let protocols = self.protocols.iter().map(|it| entry + it.name.len() + it.metadata.len());
-        let instance = self.instance_id.as_ref().map_or(0, |id| 2 * ENTRY_BYTES + id.len());
-        let text = member_id.len() + self.client_id.len() + self.client_host.len();
-        let fixed = size_of::<(Str, Member)>() + TIMER_BYTES + 3 * ENTRY_BYTES;
-        fixed + text + instance + protocols.sum::<usize>()
-    }
-
-    pub fn metadata(&self, protocol: &str) -> Option<&Bytes> {
-        self.protocols.iter().find(|it| it.name == protocol).map(|it| &it.metadata)
-    }
-}
-
-#[derive(Default)]
-pub struct Member {
-    pub id: Str,
-    pub profile: Profile,
-    pub assignment: Bytes,
-    pub parked_join: Option<Token>,
-    pub parked_sync: Option<Token>,
-    /// It has sent no SyncGroup for this generation.
-    pub owes_sync: bool,
-    /// It has been in no generation yet.
-    pub is_new: bool,
-    /// A heartbeat only moves this. The timer catches up when it fires.
-    pub expires_at_ms: u64,
-    pub timer: Option<TimerId>,
-}
-
-impl Member {
-    /// Starts the member's session afresh.
-    pub fn renew(&mut self, group_id: &Str, effects: &mut Effects) {
-        // A stored timeout is unchecked, and one of zero would fire for ever.
-        let session_ms = self.profile.session_timeout_ms.max(1) as u64;
-        let timeout_ms = if self.is_new { NEW_MEMBER_TIMEOUT_MS } else { session_ms };
-        self.expires_at_ms = effects.after(timeout_ms);
-        if self.timer.is_none_or(|timer| timer.deadline_ms > self.expires_at_ms) {
-            self.restart_timer(group_id, effects);
-        }
-    }
-
-    pub fn restart_timer(&mut self, group_id: &Str, effects: &mut Effects) {
-        let kind = TimerKind::Session(self.id.clone());
-        let timer = effects.timers.start(self.expires_at_ms, group_id, kind);
-        effects.timers.cancel(self.timer.replace(timer));
-    }
-
-    fn bytes(&self) -> usize {
-        self.profile.member_bytes(&self.id) + self.assignment.len()
-    }
-}
-
-/// Members, oldest first.
+/// A classic group's members, oldest first.
 pub struct Members {
     by_id: Map<Str, Member>,
     totals: Totals,
@@ -187,7 +104,7 @@ impl Members {
         self.by_id.values()
     }
 
-    pub fn ids_where(&self, wanted: impl Fn(&Member) -> bool) -> Vec<Str> {
+    fn ids_where(&self, wanted: impl Fn(&Member) -> bool) -> Vec<Str> {
         self.iter().filter(|member| wanted(member)).map(|member| member.id.clone()).collect()
     }
 
@@ -211,8 +128,104 @@ impl Members {
         assert!(old.is_none(), "a member id was added twice");
     }
 
-    pub fn remove(&mut self, member_id: &str) -> Option<Member> {
-        take(&mut self.by_id, member_id).inspect(|member| self.totals.subtract(member))
+    /// Removes a member, stops its timer and refuses its parked requests with `code`.
+    pub fn evict(
+        &mut self,
+        member_id: &str,
+        code: ErrorCode,
+        effects: &mut Effects,
+    ) -> Option<Member> {
+        let mut member = take(&mut self.by_id, member_id)?;
+        self.totals.subtract(&member);
+        if self.is_empty() {
+            let totals = (self.joined(), self.owing_sync(), self.bytes());
+            assert_eq!(totals, (0, 0, 0), "the totals have outlived the last member");
+        }
+        effects.timers.cancel(member.timer.take());
+        if let Some(token) = member.parked_join.take() {
+            effects.reply(token, Reply::Join(join_refusal(&member.id, code)));
+        }
+        if let Some(token) = member.parked_sync.take() {
+            effects.reply(token, Reply::Sync(sync_refusal(code)));
+        }
+        Some(member)
+    }
+
+    pub fn evict_all(&mut self, code: ErrorCode, effects: &mut Effects) {
+        for member_id in self.ids_where(|_| true) {
+            self.evict(&member_id, code, effects);
+        }
+    }
+
+    /// Evicts those who have missed a step of a rebalance. Returns whether any has.
+    pub fn evict_late(
+        &mut self,
+        is_late: impl Fn(&Member) -> bool,
+        group_id: &Str,
+        effects: &mut Effects,
+    ) -> bool {
+        let late = self.ids_where(is_late);
+        for member_id in &late {
+            tracing::info!(group = ?group_id, member = ?member_id, "a member missed a rebalance");
+            self.evict(member_id, ErrorCode::UNKNOWN_MEMBER_ID, effects);
+        }
+        !late.is_empty()
+    }
+
+    pub fn remove_leaver(
+        &mut self,
+        leaver: &MemberIdentity,
+        effects: &mut Effects,
+    ) -> Result<(), ErrorCode> {
+        let member = match leaver.group_instance_id.as_deref() {
+            // An administrator removes a static member by its instance id alone.
+            Some(instance_id) if leaver.member_id.is_empty() => {
+                self.by_instance(instance_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?
+            }
+            instance_id => self.identify(&leaver.member_id, instance_id)?,
+        };
+        self.evict(&member.id.clone(), ErrorCode::UNKNOWN_MEMBER_ID, effects);
+        Ok(())
+    }
+
+    /// Acts on a member's timer, and returns whether the member was evicted. A member cannot
+    /// heartbeat behind a parked request, so that counts as one, unless the member is new.
+    pub fn check_session(
+        &mut self,
+        member_id: &str,
+        group_id: &Str,
+        effects: &mut Effects,
+    ) -> bool {
+        let Some(member) = self.get(member_id) else { return false };
+        let is_waiting = member.parked_join.is_some() || member.parked_sync.is_some();
+        if member.expires_at_ms > effects.now.monotonic_ms {
+            self.update(member_id, |member| member.restart_timer(group_id, effects));
+        } else if is_waiting && !member.is_new {
+            self.update(member_id, |member| {
+                member.timer = None;
+                member.renew(group_id, effects);
+            });
+        } else {
+            tracing::info!(group = ?group_id, member = ?member_id, "a member's session timed out");
+            self.evict(member_id, ErrorCode::UNKNOWN_MEMBER_ID, effects);
+            return true;
+        }
+        false
+    }
+
+    /// Makes the members what the group's record says. One that agrees with it keeps what is not
+    /// stored: its other protocols, its session and its parked requests.
+    pub fn apply(&mut self, stored: &[MemberMetadata], protocol: &Str, effects: &mut Effects) {
+        let kept: BTreeSet<&Str> = stored.iter().map(|member| &member.member_id).collect();
+        for member_id in self.ids_where(|member| !kept.contains(&member.id)) {
+            self.evict(&member_id, ErrorCode::UNKNOWN_MEMBER_ID, effects);
+        }
+        for stored in stored {
+            if self.get(&stored.member_id).is_none() {
+                self.insert(Member { id: stored.member_id.detached(), ..Default::default() });
+            }
+            self.update(&stored.member_id, |member| member.restore(stored, protocol));
+        }
     }
 
     /// Changes anything of a member but its id.

@@ -4,30 +4,36 @@
 //! and waits for the leader's SyncGroup (`CompletingRebalance`), then stores the result (`Stable`).
 //! Eager and cooperative rebalancing differ only in the clients.
 
+mod generation;
 mod join;
+mod member;
 mod members;
+mod pending;
 mod rebalance;
-mod session;
-mod stored;
-mod sync;
+mod refusal;
+mod timer;
 
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
-pub use self::join::{MAX_PROTOCOLS, join_refusal, profile_of};
+use self::generation::Generation;
+pub use self::join::MAX_PROTOCOLS;
+pub use self::member::{Member, Profile};
 use self::members::Members;
-pub use self::members::{Member, Profile};
-use self::rebalance::InitialDelay;
-pub use self::sync::sync_refusal;
-use super::budget::{Budget, Charge, Claimant};
+use self::pending::PendingMembers;
+pub use self::refusal::{join_refusal, sync_refusal};
+use self::timer::RebalanceTimer;
+use super::budget::{Budget, Claimant};
 use super::effects::Effects;
-use super::map::Map;
-use super::timers::TimerId;
-use crate::protocol::consumer::{ConsumerProtocolSubscription, PROTOCOL_TYPE};
+use super::records::GroupMetadataValue;
 use crate::protocol::describe_groups::{DescribedGroup, DescribedGroupMember};
-use crate::protocol::{ErrorCode, Message, Str, Version};
+use crate::protocol::heartbeat::HeartbeatRequest;
+use crate::protocol::leave_group::MemberIdentity;
+use crate::protocol::offset_commit::OffsetCommitRequest;
+use crate::protocol::{ErrorCode, Str};
 
+/// Where a classic group is in its rebalance, by Kafka's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Empty,
@@ -47,24 +53,14 @@ impl State {
     }
 }
 
+/// The state machine of a group under the classic protocol.
 pub struct ClassicGroup {
     id: Str,
     state: State,
-    generation: i32,
-    /// Empty for a group that has only ever stored offsets.
-    protocol_type: Str,
-    protocol: Option<Str>,
-    /// This generation's leader, who may have left since.
-    leader: Option<Str>,
-    stored_unix_ms: i64,
+    generation: Generation,
     members: Members,
-    /// Member ids that were handed out and have not joined yet.
-    pending: Map<Str, TimerId>,
-    /// Ends the wait for joins or syncs.
-    rebalance_timer: Option<TimerId>,
-    initial_delay: Option<InitialDelay>,
-    pending_charge: Charge,
-    names_charge: Charge,
+    pending: PendingMembers,
+    timer: RebalanceTimer,
 }
 
 impl ClassicGroup {
@@ -72,17 +68,10 @@ impl ClassicGroup {
         Self {
             id,
             state: State::Empty,
-            generation: 0,
-            protocol_type: Str::default(),
-            protocol: None,
-            leader: None,
-            stored_unix_ms: -1,
+            generation: Generation::new(budget),
             members: Members::new(budget),
-            pending: Map::new(),
-            rebalance_timer: None,
-            initial_delay: None,
-            pending_charge: budget.charge(),
-            names_charge: budget.charge(),
+            pending: PendingMembers::new(budget),
+            timer: RebalanceTimer::default(),
         }
     }
 
@@ -94,25 +83,12 @@ impl ClassicGroup {
         self.state
     }
 
-    pub fn generation(&self) -> i32 {
-        self.generation
+    pub fn generation(&self) -> &Generation {
+        &self.generation
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.members.iter()
-    }
-
-    pub fn protocol_type(&self) -> &Str {
-        &self.protocol_type
-    }
-
-    /// When the group last became empty or stable, or -1.
-    pub fn stored_unix_ms(&self) -> i64 {
-        self.stored_unix_ms
-    }
-
-    pub fn is_of_consumers(&self) -> bool {
-        self.protocol_type == PROTOCOL_TYPE
     }
 
     /// It has no member, and none on the way.
@@ -122,19 +98,7 @@ impl ClassicGroup {
 
     /// The topics that members subscribe to, or `None` if their metadata does not tell.
     pub fn subscribed_topics(&self) -> Option<BTreeSet<Str>> {
-        if !self.members.is_empty() && !self.is_of_consumers() {
-            return None;
-        }
-        let mut topics = BTreeSet::new();
-        for member in self.members.iter() {
-            let preferred = member.profile.protocols.first().map(|protocol| &protocol.metadata);
-            let metadata = self.metadata_of(member).or(preferred).filter(|it| it.len() >= 2)?;
-            // Every version starts as version 0 does, and some clients get the rest wrong.
-            let subscription =
-                ConsumerProtocolSubscription::from_bytes(&metadata.slice(2..), Version::classic(0));
-            topics.extend(subscription.ok()?.topics);
-        }
-        Some(topics)
+        self.generation.subscribed_topics(&self.members)
     }
 
     pub fn describe(&self) -> DescribedGroup {
@@ -145,31 +109,119 @@ impl ClassicGroup {
             group_instance_id: member.profile.instance_id.clone(),
             client_id: member.profile.client_id.clone(),
             client_host: member.profile.client_host.clone(),
-            member_metadata: if_stable(self.metadata_of(member)),
+            member_metadata: if_stable(self.generation.metadata_of(member)),
             member_assignment: member.assignment.clone(),
         });
         DescribedGroup {
             group_id: self.id.clone(),
             group_state: Str::from_static(self.state.name()),
-            protocol_type: self.protocol_type.clone(),
-            protocol_data: self.protocol.clone().filter(|_| is_stable).unwrap_or_default(),
+            protocol_type: self.generation.protocol_type().clone(),
+            protocol_data: self
+                .generation
+                .protocol()
+                .filter(|_| is_stable)
+                .cloned()
+                .unwrap_or_default(),
             members: members.collect(),
             ..Default::default()
         }
     }
 
-    fn metadata_of<'a>(&self, member: &'a Member) -> Option<&'a Bytes> {
-        member.profile.metadata(self.protocol.as_ref()?)
+    /// Makes the group what its record says, both live and when loading.
+    pub fn apply(&mut self, value: &GroupMetadataValue, effects: &mut Effects) {
+        self.state = if value.members.is_empty() { State::Empty } else { State::Stable };
+        self.generation.apply(value);
+        let protocol = self.generation.protocol().cloned().unwrap_or_default();
+        self.members.apply(&value.members, &protocol, effects);
     }
 
-    fn is_leader(&self, member_id: &str) -> bool {
-        self.leader.as_deref() == Some(member_id)
+    /// Starts the timers of a group that has been loaded. One that has just come back from the
+    /// consumer protocol has no leader, and needs an assignment.
+    pub fn resume(&mut self, effects: &mut Effects) {
+        self.members.update_all(|member| member.renew(&self.id, effects));
+        if self.generation.leader().is_none()
+            || self.members.len() > effects.settings.max_group_members
+        {
+            self.rebalance(effects);
+        }
     }
 
-    /// These names can outlive the members that they came from.
-    fn charge_names(&mut self) {
-        let names = [&self.protocol, &self.leader].into_iter().flatten().map(|name| name.len());
-        self.names_charge.set(self.protocol_type.len() + names.sum::<usize>());
+    /// Stops every timer, and tells the members that wait to join again.
+    pub fn dissolve(&mut self, effects: &mut Effects) {
+        self.members.evict_all(ErrorCode::REBALANCE_IN_PROGRESS, effects);
+        self.timer.cancel(effects);
+        self.pending.clear(effects);
+    }
+
+    /// Checks that a request comes from a member of this generation.
+    pub fn check_member(
+        &self,
+        member_id: &str,
+        instance_id: &Option<Str>,
+        generation: i32,
+    ) -> Result<(), ErrorCode> {
+        self.members.identify(member_id, instance_id.as_deref())?;
+        if generation == self.generation.id() { Ok(()) } else { Err(ErrorCode::ILLEGAL_GENERATION) }
+    }
+
+    pub fn heartbeat(
+        &mut self,
+        request: &HeartbeatRequest,
+        effects: &mut Effects,
+    ) -> Result<(), ErrorCode> {
+        self.check_member(&request.member_id, &request.group_instance_id, request.generation_id)?;
+        self.members.renew(&request.member_id, &self.id, effects);
+        match self.state {
+            State::PreparingRebalance => Err(ErrorCode::REBALANCE_IN_PROGRESS),
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks a commit's sender, and takes the commit as a heartbeat. Commits pass while joins are
+    /// collected, because that is when members give up their partitions.
+    pub fn accept_commit(
+        &mut self,
+        request: &OffsetCommitRequest,
+        effects: &mut Effects,
+    ) -> Result<(), ErrorCode> {
+        let generation = request.generation_id_or_member_epoch;
+        if generation < 0 && self.state == State::Empty {
+            return Ok(());
+        }
+        self.check_member(&request.member_id, &request.group_instance_id, generation)?;
+        if self.state == State::CompletingRebalance {
+            return Err(ErrorCode::REBALANCE_IN_PROGRESS);
+        }
+        self.members.renew(&request.member_id, &self.id, effects);
+        Ok(())
+    }
+
+    /// Gives a code for each leaver.
+    pub fn leave(&mut self, leavers: &[MemberIdentity], effects: &mut Effects) -> Vec<ErrorCode> {
+        let outcomes = leavers.iter().map(|leaver| {
+            if self.pending.remove(&leaver.member_id, effects) {
+                return Ok(());
+            }
+            self.members.remove_leaver(leaver, effects)
+        });
+        let codes: Vec<_> = outcomes.map(|outcome| outcome.err().unwrap_or_default()).collect();
+        if codes.contains(&ErrorCode::NONE) {
+            self.rebalance(effects);
+        }
+        codes
+    }
+
+    /// Acts on a member's timer.
+    pub fn check_session(&mut self, member_id: &str, effects: &mut Effects) {
+        if self.members.check_session(member_id, &self.id, effects) {
+            self.rebalance(effects);
+        }
+    }
+
+    /// Stops waiting for an id that was handed out.
+    pub fn abandon_pending(&mut self, member_id: &str, effects: &mut Effects) {
+        self.pending.remove(member_id, effects);
+        self.complete_join_if_ready(effects);
     }
 
     /// Checks that the group may grow by `bytes`.
@@ -179,7 +231,7 @@ impl ClassicGroup {
         claimant: Claimant,
         effects: &mut Effects,
     ) -> Result<(), ErrorCode> {
-        let held_bytes = self.members.bytes() + self.pending_charge.bytes();
+        let held_bytes = self.members.bytes() + self.pending.bytes();
         if bytes > 0 && held_bytes + bytes > effects.settings.max_write_bytes {
             effects.warn(&self.id, "the group's members and assignments are too large; split it");
         } else if effects.admit(&self.id, bytes, claimant) {

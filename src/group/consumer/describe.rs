@@ -1,14 +1,11 @@
-//! ConsumerGroupDescribe.
+//! A member as ConsumerGroupDescribe shows it.
 
 use std::collections::BTreeSet;
 
-use super::ConsumerGroup;
+use super::member;
 use super::partitions::{Partition, by_topic};
-use crate::group::host::{Settings, Topics};
-use crate::protocol::Str;
-use crate::protocol::consumer_group_describe::{
-    Assignment, DescribedGroup, Member, TopicPartitions,
-};
+use crate::group::host::Topics;
+use crate::protocol::consumer_group_describe::{Assignment, Member, TopicPartitions};
 
 /// Topics that are gone are left out.
 fn named<'a>(partitions: impl Iterator<Item = &'a Partition>, topics: &dyn Topics) -> Assignment {
@@ -19,32 +16,19 @@ fn named<'a>(partitions: impl Iterator<Item = &'a Partition>, topics: &dyn Topic
     Assignment { topic_partitions: known.collect() }
 }
 
-impl ConsumerGroup {
-    pub fn describe(&self, topics: &dyn Topics, settings: &Settings) -> DescribedGroup {
-        let members = self.members.iter().map(|member| {
-            let profile = &member.profile;
-            Member {
-                member_id: member.id.clone(),
-                instance_id: profile.instance_id.clone(),
-                rack_id: profile.rack_id.clone(),
-                member_epoch: member.progress.epoch,
-                client_id: profile.client_id.clone(),
-                client_host: profile.client_host.clone(),
-                subscribed_topic_names: profile.subscription.names.clone(),
-                subscribed_topic_regex: Some(profile.subscription.regex.clone()),
-                assignment: named(BTreeSet::from_iter(member.progress.held()).into_iter(), topics),
-                target_assignment: named(member.target.iter(), topics),
-                member_type: profile.classic.is_none().into(),
-            }
-        });
-        DescribedGroup {
-            group_id: self.id.clone(),
-            group_state: Str::from_static(self.state_name()),
-            group_epoch: self.epoch,
-            assignment_epoch: self.assignment_epoch,
-            assignor_name: Str::from_static(self.assignor(settings).name()),
-            members: members.collect(),
-            ..Default::default()
-        }
+pub fn describe_member(member: &member::Member, topics: &dyn Topics) -> Member {
+    let profile = &member.profile;
+    Member {
+        member_id: member.id.clone(),
+        instance_id: profile.instance_id.clone(),
+        rack_id: profile.rack_id.clone(),
+        member_epoch: member.current.epoch,
+        client_id: profile.client_id.clone(),
+        client_host: profile.client_host.clone(),
+        subscribed_topic_names: profile.subscription.names.clone(),
+        subscribed_topic_regex: Some(profile.subscription.regex.clone()),
+        assignment: named(BTreeSet::from_iter(member.current.held()).into_iter(), topics),
+        target_assignment: named(member.target.iter(), topics),
+        member_type: profile.classic.is_none().into(),
     }
 }

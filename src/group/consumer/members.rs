@@ -6,98 +6,36 @@ use std::hash::Hash;
 use std::mem;
 use std::rc::Rc;
 
-use super::partitions::{Held, Partition, Partitions};
-use super::records::ClassicMemberMetadata;
+use super::assignor::Assignor;
+use super::current::CurrentAssignment;
+use super::member::{Member, Profile};
+use super::partitions::{Partition, Partitions};
+use super::session::Session;
 use super::subscription::Subscription;
 use crate::group::budget::{Budget, Charge};
+use crate::group::host::Settings;
 use crate::group::map::{ENTRY_BYTES, Map, take};
-use crate::group::timers::{TIMER_BYTES, TimerId};
-use crate::protocol::join_group::JoinGroupRequestProtocol;
+use crate::group::timers::TIMER_BYTES;
 use crate::protocol::{ErrorCode, Str};
 
 /// What a partition costs: in a target, with the member that holds it, and in the index of those.
-pub const PARTITION_BYTES: usize = 128;
+const PARTITION_BYTES: usize = 128;
 
 /// The most that a partition adds to the records of one change, when it has its topic to itself.
-pub const PARTITION_RECORD_BYTES: usize = 64;
+const PARTITION_RECORD_BYTES: usize = 64;
 
 /// What a member costs beside its records: itself, its timer, its entries and its sets' roots.
 pub const MEMBER_BYTES: usize = size_of::<(Str, Member)>() + TIMER_BYTES + 16 * ENTRY_BYTES;
 
-/// What a member says of itself.
-#[derive(Clone, Default, PartialEq)]
-pub struct Profile {
-    pub instance_id: Option<Str>,
-    pub rack_id: Option<Str>,
-    pub client_id: Str,
-    pub client_host: Str,
-    /// Empty if it is not known, as for a classic member.
-    pub principal: Str,
-    pub subscription: Rc<Subscription>,
-    pub rebalance_timeout_ms: i32,
-    pub assignor: Option<Str>,
-    /// Present if it speaks the classic protocol.
-    pub classic: Option<ClassicMemberMetadata>,
-}
-
-impl Profile {
-    /// Most wanted first. A member that speaks the consumer protocol has none.
-    pub fn protocols(&self) -> &[JoinGroupRequestProtocol] {
-        self.classic.as_ref().map_or(&[], |classic| &classic.supported_protocols)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Stage {
-    /// It holds the target of its epoch.
-    #[default]
-    Stable,
-    /// It stays at its epoch until it has given some partitions up.
-    Revoking,
-    /// Others still hold some of its target.
-    Awaiting,
-}
-
-/// How far a member has come towards its target.
-#[derive(Clone, Default, PartialEq)]
-pub struct Progress {
-    pub epoch: i32,
-    /// What the member still goes by if it missed the last reply.
-    pub previous_epoch: i32,
-    pub stage: Stage,
-    pub assigned: Held,
-    /// It was told to give these up, and has not said that it has.
-    pub revoking: Held,
-}
-
-impl Progress {
-    pub fn held(&self) -> impl Iterator<Item = &Partition> {
-        self.assigned.keys().chain(self.revoking.keys())
-    }
-}
-
-#[derive(Default)]
-pub struct Member {
-    pub id: Str,
-    pub profile: Profile,
-    pub target: Partitions,
-    pub progress: Progress,
-    pub clock: Clock,
-}
-
-/// A member's deadlines. A heartbeat only moves them, and the timer catches up when it fires.
-#[derive(Default)]
-pub struct Clock {
-    pub session_ends_ms: u64,
-    /// When it must have taken the step that it was asked to: revoking, joining or syncing.
-    pub step_due_ms: Option<u64>,
-    pub timer: Option<TimerId>,
+/// The most partitions that one group may have, so that any change to it fits a batch.
+pub fn max_partitions(settings: &Settings) -> usize {
+    settings.max_write_bytes / PARTITION_RECORD_BYTES
 }
 
 /// How many times each key has been counted.
-struct Tally<K>(Map<K, usize>);
+struct Counts<K>(Map<K, usize>);
 
-impl<K: Clone + Eq + Hash> Tally<K> {
+impl<K: Clone + Eq + Hash> Counts<K> {
     /// Whether the key has appeared or gone.
     fn count(&mut self, key: &K, is_added: bool) -> bool {
         match self.0.get_mut(key) {
@@ -110,14 +48,14 @@ impl<K: Clone + Eq + Hash> Tally<K> {
     }
 }
 
-/// Members, oldest first.
+/// A consumer group's members, oldest first.
 pub struct Members {
     by_id: Map<Str, Member>,
     /// The member id that holds each instance id.
     instances: Map<Str, Str>,
-    subscriptions: Tally<Rc<Subscription>>,
-    assignors: Tally<Str>,
-    protocols: Tally<Str>,
+    subscriptions: Counts<Rc<Subscription>>,
+    assignors: Counts<Str>,
+    protocols: Counts<Str>,
     /// How many hold each partition: one, except part way through loading a compacted log.
     holders: BTreeMap<Partition, u32>,
     classic: usize,
@@ -133,9 +71,9 @@ impl Members {
         Self {
             by_id: Map::new(),
             instances: Map::new(),
-            subscriptions: Tally(Map::new()),
-            assignors: Tally(Map::new()),
-            protocols: Tally(Map::new()),
+            subscriptions: Counts(Map::new()),
+            assignors: Counts(Map::new()),
+            protocols: Counts(Map::new()),
             holders: BTreeMap::new(),
             classic: 0,
             targeted: 0,
@@ -183,6 +121,11 @@ impl Members {
         self.targeted.max(self.holders.len())
     }
 
+    /// The memory that the group lacks for this many partitions in all.
+    pub fn growth_bytes(&self, partitions: usize) -> usize {
+        partitions.saturating_sub(self.charged_partitions()) * PARTITION_BYTES
+    }
+
     pub fn get(&self, member_id: &str) -> Option<&Member> {
         self.by_id.get(member_id)
     }
@@ -223,8 +166,11 @@ impl Members {
         self.subscriptions.0.get_key_value(subscription).map(|(shared, _)| shared)
     }
 
-    pub fn votes_for(&self, assignor: &str) -> usize {
-        self.assignors.0.get(assignor).copied().unwrap_or(0)
+    /// Of the enabled assignors, the one that most members ask for. The first breaks a tie.
+    pub fn preferred_assignor(&self, settings: &Settings) -> Assignor {
+        let enabled = settings.consumer.assignors.iter().rev().copied();
+        let votes = |it: &Assignor| self.assignors.0.get(it.name()).copied().unwrap_or(0);
+        enabled.max_by_key(votes).unwrap_or(Assignor::Uniform)
     }
 
     pub fn all_classic_support(&self, protocol: &str) -> bool {
@@ -235,8 +181,9 @@ impl Members {
         self.holders.contains_key(partition)
     }
 
-    pub fn clock(&mut self, member_id: &str) -> Option<&mut Clock> {
-        self.by_id.get_mut(member_id).map(|member| &mut member.clock)
+    /// The member must be there.
+    pub fn session<'a>(&'a mut self, group_id: &'a Str, member_id: &str) -> Session<'a> {
+        Session::new(group_id, &mut self.by_id[member_id])
     }
 
     /// This and the other setters add the member if need be.
@@ -254,9 +201,9 @@ impl Members {
         self.recharge();
     }
 
-    pub fn set_progress(&mut self, member_id: &str, progress: Progress) {
-        progress.held().for_each(|&partition| *self.holders.entry(partition).or_default() += 1);
-        let old = mem::replace(&mut self.entry(member_id).progress, progress);
+    pub fn set_current(&mut self, member_id: &str, current: CurrentAssignment) {
+        current.held().for_each(|&partition| *self.holders.entry(partition).or_default() += 1);
+        let old = mem::replace(&mut self.entry(member_id).current, current);
         self.release(&old);
         self.recharge();
     }
@@ -265,8 +212,12 @@ impl Members {
         let member = take(&mut self.by_id, member_id)?;
         self.count_profile(&member.id, &member.profile, false);
         self.targeted -= member.target.len();
-        self.release(&member.progress);
+        self.release(&member.current);
         self.recharge();
+        if self.is_empty() {
+            let totals = (self.classic, self.charged_partitions(), self.record_bytes);
+            assert_eq!(totals, (0, 0, 0), "the totals have outlived the last member");
+        }
         Some(member)
     }
 
@@ -282,8 +233,8 @@ impl Members {
         &mut self.by_id[member_id]
     }
 
-    fn release(&mut self, progress: &Progress) {
-        for &partition in progress.held() {
+    fn release(&mut self, current: &CurrentAssignment) {
+        for &partition in current.held() {
             if let Entry::Occupied(mut holders) = self.holders.entry(partition) {
                 *holders.get_mut() -= 1;
                 if *holders.get() == 0 {

@@ -14,7 +14,7 @@ const GROUP_TYPE: i16 = 3;
 const MEMBER_TYPE: i16 = 5;
 const ASSIGNMENT_EPOCH_TYPE: i16 = 6;
 const TARGET_TYPE: i16 = 7;
-const PROGRESS_TYPE: i16 = 8;
+const CURRENT_TYPE: i16 = 8;
 
 const VALUE_VERSION: Version = Version::flexible(0);
 
@@ -97,7 +97,7 @@ pub enum ConsumerChange {
     AssignmentEpoch(Option<TargetAssignmentMetadataValue>),
     Member(Str, Option<MemberMetadataValue>),
     Target(Str, Option<TargetAssignmentMemberValue>),
-    Progress(Str, Option<CurrentMemberAssignmentValue>),
+    Current(Str, Option<CurrentMemberAssignmentValue>),
 }
 
 impl ConsumerChange {
@@ -113,7 +113,7 @@ impl ConsumerChange {
             ASSIGNMENT_EPOCH_TYPE => (id()?, Self::AssignmentEpoch(decode_value(value)?)),
             MEMBER_TYPE => (id()?, Self::Member(id()?, decode_value(value)?)),
             TARGET_TYPE => (id()?, Self::Target(id()?, decode_value(value)?)),
-            PROGRESS_TYPE => (id()?, Self::Progress(id()?, decode_value(value)?)),
+            CURRENT_TYPE => (id()?, Self::Current(id()?, decode_value(value)?)),
             _ => return Ok(None),
         }))
     }
@@ -127,8 +127,8 @@ impl ConsumerChange {
             }
             Self::Member(id, value) => encode(MEMBER_TYPE, &key(id), VALUE_VERSION, value.as_ref()),
             Self::Target(id, value) => encode(TARGET_TYPE, &key(id), VALUE_VERSION, value.as_ref()),
-            Self::Progress(id, value) => {
-                encode(PROGRESS_TYPE, &key(id), VALUE_VERSION, value.as_ref())
+            Self::Current(id, value) => {
+                encode(CURRENT_TYPE, &key(id), VALUE_VERSION, value.as_ref())
             }
         }
     }
@@ -141,14 +141,14 @@ impl ConsumerChange {
                 | AssignmentEpoch(None)
                 | Member(_, None)
                 | Target(_, None)
-                | Progress(_, None)
+                | Current(_, None)
         )
     }
 
     /// What deletes a member, in the order that Kafka's loader insists on.
     pub fn member_tombstones(id: &Str) -> [Self; 3] {
         let id = || id.clone();
-        [Self::Progress(id(), None), Self::Target(id(), None), Self::Member(id(), None)]
+        [Self::Current(id(), None), Self::Target(id(), None), Self::Member(id(), None)]
     }
 }
 

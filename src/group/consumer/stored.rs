@@ -5,20 +5,76 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::ConsumerGroup;
-use super::members::{Profile, Progress, Stage};
+use super::current::{CurrentAssignment, MemberState};
+use super::member::Profile;
+use super::members::Members;
 use super::partitions::{Held, Partitions, by_topic, flatten};
 use super::records::{
     ClassicMemberMetadata, ConsumerChange, ConsumerGroupMetadataValue,
     CurrentMemberAssignmentValue, HeldPartitions, MaybeClassic, MemberMetadataValue,
     TargetAssignmentMemberValue, TargetAssignmentMetadataValue,
 };
+use super::session::Session;
 use super::subscription::Subscription;
 use crate::group::effects::Effects;
 use crate::protocol::Str;
 use crate::protocol::join_group::JoinGroupRequestProtocol;
 
-impl ConsumerGroup {
+/// A member's epoch is never below this once it has joined, because 0 asks to join.
+pub const FIRST_EPOCH: i32 = 1;
+
+/// All that a consumer group's records say. It changes only by writing or loading one.
+pub struct StoredGroup {
+    id: Str,
+    epoch: i32,
+    /// The epoch that the members' targets were computed for.
+    assignment_epoch: i32,
+    /// Of the subscribed topics' ids and sizes, to notice a change even across a restart.
+    topics_hash: i64,
+    /// When the last member left, or -1.
+    emptied_unix_ms: i64,
+    members: Members,
+}
+
+impl StoredGroup {
+    /// A group whose targets are up to date, and of which nothing has been written yet.
+    pub fn new(id: Str, epoch: i32, members: Members) -> Self {
+        Self { id, epoch, assignment_epoch: epoch, topics_hash: 0, emptied_unix_ms: -1, members }
+    }
+
+    pub fn id(&self) -> &Str {
+        &self.id
+    }
+
+    pub fn epoch(&self) -> i32 {
+        self.epoch
+    }
+
+    pub fn assignment_epoch(&self) -> i32 {
+        self.assignment_epoch
+    }
+
+    pub fn topics_hash(&self) -> i64 {
+        self.topics_hash
+    }
+
+    pub fn emptied_unix_ms(&self) -> i64 {
+        self.emptied_unix_ms
+    }
+
+    pub fn members(&self) -> &Members {
+        &self.members
+    }
+
+    /// The member must be there.
+    pub fn session(&mut self, member_id: &str) -> Session<'_> {
+        self.members.session(&self.id, member_id)
+    }
+
+    pub fn next_epoch(&self) -> i32 {
+        self.epoch.checked_add(1).unwrap_or(FIRST_EPOCH)
+    }
+
     pub fn apply(&mut self, change: &ConsumerChange, effects: &mut Effects) {
         match change {
             ConsumerChange::Group(Some(value)) => {
@@ -34,33 +90,38 @@ impl ConsumerGroup {
             ConsumerChange::Target(id, Some(value)) => {
                 self.members.set_target(id, flatten(&value.topic_partitions));
             }
-            ConsumerChange::Progress(id, Some(value)) => {
-                self.members.set_progress(id, progress_from(value));
+            ConsumerChange::Current(id, Some(value)) => {
+                self.members.set_current(id, current_from(value));
             }
             // A member's three tombstones come in one batch, so any of them can stand for all.
             ConsumerChange::Member(id, None)
             | ConsumerChange::Target(id, None)
-            | ConsumerChange::Progress(id, None) => {
+            | ConsumerChange::Current(id, None) => {
                 let member = self.members.remove(id);
-                effects.timers.cancel(member.and_then(|member| member.clock.timer));
+                effects.timers.cancel(member.and_then(|member| member.deadlines.timer));
             }
             // The coordinator removes the group itself.
             ConsumerChange::Group(None) | ConsumerChange::AssignmentEpoch(None) => {}
         }
     }
 
-    pub(super) fn write(&mut self, change: &ConsumerChange, effects: &mut Effects) {
+    fn write(&mut self, change: &ConsumerChange, effects: &mut Effects) {
         effects.output.records.push(change.encode(&self.id));
         self.apply(change, effects);
     }
 
-    pub(super) fn store_epoch(&mut self, epoch: i32, metadata_hash: i64, effects: &mut Effects) {
-        let emptied_timestamp = if self.is_empty() { effects.now.unix_ms } else { -1 };
+    pub fn store_epoch(&mut self, epoch: i32, metadata_hash: i64, effects: &mut Effects) {
+        let emptied_timestamp = if self.members.is_empty() { effects.now.unix_ms } else { -1 };
         let value = ConsumerGroupMetadataValue { epoch, metadata_hash, emptied_timestamp };
         self.write(&ConsumerChange::Group(Some(value)), effects);
     }
 
-    pub(super) fn store_assignment_epoch(&mut self, assignment_epoch: i32, effects: &mut Effects) {
+    /// Makes the targets out of date.
+    pub fn raise_epoch(&mut self, effects: &mut Effects) {
+        self.store_epoch(self.next_epoch(), self.topics_hash, effects);
+    }
+
+    pub fn store_assignment_epoch(&mut self, assignment_epoch: i32, effects: &mut Effects) {
         let assignment_timestamp = effects.now.unix_ms;
         let value = TargetAssignmentMetadataValue { assignment_epoch, assignment_timestamp };
         self.write(&ConsumerChange::AssignmentEpoch(Some(value)), effects);
@@ -68,7 +129,7 @@ impl ConsumerGroup {
 
     /// The profile must keep no request alive. It is taken as it is, to spare compiling its
     /// expression again.
-    pub(super) fn store_profile(&mut self, id: &Str, profile: Profile, effects: &mut Effects) {
+    pub fn store_profile(&mut self, id: &Str, profile: Profile, effects: &mut Effects) {
         let value = MemberMetadataValue {
             instance_id: profile.instance_id.clone(),
             rack_id: profile.rack_id.clone(),
@@ -86,30 +147,43 @@ impl ConsumerGroup {
         self.members.set_profile(id, profile);
     }
 
-    pub(super) fn store_target(&mut self, id: &Str, target: &Partitions, effects: &mut Effects) {
+    pub fn store_target(&mut self, id: &Str, target: &Partitions, effects: &mut Effects) {
         let value = TargetAssignmentMemberValue { topic_partitions: by_topic(target) };
         self.write(&ConsumerChange::Target(id.clone(), Some(value)), effects);
     }
 
-    pub(super) fn store_progress(&mut self, id: &Str, progress: &Progress, effects: &mut Effects) {
+    pub fn store_current(&mut self, id: &Str, current: &CurrentAssignment, effects: &mut Effects) {
         let value = CurrentMemberAssignmentValue {
-            member_epoch: progress.epoch,
-            previous_member_epoch: progress.previous_epoch,
-            state: match progress.stage {
-                Stage::Stable => 0,
-                Stage::Revoking => 1,
-                Stage::Awaiting => 2,
+            member_epoch: current.epoch,
+            previous_member_epoch: current.previous_epoch,
+            state: match current.state {
+                MemberState::Stable => 0,
+                MemberState::UnrevokedPartitions => 1,
+                MemberState::UnreleasedPartitions => 2,
             },
-            assigned_partitions: held_to_list(&progress.assigned),
-            partitions_pending_revocation: held_to_list(&progress.revoking),
+            assigned_partitions: held_to_list(&current.assigned),
+            partitions_pending_revocation: held_to_list(&current.revoking),
         };
-        self.write(&ConsumerChange::Progress(id.clone(), Some(value)), effects);
+        self.write(&ConsumerChange::Current(id.clone(), Some(value)), effects);
     }
 
-    pub(super) fn store_removal(&mut self, member_id: &Str, effects: &mut Effects) {
+    pub fn store_removal(&mut self, member_id: &Str, effects: &mut Effects) {
         for change in ConsumerChange::member_tombstones(member_id) {
             self.write(&change, effects);
         }
+    }
+
+    /// Writes the whole of a new or converted group.
+    pub fn store_all(&mut self, effects: &mut Effects) {
+        self.store_epoch(self.epoch, self.topics_hash, effects);
+        for member_id in self.members.ids() {
+            let member = self.members.known(&member_id);
+            let (target, current) = (member.target.clone(), member.current.clone());
+            self.store_profile(&member_id, member.profile.clone(), effects);
+            self.store_target(&member_id, &target, effects);
+            self.store_current(&member_id, &current, effects);
+        }
+        self.store_assignment_epoch(self.assignment_epoch, effects);
     }
 
     /// The records that delete the whole group.
@@ -152,16 +226,16 @@ fn detached(protocol: &JoinGroupRequestProtocol) -> JoinGroupRequestProtocol {
     JoinGroupRequestProtocol { name: protocol.name.detached(), metadata }
 }
 
-fn progress_from(value: &CurrentMemberAssignmentValue) -> Progress {
+fn current_from(value: &CurrentMemberAssignmentValue) -> CurrentAssignment {
     let held = |list| held_from_list(list, value.member_epoch.max(0));
-    Progress {
+    CurrentAssignment {
         epoch: value.member_epoch,
         previous_epoch: value.previous_member_epoch,
-        stage: match value.state {
-            0 => Stage::Stable,
-            2 => Stage::Awaiting,
+        state: match value.state {
+            0 => MemberState::Stable,
+            2 => MemberState::UnreleasedPartitions,
             // In a state that is not known here, nothing moves until the member says what it owns.
-            _ => Stage::Revoking,
+            _ => MemberState::UnrevokedPartitions,
         },
         assigned: held(&value.assigned_partitions),
         revoking: held(&value.partitions_pending_revocation),

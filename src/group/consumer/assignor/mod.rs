@@ -10,22 +10,24 @@ use std::collections::BTreeMap;
 use super::partitions::Partitions;
 use crate::protocol::Uuid;
 
+/// The ways in which the broker can share out a group's partitions, by Kafka's names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Assignor {
     Uniform,
     Range,
 }
 
-pub struct Problem<'a> {
+/// All that an assignor is told of a group.
+pub struct GroupSpec<'a> {
     /// How many partitions each topic has.
     pub sizes: &'a BTreeMap<Uuid, i32>,
     /// The topics of each distinct subscription. None is repeated, and all have a size.
     pub cohorts: &'a [Vec<Uuid>],
-    /// One for each member.
-    pub seats: Vec<Seat<'a>>,
+    pub members: Vec<MemberSpec<'a>>,
 }
 
-pub struct Seat<'a> {
+/// What one member subscribes to, and its last target.
+pub struct MemberSpec<'a> {
     /// An index into the cohorts.
     pub cohort: usize,
     pub previous: &'a Partitions,
@@ -40,35 +42,35 @@ struct Pool {
 
 struct Pools {
     pools: Vec<Pool>,
-    seats_by_cohort: Vec<Vec<usize>>,
+    members_by_cohort: Vec<Vec<usize>>,
 }
 
 impl Pools {
     /// Those with the fewest subscribers come first.
-    fn of(problem: &Problem<'_>) -> Self {
-        let mut seats_by_cohort = vec![Vec::new(); problem.cohorts.len()];
-        for (index, seat) in problem.seats.iter().enumerate() {
-            seats_by_cohort[seat.cohort].push(index);
+    fn of(spec: &GroupSpec<'_>) -> Self {
+        let mut members_by_cohort = vec![Vec::new(); spec.cohorts.len()];
+        for (index, member) in spec.members.iter().enumerate() {
+            members_by_cohort[member.cohort].push(index);
         }
         let mut subscribers = BTreeMap::<Uuid, Vec<usize>>::new();
-        for (cohort, topics) in problem.cohorts.iter().enumerate() {
+        for (cohort, topics) in spec.cohorts.iter().enumerate() {
             topics.iter().for_each(|&topic| subscribers.entry(topic).or_default().push(cohort));
         }
         let mut topics = BTreeMap::<Vec<usize>, Vec<_>>::new();
         for (topic, cohorts) in subscribers {
-            topics.entry(cohorts).or_default().push((topic, problem.sizes[&topic]));
+            topics.entry(cohorts).or_default().push((topic, spec.sizes[&topic]));
         }
         let pools = topics.into_iter().map(|(cohorts, topics)| Pool { cohorts, topics });
         let mut pools: Vec<_> = pools.collect();
         pools.sort_by_cached_key(|pool| {
-            let seats = pool.cohorts.iter().map(|&cohort| seats_by_cohort[cohort].len());
-            (seats.sum::<usize>(), pool.topics[0])
+            let members = pool.cohorts.iter().map(|&cohort| members_by_cohort[cohort].len());
+            (members.sum::<usize>(), pool.topics[0])
         });
-        Self { pools, seats_by_cohort }
+        Self { pools, members_by_cohort }
     }
 
-    fn seats(&self, pool: &Pool) -> impl Iterator<Item = usize> {
-        pool.cohorts.iter().flat_map(|&cohort| &self.seats_by_cohort[cohort]).copied()
+    fn members(&self, pool: &Pool) -> impl Iterator<Item = usize> {
+        pool.cohorts.iter().flat_map(|&cohort| &self.members_by_cohort[cohort]).copied()
     }
 }
 
@@ -84,12 +86,12 @@ impl Assignor {
         }
     }
 
-    /// A target for each seat. Each partition of a subscribed topic is in exactly one.
-    pub fn assign(self, problem: &Problem<'_>) -> Vec<Partitions> {
-        let pools = Pools::of(problem);
+    /// A target for each member. Each partition of a subscribed topic is in exactly one.
+    pub fn assign(self, spec: &GroupSpec<'_>) -> Vec<Partitions> {
+        let pools = Pools::of(spec);
         match self {
-            Self::Uniform => uniform::assign(problem, &pools),
-            Self::Range => range::assign(problem.seats.len(), &pools),
+            Self::Uniform => uniform::assign(spec, &pools),
+            Self::Range => range::assign(spec.members.len(), &pools),
         }
     }
 }

@@ -3,17 +3,17 @@
 
 use super::{Partitions, Pools};
 
-pub fn assign(seat_count: usize, pools: &Pools) -> Vec<Partitions> {
-    let mut targets = vec![Partitions::new(); seat_count];
+pub fn assign(member_count: usize, pools: &Pools) -> Vec<Partitions> {
+    let mut targets = vec![Partitions::new(); member_count];
     for pool in &pools.pools {
-        let mut seats: Vec<_> = pools.seats(pool).collect();
-        seats.sort_unstable();
+        let mut members: Vec<_> = pools.members(pool).collect();
+        members.sort_unstable();
         for &(topic, size) in &pool.topics {
             let mut partitions = (0..size).map(|index| (topic, index));
             let size = partitions.len();
-            for (rank, &seat) in seats.iter().enumerate().take(size) {
-                let share = size / seats.len() + usize::from(rank < size % seats.len());
-                targets[seat].extend(partitions.by_ref().take(share));
+            for (rank, &member) in members.iter().enumerate().take(size) {
+                let share = size / members.len() + usize::from(rank < size % members.len());
+                targets[member].extend(partitions.by_ref().take(share));
             }
         }
     }

@@ -26,11 +26,11 @@ impl Group {
     /// Checks that each subscribed partition goes to one subscriber. Returns how many were taken
     /// from a member.
     fn assign(&mut self, assignor: Assignor) -> usize {
-        let seats =
-            self.members.iter().map(|(cohort, previous)| Seat { cohort: *cohort, previous });
-        let problem =
-            Problem { sizes: &self.sizes, cohorts: &self.cohorts, seats: seats.collect() };
-        let (targets, mut taken) = (assignor.assign(&problem), 0);
+        let members =
+            self.members.iter().map(|(cohort, previous)| MemberSpec { cohort: *cohort, previous });
+        let spec =
+            GroupSpec { sizes: &self.sizes, cohorts: &self.cohorts, members: members.collect() };
+        let (targets, mut taken) = (assignor.assign(&spec), 0);
         for ((cohort, previous), target) in self.members.iter_mut().zip(targets) {
             assert!(target.iter().all(|it| self.cohorts[*cohort].binary_search(&it.0).is_ok()));
             taken += previous.difference(&target).count();

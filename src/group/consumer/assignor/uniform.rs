@@ -8,17 +8,17 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use super::super::partitions::Partition;
-use super::{Partitions, Pool, Pools, Problem};
+use super::{GroupSpec, Partitions, Pool, Pools};
 
 /// Only a long chain of overlapping subscriptions needs more, and it is nearly even by then.
 const MAX_PASSES: usize = 32;
 
-/// One pool's partitions, by seat. A seat gives from the end of its list.
+/// One pool's partitions, by member. A member gives from the end of its list.
 type Shares = BTreeMap<usize, Vec<Partition>>;
 
-pub fn assign(problem: &Problem<'_>, pools: &Pools) -> Vec<Partitions> {
-    let mut loads = vec![0; problem.seats.len()];
-    let (mut shares, unowned) = keep(problem, pools, &mut loads);
+pub fn assign(spec: &GroupSpec<'_>, pools: &Pools) -> Vec<Partitions> {
+    let mut loads = vec![0; spec.members.len()];
+    let (mut shares, unowned) = keep(spec, pools, &mut loads);
     for ((pool, shares), unowned) in pools.pools.iter().zip(&mut shares).zip(unowned) {
         let mut takers = Takers::of(pools, pool, &loads);
         unowned.into_iter().for_each(|partition| takers.give(partition, shares, &mut loads));
@@ -32,16 +32,16 @@ pub fn assign(problem: &Problem<'_>, pools: &Pools) -> Vec<Partitions> {
             break;
         }
     }
-    let mut targets = vec![Partitions::new(); problem.seats.len()];
-    for (seat, share) in shares.into_iter().flatten() {
-        targets[seat].extend(share);
+    let mut targets = vec![Partitions::new(); spec.members.len()];
+    for (member, share) in shares.into_iter().flatten() {
+        targets[member].extend(share);
     }
     targets
 }
 
 /// For each pool, what stays with its last owner and what has none.
 fn keep(
-    problem: &Problem<'_>,
+    spec: &GroupSpec<'_>,
     pools: &Pools,
     loads: &mut [usize],
 ) -> (Vec<Shares>, Vec<Vec<Partition>>) {
@@ -51,10 +51,10 @@ fn keep(
         topics.extend(pool.topics.iter().map(unowned));
     }
     let mut shares = vec![Shares::new(); pools.pools.len()];
-    for (index, seat) in problem.seats.iter().enumerate() {
-        for &(topic, partition) in seat.previous {
+    for (index, member) in spec.members.iter().enumerate() {
+        for &(topic, partition) in member.previous {
             if let Some((pool, owned)) = topics.get_mut(&topic)
-                && pools.pools[*pool].cohorts.binary_search(&seat.cohort).is_ok()
+                && pools.pools[*pool].cohorts.binary_search(&member.cohort).is_ok()
                 && let Some(is_owned @ false) = owned.get_mut(partition as usize)
             {
                 *is_owned = true;
@@ -63,7 +63,7 @@ fn keep(
             }
         }
     }
-    // So that a seat gives some of each topic, and not all of one.
+    // So that a member gives some of each topic, and not all of one.
     for share in shares.iter_mut().flat_map(Shares::values_mut) {
         share.sort_unstable_by_key(|&(topic, partition)| (partition, topic));
     }
@@ -78,12 +78,12 @@ fn keep(
 /// Returns how many partitions it moved. A giver never falls below a taker, so neither heap needs
 /// to hear of the other's changes.
 fn even_out(mut takers: Takers, shares: &mut Shares, loads: &mut [usize]) -> usize {
-    let mut givers: BinaryHeap<_> = shares.keys().map(|&seat| (loads[seat], seat)).collect();
+    let mut givers: BinaryHeap<_> = shares.keys().map(|&member| (loads[member], member)).collect();
     let mut moves = 0;
-    while let Some((load, seat)) = givers.pop().filter(|it| takers.has_one_well_below(it.0)) {
-        if let Some(partition) = shares.get_mut(&seat).and_then(Vec::pop) {
-            loads[seat] -= 1;
-            givers.push((load - 1, seat));
+    while let Some((load, member)) = givers.pop().filter(|it| takers.has_one_well_below(it.0)) {
+        if let Some(partition) = shares.get_mut(&member).and_then(Vec::pop) {
+            loads[member] -= 1;
+            givers.push((load - 1, member));
             takers.give(partition, shares, loads);
             moves += 1;
         }
@@ -96,7 +96,7 @@ struct Takers(BinaryHeap<Reverse<(usize, usize)>>);
 
 impl Takers {
     fn of(pools: &Pools, pool: &Pool, loads: &[usize]) -> Self {
-        Self(pools.seats(pool).map(|seat| Reverse((loads[seat], seat))).collect())
+        Self(pools.members(pool).map(|member| Reverse((loads[member], member))).collect())
     }
 
     fn has_one_well_below(&self, load: usize) -> bool {
@@ -105,9 +105,9 @@ impl Takers {
 
     fn give(&mut self, partition: Partition, shares: &mut Shares, loads: &mut [usize]) {
         if let Some(mut least) = self.0.peek_mut() {
-            let Reverse((load, seat)) = &mut *least;
-            shares.entry(*seat).or_default().push(partition);
-            loads[*seat] += 1;
+            let Reverse((load, member)) = &mut *least;
+            shares.entry(*member).or_default().push(partition);
+            loads[*member] += 1;
             *load += 1;
         }
     }

@@ -1,13 +1,14 @@
 //! The requests of members, each routed by the protocol that its group uses. A request in the
 //! other protocol may convert the group.
 
-use super::classic::{join_refusal, sync_refusal};
-use super::consumer::{ConsumerGroup, check_heartbeat};
-use super::coordinator::{Coordinator, group_bytes};
-use super::effects::Effects;
-use super::host::{Context, Settings, Time, Token, Topics};
-use super::membership::Membership::{self, Classic, Consumer};
-use super::records::{Change, encode_group};
+use super::Coordinator;
+use crate::group::classic::{join_refusal, sync_refusal};
+use crate::group::consumer::{ConsumerGroup, check_heartbeat};
+use crate::group::effects::Effects;
+use crate::group::entry::group_bytes;
+use crate::group::host::{Context, Settings, Time, Token, Topics};
+use crate::group::membership::Membership::{self, Classic, Consumer};
+use crate::group::records::encode_group;
 use crate::protocol::consumer_group_heartbeat::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
 };
@@ -17,7 +18,7 @@ use crate::protocol::leave_group::{
     LeaveGroupRequest, LeaveGroupResponse, MemberIdentity, MemberResponse,
 };
 use crate::protocol::sync_group::{SyncGroupRequest, SyncGroupResponse};
-use crate::protocol::{ApiError, ErrorCode, Str};
+use crate::protocol::{ApiError, ErrorCode};
 
 impl Coordinator {
     pub fn handle_consumer_group_heartbeat(
@@ -31,14 +32,14 @@ impl Coordinator {
         let outcome = checked.and_then(|()| match self.membership(&request.group_id, now) {
             Ok((Consumer(group), effects)) => group.heartbeat(request, context, principal, effects),
             _ if request.member_epoch == 0 => {
-                self.found_consumer_group(request, context, principal)
+                self.create_consumer_group(request, context, principal)
             }
             _ => Err(ApiError::new(
                 ErrorCode::GROUP_ID_NOT_FOUND,
                 "No group of this id uses the consumer protocol.",
             )),
         });
-        self.revert_if_due(&request.group_id, context.topics);
+        self.groups.downgrade_if_due(&request.group_id, context.topics, &mut self.effects);
         outcome.unwrap_or_else(|ApiError { code, message }| ConsumerGroupHeartbeatResponse {
             error_code: code,
             error_message: Some(message.into()),
@@ -48,18 +49,18 @@ impl Coordinator {
 
     /// Creates or converts a group for its first member of the consumer protocol, but only once
     /// that member is sure to be let in.
-    fn found_consumer_group(
+    fn create_consumer_group(
         &mut self,
         request: &ConsumerGroupHeartbeatRequest,
         context: Context<'_>,
         principal: &str,
     ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
         let (group_id, effects) = (request.group_id.detached(), &mut self.effects);
-        let old = self.groups.get(&group_id).map(|group| &group.membership);
+        let old = self.groups.membership(&group_id);
         // Stands in for a new group's own charge while its member is checked.
         let mut reserved = effects.budget.charge();
         let mut group = if let Some(Classic(old)) = old {
-            ConsumerGroup::converted(old, context.topics, effects)?
+            ConsumerGroup::upgraded(old, context.topics, effects)?
         } else if effects.admit_group(&group_id, group_bytes(&group_id)) {
             reserved.set(group_bytes(&group_id));
             ConsumerGroup::new(group_id.clone(), &effects.budget)
@@ -72,28 +73,12 @@ impl Coordinator {
             effects.output.records.push(encode_group(&group_id, None));
         }
         drop(reserved);
-        Ok(self.with_group(&group_id, |place, effects| {
+        Ok(self.groups.with_group(&group_id, effects, |entry, effects| {
             group.establish(effects);
             let response = group.answer(admission, request, context, effects);
-            place.membership.replace(Consumer(group), effects);
+            entry.membership_mut().replace(Consumer(group), effects);
             response
         }))
-    }
-
-    /// Gives a group back to its classic members when the last of the others has gone.
-    pub(super) fn revert_if_due(&mut self, group_id: &Str, topics: &dyn Topics) {
-        let settings = &self.effects.settings;
-        if self.consumer_group(group_id).is_some_and(|group| group.should_revert(settings)) {
-            self.revert(group_id, topics);
-        }
-    }
-
-    fn revert(&mut self, group_id: &Str, topics: &dyn Topics) {
-        let Some(group) = self.consumer_group(group_id) else { return };
-        let value = group.to_classic(topics, self.effects.now.unix_ms);
-        self.delete_membership(group_id);
-        self.write(&Change::Group(group_id.clone(), Some(value)));
-        self.with_group(group_id, |group, effects| group.membership.resume(effects));
     }
 
     /// `None` means that the request is parked: exactly one reply for `token` will be drained,
@@ -112,7 +97,7 @@ impl Coordinator {
             (Consumer(group), _) if group.is_empty() => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             (Consumer(group), effects) => group.classic_join(request, context, effects).map(Some),
         });
-        self.revert_if_due(&request.group_id, context.topics);
+        self.groups.downgrade_if_due(&request.group_id, context.topics, &mut self.effects);
         outcome.unwrap_or_else(|code| Some(join_refusal(&request.member_id, code)))
     }
 
@@ -134,13 +119,13 @@ impl Coordinator {
         if !request.member_id.is_empty() {
             return Ok(());
         }
-        if !self.groups.contains_key(group_id) {
+        if self.groups.get(group_id).is_none() {
             if !self.effects.admit_group(group_id, group_bytes(group_id)) {
                 return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
             }
-            self.with_group(group_id, |_, _| ());
-        } else if self.consumer_group(group_id).is_some_and(ConsumerGroup::is_empty) {
-            self.revert(group_id, topics);
+            self.groups.with_group(group_id, &mut self.effects, |_, _| ());
+        } else if self.groups.consumer_group(group_id).is_some_and(ConsumerGroup::is_empty) {
+            self.groups.downgrade(group_id, topics, &mut self.effects);
         }
         Ok(())
     }
@@ -189,7 +174,7 @@ impl Coordinator {
             Err(code @ ErrorCode::UNKNOWN_MEMBER_ID) => vec![code; leavers.len()],
             Err(code) => return refusal(code),
         };
-        self.revert_if_due(&request.group_id, context.topics);
+        self.groups.downgrade_if_due(&request.group_id, context.topics, &mut self.effects);
         if !is_batched {
             return refusal(codes[0]);
         }
@@ -208,10 +193,6 @@ impl Coordinator {
         now: Time,
     ) -> Result<(&mut Membership, &mut Effects), ErrorCode> {
         self.effects.now = now;
-        if group_id.is_empty() {
-            return Err(ErrorCode::INVALID_GROUP_ID);
-        }
-        let group = self.groups.get_mut(group_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
-        Ok((&mut group.membership, &mut self.effects))
+        Ok((self.groups.addressed(group_id)?, &mut self.effects))
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::coordinator::Coordinator;
-use super::host::{Context, Topics};
-use super::membership::{Membership, SubscriptionTest};
-use super::records::{Change, OffsetCommitKey};
+use super::Coordinator;
+use crate::group::host::{Context, Topics};
+use crate::group::membership::{Membership, SubscriptionTest};
+use crate::group::records::{Change, OffsetCommitKey};
 use crate::protocol::delete_groups::DeletableGroupResult;
 use crate::protocol::describe_groups::DescribedGroup;
 use crate::protocol::list_groups::{ListGroupsRequest, ListedGroup};
@@ -23,7 +23,7 @@ fn filter(wanted: &[Str]) -> impl Fn(&str) -> bool + use<> {
 
 impl Coordinator {
     pub fn group_ids(&self) -> Vec<Str> {
-        self.groups.keys().cloned().collect()
+        self.groups.memberships().map(|group| group.id().clone()).collect()
     }
 
     /// Each topic that a group has committed for, with its partitions and their offsets.
@@ -31,7 +31,8 @@ impl Coordinator {
         &self,
         group_id: &str,
     ) -> impl Iterator<Item = (&Str, impl Iterator<Item = (i32, i64)>)> {
-        let topics = self.groups.get(group_id).into_iter().flat_map(|group| group.offsets.topics());
+        let topics =
+            self.groups.get(group_id).into_iter().flat_map(|group| group.offsets().topics());
         topics.map(|(topic, partitions)| {
             (topic, partitions.iter().map(|(partition, committed)| (*partition, committed.offset)))
         })
@@ -40,13 +41,13 @@ impl Coordinator {
     /// This coordinator's part of the reply.
     pub fn handle_list_groups(&self, request: &ListGroupsRequest) -> Vec<ListedGroup> {
         let (has_type, has_state) = (filter(&request.types_filter), filter(&request.states_filter));
-        let groups = self.groups.values().map(|group| group.membership.listing());
+        let groups = self.groups.memberships().map(Membership::listing);
         groups.filter(|it| has_type(&it.group_type) && has_state(&it.group_state)).collect()
     }
 
     /// Describes one classic group of a request. Authorized operations are left to the host.
     pub fn handle_describe_group(&self, group_id: &Str, context: Context<'_>) -> DescribedGroup {
-        let reason = match self.groups.get(group_id).map(|group| &group.membership) {
+        let reason = match self.groups.membership(group_id) {
             Some(Membership::Classic(group)) => return group.describe(),
             Some(Membership::Consumer(_)) => "is not a classic group",
             None => "not found",
@@ -69,7 +70,7 @@ impl Coordinator {
         group_id: &Str,
         topics: &dyn Topics,
     ) -> consumer_group_describe::DescribedGroup {
-        let (error_code, reason) = match self.groups.get(group_id).map(|it| &it.membership) {
+        let (error_code, reason) = match self.groups.membership(group_id) {
             _ if group_id.is_empty() => (ErrorCode::INVALID_GROUP_ID, "has an empty id"),
             Some(Membership::Consumer(group)) => {
                 return group.describe(topics, &self.effects.settings);
@@ -91,12 +92,10 @@ impl Coordinator {
     pub fn handle_delete_group(&mut self, group_id: &Str) -> DeletableGroupResult {
         let error_code = match self.groups.get(group_id) {
             None => ErrorCode::GROUP_ID_NOT_FOUND,
-            Some(group) if !group.membership.is_empty() => ErrorCode::NON_EMPTY_GROUP,
+            Some(group) if !group.membership().is_empty() => ErrorCode::NON_EMPTY_GROUP,
             Some(group) => {
-                let pending = group.pending.keys_where(group_id, |_, _| true);
-                self.delete_offsets(group.offsets.keys_where(group_id, |_, _| true));
-                self.delete_offsets(pending);
-                self.delete_membership(group_id);
+                self.groups.delete_offsets(group.all_offsets(), &mut self.effects);
+                self.groups.delete_membership(group_id, &mut self.effects);
                 ErrorCode::NONE
             }
         };
@@ -139,7 +138,7 @@ impl Coordinator {
         if group_id.is_empty() {
             return Err(ErrorCode::INVALID_GROUP_ID);
         }
-        let group = &self.groups.get(group_id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?.membership;
+        let group = self.groups.membership(group_id).ok_or(ErrorCode::GROUP_ID_NOT_FOUND)?;
         if !group.is_empty() && !group.is_of_consumers() {
             return Err(ErrorCode::NON_EMPTY_GROUP);
         }
@@ -147,11 +146,9 @@ impl Coordinator {
     }
 
     fn delete_if_stored(&mut self, group_id: &Str, topic: &Str, partition: i32) {
-        let Some(group) = self.groups.get(group_id) else { return };
-        let is_stored = group.offsets.topic(topic).is_some_and(|it| it.contains_key(&partition));
-        if is_stored || group.pending.has(topic, partition) {
+        if self.groups.get(group_id).is_some_and(|group| group.has_offset(topic, partition)) {
             let key = OffsetCommitKey { group: group_id.clone(), topic: topic.clone(), partition };
-            self.write(&Change::Offset(key, None));
+            self.groups.write(&Change::Offset(key, None), &mut self.effects);
         }
     }
 }

@@ -9,15 +9,17 @@ use std::rc::Rc;
 
 use siphasher::sip::SipHasher13;
 
-use super::members::{Members, Profile};
+use super::member::Profile;
+use super::members::Members;
 use super::subscription::Subscription;
 use crate::group::host::{AccessSettings, TopicInfo, Topics};
 use crate::protocol::{Str, Uuid};
 use crate::security::{Asker, Operation};
 
-pub struct Survey {
+/// The topics that an assignment is to cover, and which members may have each.
+pub struct AssignableTopics {
     pub sizes: BTreeMap<Uuid, i32>,
-    /// Each distinct list of topics.
+    /// Each distinct list of topics. Members with the same list are one cohort.
     pub cohorts: Vec<Vec<Uuid>>,
     /// An index into the cohorts for each member, in the order of [`Members::iter`].
     pub cohort_of: Vec<usize>,
@@ -71,7 +73,7 @@ fn views<'a>(
     (views, view_of)
 }
 
-impl Survey {
+impl AssignableTopics {
     pub fn new(members: &Members, topics: &dyn Topics, access: Option<&AccessSettings>) -> Self {
         let (views, view_of) = views(members, topics, access);
         let readable =
