@@ -13,7 +13,7 @@ pub struct Committed {
     pub commit_unix_ms: i64,
     /// Negative unless the commit set its own retention.
     pub expire_unix_ms: i64,
-    /// Zero in records from before Kafka stored it.
+    /// Zero in the versions of Kafka's record that are read for `import`.
     topic_id: Uuid,
 }
 

@@ -7,12 +7,14 @@ use super::consumer::records::ConsumerChange;
 use super::host::Record;
 use crate::protocol::{DecodeError, Decoder, Encoder, Field, Str, Uuid, Version, messages};
 
+/// Only `import` meets this type, and offsets of versions below 4, in the logs of Kafka.
 const LEGACY_OFFSET_TYPE: i16 = 0;
 const OFFSET_TYPE: i16 = 1;
 const GROUP_TYPE: i16 = 2;
 
 pub const KEY_VERSION: Version = Version::classic(0);
 const OFFSET_VERSION: Version = Version::flexible(4);
+/// The only one that is read: format 1 has no other, and `import` carries no members.
 const GROUP_VERSION: Version = Version::classic(3);
 
 messages! {
@@ -39,16 +41,16 @@ messages! {
         generation: i32,
         protocol: Option<Str> = None,
         leader: Option<Str> = None,
-        current_state_timestamp: i64 [2..] = -1,
+        current_state_timestamp: i64 = -1,
         members: Vec<MemberMetadata>,
     }
 
     pub struct MemberMetadata {
         member_id: Str,
-        group_instance_id: Option<Str> [3..],
+        group_instance_id: Option<Str>,
         client_id: Str,
         client_host: Str,
-        rebalance_timeout: i32 [1..] = -1,
+        rebalance_timeout: i32,
         session_timeout: i32,
         subscription: Bytes,
         assignment: Bytes,
@@ -86,11 +88,11 @@ impl Change {
         Ok(match i16::decode(&mut key, KEY_VERSION)? {
             LEGACY_OFFSET_TYPE | OFFSET_TYPE => Some(Self::Offset(
                 Field::decode(&mut key, KEY_VERSION)?,
-                value.map(decode_value).transpose()?,
+                value.map(decode_offset).transpose()?,
             )),
             GROUP_TYPE => Some(Self::Group(
                 Field::decode(&mut key, KEY_VERSION)?,
-                value.map(decode_value).transpose()?,
+                value.map(decode_group).transpose()?,
             )),
             kind => ConsumerChange::decode(kind, &mut key, value)?
                 .map(|(group_id, change)| Self::Consumer(group_id, change)),
@@ -123,12 +125,20 @@ pub fn encode(kind: i16, key: &impl Field, version: Version, value: Option<&impl
     Record { key: bytes.split_to(key_bytes), value: value.map(|_| bytes) }
 }
 
-fn decode_value<T: Field>(value: &Bytes) -> Result<T, ReplayError> {
+fn decode_offset(value: &Bytes) -> Result<OffsetCommitValue, ReplayError> {
     let mut decoder = Decoder::new(value);
     let version = match i16::decode(&mut decoder, KEY_VERSION)? {
         number @ 0..=3 => Version::classic(number),
-        4 => Version::flexible(4),
+        4 => OFFSET_VERSION,
         number => return Err(ReplayError::UnknownVersion(number)),
     };
-    Ok(T::decode(&mut decoder, version)?)
+    Ok(Field::decode(&mut decoder, version)?)
+}
+
+fn decode_group(value: &Bytes) -> Result<GroupMetadataValue, ReplayError> {
+    let mut decoder = Decoder::new(value);
+    match i16::decode(&mut decoder, KEY_VERSION)? {
+        number if number == GROUP_VERSION.number => Ok(Field::decode(&mut decoder, GROUP_VERSION)?),
+        number => Err(ReplayError::UnknownVersion(number)),
+    }
 }

@@ -121,6 +121,7 @@ pub fn decode(
 fn decode_state(value: &Bytes) -> Result<State, ReplayError> {
     let mut value = Decoder::new(value);
     let version = match i16::decode(&mut value, KEY_VERSION)? {
+        // Only `import` meets this version, in the logs of Kafka.
         0 => Version::classic(0),
         1 => VALUE_VERSION,
         other => return Err(ReplayError::Unknown("version", other)),

@@ -119,10 +119,7 @@ impl Member {
         profile.client_id = stored.client_id.detached();
         profile.client_host = stored.client_host.detached();
         profile.session_timeout_ms = stored.session_timeout;
-        profile.rebalance_timeout_ms = match stored.rebalance_timeout {
-            -1 => stored.session_timeout,
-            timeout_ms => timeout_ms,
-        };
+        profile.rebalance_timeout_ms = stored.rebalance_timeout;
         if profile.metadata(protocol) != Some(&stored.subscription) {
             let metadata = Bytes::copy_from_slice(&stored.subscription);
             profile.protocols = vec![JoinGroupRequestProtocol { name: protocol.clone(), metadata }];

@@ -227,7 +227,6 @@ fn detached(protocol: &JoinGroupRequestProtocol) -> JoinGroupRequestProtocol {
 }
 
 fn current_from(value: &CurrentMemberAssignmentValue) -> CurrentAssignment {
-    let held = |list| held_from_list(list, value.member_epoch.max(0));
     CurrentAssignment {
         epoch: value.member_epoch,
         previous_epoch: value.previous_member_epoch,
@@ -237,8 +236,8 @@ fn current_from(value: &CurrentMemberAssignmentValue) -> CurrentAssignment {
             // In a state that is not known here, nothing moves until the member says what it owns.
             _ => MemberState::UnrevokedPartitions,
         },
-        assigned: held(&value.assigned_partitions),
-        revoking: held(&value.partitions_pending_revocation),
+        assigned: held_from_list(&value.assigned_partitions),
+        revoking: held_from_list(&value.partitions_pending_revocation),
     }
 }
 
@@ -252,11 +251,9 @@ fn held_to_list(held: &Held) -> Vec<HeldPartitions> {
     topics.collect()
 }
 
-/// Older records have no epoch for each partition.
-fn held_from_list(list: &[HeldPartitions], fallback_epoch: i32) -> Held {
+fn held_from_list(list: &[HeldPartitions]) -> Held {
     let partitions = list.iter().flat_map(|topic| {
-        let stored = topic.assignment_epochs.iter().flatten().copied();
-        let epochs = stored.chain(std::iter::repeat(fallback_epoch));
+        let epochs = topic.assignment_epochs.iter().flatten().copied();
         topic.partitions.iter().map(|&index| (topic.topic_id, index)).zip(epochs)
     });
     partitions.collect()
