@@ -25,7 +25,7 @@ pub fn aligned(capacity: usize) -> BytesMut {
 /// A slice of a large buffer, for a holder that may outlast the buffer's other uses. When memory is
 /// short it is a copy, which keeps no more alive than it shows.
 pub fn hand_out(slice: Bytes) -> Bytes {
-    if super::heap::is_thrifty() { Bytes::copy_from_slice(&slice) } else { slice }
+    if super::heap::is_near_budget() { Bytes::copy_from_slice(&slice) } else { slice }
 }
 
 /// Fills `buffer` with zeros up to a whole number of blocks.

@@ -11,29 +11,30 @@ use mimalloc::sys::{mi_option_arena_purge_min_size, mi_option_purge_delay, mi_op
 /// Start-up's few small objects are spread over about this much, by size and by thread.
 const SPARSE_BYTES: usize = 12 << 20;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
-/// The least that is kept between thrift and the budget, for what a burst adds between checks.
+/// The least that is kept between eager purging and the budget, for what a burst adds between checks.
 const MARGIN_MIN_BYTES: usize = 48 << 20;
 /// The least that the allocator gives back. With huge pages it would wait for a whole one.
 const PURGE_MIN_KIB: libc::c_long = 64;
 
-static CEILING: OnceLock<Ceiling> = OnceLock::new();
-static IS_THRIFTY: AtomicBool = AtomicBool::new(false);
+static LIMIT: OnceLock<ResidentLimit> = OnceLock::new();
+static IS_NEAR_BUDGET: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static UNCHECKED_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-struct Ceiling {
+/// Watches the process's resident size.
+struct ResidentLimit {
     statm: File,
     page_bytes: usize,
-    /// Thrift begins above this, and ends below half of it.
+    /// Eager purging begins above this, and ends below half of it.
     high_bytes: usize,
     /// How much a core may allocate between checks.
     step_bytes: usize,
-    thrift: Mutex<Option<Thrift>>,
+    eager_purge: Mutex<Option<EagerPurge>>,
 }
 
-impl Ceiling {
+impl ResidentLimit {
     fn resident_bytes(&self) -> Option<usize> {
         let mut text = [0; 128];
         let len = self.statm.read_at(&mut text, 0).ok()?;
@@ -43,23 +44,25 @@ impl Ceiling {
 
     /// A core that finds another at it has no need to wait.
     fn check(&self) {
-        let Ok(mut thrift) = self.thrift.try_lock() else { return };
+        let Ok(mut eager_purge) = self.eager_purge.try_lock() else { return };
         match self.resident_bytes() {
-            Some(bytes) if bytes > self.high_bytes => _ = thrift.get_or_insert_with(Thrift::begin),
-            Some(bytes) if bytes < self.high_bytes / 2 => *thrift = None,
+            Some(bytes) if bytes > self.high_bytes => {
+                _ = eager_purge.get_or_insert_with(EagerPurge::begin)
+            }
+            Some(bytes) if bytes < self.high_bytes / 2 => *eager_purge = None,
             _ => {}
         }
-        IS_THRIFTY.store(thrift.is_some(), Relaxed);
+        IS_NEAR_BUDGET.store(eager_purge.is_some(), Relaxed);
     }
 }
 
 /// While it lives, freed memory goes back to the kernel at once, at the price of page faults.
-struct Thrift {
+struct EagerPurge {
     earlier: [(mi_option_t, libc::c_long); 2],
     _no_huge_pages: NoHugePages,
 }
 
-impl Thrift {
+impl EagerPurge {
     fn begin() -> Self {
         let wanted = [(mi_option_purge_delay, 0), (mi_option_arena_purge_min_size, PURGE_MIN_KIB)];
         let earlier = wanted.map(|(option, _)| (option, mimalloc::option_get(option)));
@@ -70,7 +73,7 @@ impl Thrift {
     }
 }
 
-impl Drop for Thrift {
+impl Drop for EagerPurge {
     fn drop(&mut self) {
         self.earlier.into_iter().for_each(|(option, value)| mimalloc::option_set(option, value));
     }
@@ -82,28 +85,28 @@ pub fn keep_within(budget_bytes: usize, cores: usize) -> std::io::Result<()> {
     let page_bytes = super::check(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as isize)?;
     let high_bytes = budget_bytes.saturating_sub(MARGIN_MIN_BYTES.max(budget_bytes / 4));
     let (statm, step_bytes) = (File::open("/proc/self/statm")?, budget_bytes / 128 / cores);
-    CEILING.get_or_init(|| Ceiling {
+    LIMIT.get_or_init(|| ResidentLimit {
         statm,
         page_bytes,
         high_bytes,
         step_bytes,
-        thrift: None.into(),
+        eager_purge: None.into(),
     });
     Ok(())
 }
 
 /// Whether the process is near its budget.
-pub(super) fn is_thrifty() -> bool {
-    IS_THRIFTY.load(Relaxed)
+pub(super) fn is_near_budget() -> bool {
+    IS_NEAR_BUDGET.load(Relaxed)
 }
 
 /// Call it before allocating a buffer for records, which is what makes the heap grow fast.
 pub(super) fn make_room(bytes: usize) {
-    let Some(ceiling) = CEILING.get() else { return };
+    let Some(limit) = LIMIT.get() else { return };
     UNCHECKED_BYTES.set(UNCHECKED_BYTES.get() + bytes);
-    if UNCHECKED_BYTES.get() >= ceiling.step_bytes {
+    if UNCHECKED_BYTES.get() >= limit.step_bytes {
         UNCHECKED_BYTES.set(0);
-        ceiling.check();
+        limit.check();
     }
 }
 

@@ -99,7 +99,7 @@ impl Acl {
     /// Refuses an ACL that could never take effect.
     pub fn check(&self) -> Result<(), &'static str> {
         let operations = Operation::All as i8..=Operation::IdempotentWrite as i8;
-        Err(if self.shelf().is_none() {
+        Err(if self.table_index().is_none() {
             "an ACL is for a topic, a group, the cluster or a transactional id, and is literal or prefixed"
         } else if !operations.contains(&self.operation) {
             "that is no operation of this broker's"
@@ -136,7 +136,8 @@ impl Acl {
             && number(filter.permission_type, self.permission)
     }
 
-    fn shelf(&self) -> Option<(usize, usize)> {
+    /// Its type of resource and of pattern, as indexes into the tables.
+    fn table_index(&self) -> Option<(usize, usize)> {
         let resource = Resource::ALL.iter().position(|it| *it as i8 == self.resource)?;
         Some((resource, [LITERAL, PREFIXED].iter().position(|it| *it == self.pattern)?))
     }
@@ -170,7 +171,7 @@ type Rules = OrdMap<Str, Vec<Rule>>;
 #[derive(Clone, Debug, Default)]
 pub struct Acls {
     /// For each type of resource, its literal patterns and its prefixes, by name.
-    shelves: [[OrdMap<Str, Rules>; 2]; 4],
+    tables: [[OrdMap<Str, Rules>; 2]; 4],
     count: usize,
 }
 
@@ -180,30 +181,34 @@ impl Acls {
     }
 
     pub fn contains(&self, acl: &Acl) -> bool {
-        let rules = acl.shelf().and_then(|(resource, pattern)| {
-            self.shelves[resource][pattern].get(&acl.name)?.get(&acl.principal)
+        let rules = acl.table_index().and_then(|(resource, pattern)| {
+            self.tables[resource][pattern].get(&acl.name)?.get(&acl.principal)
         });
         rules.is_some_and(|rules| rules.contains(&acl.rule()))
     }
 
     /// The ACL must have passed its check.
     pub fn insert(&mut self, acl: &Acl) {
-        let Some((resource, pattern)) = acl.shelf().filter(|_| !self.contains(acl)) else { return };
-        let rules = self.shelves[resource][pattern].entry(acl.name.detached()).or_default();
+        let Some((resource, pattern)) = acl.table_index().filter(|_| !self.contains(acl)) else {
+            return;
+        };
+        let rules = self.tables[resource][pattern].entry(acl.name.detached()).or_default();
         rules.entry(acl.principal.detached()).or_default().push(acl.rule());
         self.count += 1;
     }
 
     pub fn remove(&mut self, acl: &Acl) {
-        let Some((resource, pattern)) = acl.shelf().filter(|_| self.contains(acl)) else { return };
-        let (shelf, rule) = (&mut self.shelves[resource][pattern], acl.rule());
-        let rules = &mut shelf[&acl.name];
+        let Some((resource, pattern)) = acl.table_index().filter(|_| self.contains(acl)) else {
+            return;
+        };
+        let (table, rule) = (&mut self.tables[resource][pattern], acl.rule());
+        let rules = &mut table[&acl.name];
         rules[&acl.principal].retain(|known| *known != rule);
         if rules[&acl.principal].is_empty() {
             rules.remove(&acl.principal);
         }
         if rules.is_empty() {
-            shelf.remove(&acl.name);
+            table.remove(&acl.name);
         }
         self.count -= 1;
     }
@@ -211,10 +216,10 @@ impl Acls {
     /// Those of one pattern are together.
     pub fn all(&self) -> Vec<Acl> {
         let mut all = Vec::with_capacity(self.count);
-        for (resource, shelves) in Resource::ALL.into_iter().zip(&self.shelves) {
-            for (pattern, shelf) in [LITERAL, PREFIXED].into_iter().zip(shelves) {
+        for (resource, tables) in Resource::ALL.into_iter().zip(&self.tables) {
+            for (pattern, table) in [LITERAL, PREFIXED].into_iter().zip(tables) {
                 let holders =
-                    shelf.iter().flat_map(|(name, it)| it.iter().map(move |it| (name, it)));
+                    table.iter().flat_map(|(name, it)| it.iter().map(move |it| (name, it)));
                 for (name, (principal, rules)) in holders {
                     all.extend(rules.iter().map(|rule| Acl {
                         resource: resource as i8,
@@ -239,7 +244,7 @@ impl Acls {
         resource: Resource,
         name: &str,
     ) -> Option<bool> {
-        let [literal, prefixed] = self.shelves_of(resource);
+        let [literal, prefixed] = self.tables_of(resource);
         let exact = [name, WILDCARD].into_iter().filter_map(|name| literal.get(name));
         let mut verdict = None;
         for rules in exact.chain(prefixes(prefixed, name)) {
@@ -261,23 +266,23 @@ impl Acls {
     pub fn allows_some(&self, asker: Asker<'_>, operation: Operation, resource: Resource) -> bool {
         let names =
             |rules: &Rules| [asker.principal, EVERYONE].iter().any(|it| rules.contains_key(*it));
-        let mut own = self.shelves_of(resource).iter().flatten().filter(|(_, rules)| names(rules));
+        let mut own = self.tables_of(resource).iter().flatten().filter(|(_, rules)| names(rules));
         own.any(|(name, _)| self.allows(asker, operation, resource, name) == Some(true))
     }
 
-    fn shelves_of(&self, resource: Resource) -> &[OrdMap<Str, Rules>; 2] {
-        &self.shelves[resource as usize - Resource::Topic as usize]
+    fn tables_of(&self, resource: Resource) -> &[OrdMap<Str, Rules>; 2] {
+        &self.tables[resource as usize - Resource::Topic as usize]
     }
 }
 
 /// The rules of each prefix of `name`, longest first. Each step finds one or shortens the search.
 fn prefixes<'a>(
-    shelf: &'a OrdMap<Str, Rules>,
+    table: &'a OrdMap<Str, Rules>,
     mut name: &'a str,
 ) -> impl Iterator<Item = &'a Rules> {
     std::iter::from_fn(move || {
         loop {
-            let (key, rules) = shelf.get_prev(name).filter(|_| !name.is_empty())?;
+            let (key, rules) = table.get_prev(name).filter(|_| !name.is_empty())?;
             let common = key.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
             let is_prefix = common == key.len();
             name = &name[..name.floor_char_boundary(common.saturating_sub(is_prefix.into()))];

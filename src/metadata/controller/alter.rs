@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::alter_brokers::alter_brokers;
 use super::create::INTERNAL_SETTINGS;
 use super::{BROKER, Context, Draft, TOPIC, check_request_size, code_and_message, invalid_config};
-use super::{invalid_request, once, tally, unknown_resource_type, unknown_topic};
+use super::{count_each, invalid_request, once, unknown_resource_type, unknown_topic};
 use crate::config::{ConfigError, Overrides, TopicConfig, quote};
 use crate::metadata::image::stored_settings;
 use crate::metadata::record::TopicSettingsChanged;
@@ -25,16 +25,16 @@ pub(super) struct Alteration<'a> {
     pub name: &'a Str,
     /// Whether the settings that are not named go back to their defaults.
     pub replace: bool,
-    pub edits: Vec<Edit<'a>>,
+    pub edits: Vec<ConfigEdit<'a>>,
 }
 
-pub(super) struct Edit<'a> {
+pub(super) struct ConfigEdit<'a> {
     pub operation: i8,
     pub name: &'a str,
     pub value: Option<&'a str>,
 }
 
-impl Edit<'_> {
+impl ConfigEdit<'_> {
     /// The value that a setting has afterwards, or `None` if it goes back to its default. `items`
     /// gives those that it has, if it is a list, which has this `separator`.
     pub fn outcome(
@@ -74,7 +74,11 @@ pub fn alter_configs(
         name: &resource.resource_name,
         replace: true,
         edits: (resource.configs.iter())
-            .map(|each| Edit { operation: SET, name: &each.name, value: each.value.as_deref() })
+            .map(|each| ConfigEdit {
+                operation: SET,
+                name: &each.name,
+                value: each.value.as_deref(),
+            })
             .collect(),
     });
     let (records, responses) = alter_all(image, context, alterations, request.validate_only);
@@ -91,7 +95,7 @@ pub fn incremental_alter_configs(
         name: &resource.resource_name,
         replace: false,
         edits: (resource.configs.iter())
-            .map(|each| Edit {
+            .map(|each| ConfigEdit {
                 operation: each.config_operation,
                 name: &each.name,
                 value: each.value.as_deref(),
@@ -116,7 +120,7 @@ fn alter_all<'a>(
     validate_only: bool,
 ) -> (Vec<Record>, Vec<whole::AlterConfigsResourceResponse>) {
     let alterations: Vec<_> = alterations.collect();
-    let counts = tally(alterations.iter().map(|each| (each.resource_type, each.name)));
+    let counts = count_each(alterations.iter().map(|each| (each.resource_type, each.name)));
     // Each resource is judged with the earlier ones in place.
     let mut altered = Draft::new(image);
     let responses = alterations.iter().map(|alteration| {
@@ -143,7 +147,7 @@ fn alter_all<'a>(
 /// The records for one resource, if anything changes.
 fn alter(image: &Image, alteration: &Alteration<'_>) -> Result<Vec<Record>, ApiError> {
     let edits = &alteration.edits;
-    if tally(edits.iter().map(|edit| edit.name)).len() < edits.len() {
+    if count_each(edits.iter().map(|edit| edit.name)).len() < edits.len() {
         return Err(invalid_request("a setting is named more than once"));
     }
     if let Some(edit) = edits.iter().find(|edit| edit.value.is_none() && edit.operation != DELETE) {
@@ -159,7 +163,7 @@ fn alter(image: &Image, alteration: &Alteration<'_>) -> Result<Vec<Record>, ApiE
 fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
     let name = alteration.name;
     // As in Kafka, a bad name is reported before a bad value, but after a bad edit of a list.
-    let edits_list = |edit: &Edit<'_>| matches!(edit.operation, APPEND | SUBTRACT);
+    let edits_list = |edit: &ConfigEdit<'_>| matches!(edit.operation, APPEND | SUBTRACT);
     if !name.is_empty() && !alteration.edits.iter().any(edits_list) {
         check_topic_name(name)?;
     }
@@ -185,7 +189,11 @@ fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Reco
     Ok((overrides != topic.overrides).then_some(Record::TopicSettingsChanged(changed)))
 }
 
-fn apply(overrides: &mut Overrides, defaults: &Overrides, edit: &Edit<'_>) -> Result<(), ApiError> {
+fn apply(
+    overrides: &mut Overrides,
+    defaults: &Overrides,
+    edit: &ConfigEdit<'_>,
+) -> Result<(), ApiError> {
     match edit.outcome(",", || overrides.items(defaults, edit.name))? {
         Some(value) => overrides.set(edit.name, &value).map_err(invalid_config)?,
         None => overrides.remove(edit.name),

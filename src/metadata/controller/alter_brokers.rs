@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::alter::{Alteration, DELETE, Edit, SET, SUBTRACT};
+use super::alter::{Alteration, ConfigEdit, DELETE, SET, SUBTRACT};
 use super::describe::{CORDONED, named_broker};
 use super::{invalid_config, invalid_request};
 use crate::config::{Effective, Scope, Settings, Values, quote};
@@ -53,7 +53,7 @@ pub(super) fn alter_brokers(
 fn alter_settings(
     image: &Image,
     node: Option<i32>,
-    edits: &[&Edit<'_>],
+    edits: &[&ConfigEdit<'_>],
     replace: bool,
 ) -> Result<Option<Record>, ApiError> {
     let Some(old) = image.shared_settings() else {

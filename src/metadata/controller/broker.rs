@@ -50,7 +50,7 @@ pub fn register(
         for key in &request.incomplete {
             let Some(topic) = image.topic_by_id(key.topic_id) else { continue };
             edits.change(topic, key.partition, |edit| {
-                edit.partition.replicas.contains(&node_id) && edit.release(node_id)
+                edit.partition.replicas.contains(&node_id) && edit.distrust_if_covered(node_id)
             });
         }
     });
@@ -70,7 +70,7 @@ pub fn register(
     };
     agree(&mut draft, context, Some(&started));
     draft.add(Record::BrokerStarted(Broker { epoch: draft.image.version() as i64, ..started }));
-    draft.settle_all(context);
+    draft.update_partitions(context);
     (draft.records, Outcome::default())
 }
 
@@ -87,7 +87,7 @@ fn retire(draft: &mut Draft, context: &Context<'_>, earlier: &Broker, request: &
     }
     draft.add(Record::BrokerChanged(Broker { state: BrokerState::Stopped, ..earlier.clone() }));
     draft.edit_each(context, shared, |edit| {
-        edit.settle();
+        edit.update_leader_and_isr();
         let partition = &mut edit.partition;
         partition.log_ends.retain(|end| end.node_id != node);
         let home = partition.directory_on(node);
@@ -112,7 +112,7 @@ pub fn set_states(
     {
         draft.add(Record::BrokerChanged(Broker { state: *state, ..seen.clone() }));
     }
-    draft.settle_all(context);
+    draft.update_partitions(context);
     draft.records
 }
 

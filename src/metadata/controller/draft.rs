@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use super::Context;
+use super::partition_change::PartitionChangeBuilder;
 use super::place::Drives;
-use super::settle::Edit;
 use crate::config::Durability;
 use crate::metadata::record::{PartitionChange, PartitionsChanged};
 use crate::metadata::{Image, Partition, Record, Topic};
@@ -20,7 +20,7 @@ pub(super) struct Draft {
 }
 
 /// Changes to partitions that are no records yet.
-pub(super) struct Edits<'a> {
+pub(super) struct PartitionChanges<'a> {
     image: &'a Image,
     drives: Drives<'a>,
     changed: BTreeMap<Uuid, BTreeMap<i32, Partition>>,
@@ -51,11 +51,14 @@ impl Draft {
     pub fn edit<T>(
         &mut self,
         context: &Context<'_>,
-        edit: impl FnOnce(&Image, &mut Edits<'_>) -> T,
+        edit: impl FnOnce(&Image, &mut PartitionChanges<'_>) -> T,
     ) -> T {
         let image = &self.image;
-        let mut edits =
-            Edits { image, drives: Drives::new(image, context), changed: BTreeMap::new() };
+        let mut edits = PartitionChanges {
+            image,
+            drives: Drives::new(image, context),
+            changed: BTreeMap::new(),
+        };
         let answer = edit(image, &mut edits);
         for (topic_id, changed) in edits.changed {
             let change = |(index, partition)| PartitionChange { index, partition };
@@ -73,7 +76,7 @@ impl Draft {
         &mut self,
         context: &Context<'_>,
         chosen: impl Fn(&Topic, &Partition) -> bool,
-        mut change: impl FnMut(&mut Edit<'_, '_>),
+        mut change: impl FnMut(&mut PartitionChangeBuilder<'_, '_>),
     ) {
         self.edit(context, |image, edits| {
             for topic in image.topics() {
@@ -94,34 +97,34 @@ impl Draft {
             };
             self.edit_each(context, is_relaxed, |_| ());
             records.into_iter().for_each(|record| self.add(record));
-            self.settle_all(context);
+            self.update_partitions(context);
         }
     }
 
     /// Brings every partition in line with its brokers' states and its topic's settings.
-    pub fn settle_all(&mut self, context: &Context<'_>) {
+    pub fn update_partitions(&mut self, context: &Context<'_>) {
         let image = self.image.clone();
-        let unsettled = |_: &Topic, partition: &Partition| {
+        let may_change = |_: &Topic, partition: &Partition| {
             partition.is_replicated()
                 || partition.isr.is_empty()
                 || !partition.transfers.is_empty()
                 || image.serving(partition, partition.leader).is_none()
         };
-        self.edit_each(context, unsettled, |_| ());
+        self.edit_each(context, may_change, |_| ());
     }
 }
 
-impl<'a> Edits<'a> {
-    /// Runs `change` on a partition, if the topic has it, and then settles it.
+impl<'a> PartitionChanges<'a> {
+    /// Runs `change` on a partition, if the topic has it, and then updates its leader and ISR.
     pub fn change<T>(
         &mut self,
         topic: &Topic,
         index: i32,
-        change: impl FnOnce(&mut Edit<'_, 'a>) -> T,
+        change: impl FnOnce(&mut PartitionChangeBuilder<'_, 'a>) -> T,
     ) -> Option<T> {
         let earlier = self.changed.get(&topic.id).and_then(|changed| changed.get(&index));
         let old = earlier.or(topic.partition(index))?;
-        let mut edit = Edit::new(self.image, topic, &mut self.drives, old);
+        let mut edit = PartitionChangeBuilder::new(self.image, topic, &mut self.drives, old);
         let answer = change(&mut edit);
         if let Some(new) = edit.finish(old) {
             self.changed.entry(topic.id).or_default().insert(index, new);

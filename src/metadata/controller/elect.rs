@@ -1,7 +1,7 @@
 //! Elections that are asked for rather than forced: ElectLeaders, and the return of partitions to
 //! their preferred replicas.
 
-use super::settle::{Edit, NO_LEADER};
+use super::partition_change::{NO_LEADER, PartitionChangeBuilder};
 use super::{Context, Draft, code_and_message, invalid_request, unknown_topic};
 use crate::metadata::{Image, Partition, Record, Topic};
 use crate::protocol::elect_leaders::{
@@ -61,7 +61,7 @@ pub fn awaits_log_ends(image: &Image, partition: &Partition) -> bool {
     serving.clone().count() > 1 && serving.any(|node| partition.awaits_log_end(*node))
 }
 
-fn elect(edit: &mut Edit<'_, '_>, kind: i8) -> Result<(), ApiError> {
+fn elect(edit: &mut PartitionChangeBuilder<'_, '_>, kind: i8) -> Result<(), ApiError> {
     let (leader, preferred) = (edit.partition.leader, edit.partition.replicas[0]);
     let not_needed = || {
         ApiError::new(ErrorCode::ELECTION_NOT_NEEDED, format!("broker {leader} leads it already"))
@@ -84,7 +84,7 @@ fn elect(edit: &mut Edit<'_, '_>, kind: i8) -> Result<(), ApiError> {
         // With no copy left at all, the partition starts again empty on a drive that works.
         UNCLEAN
             if edit.elect_uncleanly() || {
-                edit.rehouse();
+                edit.replace_offline_directories();
                 edit.elect_uncleanly()
             } =>
         {

@@ -16,13 +16,13 @@ mod draft;
 mod elect;
 mod import;
 mod members;
+mod partition_change;
 mod partitions;
 mod place;
 mod quotas;
 mod reassign;
 mod rebuild;
 mod report;
-mod settle;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -99,7 +99,7 @@ pub struct Contact {
 /// The records that finish whatever an earlier controller left half done.
 pub fn settle_all(image: &Image, context: &Context<'_>) -> Vec<Record> {
     let mut draft = Draft::new(image);
-    draft.settle_all(context);
+    draft.update_partitions(context);
     draft.records
 }
 
@@ -117,11 +117,11 @@ fn distinct<'a, T, K: Ord>(
     items: &'a [T],
     key: impl Fn(&'a T) -> K,
 ) -> impl Iterator<Item = (&'a T, Result<(), ApiError>)> {
-    let mut counts = tally(items.iter().map(&key));
+    let mut counts = count_each(items.iter().map(&key));
     items.iter().filter_map(move |item| Some((item, once(counts.remove(&key(item))?))))
 }
 
-fn tally<K: Ord>(keys: impl Iterator<Item = K>) -> BTreeMap<K, usize> {
+fn count_each<K: Ord>(keys: impl Iterator<Item = K>) -> BTreeMap<K, usize> {
     let mut counts = BTreeMap::new();
     keys.for_each(|key| *counts.entry(key).or_default() += 1);
     counts

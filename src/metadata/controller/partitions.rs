@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::place::{Drives, Ring};
-use super::{Context, Draft, code_and_message, distinct, invalid_request, tally, unknown_topic};
+use super::{
+    Context, Draft, code_and_message, count_each, distinct, invalid_request, unknown_topic,
+};
 use crate::metadata::load::Load;
 use crate::metadata::record::PartitionsAdded;
 use crate::metadata::{BrokerState, Image, Partition, Record};
@@ -78,7 +80,7 @@ pub(super) fn check_assignment(
     replicas: &[i32],
     present: &[i32],
 ) -> Result<(), ApiError> {
-    if replicas.is_empty() || tally(replicas.iter()).len() < replicas.len() {
+    if replicas.is_empty() || count_each(replicas.iter()).len() < replicas.len() {
         return Err(invalid_assignment("give a partition at least one broker, and each only once"));
     }
     replicas.iter().filter(|node| !present.contains(node)).try_for_each(|node| {
@@ -187,7 +189,7 @@ fn house(
     let (mut drives, mut own) = (Drives::new(image, context), Load::on(image.brokers()));
     existing.iter().for_each(|partition| own.add(partition));
     let all = existing.iter().map(|partition| &**partition).chain(&*new);
-    let counts = tally(all.flat_map(|partition| partition.replicas.iter().copied()));
+    let counts = count_each(all.flat_map(|partition| partition.replicas.iter().copied()));
     let online: BTreeMap<_, _> = counts.keys().map(|node| (*node, drives.online(*node))).collect();
     for Partition { replicas, directories, slot, .. } in new {
         directories.reserve_exact(replicas.len());

@@ -1,9 +1,9 @@
 //! Moves partitions between brokers. A move adds its new replicas at once, and drops the old ones
 //! when the new are in sync.
 
+use super::partition_change::{PartitionChangeBuilder, without};
 use super::partitions::{check_assignment, invalid_assignment};
 use super::place::Ring;
-use super::settle::{Edit, without};
 use super::{Context, Draft, code_and_message, unknown_topic};
 use crate::metadata::{Image, Record, Topic};
 use crate::protocol::alter_partition_reassignments::{
@@ -51,7 +51,11 @@ pub fn reassign(
     )
 }
 
-fn start(edit: &mut Edit<'_, '_>, target: &[i32], may_resize: bool) -> Result<(), ApiError> {
+fn start(
+    edit: &mut PartitionChangeBuilder<'_, '_>,
+    target: &[i32],
+    may_resize: bool,
+) -> Result<(), ApiError> {
     let old = &edit.partition;
     check_assignment(edit.image, target, &old.replicas)?;
     let factor = old.replicas.len() - old.removing.len();
@@ -78,7 +82,7 @@ fn start(edit: &mut Edit<'_, '_>, target: &[i32], may_resize: bool) -> Result<()
     Ok(())
 }
 
-fn cancel(edit: &mut Edit<'_, '_>) -> Result<(), ApiError> {
+fn cancel(edit: &mut PartitionChangeBuilder<'_, '_>) -> Result<(), ApiError> {
     let partition = &edit.partition;
     if !partition.is_moving() {
         return Err(ApiError::new(

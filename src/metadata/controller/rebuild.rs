@@ -29,7 +29,7 @@ pub fn rebuild_quorum(image: &Image, context: &Context<'_>, lost: &[i32]) -> Res
     }
     let is_replicated = |_: &Topic, it: &Partition| it.is_replicated();
     draft.edit_each(context, is_replicated, |edit| {
-        edit.settle();
+        edit.update_leader_and_isr();
         let partition = &mut edit.partition;
         partition.last_known.extend(std::mem::take(&mut partition.eligible));
     });

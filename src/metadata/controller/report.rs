@@ -3,8 +3,8 @@
 //! A report may be late or repeated. Each item names the epochs that it was made under, and one
 //! that no longer fits is dropped: its sender learns the outcome from the metadata alone.
 
-use super::draft::Edits;
-use super::settle::{Edit, without};
+use super::draft::PartitionChanges;
+use super::partition_change::{PartitionChangeBuilder, without};
 use super::transfer::finish_transfer;
 use super::{Context, Draft, outcome};
 use crate::metadata::record::LogEnd;
@@ -28,7 +28,7 @@ pub fn report(image: &Image, context: &Context<'_>, report: &Report) -> (Vec<Rec
     }
     if broker != *old {
         draft.add(Record::BrokerChanged(broker));
-        draft.settle_all(context);
+        draft.update_partitions(context);
     }
     let released = draft.edit(context, |image, edits| {
         for proposal in &report.proposals {
@@ -37,7 +37,7 @@ pub fn report(image: &Image, context: &Context<'_>, report: &Report) -> (Vec<Rec
         for copied in &report.copies {
             change(image, edits, (node, &copied.key), |edit| finish_transfer(edit, node, copied));
         }
-        let release = |edit: &mut Edit<'_, '_>| edit.release(node);
+        let release = |edit: &mut PartitionChangeBuilder<'_, '_>| edit.distrust_if_covered(node);
         let damaged = report.damaged.iter().cloned();
         let released = damaged
             .filter(|key| change(image, edits, (node, key), release) == Some(true))
@@ -62,9 +62,9 @@ pub fn report(image: &Image, context: &Context<'_>, report: &Report) -> (Vec<Rec
 /// Runs `change` if `node` is a replica of the partition, and has its leader epoch right.
 fn change<T>(
     image: &Image,
-    edits: &mut Edits<'_>,
+    edits: &mut PartitionChanges<'_>,
     (node, key): (i32, &PartitionKey),
-    change: impl FnOnce(&mut Edit<'_, '_>) -> T,
+    change: impl FnOnce(&mut PartitionChangeBuilder<'_, '_>) -> T,
 ) -> Option<T> {
     edits.change(image.topic_by_id(key.topic_id)?, key.partition, |edit| {
         let partition = &edit.partition;
@@ -74,8 +74,8 @@ fn change<T>(
 }
 
 /// A proposal that is turned down raises the partition epoch all the same. So no copy of it can
-/// pass later, and its leader has no refusal to trust: a newer epoch settles it either way.
-fn propose(edit: &mut Edit<'_, '_>, node: i32, proposal: &Proposal) {
+/// pass later, and its leader has no refusal to trust: a newer epoch ends it either way.
+fn propose(edit: &mut PartitionChangeBuilder<'_, '_>, node: i32, proposal: &Proposal) {
     let partition = &edit.partition;
     if partition.leader != node || partition.partition_epoch != proposal.partition_epoch {
         return;

@@ -1,7 +1,7 @@
 //! Moves of replicas between one broker's directories. The metadata names the destination before
 //! anything is copied, so that no start takes a copy for a stray. It switches when the copy is whole.
 
-use super::settle::Edit;
+use super::partition_change::PartitionChangeBuilder;
 use super::{Context, Draft};
 use crate::metadata::record::Transfer;
 use crate::metadata::{Directory, Image, Record};
@@ -24,7 +24,8 @@ pub fn begin_transfers(
         {
             let directory = image.broker(node).and_then(|broker| broker.directory_at(path));
             let partitions = asked.partitions.iter().map(|&partition_index| {
-                let begin = |edit: &mut Edit<'_, '_>| begin(edit, node, directory);
+                let begin =
+                    |edit: &mut PartitionChangeBuilder<'_, '_>| begin(edit, node, directory);
                 let found = image
                     .topic(&asked.name)
                     .and_then(|it| edits.change(it, partition_index, begin));
@@ -38,7 +39,11 @@ pub fn begin_transfers(
     (draft.records, AlterReplicaLogDirsResponse { throttle_time_ms: 0, results })
 }
 
-fn begin(edit: &mut Edit<'_, '_>, node_id: i32, directory: Option<&Directory>) -> ErrorCode {
+fn begin(
+    edit: &mut PartitionChangeBuilder<'_, '_>,
+    node_id: i32,
+    directory: Option<&Directory>,
+) -> ErrorCode {
     let Some(&Directory { id: directory, cordoned, .. }) = directory else {
         return ErrorCode::LOG_DIR_NOT_FOUND;
     };
@@ -62,7 +67,11 @@ fn begin(edit: &mut Edit<'_, '_>, node_id: i32, directory: Option<&Directory>) -
 
 /// It holds only at the epoch that the broker names, so a broker that has seen a later one knows
 /// that this can no longer pass, and may take writes again.
-pub(super) fn finish_transfer(edit: &mut Edit<'_, '_>, node: i32, copied: &Copied) {
+pub(super) fn finish_transfer(
+    edit: &mut PartitionChangeBuilder<'_, '_>,
+    node: i32,
+    copied: &Copied,
+) {
     let partition = &mut edit.partition;
     if partition.partition_epoch != copied.partition_epoch {
         return;

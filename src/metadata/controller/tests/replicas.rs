@@ -245,10 +245,12 @@ fn replicas_are_spread_over_racks_and_evenly_over_brokers() {
     cluster.create(CreatableTopic { replication_factor: 3, ..topic("t", 60, &[]) });
     let partitions = &cluster.image.topic("t").unwrap().partitions;
     assert!(
-        partitions.iter().all(|it| tally(it.replicas.iter().map(|node| rack(*node))).len() == 3)
+        partitions
+            .iter()
+            .all(|it| count_each(it.replicas.iter().map(|node| rack(*node))).len() == 3)
     );
-    assert!(tally(partitions.iter().map(|it| it.leader)).into_values().eq([10; 6]));
-    assert!(tally(partitions.iter().flat_map(|it| &it.replicas)).into_values().eq([30; 6]));
+    assert!(count_each(partitions.iter().map(|it| it.leader)).into_values().eq([10; 6]));
+    assert!(count_each(partitions.iter().flat_map(|it| &it.replicas)).into_values().eq([30; 6]));
 }
 
 #[test]

@@ -130,7 +130,7 @@ fn partitions_are_added_after_those_that_exist() {
 
 /// The difference between the fullest and the emptiest of `places` places.
 fn spread<K: Ord>(keys: impl Iterator<Item = K>, places: usize) -> usize {
-    let counts: BTreeMap<_, _> = tally(keys);
+    let counts: BTreeMap<_, _> = count_each(keys);
     let least = if counts.len() < places { 0 } else { *counts.values().min().unwrap() };
     counts.values().max().unwrap() - least
 }

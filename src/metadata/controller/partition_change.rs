@@ -21,7 +21,7 @@ use crate::protocol::Nodes;
 pub(super) const NO_LEADER: i32 = -1;
 
 /// A partition on its way to its next state.
-pub(super) struct Edit<'e, 'a> {
+pub(super) struct PartitionChangeBuilder<'e, 'a> {
     pub image: &'e Image,
     pub topic: &'e Topic,
     pub drives: &'e mut Drives<'a>,
@@ -37,7 +37,7 @@ pub(super) fn without(nodes: &[i32], unwanted: &[i32]) -> Nodes {
     nodes.iter().copied().filter(|node| !unwanted.contains(node)).collect()
 }
 
-impl<'e, 'a> Edit<'e, 'a> {
+impl<'e, 'a> PartitionChangeBuilder<'e, 'a> {
     pub fn new(
         image: &'e Image,
         topic: &'e Topic,
@@ -59,9 +59,9 @@ impl<'e, 'a> Edit<'e, 'a> {
         replicas.find(|node| nodes.contains(node) && self.serves(*node))
     }
 
-    /// The settled partition with its new epochs, if it differs from `old`.
+    /// The updated partition with its new epochs, if it differs from `old`.
     pub fn finish(mut self, old: &Partition) -> Option<Partition> {
-        self.settle();
+        self.update_leader_and_isr();
         let Self { mut partition, new_leader_epoch, new_partition_epoch, unclean, .. } = self;
         if partition.leader != old.leader || new_leader_epoch {
             partition.leader_epoch.0 = old.leader_epoch.0.saturating_add(1);
@@ -75,10 +75,12 @@ impl<'e, 'a> Edit<'e, 'a> {
         })
     }
 
-    pub fn settle(&mut self) {
+    /// Drops the replicas that do not serve, elects a leader if one is needed, and ends a move that
+    /// is complete.
+    pub fn update_leader_and_isr(&mut self) {
         self.drop_absent();
         if self.partition.isr.is_empty() {
-            self.elect_outsider();
+            self.elect_outside_isr();
         }
         self.finish_move();
         if !self.partition.isr.contains(&self.partition.leader) {
@@ -86,9 +88,9 @@ impl<'e, 'a> Edit<'e, 'a> {
         }
         if self.partition.leader != NO_LEADER {
             self.partition.log_ends.clear();
-            self.rehouse();
+            self.replace_offline_directories();
         }
-        self.drop_vain_transfers();
+        self.drop_obsolete_transfers();
         self.note_unsynced();
     }
 
@@ -102,7 +104,7 @@ impl<'e, 'a> Edit<'e, 'a> {
         *unsynced = noted.copied().filter(is_counted).collect();
     }
 
-    fn drop_vain_transfers(&mut self) {
+    fn drop_obsolete_transfers(&mut self) {
         let mut transfers = std::mem::take(&mut self.partition.transfers);
         transfers.retain(|it| {
             self.partition.directory_on(it.node_id).is_some_and(|home| home != it.directory)
@@ -133,7 +135,7 @@ impl<'e, 'a> Edit<'e, 'a> {
         );
     }
 
-    fn elect_outsider(&mut self) {
+    fn elect_outside_isr(&mut self) {
         if let Some(node) = self.first_serving(&self.partition.eligible) {
             self.set_isr(Nodes::from_slice(&[node]));
         } else if let Some(node) = self.recovered() {
@@ -151,12 +153,12 @@ impl<'e, 'a> Edit<'e, 'a> {
     fn recovered(&self) -> Option<i32> {
         let partition = Some(&self.partition).filter(|partition| partition.is_recovering())?;
         // One that is back without its directory will never report.
-        let bereft = |node: &i32| {
+        let lost_directory = |node: &i32| {
             let home = self.image.broker(*node).zip(partition.directory_on(*node));
             home.is_none_or(|(broker, directory)| !broker.has_online(directory))
         };
         let awaited: Nodes =
-            partition.last_known.iter().copied().filter(|it| !bereft(it)).collect();
+            partition.last_known.iter().copied().filter(|it| !lost_directory(it)).collect();
         let known = awaited.len() == 1 || !awaited.iter().any(|it| partition.awaits_log_end(*it));
         self.longest(&awaited).filter(|node| known && self.serves(*node))
     }
@@ -201,21 +203,21 @@ impl<'e, 'a> Edit<'e, 'a> {
         partition.replicas = kept.into();
         partition.adding.clear();
         partition.removing.clear();
-        gone.iter().for_each(|node| self.disown(*node));
+        gone.iter().for_each(|node| self.distrust(*node));
     }
 
-    /// Disowns a replica that lacks records, if another has, or last had, every committed one.
-    pub fn release(&mut self, node: i32) -> bool {
+    /// Distrusts a replica that lacks records, if another has, or last had, every committed one.
+    pub fn distrust_if_covered(&mut self, node: i32) -> bool {
         let Partition { isr, eligible, last_known, .. } = &self.partition;
-        let is_outlived = isr.iter().chain(eligible).chain(last_known).any(|other| *other != node);
-        if is_outlived {
-            self.disown(node);
+        let is_covered = isr.iter().chain(eligible).chain(last_known).any(|other| *other != node);
+        if is_covered {
+            self.distrust(node);
         }
-        is_outlived
+        is_covered
     }
 
     /// Stops counting on a replica, whose log may now be thrown away.
-    pub fn disown(&mut self, node: i32) {
+    pub fn distrust(&mut self, node: i32) {
         let Partition { isr, eligible, last_known, log_ends, .. } = &mut self.partition;
         [isr, eligible, last_known].into_iter().for_each(|nodes| nodes.retain(|it| *it != node));
         log_ends.retain(|end| end.node_id != node);
@@ -225,15 +227,15 @@ impl<'e, 'a> Edit<'e, 'a> {
 
     /// Gives replicas whose drives are gone other drives. It waits for a leader, because until
     /// then such a drive may hold the only copy, and may come back.
-    pub fn rehouse(&mut self) {
+    pub fn replace_offline_directories(&mut self) {
         for (position, node) in self.partition.replicas.clone().into_iter().enumerate() {
-            let homeless = self.image.broker(node).is_some_and(|broker| {
+            let is_offline = self.image.broker(node).is_some_and(|broker| {
                 broker.state == BrokerState::Active
                     && !broker.has_online(self.partition.directories[position])
             });
-            if homeless && let Some(directory) = self.drives.choose(node, self.partition.slot) {
+            if is_offline && let Some(directory) = self.drives.choose(node, self.partition.slot) {
                 self.partition.directories[position] = directory;
-                self.disown(node);
+                self.distrust(node);
             }
         }
     }
