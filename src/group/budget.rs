@@ -116,6 +116,7 @@ impl Charge {
     }
 
     pub fn subtract(&mut self, bytes: usize) {
+        assert!(bytes <= self.bytes, "{bytes} bytes were given back of {}", self.bytes);
         self.set(self.bytes - bytes);
     }
 }

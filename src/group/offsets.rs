@@ -106,5 +106,6 @@ impl Offsets {
             take(&mut self.topics, &key.topic);
             self.charge.subtract(topic_bytes(&key.topic));
         }
+        assert_eq!(self.is_empty(), self.bytes() == 0, "{} bytes are charged", self.bytes());
     }
 }

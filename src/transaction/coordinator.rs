@@ -166,13 +166,15 @@ impl Coordinator {
     pub(super) fn update(&mut self, id: &str, now: Time, change: impl FnOnce(&mut State)) {
         let id = self.entries.get_key_value(id).expect("its state has been checked").0.clone();
         let entry = self.entries.get_mut(&id).expect("it was just found");
-        let was_open = entry.state.status == ONGOING;
+        let from = entry.state.status;
         change(&mut entry.state);
+        let to = entry.state.status;
+        assert!(records::is_valid_transition(from, to), "{id:?} went from status {from} to {to}");
         entry.state.updated_unix_ms = now.unix_ms;
         entry.charge.set(bytes_of(&id, &entry.state));
         self.records.push(records::encode(&id, Some(&entry.state)));
         // An open transaction keeps its deadline, so that setting the date does not move it.
-        if !(was_open && entry.state.status == ONGOING) {
+        if !(from == ONGOING && to == ONGOING) {
             self.follow_up(id, now);
         }
     }

@@ -68,6 +68,17 @@ pub enum ReplayError {
     Unknown(&'static str, i16),
 }
 
+/// Whether an id may go from one status to the other. A decision is never reversed, and only an
+/// open transaction commits.
+pub fn is_valid_transition(from: i8, to: i8) -> bool {
+    match from {
+        ONGOING => matches!(to, ONGOING | PREPARE_COMMIT | PREPARE_ABORT),
+        PREPARE_COMMIT => to == COMPLETE_COMMIT,
+        PREPARE_ABORT => to == COMPLETE_ABORT,
+        _ => to == from || matches!(to, EMPTY | ONGOING | PREPARE_ABORT),
+    }
+}
+
 impl State {
     pub fn is_ending(&self) -> bool {
         matches!(self.status, PREPARE_COMMIT | PREPARE_ABORT)

@@ -63,6 +63,10 @@ impl<'e, 'a> PartitionChangeBuilder<'e, 'a> {
     pub fn finish(mut self, old: &Partition) -> Option<Partition> {
         self.update_leader_and_isr();
         let Self { mut partition, new_leader_epoch, new_partition_epoch, unclean, .. } = self;
+        assert!(
+            partition.leader == NO_LEADER || partition.isr.contains(&partition.leader),
+            "the leader is out of sync in {partition:?}"
+        );
         if partition.leader != old.leader || new_leader_epoch {
             partition.leader_epoch.0 = old.leader_epoch.0.saturating_add(1);
         }
