@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 #[derive(Clone, Debug, Default)]
 pub struct GroupCount(Arc<AtomicUsize>);
 
+/// The memory that a core's groups and transactional ids may hold, and the limit on groups.
 /// Clones share the limits, so a core's coordinators need not split them evenly.
 /// Loading may exceed them: what was acknowledged is never dropped, and only growth is refused.
 #[derive(Clone, Debug)]

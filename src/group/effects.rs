@@ -10,6 +10,8 @@ const WARNING_INTERVAL_MS: u64 = 10_000;
 /// A longer client id is cut, so that a member id always fits a string on the wire.
 const MEMBER_ID_PREFIX_CHARS: usize = 255;
 
+/// What a group is handed with each event: the time, settings and budget to go by, and the timers,
+/// records and replies to add to.
 pub struct Effects {
     pub settings: Settings,
     pub budget: Budget,

@@ -32,6 +32,7 @@ pub struct Settings {
     pub access: Option<AccessSettings>,
 }
 
+/// What the assignment of partitions needs to know of access control, beside the ACLs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AccessSettings {
     pub super_users: Vec<String>,

@@ -5,6 +5,7 @@ use super::map::{ENTRY_BYTES, Map, take};
 use super::records::{OffsetCommitKey, OffsetCommitValue};
 use crate::protocol::{Str, Uuid};
 
+/// A group's committed offset in one partition.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Committed {
     pub offset: i64,
@@ -26,6 +27,7 @@ impl Committed {
 
 pub type Partitions = Map<i32, Committed>;
 
+/// One group's committed offsets, by topic and partition.
 pub struct Offsets {
     topics: Map<Str, Partitions>,
     charge: Charge,

@@ -18,12 +18,14 @@ const OFFSET_VERSION: Version = Version::flexible(4);
 const GROUP_VERSION: Version = Version::classic(3);
 
 messages! {
+    /// The key of a committed offset's record.
     pub struct OffsetCommitKey {
         group: Str,
         topic: Str,
         partition: i32,
     }
 
+    /// The record of a committed offset.
     pub struct OffsetCommitValue {
         offset: i64,
         leader_epoch: i32 [3..] = -1,
@@ -36,6 +38,7 @@ messages! {
         expire_timestamp: i64 [4.., tag 10_000] = -1,
     }
 
+    /// The record of a classic group: one generation, with its members.
     pub struct GroupMetadataValue {
         protocol_type: Str,
         generation: i32,
@@ -45,6 +48,7 @@ messages! {
         members: Vec<MemberMetadata>,
     }
 
+    /// One member in a classic group's record.
     pub struct MemberMetadata {
         member_id: Str,
         group_instance_id: Option<Str>,

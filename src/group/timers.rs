@@ -7,17 +7,20 @@ use crate::protocol::Str;
 /// What a timer costs, in a tree whose nodes may be half empty.
 pub const TIMER_BYTES: usize = 2 * size_of::<(TimerId, Timer)>();
 
+/// Names a timer that has been started, and orders it by deadline.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TimerId {
     pub deadline_ms: u64,
     sequence: u64,
 }
 
+/// What a deadline is for.
 pub struct Timer {
     pub group_id: Str,
     pub kind: TimerKind,
 }
 
+/// What a group is to look at when a timer fires.
 pub enum TimerKind {
     /// This member's session, or its time for a step of a rebalance, may have run out.
     Session(Str),
@@ -29,6 +32,7 @@ pub enum TimerKind {
     Retention,
 }
 
+/// The running timers of all of a coordinator's groups.
 #[derive(Default)]
 pub struct Timers {
     queue: BTreeMap<TimerId, Timer>,

@@ -18,6 +18,7 @@ use super::privacy::{self, DIRECTORY_MODE, FILE_MODE};
 use super::ring::Ring;
 use super::{Disk, File, Mode, Op, Space, blocking, buffer, check};
 
+/// Why a data directory cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum DriveError {
     #[error(

@@ -15,6 +15,7 @@ use super::{Chunk, File, FileRange, Mode, Op, blocking, buffer, check, residency
 /// The most that one read or write asks of the kernel.
 const TRANSFER_MAX_BYTES: usize = 1 << 30;
 
+/// An open file on a real drive.
 #[derive(Clone)]
 pub struct RingFile {
     pub(super) ring: Ring,

@@ -20,6 +20,7 @@ pub type ReadAt<'a> = &'a dyn Fn(u64, usize) -> Option<Vec<u8>>;
 /// Says whether a span of a lent range is still sound. Spans come in order, on a blocking thread.
 pub type Verify = Box<dyn FnMut(ReadAt<'_>, Range<u64>) -> bool + Send>;
 
+/// Verifies a file range again before it is sent, if its pages may have left the cache.
 pub struct Recheck {
     verify: Mutex<Verify>,
     /// When the range was last verified, and up to which position.

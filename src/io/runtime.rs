@@ -9,6 +9,7 @@ use futures_util::future::{Either, select};
 /// A future that stays on its core.
 pub type LocalFuture<T> = Pin<Box<dyn Future<Output = T>>>;
 
+/// Whether a task serves clients or does upkeep, which decides its share of a busy core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Priority {
     /// Work that a client is waiting for.

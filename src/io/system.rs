@@ -11,6 +11,7 @@ use super::check;
 /// glommio refuses to start with less.
 const MEMLOCK_MIN_BYTES: u64 = 512 << 10;
 
+/// Why the kernel does not let the broker run.
 #[derive(Debug, thiserror::Error)]
 pub enum SystemError {
     #[error(

@@ -17,6 +17,7 @@ use super::sync::Notify;
 
 type Key = (Instant, u64);
 
+/// All the sleeping tasks of one core.
 #[derive(Default)]
 pub struct Timers {
     waiting: RefCell<BTreeMap<Key, Waker>>,
@@ -57,6 +58,7 @@ impl Timers {
     }
 }
 
+/// A future that ends at its deadline.
 pub struct Sleep {
     timers: Rc<Timers>,
     key: Key,

@@ -52,27 +52,32 @@ messages! {
         unsynced: Nodes [0.., tag 7],
     }
 
+    /// A replica's copy to another directory of its broker, while it is under way.
     pub struct Transfer {
         node_id: i32,
         directory: Uuid,
     }
 
+    /// Where a replica's log ends, by which an election finds the longest.
     pub struct LogEnd {
         node_id: i32,
         last_epoch: i32,
         end: i64,
     }
 
+    /// New states for some of a topic's partitions.
     pub struct PartitionsChanged {
         topic_id: Uuid,
         changes: Vec<PartitionChange>,
     }
 
+    /// The whole new state of one partition.
     pub struct PartitionChange {
         index: i32,
         partition: Partition,
     }
 
+    /// A new topic, with its settings and its first partitions.
     pub struct TopicCreated {
         id: Uuid,
         name: Str,
@@ -81,22 +86,26 @@ messages! {
         partitions: Vec<Partition>,
     }
 
+    /// Further partitions, which follow a topic's last.
     pub struct PartitionsAdded {
         topic_id: Uuid,
         /// They follow the partitions that the topic has.
         partitions: Vec<Partition>,
     }
 
+    /// The end of a topic and all its partitions.
     pub struct TopicDeleted {
         topic_id: Uuid,
     }
 
+    /// A change to a topic's own settings.
     pub struct TopicSettingsChanged {
         topic_id: Uuid,
         /// All of the topic's overrides from now on.
         settings: Vec<Setting>,
     }
 
+    /// A block of producer ids has gone to a node, so that none is given out twice.
     pub struct ProducerIdsTaken {
         node_id: i32,
         /// The first id after the block.
@@ -114,6 +123,7 @@ messages! {
         wants_vote: bool,
     }
 
+    /// The new list of the nodes that keep the metadata log.
     pub struct MembersChanged {
         members: Vec<Member>,
     }
@@ -140,6 +150,7 @@ messages! {
         settings: Option<OwnSettings> [0.., tag 1],
     }
 
+    /// One of a broker's data directories.
     pub struct Directory {
         id: Uuid,
         /// Where it was last seen, for messages.
@@ -149,11 +160,13 @@ messages! {
         cordoned: bool [0.., tag 0],
     }
 
+    /// The ACLs that one change creates and deletes.
     pub struct AclsChanged {
         added: Vec<Acl>,
         removed: Vec<Acl>,
     }
 
+    /// A broker has been unregistered.
     pub struct BrokerRemoved {
         node_id: i32,
     }
@@ -174,6 +187,7 @@ messages! {
         nodes: Vec<NodeSettings>,
     }
 
+    /// What has been set live for a single node.
     pub struct NodeSettings {
         node_id: i32,
         settings: Vec<Setting>,
@@ -187,6 +201,7 @@ messages! {
     }
 }
 
+/// Whether a registered broker may lead partitions and be in sync.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BrokerState {
     #[default]

@@ -12,6 +12,7 @@ use crate::protocol::{ErrorCode, Uuid};
 
 pub const NODE: i32 = 1;
 
+/// An image and the controller's context, for tests that need no broker.
 pub struct Cluster {
     pub image: Image,
     pub config: Config,

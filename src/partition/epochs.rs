@@ -2,6 +2,7 @@
 
 use crate::record::{LeaderEpoch, Offset};
 
+/// The offset of a leader epoch's first batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EpochStart {
     pub epoch: LeaderEpoch,

@@ -41,6 +41,7 @@ struct Follower {
     close: bool,
 }
 
+/// A leader's view of its followers, for one partition and one leader epoch.
 pub struct Leadership {
     partition: Arc<Partition>,
     /// Everything that an earlier leader committed is below this.

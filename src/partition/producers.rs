@@ -15,6 +15,7 @@ const BATCHES_KEPT: usize = 5;
 /// The next sequence of a producer that is known only by a marker.
 const ANY_SEQUENCE: i32 = -1;
 
+/// A producer's recent batch, by which a retry is known and answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SentBatch {
     pub base_sequence: i32,
@@ -23,6 +24,7 @@ pub struct SentBatch {
     pub max_timestamp: i64,
 }
 
+/// What one partition knows of one idempotent producer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Producer {
     pub id: i64,

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use crate::record::{BatchHeader, Marker, Offset};
 
+/// A transaction that has records in the partition and no marker yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Open {
     pub producer_id: i64,
@@ -36,6 +37,7 @@ impl Aborted {
     }
 }
 
+/// A partition's open, just ended and aborted transactions, which give its last stable offset.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Transactions {
     /// In order of their first offsets.

@@ -13,6 +13,7 @@ pub trait Request: Message {
 
 macro_rules! api_keys {
     ($($name:ident = $key:literal, $versions:expr, $first_flexible:expr;)*) => {
+        /// The number by which a request's header names its API.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[repr(i16)]
         pub enum ApiKey {

@@ -16,6 +16,7 @@ pub const PROTOCOL_TYPE: &str = "consumer";
 const LATEST: Version = Version::classic(3);
 
 messages! {
+    /// What a classic consumer wants to read and what it owns, as its JoinGroup carries it.
     pub struct ConsumerProtocolSubscription {
         topics: Vec<Str>,
         user_data: Option<Bytes>,
@@ -24,11 +25,13 @@ messages! {
         rack_id: Option<Str> [3..],
     }
 
+    /// The partitions that the leader gives a classic consumer, as SyncGroup carries them.
     pub struct ConsumerProtocolAssignment {
         assigned_partitions: Vec<TopicPartition>,
         user_data: Option<Bytes>,
     }
 
+    /// Some partitions of a topic that is given by name.
     pub struct TopicPartition {
         topic: Str,
         partitions: Vec<i32>,

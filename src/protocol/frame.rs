@@ -13,6 +13,7 @@ use super::string::Str;
 /// A header's own fields are never compact, so that any broker can read any client's.
 const HEADER: Version = Version::classic(0);
 
+/// What precedes every request: its API and version, and who sent it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RequestHeader {
     pub api_key: i16,

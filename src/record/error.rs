@@ -2,6 +2,7 @@
 
 use super::Compression;
 
+/// Why some bytes are not a sound batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
     #[error("the batch is cut off: it needs {needed} bytes and has {available}")]

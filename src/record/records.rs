@@ -3,6 +3,7 @@
 use super::varint::{read_field, read_int, read_long};
 use super::{BatchError, BatchHeader, Offset};
 
+/// One record, whose key, value and headers are slices of its batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
     pub offset: Offset,

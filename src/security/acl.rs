@@ -21,6 +21,7 @@ pub const WILDCARD: &str = "*";
 pub const CLUSTER: &str = "kafka-cluster";
 const EVERYONE: &str = "User:*";
 
+/// The types of resource that an ACL can cover, by Kafka's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource {
     Topic = 2,
@@ -29,6 +30,7 @@ pub enum Resource {
     TransactionalId = 5,
 }
 
+/// What an ACL allows or denies, by Kafka's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     All = 2,
@@ -83,6 +85,7 @@ impl Operation {
 }
 
 messages! {
+    /// One rule that allows or denies a principal an operation on some resources.
     /// Its numbers are Kafka's.
     pub struct Acl {
         resource: i8,
@@ -168,6 +171,7 @@ struct Rule {
 /// One pattern's rules, by principal.
 type Rules = OrdMap<Str, Vec<Rule>>;
 
+/// All of the cluster's ACLs, indexed to authorize a request.
 #[derive(Clone, Debug, Default)]
 pub struct Acls {
     /// For each type of resource, its literal patterns and its prefixes, by name.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::scram::Hash;
 
+/// The SASL mechanisms by which a client can log in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mechanism {
     Plain,
@@ -26,6 +27,7 @@ impl Mechanism {
     }
 }
 
+/// What a client needs to log in.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Login {
     pub mechanism: Mechanism,

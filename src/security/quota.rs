@@ -14,6 +14,7 @@ pub const KEYS: [&str; 2] = ["producer_byte_rate", "consumer_byte_rate"];
 /// How far ahead of its rate a client may run before it is paused.
 const BURST: Duration = Duration::from_secs(1);
 
+/// Which of a client's two byte rates is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {
     Produce = 0,
@@ -21,6 +22,7 @@ pub enum Direction {
 }
 
 messages! {
+    /// The byte rates of a user, a client id or a pair of them.
     /// A name that is `None` is no part of the entity, and an empty one is the default.
     pub struct Quota {
         user: Option<Str>,
@@ -34,6 +36,7 @@ messages! {
 /// A user and a client id, as in a [`Quota`].
 pub type Entity = (Option<Str>, Option<Str>);
 
+/// All of the cluster's byte rates, by user and client id.
 #[derive(Clone, Debug, Default)]
 pub struct Quotas(OrdMap<Entity, [u64; 2]>);
 

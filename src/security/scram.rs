@@ -16,6 +16,7 @@ const MALFORMED: &str = "the SCRAM message is malformed";
 /// The same for an unknown user.
 pub const WRONG: &str = "the user name or the password is wrong";
 
+/// The hash function of a SCRAM mechanism.
 /// Numbered as Kafka numbers its mechanisms.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hash {
@@ -62,6 +63,7 @@ impl Hash {
 }
 
 messages! {
+    /// What the broker stores to check a user's password, for one hash.
     pub struct Credential {
         /// A [`Hash`].
         hash: i8,
@@ -157,6 +159,7 @@ impl<'a> Opening<'a> {
     }
 }
 
+/// The broker's end of a login, while it waits for the client's proof.
 pub struct Challenge {
     hash: Hash,
     credential: Credential,

@@ -8,6 +8,7 @@ use super::scram::{Credential, Hash};
 use crate::protocol::{Str, messages};
 
 messages! {
+    /// A user's name and SCRAM credentials.
     /// A user with no credentials does not exist.
     pub struct User {
         name: Str,
@@ -15,6 +16,7 @@ messages! {
     }
 }
 
+/// All of the cluster's SCRAM users, by name.
 #[derive(Clone, Debug, Default)]
 pub struct Users {
     by_name: OrdMap<Str, Vec<Credential>>,

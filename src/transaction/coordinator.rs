@@ -18,6 +18,7 @@ pub(super) const ID_BYTES: usize = 2 * size_of::<(Str, Entry, (u64, Str))>();
 pub(super) const TOPIC_BYTES: usize = 2 * size_of::<records::Topic>();
 pub(super) const PARTITION_BYTES: usize = 8;
 
+/// A transaction coordinator's timeouts.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub max_timeout_ms: i32,
@@ -45,6 +46,7 @@ pub struct Delivery {
     pub partitions: Vec<(Str, i32)>,
 }
 
+/// One transactional id in memory: its stored state and its deadline.
 pub(super) struct Entry {
     pub state: State,
     /// When an open transaction times out, or an unused id expires.

@@ -32,6 +32,7 @@ pub const STATUS_NAMES: [&str; 8] = [
 ];
 
 messages! {
+    /// All that is stored of a transactional id: its producer and its latest transaction.
     pub struct State {
         producer_id: i64,
         /// The id whose epochs ran out.
@@ -52,12 +53,14 @@ messages! {
         last_epoch: i16 [1.., tag 10_000] = -1,
     }
 
+    /// The partitions of one topic that are in a transaction.
     pub struct Topic {
         name: Str,
         partitions: Vec<i32>,
     }
 }
 
+/// Why a record of a known type cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
     #[error(

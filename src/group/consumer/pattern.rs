@@ -17,6 +17,7 @@ const SCRATCH_BYTES_MAX: usize = 1 << 20;
 /// The compiler recurses.
 const NESTING_MAX: u32 = 50;
 
+/// A compiled regular expression, to test names against.
 pub struct Pattern(Box<dense::DFA<Vec<u32>>>);
 
 impl Pattern {

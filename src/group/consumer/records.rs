@@ -24,6 +24,7 @@ messages! {
         member_id: Str,
     }
 
+    /// The record of a group's epoch.
     pub struct ConsumerGroupMetadataValue {
         epoch: i32,
         metadata_hash: i64 [0.., tag 0],
@@ -31,11 +32,13 @@ messages! {
         emptied_timestamp: i64 [0.., tag 10_000] = -1,
     }
 
+    /// The record of the epoch that the targets were computed for.
     pub struct TargetAssignmentMetadataValue {
         assignment_epoch: i32,
         assignment_timestamp: i64 [0.., tag 0],
     }
 
+    /// The record of what a member says of itself.
     pub struct MemberMetadataValue {
         instance_id: Option<Str>,
         rack_id: Option<Str>,
@@ -50,15 +53,18 @@ messages! {
         principal: Str [0.., tag 10_000],
     }
 
+    /// What is stored only of a member that speaks the classic protocol.
     pub struct ClassicMemberMetadata {
         session_timeout_ms: i32,
         supported_protocols: Vec<JoinGroupRequestProtocol>,
     }
 
+    /// The record of one member's target.
     pub struct TargetAssignmentMemberValue {
         topic_partitions: Vec<TopicPartitions>,
     }
 
+    /// The record of a member's epoch and of what it holds.
     pub struct CurrentMemberAssignmentValue {
         member_epoch: i32,
         previous_member_epoch: i32,
@@ -67,6 +73,7 @@ messages! {
         partitions_pending_revocation: Vec<HeldPartitions>,
     }
 
+    /// One topic's partitions that a member holds, each with the epoch at which it was given.
     pub struct HeldPartitions {
         topic_id: Uuid,
         partitions: Vec<i32>,
@@ -74,6 +81,7 @@ messages! {
     }
 }
 
+/// A member's classic metadata, if it has any.
 /// Inside a tag, Kafka marks a null struct with 0 and not with -1.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MaybeClassic(pub Option<ClassicMemberMetadata>);

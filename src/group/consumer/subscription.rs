@@ -10,6 +10,7 @@ use crate::group::map::ENTRY_BYTES;
 use crate::group::membership::SubscriptionTest;
 use crate::protocol::Str;
 
+/// The topics that a member wants, by name and by regular expression.
 #[derive(Default)]
 pub struct Subscription {
     /// In order, and distinct.

@@ -28,6 +28,7 @@ pub(super) struct Alteration<'a> {
     pub edits: Vec<ConfigEdit<'a>>,
 }
 
+/// One operation on one setting.
 pub(super) struct ConfigEdit<'a> {
     pub operation: i8,
     pub name: &'a str,

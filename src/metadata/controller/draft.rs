@@ -14,6 +14,7 @@ use crate::protocol::{ApiError, ErrorCode, Uuid};
 /// Keeps a large fail-over from being one huge record.
 const CHANGES_PER_RECORD_MAX: usize = 5000;
 
+/// The records that a request has made so far, and the image with them applied.
 pub(super) struct Draft {
     pub image: Image,
     pub records: Vec<Record>,

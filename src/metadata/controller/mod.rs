@@ -87,6 +87,7 @@ pub struct Standing {
     pub members: BTreeMap<u64, Contact>,
 }
 
+/// What the leader of the metadata log has heard from one member.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Contact {
     /// The last entry that the member is known to have.

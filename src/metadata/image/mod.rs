@@ -23,6 +23,7 @@ use crate::security::{Acl, Policy};
 
 type HashMap<K, V> = imbl::GenericHashMap<K, V, FxBuildHasher, DefaultSharedPtr>;
 
+/// A topic with its settings and its partitions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Topic {
     pub id: Uuid,
@@ -58,6 +59,7 @@ impl PartialEq for Shared {
     }
 }
 
+/// The cluster's topics, brokers, settings and security, as of one record of the metadata log.
 #[derive(Clone, Debug)]
 pub struct Image {
     version: u64,

@@ -8,6 +8,7 @@ impl Request for AddOffsetsToTxnRequest {
 }
 
 messages! {
+    /// What a client sends to call AddOffsetsToTxn.
     pub struct AddOffsetsToTxnRequest {
         transactional_id: Str,
         producer_id: i64,
@@ -15,6 +16,7 @@ messages! {
         group_id: Str,
     }
 
+    /// A broker's answer to AddOffsetsToTxn.
     pub struct AddOffsetsToTxnResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,

@@ -9,6 +9,7 @@ impl Request for AddPartitionsToTxnRequest {
 }
 
 messages! {
+    /// What a client sends to call AddPartitionsToTxn.
     pub struct AddPartitionsToTxnRequest {
         transactions: Vec<AddPartitionsToTxnTransaction> [4..],
         v3_and_below_transactional_id: Str [0..=3],
@@ -17,6 +18,7 @@ messages! {
         v3_and_below_topics: Vec<AddPartitionsToTxnTopic> [0..=3],
     }
 
+    /// One of the `transactions` of [`AddPartitionsToTxnRequest`].
     pub struct AddPartitionsToTxnTransaction {
         transactional_id: Str,
         producer_id: i64,
@@ -25,11 +27,13 @@ messages! {
         topics: Vec<AddPartitionsToTxnTopic>,
     }
 
+    /// One of the `v3_and_below_topics` of [`AddPartitionsToTxnRequest`].
     pub struct AddPartitionsToTxnTopic {
         name: Str,
         partitions: Vec<i32>,
     }
 
+    /// A broker's answer to AddPartitionsToTxn.
     pub struct AddPartitionsToTxnResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode [4..],
@@ -37,16 +41,19 @@ messages! {
         results_by_topic_v3_and_below: Vec<AddPartitionsToTxnTopicResult> [0..=3],
     }
 
+    /// One of the `results_by_transaction` of [`AddPartitionsToTxnResponse`].
     pub struct AddPartitionsToTxnResult {
         transactional_id: Str,
         topic_results: Vec<AddPartitionsToTxnTopicResult>,
     }
 
+    /// One of the `results_by_topic_v3_and_below` of [`AddPartitionsToTxnResponse`].
     pub struct AddPartitionsToTxnTopicResult {
         name: Str,
         results_by_partition: Vec<AddPartitionsToTxnPartitionResult>,
     }
 
+    /// One of the `results_by_partition` of [`AddPartitionsToTxnTopicResult`].
     pub struct AddPartitionsToTxnPartitionResult {
         partition_index: i32,
         partition_error_code: ErrorCode,

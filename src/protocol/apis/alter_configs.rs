@@ -8,27 +8,32 @@ impl Request for AlterConfigsRequest {
 }
 
 messages! {
+    /// What a client sends to call AlterConfigs.
     pub struct AlterConfigsRequest {
         resources: Vec<AlterConfigsResource>,
         validate_only: bool,
     }
 
+    /// One of the `resources` of [`AlterConfigsRequest`].
     pub struct AlterConfigsResource {
         resource_type: i8,
         resource_name: Str,
         configs: Vec<AlterableConfig>,
     }
 
+    /// One of the `configs` of [`AlterConfigsResource`].
     pub struct AlterableConfig {
         name: Str,
         value: Option<Str> = Some(Str::default()),
     }
 
+    /// A broker's answer to AlterConfigs.
     pub struct AlterConfigsResponse {
         throttle_time_ms: i32,
         responses: Vec<AlterConfigsResourceResponse>,
     }
 
+    /// One of the `responses` of [`AlterConfigsResponse`].
     pub struct AlterConfigsResourceResponse {
         error_code: ErrorCode,
         error_message: Option<Str> = Some(Str::default()),

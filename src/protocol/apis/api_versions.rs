@@ -8,11 +8,13 @@ impl Request for ApiVersionsRequest {
 }
 
 messages! {
+    /// What a client sends to call ApiVersions.
     pub struct ApiVersionsRequest {
         client_software_name: Str [3..],
         client_software_version: Str [3..],
     }
 
+    /// A broker's answer to ApiVersions.
     pub struct ApiVersionsResponse {
         error_code: ErrorCode,
         api_keys: Vec<ApiVersion>,
@@ -23,18 +25,21 @@ messages! {
         zk_migration_ready: bool [3.., tag 3],
     }
 
+    /// One of the `api_keys` of [`ApiVersionsResponse`].
     pub struct ApiVersion {
         api_key: i16,
         min_version: i16,
         max_version: i16,
     }
 
+    /// One of the `supported_features` of [`ApiVersionsResponse`].
     pub struct SupportedFeatureKey {
         name: Str,
         min_version: i16,
         max_version: i16,
     }
 
+    /// One of the `finalized_features` of [`ApiVersionsResponse`].
     pub struct FinalizedFeatureKey {
         name: Str,
         max_version_level: i16,

@@ -9,16 +9,19 @@ impl Request for ConsumerGroupDescribeRequest {
 }
 
 messages! {
+    /// What a client sends to call ConsumerGroupDescribe.
     pub struct ConsumerGroupDescribeRequest {
         group_ids: Vec<Str>,
         include_authorized_operations: bool,
     }
 
+    /// A broker's answer to ConsumerGroupDescribe.
     pub struct ConsumerGroupDescribeResponse {
         throttle_time_ms: i32,
         groups: Vec<DescribedGroup>,
     }
 
+    /// One of the `groups` of [`ConsumerGroupDescribeResponse`].
     pub struct DescribedGroup {
         error_code: ErrorCode,
         error_message: Option<Str>,
@@ -31,6 +34,7 @@ messages! {
         authorized_operations: i32 = i32::MIN,
     }
 
+    /// One of the `members` of [`DescribedGroup`].
     pub struct Member {
         member_id: Str,
         instance_id: Option<Str>,
@@ -46,10 +50,12 @@ messages! {
         member_type: i8 [1..] = -1,
     }
 
+    /// The `assignment` or `target_assignment` of [`Member`].
     pub struct Assignment {
         topic_partitions: Vec<TopicPartitions>,
     }
 
+    /// One of the `topic_partitions` of [`Assignment`].
     pub struct TopicPartitions {
         topic_id: Uuid,
         topic_name: Str,

@@ -24,11 +24,13 @@ messages! {
         topic_partitions: Option<Vec<TopicPartitions>>,
     }
 
+    /// One of the `topic_partitions` of [`ConsumerGroupHeartbeatRequest`].
     pub struct TopicPartitions {
         topic_id: Uuid,
         partitions: Vec<i32>,
     }
 
+    /// A broker's answer to ConsumerGroupHeartbeat.
     pub struct ConsumerGroupHeartbeatResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,
@@ -40,6 +42,7 @@ messages! {
         assignment: Option<Assignment>,
     }
 
+    /// The `assignment` of [`ConsumerGroupHeartbeatResponse`].
     pub struct Assignment {
         topic_partitions: Vec<TopicPartitions>,
     }

@@ -8,10 +8,12 @@ impl Request for CreateAclsRequest {
 }
 
 messages! {
+    /// What a client sends to call CreateAcls.
     pub struct CreateAclsRequest {
         creations: Vec<AclCreation>,
     }
 
+    /// One of the `creations` of [`CreateAclsRequest`].
     pub struct AclCreation {
         resource_type: i8,
         resource_name: Str,
@@ -22,11 +24,13 @@ messages! {
         permission_type: i8,
     }
 
+    /// A broker's answer to CreateAcls.
     pub struct CreateAclsResponse {
         throttle_time_ms: i32,
         results: Vec<AclCreationResult>,
     }
 
+    /// One of the `results` of [`CreateAclsResponse`].
     pub struct AclCreationResult {
         error_code: ErrorCode,
         error_message: Option<Str> = Some(Str::default()),

@@ -8,12 +8,14 @@ impl Request for CreateTopicsRequest {
 }
 
 messages! {
+    /// What a client sends to call CreateTopics.
     pub struct CreateTopicsRequest {
         topics: Vec<CreatableTopic>,
         timeout_ms: i32 = 60000,
         validate_only: bool [1..],
     }
 
+    /// One of the `topics` of [`CreateTopicsRequest`].
     pub struct CreatableTopic {
         name: Str,
         num_partitions: i32,
@@ -22,21 +24,25 @@ messages! {
         configs: Vec<CreatableTopicConfig>,
     }
 
+    /// One of the `assignments` of [`CreatableTopic`].
     pub struct CreatableReplicaAssignment {
         partition_index: i32,
         broker_ids: Vec<i32>,
     }
 
+    /// One of the `configs` of [`CreatableTopic`].
     pub struct CreatableTopicConfig {
         name: Str,
         value: Option<Str> = Some(Str::default()),
     }
 
+    /// A broker's answer to CreateTopics.
     pub struct CreateTopicsResponse {
         throttle_time_ms: i32 [2..],
         topics: Vec<CreatableTopicResult>,
     }
 
+    /// One of the `topics` of [`CreateTopicsResponse`].
     pub struct CreatableTopicResult {
         name: Str,
         topic_id: Uuid [7..],
@@ -48,6 +54,7 @@ messages! {
         configs: Option<Vec<CreatableTopicConfigs>> [5..] = Some(Vec::new()),
     }
 
+    /// One of the `configs` of [`CreatableTopicResult`].
     pub struct CreatableTopicConfigs {
         name: Str,
         value: Option<Str> = Some(Str::default()),

@@ -8,10 +8,12 @@ impl Request for DeleteAclsRequest {
 }
 
 messages! {
+    /// What a client sends to call DeleteAcls.
     pub struct DeleteAclsRequest {
         filters: Vec<DeleteAclsFilter>,
     }
 
+    /// One of the `filters` of [`DeleteAclsRequest`].
     pub struct DeleteAclsFilter {
         resource_type_filter: i8,
         resource_name_filter: Option<Str> = Some(Str::default()),
@@ -22,17 +24,20 @@ messages! {
         permission_type: i8,
     }
 
+    /// A broker's answer to DeleteAcls.
     pub struct DeleteAclsResponse {
         throttle_time_ms: i32,
         filter_results: Vec<DeleteAclsFilterResult>,
     }
 
+    /// One of the `filter_results` of [`DeleteAclsResponse`].
     pub struct DeleteAclsFilterResult {
         error_code: ErrorCode,
         error_message: Option<Str> = Some(Str::default()),
         matching_acls: Vec<DeleteAclsMatchingAcl>,
     }
 
+    /// One of the `matching_acls` of [`DeleteAclsFilterResult`].
     pub struct DeleteAclsMatchingAcl {
         error_code: ErrorCode,
         error_message: Option<Str> = Some(Str::default()),

@@ -8,6 +8,7 @@ impl Request for DescribeAclsRequest {
 }
 
 messages! {
+    /// What a client sends to call DescribeAcls.
     pub struct DescribeAclsRequest {
         resource_type_filter: i8,
         resource_name_filter: Option<Str> = Some(Str::default()),
@@ -18,6 +19,7 @@ messages! {
         permission_type: i8,
     }
 
+    /// A broker's answer to DescribeAcls.
     pub struct DescribeAclsResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,
@@ -25,6 +27,7 @@ messages! {
         resources: Vec<DescribeAclsResource>,
     }
 
+    /// One of the `resources` of [`DescribeAclsResponse`].
     pub struct DescribeAclsResource {
         resource_type: i8,
         resource_name: Str,
@@ -32,6 +35,7 @@ messages! {
         acls: Vec<AclDescription>,
     }
 
+    /// One of the `acls` of [`DescribeAclsResource`].
     pub struct AclDescription {
         principal: Str,
         host: Str,

@@ -8,12 +8,14 @@ impl Request for DescribeClusterRequest {
 }
 
 messages! {
+    /// What a client sends to call DescribeCluster.
     pub struct DescribeClusterRequest {
         include_cluster_authorized_operations: bool,
         endpoint_type: i8 [1..] = 1,
         include_fenced_brokers: bool [2..],
     }
 
+    /// A broker's answer to DescribeCluster.
     pub struct DescribeClusterResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,
@@ -25,6 +27,7 @@ messages! {
         cluster_authorized_operations: i32 = i32::MIN,
     }
 
+    /// One of the `brokers` of [`DescribeClusterResponse`].
     pub struct DescribeClusterBroker {
         broker_id: i32,
         host: Str,

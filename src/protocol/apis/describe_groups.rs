@@ -10,16 +10,19 @@ impl Request for DescribeGroupsRequest {
 }
 
 messages! {
+    /// What a client sends to call DescribeGroups.
     pub struct DescribeGroupsRequest {
         groups: Vec<Str>,
         include_authorized_operations: bool [3..],
     }
 
+    /// A broker's answer to DescribeGroups.
     pub struct DescribeGroupsResponse {
         throttle_time_ms: i32 [1..],
         groups: Vec<DescribedGroup>,
     }
 
+    /// One of the `groups` of [`DescribeGroupsResponse`].
     pub struct DescribedGroup {
         error_code: ErrorCode,
         error_message: Option<Str> [6..],
@@ -31,6 +34,7 @@ messages! {
         authorized_operations: i32 [3..] = i32::MIN,
     }
 
+    /// One of the `members` of [`DescribedGroup`].
     pub struct DescribedGroupMember {
         member_id: Str,
         group_instance_id: Option<Str> [4..],

@@ -8,22 +8,26 @@ impl Request for DescribeLogDirsRequest {
 }
 
 messages! {
+    /// What a client sends to call DescribeLogDirs.
     pub struct DescribeLogDirsRequest {
         /// `None` asks for every topic.
         topics: Option<Vec<DescribableLogDirTopic>> = Some(Vec::new()),
     }
 
+    /// One of the `topics` of [`DescribeLogDirsRequest`].
     pub struct DescribableLogDirTopic {
         topic: Str,
         partitions: Vec<i32>,
     }
 
+    /// A broker's answer to DescribeLogDirs.
     pub struct DescribeLogDirsResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode [3..],
         results: Vec<DescribeLogDirsResult>,
     }
 
+    /// One of the `results` of [`DescribeLogDirsResponse`].
     pub struct DescribeLogDirsResult {
         error_code: ErrorCode,
         log_dir: Str,
@@ -33,11 +37,13 @@ messages! {
         is_cordoned: bool [5..],
     }
 
+    /// One of the `topics` of [`DescribeLogDirsResult`].
     pub struct DescribeLogDirsTopic {
         name: Str,
         partitions: Vec<DescribeLogDirsPartition>,
     }
 
+    /// One of the `partitions` of [`DescribeLogDirsTopic`].
     pub struct DescribeLogDirsPartition {
         partition_index: i32,
         partition_size: i64,

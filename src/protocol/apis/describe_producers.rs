@@ -8,25 +8,30 @@ impl Request for DescribeProducersRequest {
 }
 
 messages! {
+    /// What a client sends to call DescribeProducers.
     pub struct DescribeProducersRequest {
         topics: Vec<TopicRequest>,
     }
 
+    /// One of the `topics` of [`DescribeProducersRequest`].
     pub struct TopicRequest {
         name: Str,
         partition_indexes: Vec<i32>,
     }
 
+    /// A broker's answer to DescribeProducers.
     pub struct DescribeProducersResponse {
         throttle_time_ms: i32,
         topics: Vec<TopicResponse>,
     }
 
+    /// One of the `topics` of [`DescribeProducersResponse`].
     pub struct TopicResponse {
         name: Str,
         partitions: Vec<PartitionResponse>,
     }
 
+    /// One of the `partitions` of [`TopicResponse`].
     pub struct PartitionResponse {
         partition_index: i32,
         error_code: ErrorCode,
@@ -34,6 +39,7 @@ messages! {
         active_producers: Vec<ProducerState>,
     }
 
+    /// One of the `active_producers` of [`PartitionResponse`].
     pub struct ProducerState {
         producer_id: i64,
         producer_epoch: i32,

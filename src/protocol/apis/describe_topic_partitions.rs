@@ -8,27 +8,32 @@ impl Request for DescribeTopicPartitionsRequest {
 }
 
 messages! {
+    /// What a client sends to call DescribeTopicPartitions.
     pub struct DescribeTopicPartitionsRequest {
         topics: Vec<TopicRequest>,
         response_partition_limit: i32 = 2000,
         cursor: Option<Cursor>,
     }
 
+    /// One of the `topics` of [`DescribeTopicPartitionsRequest`].
     pub struct TopicRequest {
         name: Str,
     }
 
+    /// The `cursor` of [`DescribeTopicPartitionsRequest`].
     pub struct Cursor {
         topic_name: Str,
         partition_index: i32,
     }
 
+    /// A broker's answer to DescribeTopicPartitions.
     pub struct DescribeTopicPartitionsResponse {
         throttle_time_ms: i32,
         topics: Vec<DescribeTopicPartitionsResponseTopic>,
         next_cursor: Option<Cursor>,
     }
 
+    /// One of the `topics` of [`DescribeTopicPartitionsResponse`].
     pub struct DescribeTopicPartitionsResponseTopic {
         error_code: ErrorCode,
         name: Option<Str> = Some(Str::default()),
@@ -38,6 +43,7 @@ messages! {
         topic_authorized_operations: i32 = i32::MIN,
     }
 
+    /// One of the `partitions` of [`DescribeTopicPartitionsResponseTopic`].
     pub struct DescribeTopicPartitionsResponsePartition {
         error_code: ErrorCode,
         partition_index: i32,

@@ -8,15 +8,18 @@ impl Request for DescribeTransactionsRequest {
 }
 
 messages! {
+    /// What a client sends to call DescribeTransactions.
     pub struct DescribeTransactionsRequest {
         transactional_ids: Vec<Str>,
     }
 
+    /// A broker's answer to DescribeTransactions.
     pub struct DescribeTransactionsResponse {
         throttle_time_ms: i32,
         transaction_states: Vec<TransactionState>,
     }
 
+    /// One of the `transaction_states` of [`DescribeTransactionsResponse`].
     pub struct TransactionState {
         error_code: ErrorCode,
         transactional_id: Str,
@@ -28,6 +31,7 @@ messages! {
         topics: Vec<TopicData>,
     }
 
+    /// One of the `topics` of [`TransactionState`].
     pub struct TopicData {
         topic: Str,
         partitions: Vec<i32>,

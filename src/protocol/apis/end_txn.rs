@@ -8,6 +8,7 @@ impl Request for EndTxnRequest {
 }
 
 messages! {
+    /// What a client sends to call EndTxn.
     pub struct EndTxnRequest {
         transactional_id: Str,
         producer_id: i64,
@@ -15,6 +16,7 @@ messages! {
         committed: bool,
     }
 
+    /// A broker's answer to EndTxn.
     pub struct EndTxnResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,

@@ -8,6 +8,7 @@ impl Request for FetchRequest {
 }
 
 messages! {
+    /// What a client sends to call Fetch.
     pub struct FetchRequest {
         cluster_id: Option<Str> [12.., tag 0],
         replica_id: i32 [0..=14] = -1,
@@ -23,17 +24,20 @@ messages! {
         rack_id: Str [11..],
     }
 
+    /// The `replica_state` of [`FetchRequest`].
     pub struct ReplicaState {
         replica_id: i32 = -1,
         replica_epoch: i64 = -1,
     }
 
+    /// One of the `topics` of [`FetchRequest`].
     pub struct FetchTopic {
         topic: Str [0..=12],
         topic_id: Uuid [13..],
         partitions: Vec<FetchPartition>,
     }
 
+    /// One of the `partitions` of [`FetchTopic`].
     pub struct FetchPartition {
         partition: i32,
         current_leader_epoch: i32 [9..] = -1,
@@ -45,12 +49,14 @@ messages! {
         high_watermark: i64 [18.., tag 1] = i64::MAX,
     }
 
+    /// One of the `forgotten_topics_data` of [`FetchRequest`].
     pub struct ForgottenTopic {
         topic: Str [0..=12],
         topic_id: Uuid [13..],
         partitions: Vec<i32>,
     }
 
+    /// A broker's answer to Fetch.
     pub struct FetchResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode [7..],
@@ -59,12 +65,14 @@ messages! {
         node_endpoints: Vec<NodeEndpoint> [16.., tag 0],
     }
 
+    /// One of the `responses` of [`FetchResponse`].
     pub struct FetchableTopicResponse {
         topic: Str [0..=12],
         topic_id: Uuid [13..],
         partitions: Vec<PartitionData>,
     }
 
+    /// One of the `partitions` of [`FetchableTopicResponse`].
     pub struct PartitionData {
         partition_index: i32,
         error_code: ErrorCode,
@@ -79,26 +87,31 @@ messages! {
         records: Records,
     }
 
+    /// The `diverging_epoch` of [`PartitionData`].
     pub struct EpochEndOffset {
         epoch: i32 = -1,
         end_offset: i64 = -1,
     }
 
+    /// The `current_leader` of [`PartitionData`].
     pub struct LeaderIdAndEpoch {
         leader_id: i32 = -1,
         leader_epoch: i32 = -1,
     }
 
+    /// The `snapshot_id` of [`PartitionData`].
     pub struct SnapshotId {
         end_offset: i64 = -1,
         epoch: i32 = -1,
     }
 
+    /// One of the `aborted_transactions` of [`PartitionData`].
     pub struct AbortedTransaction {
         producer_id: i64,
         first_offset: i64,
     }
 
+    /// One of the `node_endpoints` of [`FetchResponse`].
     pub struct NodeEndpoint {
         node_id: i32,
         host: Str,

@@ -9,12 +9,14 @@ impl Request for FindCoordinatorRequest {
 }
 
 messages! {
+    /// What a client sends to call FindCoordinator.
     pub struct FindCoordinatorRequest {
         key: Str [0..=3],
         key_type: i8 [1..],
         coordinator_keys: Vec<Str> [4..],
     }
 
+    /// A broker's answer to FindCoordinator.
     pub struct FindCoordinatorResponse {
         throttle_time_ms: i32 [1..],
         error_code: ErrorCode [0..=3],
@@ -25,6 +27,7 @@ messages! {
         coordinators: Vec<Coordinator> [4..],
     }
 
+    /// One of the `coordinators` of [`FindCoordinatorResponse`].
     pub struct Coordinator {
         key: Str,
         node_id: i32,

@@ -8,6 +8,7 @@ impl Request for HeartbeatRequest {
 }
 
 messages! {
+    /// What a client sends to call Heartbeat.
     pub struct HeartbeatRequest {
         group_id: Str,
         generation_id: i32,
@@ -15,6 +16,7 @@ messages! {
         group_instance_id: Option<Str> [3..],
     }
 
+    /// A broker's answer to Heartbeat.
     pub struct HeartbeatResponse {
         throttle_time_ms: i32 [1..],
         error_code: ErrorCode,

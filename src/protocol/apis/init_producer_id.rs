@@ -8,6 +8,7 @@ impl Request for InitProducerIdRequest {
 }
 
 messages! {
+    /// What a client sends to call InitProducerId.
     pub struct InitProducerIdRequest {
         transactional_id: Option<Str> = Some(Str::default()),
         transaction_timeout_ms: i32,
@@ -15,6 +16,7 @@ messages! {
         producer_epoch: i16 [3..] = -1,
     }
 
+    /// A broker's answer to InitProducerId.
     pub struct InitProducerIdResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,

@@ -10,6 +10,7 @@ impl Request for JoinGroupRequest {
 }
 
 messages! {
+    /// What a client sends to call JoinGroup.
     pub struct JoinGroupRequest {
         group_id: Str,
         session_timeout_ms: i32,
@@ -21,11 +22,13 @@ messages! {
         reason: Option<Str> [8..],
     }
 
+    /// One of the `protocols` of [`JoinGroupRequest`].
     pub struct JoinGroupRequestProtocol {
         name: Str,
         metadata: Bytes,
     }
 
+    /// A broker's answer to JoinGroup.
     pub struct JoinGroupResponse {
         throttle_time_ms: i32 [2..],
         error_code: ErrorCode,
@@ -38,6 +41,7 @@ messages! {
         members: Vec<JoinGroupResponseMember>,
     }
 
+    /// One of the `members` of [`JoinGroupResponse`].
     pub struct JoinGroupResponseMember {
         member_id: Str,
         group_instance_id: Option<Str> [5..],

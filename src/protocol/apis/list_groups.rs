@@ -8,17 +8,20 @@ impl Request for ListGroupsRequest {
 }
 
 messages! {
+    /// What a client sends to call ListGroups.
     pub struct ListGroupsRequest {
         states_filter: Vec<Str> [4..],
         types_filter: Vec<Str> [5..],
     }
 
+    /// A broker's answer to ListGroups.
     pub struct ListGroupsResponse {
         throttle_time_ms: i32 [1..],
         error_code: ErrorCode,
         groups: Vec<ListedGroup>,
     }
 
+    /// One of the `groups` of [`ListGroupsResponse`].
     pub struct ListedGroup {
         group_id: Str,
         protocol_type: Str,

@@ -8,6 +8,7 @@ impl Request for ListOffsetsRequest {
 }
 
 messages! {
+    /// What a client sends to call ListOffsets.
     pub struct ListOffsetsRequest {
         replica_id: i32,
         isolation_level: i8 [2..],
@@ -15,27 +16,32 @@ messages! {
         timeout_ms: i32 [10..],
     }
 
+    /// One of the `topics` of [`ListOffsetsRequest`].
     pub struct ListOffsetsTopic {
         name: Str,
         partitions: Vec<ListOffsetsPartition>,
     }
 
+    /// One of the `partitions` of [`ListOffsetsTopic`].
     pub struct ListOffsetsPartition {
         partition_index: i32,
         current_leader_epoch: i32 [4..] = -1,
         timestamp: i64,
     }
 
+    /// A broker's answer to ListOffsets.
     pub struct ListOffsetsResponse {
         throttle_time_ms: i32 [2..],
         topics: Vec<ListOffsetsTopicResponse>,
     }
 
+    /// One of the `topics` of [`ListOffsetsResponse`].
     pub struct ListOffsetsTopicResponse {
         name: Str,
         partitions: Vec<ListOffsetsPartitionResponse>,
     }
 
+    /// One of the `partitions` of [`ListOffsetsTopicResponse`].
     pub struct ListOffsetsPartitionResponse {
         partition_index: i32,
         error_code: ErrorCode,

@@ -8,16 +8,19 @@ impl Request for ListPartitionReassignmentsRequest {
 }
 
 messages! {
+    /// What a client sends to call ListPartitionReassignments.
     pub struct ListPartitionReassignmentsRequest {
         timeout_ms: i32 = 60_000,
         topics: Option<Vec<ListPartitionReassignmentsTopics>>,
     }
 
+    /// One of the `topics` of [`ListPartitionReassignmentsRequest`].
     pub struct ListPartitionReassignmentsTopics {
         name: Str,
         partition_indexes: Vec<i32>,
     }
 
+    /// A broker's answer to ListPartitionReassignments.
     pub struct ListPartitionReassignmentsResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,
@@ -25,11 +28,13 @@ messages! {
         topics: Vec<OngoingTopicReassignment>,
     }
 
+    /// One of the `topics` of [`ListPartitionReassignmentsResponse`].
     pub struct OngoingTopicReassignment {
         name: Str,
         partitions: Vec<OngoingPartitionReassignment>,
     }
 
+    /// One of the `partitions` of [`OngoingTopicReassignment`].
     pub struct OngoingPartitionReassignment {
         partition_index: i32,
         replicas: Nodes,

@@ -8,6 +8,7 @@ impl Request for ListTransactionsRequest {
 }
 
 messages! {
+    /// What a client sends to call ListTransactions.
     pub struct ListTransactionsRequest {
         state_filters: Vec<Str>,
         producer_id_filters: Vec<i64>,
@@ -15,6 +16,7 @@ messages! {
         transactional_id_pattern: Option<Str> [2..],
     }
 
+    /// A broker's answer to ListTransactions.
     pub struct ListTransactionsResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,
@@ -22,6 +24,7 @@ messages! {
         transaction_states: Vec<TransactionState>,
     }
 
+    /// One of the `transaction_states` of [`ListTransactionsResponse`].
     pub struct TransactionState {
         transactional_id: Str,
         producer_id: i64,

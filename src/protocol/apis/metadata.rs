@@ -8,6 +8,7 @@ impl Request for MetadataRequest {
 }
 
 messages! {
+    /// What a client sends to call Metadata.
     pub struct MetadataRequest {
         /// `None` asks for every topic. Version 0 has no null, and there an empty list does.
         topics: Option<Vec<MetadataRequestTopic>> [0.., null 1..] = Some(Vec::new()),
@@ -16,11 +17,13 @@ messages! {
         include_topic_authorized_operations: bool [8..],
     }
 
+    /// One of the `topics` of [`MetadataRequest`].
     pub struct MetadataRequestTopic {
         topic_id: Uuid [10..],
         name: Option<Str> [0.., null 10..] = Some(Str::default()),
     }
 
+    /// A broker's answer to Metadata.
     pub struct MetadataResponse {
         throttle_time_ms: i32 [3..],
         brokers: Vec<MetadataResponseBroker>,
@@ -31,6 +34,7 @@ messages! {
         error_code: ErrorCode [13..],
     }
 
+    /// One of the `brokers` of [`MetadataResponse`].
     pub struct MetadataResponseBroker {
         node_id: i32,
         host: Str,
@@ -38,6 +42,7 @@ messages! {
         rack: Option<Str> [1..],
     }
 
+    /// One of the `topics` of [`MetadataResponse`].
     pub struct MetadataResponseTopic {
         error_code: ErrorCode,
         name: Option<Str> [0.., null 12..] = Some(Str::default()),
@@ -47,6 +52,7 @@ messages! {
         topic_authorized_operations: i32 [8..] = i32::MIN,
     }
 
+    /// One of the `partitions` of [`MetadataResponseTopic`].
     pub struct MetadataResponsePartition {
         error_code: ErrorCode,
         partition_index: i32,

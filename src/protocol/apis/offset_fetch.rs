@@ -8,6 +8,7 @@ impl Request for OffsetFetchRequest {
 }
 
 messages! {
+    /// What a client sends to call OffsetFetch.
     pub struct OffsetFetchRequest {
         group_id: Str [0..=7],
         /// `None` asks for every topic.
@@ -16,11 +17,13 @@ messages! {
         require_stable: bool [7..],
     }
 
+    /// One of the `topics` of [`OffsetFetchRequest`].
     pub struct OffsetFetchRequestTopic {
         name: Str,
         partition_indexes: Vec<i32>,
     }
 
+    /// One of the `groups` of [`OffsetFetchRequest`].
     pub struct OffsetFetchRequestGroup {
         group_id: Str,
         member_id: Option<Str> [9..],
@@ -29,12 +32,14 @@ messages! {
         topics: Option<Vec<OffsetFetchRequestTopics>> = Some(Vec::new()),
     }
 
+    /// One of the `topics` of [`OffsetFetchRequestGroup`].
     pub struct OffsetFetchRequestTopics {
         name: Str [0..=9],
         topic_id: Uuid [10..],
         partition_indexes: Vec<i32>,
     }
 
+    /// A broker's answer to OffsetFetch.
     pub struct OffsetFetchResponse {
         throttle_time_ms: i32 [3..],
         topics: Vec<OffsetFetchResponseTopic> [0..=7],
@@ -42,11 +47,13 @@ messages! {
         groups: Vec<OffsetFetchResponseGroup> [8..],
     }
 
+    /// One of the `topics` of [`OffsetFetchResponse`].
     pub struct OffsetFetchResponseTopic {
         name: Str,
         partitions: Vec<OffsetFetchResponsePartition>,
     }
 
+    /// One of the `partitions` of [`OffsetFetchResponseTopic`].
     pub struct OffsetFetchResponsePartition {
         partition_index: i32,
         committed_offset: i64,
@@ -55,18 +62,21 @@ messages! {
         error_code: ErrorCode,
     }
 
+    /// One of the `groups` of [`OffsetFetchResponse`].
     pub struct OffsetFetchResponseGroup {
         group_id: Str,
         topics: Vec<OffsetFetchResponseTopics>,
         error_code: ErrorCode,
     }
 
+    /// One of the `topics` of [`OffsetFetchResponseGroup`].
     pub struct OffsetFetchResponseTopics {
         name: Str [0..=9],
         topic_id: Uuid [10..],
         partitions: Vec<OffsetFetchResponsePartitions>,
     }
 
+    /// One of the `partitions` of [`OffsetFetchResponseTopics`].
     pub struct OffsetFetchResponsePartitions {
         partition_index: i32,
         committed_offset: i64,

@@ -10,10 +10,12 @@ impl Request for SaslAuthenticateRequest {
 }
 
 messages! {
+    /// What a client sends to call SaslAuthenticate.
     pub struct SaslAuthenticateRequest {
         auth_bytes: Bytes,
     }
 
+    /// A broker's answer to SaslAuthenticate.
     pub struct SaslAuthenticateResponse {
         error_code: ErrorCode,
         error_message: Option<Str> = Some(Str::default()),

@@ -8,10 +8,12 @@ impl Request for SaslHandshakeRequest {
 }
 
 messages! {
+    /// What a client sends to call SaslHandshake.
     pub struct SaslHandshakeRequest {
         mechanism: Str,
     }
 
+    /// A broker's answer to SaslHandshake.
     pub struct SaslHandshakeResponse {
         error_code: ErrorCode,
         mechanisms: Vec<Str>,

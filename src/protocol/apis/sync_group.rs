@@ -10,6 +10,7 @@ impl Request for SyncGroupRequest {
 }
 
 messages! {
+    /// What a client sends to call SyncGroup.
     pub struct SyncGroupRequest {
         group_id: Str,
         generation_id: i32,
@@ -20,11 +21,13 @@ messages! {
         assignments: Vec<SyncGroupRequestAssignment>,
     }
 
+    /// One of the `assignments` of [`SyncGroupRequest`].
     pub struct SyncGroupRequestAssignment {
         member_id: Str,
         assignment: Bytes,
     }
 
+    /// A broker's answer to SyncGroup.
     pub struct SyncGroupResponse {
         throttle_time_ms: i32 [1..],
         error_code: ErrorCode,

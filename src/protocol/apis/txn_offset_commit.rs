@@ -8,6 +8,7 @@ impl Request for TxnOffsetCommitRequest {
 }
 
 messages! {
+    /// What a client sends to call TxnOffsetCommit.
     pub struct TxnOffsetCommitRequest {
         transactional_id: Str,
         group_id: Str,
@@ -19,12 +20,14 @@ messages! {
         topics: Vec<TxnOffsetCommitRequestTopic>,
     }
 
+    /// One of the `topics` of [`TxnOffsetCommitRequest`].
     pub struct TxnOffsetCommitRequestTopic {
         name: Str [0..=5],
         topic_id: Uuid [6..],
         partitions: Vec<TxnOffsetCommitRequestPartition>,
     }
 
+    /// One of the `partitions` of [`TxnOffsetCommitRequestTopic`].
     pub struct TxnOffsetCommitRequestPartition {
         partition_index: i32,
         committed_offset: i64,
@@ -32,17 +35,20 @@ messages! {
         committed_metadata: Option<Str> = Some(Str::default()),
     }
 
+    /// A broker's answer to TxnOffsetCommit.
     pub struct TxnOffsetCommitResponse {
         throttle_time_ms: i32,
         topics: Vec<TxnOffsetCommitResponseTopic>,
     }
 
+    /// One of the `topics` of [`TxnOffsetCommitResponse`].
     pub struct TxnOffsetCommitResponseTopic {
         name: Str [0..=5],
         topic_id: Uuid [6..],
         partitions: Vec<TxnOffsetCommitResponsePartition>,
     }
 
+    /// One of the `partitions` of [`TxnOffsetCommitResponseTopic`].
     pub struct TxnOffsetCommitResponsePartition {
         partition_index: i32,
         error_code: ErrorCode,

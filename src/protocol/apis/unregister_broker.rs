@@ -8,10 +8,12 @@ impl Request for UnregisterBrokerRequest {
 }
 
 messages! {
+    /// What a client sends to call UnregisterBroker.
     pub struct UnregisterBrokerRequest {
         broker_id: i32,
     }
 
+    /// A broker's answer to UnregisterBroker.
     pub struct UnregisterBrokerResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,

@@ -6,6 +6,7 @@ const FIRST_BYTES: usize = 64 << 10;
 /// A thread keeps a buffer of up to this size between batches.
 const RETAINED_BYTES: usize = 4 << 20;
 
+/// Why a batch could not be decompressed.
 #[derive(Debug, PartialEq)]
 pub(super) enum Failure {
     Limit,
@@ -27,6 +28,7 @@ pub(super) fn take_array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], F
     Ok(array)
 }
 
+/// Where decompressed bytes go, up to a limit.
 /// The buffer stays initialised between batches, so that it is zeroed only when it grows.
 #[derive(Default)]
 pub(super) struct Output {
