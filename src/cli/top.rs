@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use ureq::http::StatusCode;
 
 use crate::client::http_get;
 use crate::config::{Address, parse_duration};
@@ -63,20 +64,21 @@ pub fn run(Arguments { metrics, interval, count, json }: Arguments) -> anyhow::R
 
 fn fetch(address: &Address, interval: Duration) -> anyhow::Result<Activity> {
     const REMEDY: &str = "give the address that `corelog serve` was given with --metrics";
-    let reply = http_get(address, &format!("/top?interval_ms={}", interval.as_millis()))
-        .with_context(|| format!("no answer from {address} ({REMEDY})"))?;
-    let mut headers = [httparse::EMPTY_HEADER; 32];
-    let mut response = httparse::Response::new(&mut headers);
-    let Ok(httparse::Status::Complete(start)) = response.parse(&reply) else {
-        bail!("{address} does not speak HTTP; {REMEDY}");
+    let reply = match http_get(address, &format!("/top?interval_ms={}", interval.as_millis())) {
+        Err(error) if is_not_http(&error) => bail!("{address} does not speak HTTP; {REMEDY}"),
+        reply => reply.with_context(|| format!("no answer from {address} ({REMEDY})"))?,
     };
-    let body = &reply[start..];
-    ensure!(
-        response.code != Some(503),
-        "{address}: {}",
-        name(String::from_utf8_lossy(body).trim())
-    );
-    serde_json::from_slice(body).ok().with_context(|| format!("{address} is not corelog; {REMEDY}"))
+    let (status, body) = (reply.status(), reply.body());
+    ensure!(status != StatusCode::SERVICE_UNAVAILABLE, "{address}: {}", name(body.trim()));
+    serde_json::from_str(body).ok().with_context(|| format!("{address} is not corelog; {REMEDY}"))
+}
+
+/// A Kafka port hangs up without a word.
+fn is_not_http(error: &ureq::Error) -> bool {
+    match error {
+        ureq::Error::Io(error) => error.kind() == io::ErrorKind::UnexpectedEof,
+        other => matches!(other, ureq::Error::Protocol(_)),
+    }
 }
 
 /// A heading and then rows. The first column is set to the left and the rest to the right.

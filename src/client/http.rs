@@ -1,8 +1,8 @@
 //! Asks a broker's metrics port for one page.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
+
+use ureq::http::Response;
 
 use crate::config::Address;
 
@@ -10,16 +10,17 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(45);
 const REPLY_MAX_BYTES: u64 = 16 << 20;
 
-/// The whole reply, with its status line and headers.
-pub fn http_get(address: &Address, target: &str) -> io::Result<Vec<u8>> {
-    let mut connected = Err(io::Error::other("the host has no address"));
-    for candidate in (address.host.as_str(), address.port).to_socket_addrs()? {
-        connected = connected.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
-    }
-    let (mut stream, mut reply) = (connected?, Vec::new());
-    stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
-    let request = format!("GET {target} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
-    stream.write_all(request.as_bytes())?;
-    stream.take(REPLY_MAX_BYTES).read_to_end(&mut reply)?;
-    Ok(reply)
+/// The reply, whatever its status. Only `address` is asked: no proxy, and no redirect's target.
+pub fn http_get(address: &Address, target: &str) -> Result<Response<String>, ureq::Error> {
+    let request = ureq::get(format!("http://{address}{target}"))
+        .config()
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+        .timeout_global(Some(REPLY_TIMEOUT))
+        .build();
+    let (head, body) = request.header("Connection", "close").call()?.into_parts();
+    let text = body.into_with_config().limit(REPLY_MAX_BYTES).lossy_utf8(true).read_to_string()?;
+    Ok(Response::from_parts(head, text))
 }

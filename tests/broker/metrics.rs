@@ -264,6 +264,24 @@ fn bad_and_silent_requests_leave_the_port_serving() {
 }
 
 #[test]
+fn top_says_what_is_wrong_with_an_address_and_ignores_proxies() {
+    let broker = launch().start();
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let top = |address: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_corelog"));
+        command.args(["top", "--metrics", address, "--count=1", "--interval=100ms"]);
+        command.env("ALL_PROXY", format!("http://{closed}"));
+        command.env_remove("NO_PROXY").env_remove("no_proxy");
+        String::from_utf8(command.output().unwrap().stderr).unwrap()
+    };
+    assert_eq!(top(&Port::of(&broker).0), "");
+    let error = top(&closed.to_string());
+    assert!(error.contains("no answer from") && error.contains("refused"), "{error}");
+    let error = top(broker.address());
+    assert!(error.contains("give the address that `corelog serve` was given"), "{error}");
+}
+
+#[test]
 fn every_line_of_a_json_log_is_an_object() {
     let broker = Launch::new().flag("--log-format", "json").start();
     let log = broker.log();

@@ -1,5 +1,9 @@
-//! Just enough HTTP/1.1: one GET a connection, on a thread of its own, with a bound on the number
-//! of connections, the size of a request and the time that either direction may take.
+//! Serves one GET a connection, on a thread of its own, with a bound on the number of connections,
+//! the size of a request and the time that either direction may take.
+//!
+//! `ureq_proto` reads the requests. The sockets stay here because the servers that need no Tokio
+//! (`tiny_http`, `oxhttp`, `astra`) put no deadline on a whole request, so a client that sends a
+//! byte at a time could keep its place for ever.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -8,34 +12,33 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ureq_proto::Error::HttpParseTooManyHeaders;
+use ureq_proto::http::{Method, StatusCode};
+use ureq_proto::parser::try_parse_request;
+
 pub const CONNECTIONS_MAX: usize = 32;
 const REQUEST_MAX_BYTES: usize = 8 << 10;
+const REQUEST_HEADERS_MAX: usize = 64;
 const REQUEST_TIME_MAX: Duration = Duration::from_secs(2);
 const RESPONSE_TIME_MAX: Duration = Duration::from_secs(15);
 
-pub const OK: &str = "200 OK";
-pub const BAD_REQUEST: &str = "400 Bad Request";
-pub const NOT_FOUND: &str = "404 Not Found";
-const BAD_METHOD: &str = "405 Method Not Allowed";
-const TOO_LARGE: &str = "431 Request Header Fields Too Large";
-pub const UNAVAILABLE: &str = "503 Service Unavailable";
-
+/// A reply, whole and in memory.
 pub struct Response {
-    status: &'static str,
+    status: StatusCode,
     content_type: &'static str,
     body: String,
     _slot: Option<Slot>,
 }
 
 impl Response {
-    pub fn text(status: &'static str, text: impl Into<String>) -> Self {
+    pub fn text(status: StatusCode, text: impl Into<String>) -> Self {
         let body = text.into() + "\n";
         Self { status, content_type: "text/plain; charset=utf-8", body, _slot: None }
     }
 
     /// It keeps the slot until it has been sent.
     pub fn large(content_type: &'static str, body: String, slot: Slot) -> Self {
-        Self { status: OK, content_type, body, _slot: Some(slot) }
+        Self { status: StatusCode::OK, content_type, body, _slot: Some(slot) }
     }
 
     fn send(&self, mut stream: &TcpStream, with_body: bool) -> io::Result<()> {
@@ -62,6 +65,7 @@ pub struct Slots {
     limit: usize,
 }
 
+/// One of the [`Slots`], held until it is dropped.
 pub type Slot = Arc<()>;
 
 impl Slots {
@@ -72,16 +76,20 @@ impl Slots {
     pub fn take(&self) -> Result<Slot, Response> {
         let slot = self.taken.clone();
         if Arc::strong_count(&slot) - 1 > self.limit {
-            return Err(Response::text(UNAVAILABLE, "too many requests at once; try again"));
+            return Err(Response::text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "too many requests at once; try again",
+            ));
         }
         Ok(slot)
     }
 }
 
-/// Given a path and a query.
+/// Answers a request, given its path and its query.
 pub trait Handler: Fn(&str, &str) -> Result<Response, Response> + Clone + Send + 'static {}
 impl<F: Fn(&str, &str) -> Result<Response, Response> + Clone + Send + 'static> Handler for F {}
 
+/// A listening port and its thread. Dropping it closes the port.
 pub struct Server {
     pub address: SocketAddr,
     port: Arc<(TcpListener, AtomicBool)>,
@@ -121,7 +129,7 @@ fn accept(listener: &TcpListener, closed: &AtomicBool, handler: impl Handler) {
             (Ok((stream, _)), Ok(slot)) => {
                 let handler = handler.clone();
                 // If no thread can be had, the connection closes and its client tries again.
-                let _ = named().spawn(move || drop((converse(&stream, handler), slot)));
+                let _ = named().spawn(move || drop((serve(&stream, handler), slot)));
             }
             // So short a reply fits a new socket's buffer, and cannot block.
             (Ok((stream, _)), Err(refusal)) => drop(refusal.send(&stream, true)),
@@ -135,7 +143,7 @@ fn time_left(deadline: Instant) -> io::Result<Duration> {
     if left.is_zero() { Err(io::ErrorKind::TimedOut.into()) } else { Ok(left) }
 }
 
-fn converse(mut stream: &TcpStream, handler: impl Handler) -> io::Result<()> {
+fn serve(mut stream: &TcpStream, handler: impl Handler) -> io::Result<()> {
     let (mut buffer, mut len) = ([0; REQUEST_MAX_BYTES], 0);
     let deadline = Instant::now() + REQUEST_TIME_MAX;
     stream.set_nodelay(true)?;
@@ -145,20 +153,26 @@ fn converse(mut stream: &TcpStream, handler: impl Handler) -> io::Result<()> {
             0 => return Ok(()),
             read => len += read,
         }
-        let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut request = httparse::Request::new(&mut headers);
-        match (request.parse(&buffer[..len]), request.method, request.path) {
-            (Ok(httparse::Status::Partial), ..) if len < buffer.len() => {}
-            (Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders), ..) => {
-                break Response::text(TOO_LARGE, "a request may have 8 KiB and 64 headers");
+        match try_parse_request::<REQUEST_HEADERS_MAX>(&buffer[..len]) {
+            Ok(None) if len < buffer.len() => {}
+            Ok(None) | Err(HttpParseTooManyHeaders) => {
+                let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+                break Response::text(status, "a request may have 8 KiB and 64 headers");
             }
-            (Ok(_), Some(method @ ("GET" | "HEAD")), Some(target)) => {
-                let (path, query) = target.split_once('?').unwrap_or((target, ""));
-                let (Ok(response) | Err(response)) = handler(path, query);
-                return response.send(stream, method == "GET");
+            Ok(Some((_, request))) if matches!(*request.method(), Method::GET | Method::HEAD) => {
+                let (path, query) = (request.uri().path(), request.uri().query());
+                let (Ok(response) | Err(response)) = handler(path, query.unwrap_or_default());
+                return response.send(stream, request.method() == Method::GET);
             }
-            (Ok(_), ..) => break Response::text(BAD_METHOD, "only GET and HEAD are served"),
-            (Err(_), ..) => break Response::text(BAD_REQUEST, "this port speaks plain HTTP/1.1"),
+            Ok(Some(_)) => {
+                break Response::text(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "only GET and HEAD are served",
+                );
+            }
+            Err(_) => {
+                break Response::text(StatusCode::BAD_REQUEST, "this port speaks plain HTTP/1.1");
+            }
         }
     };
     refusal.send(stream, true)?;

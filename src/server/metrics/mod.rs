@@ -12,6 +12,8 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use ureq_proto::http::StatusCode;
+
 use crate::config::Address;
 use crate::shard::stats::Detail;
 use http::{Response, Slots};
@@ -75,7 +77,7 @@ impl Server {
 impl Routes {
     fn answer(&self, path: &str, query: &str) -> Result<Response, Response> {
         match path {
-            "/healthz" => Ok(Response::text(http::OK, "ok")),
+            "/healthz" => Ok(Response::text(StatusCode::OK, "ok")),
             "/readyz" => readiness(&self.source()?),
             "/metrics" => {
                 let (detail, slot) = (parse_detail(query)?, self.pages.take()?);
@@ -88,22 +90,26 @@ impl Routes {
                 let body = serde_json::to_string(&activity).expect("it has no map to refuse");
                 Ok(Response::large("application/json", body, slot))
             }
-            _ => Err(Response::text(http::NOT_FOUND, "try /metrics, /healthz or /readyz")),
+            _ => Err(Response::text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz")),
         }
     }
 
     fn source(&self) -> Result<Source, Response> {
         match &*self.phase.lock().unwrap_or_else(PoisonError::into_inner) {
             Phase::Serving(source) => Ok(source.clone()),
-            Phase::Recovering => Err(Response::text(http::UNAVAILABLE, "not ready: recovering")),
-            Phase::Stopping => Err(Response::text(http::UNAVAILABLE, "not ready: stopping")),
+            Phase::Recovering => {
+                Err(Response::text(StatusCode::SERVICE_UNAVAILABLE, "not ready: recovering"))
+            }
+            Phase::Stopping => {
+                Err(Response::text(StatusCode::SERVICE_UNAVAILABLE, "not ready: stopping"))
+            }
         }
     }
 }
 
 impl From<collect::Unanswered> for Response {
     fn from(error: collect::Unanswered) -> Self {
-        Self::text(http::UNAVAILABLE, format!("not ready: {error}"))
+        Self::text(StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {error}"))
     }
 }
 
@@ -111,8 +117,8 @@ impl From<collect::Unanswered> for Response {
 fn readiness(source: &Source) -> Result<Response, Response> {
     let drives = source.drives()?;
     let (status, verdict) = match drives.iter().any(|drive| drive.online) {
-        true => (http::OK, "ready"),
-        false => (http::UNAVAILABLE, "not ready: no drive is online"),
+        true => (StatusCode::OK, "ready"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "not ready: no drive is online"),
     };
     let troubles = drives.iter().filter(|drive| !drive.online || drive.full).map(|drive| {
         format!("\ndrive {:?} is {}", drive.path, if drive.online { "full" } else { "offline" })
@@ -129,7 +135,7 @@ fn parse_detail(query: &str) -> Result<Detail, Response> {
             Ok(Detail::Topic(topic.to_owned()))
         }
         _ => Err(Response::text(
-            http::BAD_REQUEST,
+            StatusCode::BAD_REQUEST,
             "the only parameter is partitions=TOPIC, or partitions=* for every topic",
         )),
     }
@@ -138,9 +144,9 @@ fn parse_detail(query: &str) -> Result<Detail, Response> {
 fn parse_interval(query: &str) -> Result<Duration, Response> {
     let ms = query.strip_prefix("interval_ms=").and_then(|ms| ms.parse().ok());
     let interval = ms.map(Duration::from_millis);
-    interval
-        .filter(|interval| TOP_INTERVAL_MS.contains(&interval.as_millis()))
-        .ok_or_else(|| Response::text(http::BAD_REQUEST, "give interval_ms, from 100 to 10000"))
+    interval.filter(|interval| TOP_INTERVAL_MS.contains(&interval.as_millis())).ok_or_else(|| {
+        Response::text(StatusCode::BAD_REQUEST, "give interval_ms, from 100 to 10000")
+    })
 }
 
 #[cfg(test)]
