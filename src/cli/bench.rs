@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 
 use super::bench_flags::{BrokerFlags, LoadFlags, interrupt_on_signal, parse_time};
-use super::bench_report::{clear_progress, show_progress, write_comparison, write_summary};
+use super::bench_report::{show_progress, write_comparison, write_summary};
+use super::progress;
 use crate::bench::doctor::{Bounds, Ceilings, measure_ceilings};
 use crate::bench::{self, Flag, FlagKind, Outcome, Workload, WorkloadFile};
 use crate::client::Interrupt;
@@ -144,7 +145,7 @@ fn run_once(
 ) -> anyhow::Result<Outcome> {
     let (target, _scratch) = broker.start()?;
     let outcome = bench::run(&target, workload, &mut show_progress, cancel);
-    clear_progress();
+    progress::clear();
     outcome
 }
 

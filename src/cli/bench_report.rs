@@ -1,9 +1,10 @@
 //! The benchmark's progress line and summary, for people.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 use bytesize::ByteSize;
 
+use super::progress;
 use crate::bench::{BrokerUsage, Comparison, MB, Outcome, Percentiles, Progress, Spread};
 
 /// Rewrites one line of a terminal, and elsewhere adds a line each second.
@@ -28,18 +29,7 @@ pub fn show_progress(progress: Progress<'_>) {
         }
         Progress::Second(_) | Progress::Finishing => return,
     };
-    let mut output = io::stderr();
-    // Progress that cannot be shown is no reason to stop.
-    let _ = match output.is_terminal() {
-        true => write!(output, "\r\x1b[K{text}"),
-        false => writeln!(output, "{text}"),
-    };
-}
-
-pub fn clear_progress() {
-    if io::stderr().is_terminal() {
-        let _ = write!(io::stderr(), "\r\x1b[K");
-    }
+    progress::show(&text);
 }
 
 pub fn time(micros: u64) -> String {

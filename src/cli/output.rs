@@ -7,12 +7,11 @@ use std::os::fd::AsFd;
 use anyhow::{Result, anyhow};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde::Serialize;
-use unicode_width::UnicodeWidthStr;
+
+use super::table::{self, Align};
 
 /// What a table shows where there is no value.
 pub const ABSENT: &str = "-";
-/// One very long cell does not widen every row.
-const COLUMN_WIDTH_MAX: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the reader of the output has gone")]
@@ -46,17 +45,7 @@ impl Output {
     ) -> Result<()> {
         let mut lines = vec![headings.map(str::to_owned)];
         lines.extend(rows.into_iter().map(|row| row.map(escape)));
-        let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
-            lines.iter().map(|row| row[column].width()).fold(0, usize::max).min(COLUMN_WIDTH_MAX)
-        });
-        for row in lines {
-            let padded = row.into_iter().zip(widths).map(|(cell, width)| {
-                let padding = " ".repeat(width.saturating_sub(cell.width()) + 2);
-                cell + &padding
-            });
-            self.line(padded.collect::<String>().trim_end_matches(' '))?;
-        }
-        Ok(())
+        table::lines(&lines, Align::Left).try_for_each(|line| self.line(line))
     }
 
     pub fn flush(&mut self) -> Result<()> {

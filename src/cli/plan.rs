@@ -1,15 +1,14 @@
 //! `corelog plan`.
 
 use std::fs;
-use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
 use super::bench_flags::{BrokerFlags, interrupt_on_signal, parse_pair, parse_time};
-use super::bench_report::clear_progress;
 use super::output::Output;
+use super::progress;
 use crate::bench::plan::{self, COLUMNS, KeyShares, Need, Plan, Step, Sweep};
 use crate::bench::{Acks, Codec, Keys, MB, Workload};
 use crate::config::parse_size;
@@ -196,7 +195,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         &mut |step| show_step(step, &mut shown),
         &cancel,
     );
-    clear_progress();
+    progress::clear();
 
     let settings = sweep
         .workload
@@ -232,12 +231,11 @@ fn show_step(step: &Step, shown: &mut usize) {
         "run {trial} of {}: {partitions} partitions, {series}; about {left} left",
         step.trials
     );
-    // Progress that cannot be shown is no reason to stop.
-    let _ = match std::io::stderr() {
-        mut output if output.is_terminal() => write!(output, "\r\x1b[K{text}"),
-        mut output if std::mem::replace(shown, trial) != trial => writeln!(output, "{text}"),
-        _ => Ok(()),
-    };
+    if std::mem::replace(shown, trial) == trial {
+        progress::refresh(&text)
+    } else {
+        progress::show(&text)
+    }
 }
 
 fn print(output: &mut Output, plan: &Plan) -> anyhow::Result<()> {

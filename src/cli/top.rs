@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use ureq::http::StatusCode;
 
+use super::table::{self, Align};
 use crate::client::http_get;
 use crate::config::{Address, parse_duration};
 use crate::io::system;
@@ -111,7 +112,7 @@ fn draw(activity: &Activity, size: Option<(usize, usize)>) -> String {
     }
     for table in &tables {
         lines.push(String::new());
-        lines.extend(align(table));
+        lines.extend(table::lines(table, Align::Right));
     }
     lines.truncate(height.saturating_sub(1));
     let fit = |line: &String| line.chars().take(columns.saturating_sub(1)).collect::<String>();
@@ -174,19 +175,6 @@ fn traffic(Activity { topics, partitions, groups, .. }: &Activity) -> [Table; 3]
         ]
     });
     [topics, partitions, groups]
-}
-
-fn align(table: &Table) -> impl Iterator<Item = String> {
-    let width = |column: usize| table.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..table[0].len()).filter_map(width).collect();
-    table.iter().map(move |row| {
-        let cells = row.iter().zip(widths.iter().copied()).enumerate();
-        let cells = cells.map(|(column, (cell, width))| match column {
-            0 => format!("{cell:<width$}"),
-            _ => format!("  {cell:>width$}"),
-        });
-        cells.collect()
-    })
 }
 
 /// Clients choose these, so nothing in them may reach the terminal as a control. A long one keeps
