@@ -1,19 +1,19 @@
 """Turns samples into the table and the chart of docs/performance.md."""
 
-import math
+import json
 import platform
 import re
+import sys
 from pathlib import Path
 from statistics import median
 
-from brokers import run
+from brokers import Command, run, scratch_directory
+from clients import installed
 from rig import Rig, Samples
 from rows import ROWS, Row, versus_kafka
 
 BEGIN, END = "<!-- perf/run writes from here -->", "<!-- to here -->"
-COUNTS = (100, 1000, 10_000, 100_000)
-COLOURS = {"corelog": "#0b6bcb", "Kafka": "#c2410c"}
-LEGENDS = {"corelog": "corelog, syncing every write", "Kafka": "Kafka 4.4, not syncing"}
+HERE = Path(__file__).resolve().parent
 
 
 def figure(value: float) -> str:
@@ -81,58 +81,17 @@ def hardware(rig: Rig) -> str:
     )
 
 
-def text(x: float, y: float, words: str, style: str = 'text-anchor="middle"') -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{words}</text>'
-
-
-def panel(samples: Samples, measure: str, title: str, left: int) -> list[str]:
-    series = {
-        name: [
-            (index, samples[key])
-            for index, count in enumerate(COUNTS)
-            if (key := f"keyed-{count}.{measure}.{name}") in samples
-        ]
-        for name in COLOURS
-    }
-    highest = max(max(values) for points in series.values() for _, values in points)
-    decade = 10 ** math.floor(math.log10(highest / 5))
-    step = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor * 5 >= highest)
-    ticks = math.ceil(highest / step)
-
-    def x(index: int) -> float:
-        return left + 20 + index * 100
-
-    def y(value: float) -> float:
-        return float(270 - 200 * value / (ticks * step))
-
-    shapes = [
-        text(left - 40, 54, title, 'font-weight="bold"'),
-        text(left + 170, 312, "partitions (log scale)"),
-    ]
-    for tick in range(ticks + 1):
-        shapes.append(f'<path d="M{left} {y(tick * step):.1f}h340" stroke="#ddd"/>')
-        shapes.append(text(left - 6, y(tick * step) + 4, figure(tick * step), 'text-anchor="end"'))
-    shapes += [text(x(index), 290, f"{count:,}") for index, count in enumerate(COUNTS)]
-    for name, points in series.items():
-        line = " ".join(f"{x(index)},{y(median(values)):.1f}" for index, values in points)
-        shapes.append(f'<g stroke="{COLOURS[name]}" stroke-width="2" fill="{COLOURS[name]}">')
-        shapes.append(f'<polyline points="{line}" fill="none"/>')
-        for index, values in points:
-            shapes.append(f'<path d="M{x(index)} {y(min(values)):.1f}V{y(max(values)):.1f}"/>')
-            shapes.append(f'<circle cx="{x(index)}" cy="{y(median(values)):.1f}" r="3"/>')
-        shapes.append("</g>")
-    return shapes
-
-
 def chart(samples: Samples) -> str:
-    shapes = ['<rect width="860" height="330" fill="white"/>']
-    for index, (name, colour) in enumerate(COLOURS.items()):
-        shapes.append(text(220 + 250 * index, 22, f"&#9679; {LEGENDS[name]}", f'fill="{colour}"'))
-    shapes += panel(samples, "mb_per_s", "Throughput, MB/s", 60)
-    shapes += panel(samples, "p99_ms", "Acknowledgement p99 at that throughput, ms", 490)
-    frame = 'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 330"'
-    head = f'<svg {frame} font-family="sans-serif" font-size="13">'
-    return "\n".join([head, *shapes, "</svg>", ""])
+    pins = HERE / "requirements.txt"
+
+    def install(target: Path) -> None:
+        with scratch_directory() as environment:
+            run([sys.executable, "-m", "venv", environment])
+            run([environment / "bin" / "pip", "install", "--target", target, "-r", pins])
+
+    packages = installed(f"python{sys.version_info.minor}-chart", pins, install)
+    command: Command = ["env", f"PYTHONPATH={packages}", sys.executable, HERE / "chart.py"]
+    return run(command, stdin=json.dumps(samples))
 
 
 def write_page(page: Path, rig: Rig) -> None:

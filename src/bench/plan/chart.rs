@@ -1,16 +1,27 @@
 //! An SVG chart of one figure against the partition count.
 
-use std::fmt::Write;
+use std::error::Error;
+
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::point::Spread;
 use super::verdict::number;
 
-pub const COLOURS: [&str; 6] = ["#0b6bcb", "#c2410c", "#15803d", "#7e22ce", "#a16207", "#be185d"];
-const LEFT: f64 = 64.0;
-const TOP: f64 = 14.0;
-const WIDTH: f64 = 380.0;
-const HEIGHT: f64 = 180.0;
+/// A colour for each series, in turn.
+pub const COLOURS: [RGBColor; 6] = [
+    RGBColor(0x0b, 0x6b, 0xcb),
+    RGBColor(0xc2, 0x41, 0x0c),
+    RGBColor(0x15, 0x80, 0x3d),
+    RGBColor(0x7e, 0x22, 0xce),
+    RGBColor(0xa1, 0x62, 0x07),
+    RGBColor(0xbe, 0x18, 0x5d),
+];
+const INK: RGBColor = RGBColor(0x3e, 0x4c, 0x59);
+const GRID: RGBColor = RGBColor(0xe4, 0xe7, 0xeb);
+const SIZE: (u32, u32) = (470, 240);
 
+/// For each series, a line through its medians and a bar for each spread.
 pub struct Chart {
     pub unit: &'static str,
     pub series: Vec<Vec<(u32, Spread)>>,
@@ -19,93 +30,63 @@ pub struct Chart {
     pub recommended: Option<u32>,
 }
 
-/// The smallest step of 1, 2 or 5 times a power of ten of which five reach `highest`.
-fn tick_step(highest: f64) -> f64 {
-    let decade = 10_f64.powf((highest / 5.0).log10().floor());
-    [1.0, 2.0, 5.0]
-        .map(|factor| factor * decade)
-        .into_iter()
-        .find(|step| step * 5.0 >= highest)
-        .unwrap_or(10.0 * decade)
-}
-
 impl Chart {
     /// `None` if there is nothing to draw.
     pub fn svg(&self) -> Option<String> {
-        let points = || self.series.iter().flatten();
-        let counts = || points().map(|(count, _)| f64::from(*count).log10());
+        let counts = || self.series.iter().flatten().map(|(count, _)| f64::from(*count).log10());
         let low = counts().reduce(f64::min)?.floor();
         let high = counts().reduce(f64::max)?.ceil().max(low + 1.0);
-        let highest = points().map(|(_, spread)| spread.max).chain(self.need).fold(1e-3, f64::max);
-        let (step, bottom) = (tick_step(highest), TOP + HEIGHT);
-        let ticks = (highest / step).ceil();
-        let x = |count: f64| LEFT + WIDTH * (count.log10() - low) / (high - low);
-        let y = |value: f64| bottom - HEIGHT * value / (ticks * step);
+        let mut svg = String::new();
+        self.draw(&mut svg, 10_f64.powf(low), 10_f64.powf(high)).expect("a string takes any shape");
+        Some(svg)
+    }
 
-        let mut svg = String::from(r#"<svg viewBox="0 0 470 240" role="img">"#);
-        let mut draw = |shape: std::fmt::Arguments<'_>| _ = svg.write_fmt(shape);
-        for value in (0..=ticks as u32).map(|tick| f64::from(tick) * step) {
-            let (y, label) = (y(value), number(value));
-            draw(format_args!(r#"<path class="grid" d="M{LEFT} {y:.1}h{WIDTH}"/>"#));
-            draw(format_args!(
-                r#"<text class="end" x="{}" y="{:.1}">{label}</text>"#,
-                LEFT - 6.0,
-                y + 4.0
-            ));
-        }
-        for count in (low as i32..=high as i32).map(|power| 10_f64.powi(power)) {
-            let x = x(count);
-            draw(format_args!(r#"<path class="grid" d="M{x:.1} {TOP}v{HEIGHT}"/>"#));
-            draw(format_args!(r#"<text x="{x:.1}" y="{}">{count}</text>"#, bottom + 16.0));
-        }
-        draw(format_args!(
-            r#"<text x="{}" y="{}">partitions (log scale)</text>"#,
-            LEFT + WIDTH / 2.0,
-            bottom + 36.0
-        ));
-        draw(format_args!(
-            r#"<text transform="translate(14 {}) rotate(-90)">{}</text>"#,
-            TOP + HEIGHT / 2.0,
-            self.unit
-        ));
-        if let Some(y) = self.need.map(y) {
-            draw(format_args!(r#"<path class="mark" d="M{LEFT} {y:.1}h{WIDTH}"/>"#));
-            draw(format_args!(
-                r#"<text class="end" x="{}" y="{:.1}">need</text>"#,
-                LEFT + WIDTH - 4.0,
-                y - 4.0
-            ));
-        }
-        if let Some(x) = self.recommended.map(|count| x(count.into())) {
-            draw(format_args!(
-                r#"<path class="mark" d="M{x:.1} {TOP}v{HEIGHT}"/><text x="{x:.1}" y="10">recommended</text>"#
-            ));
+    /// `left` and `right` are the partition counts at the ends of the axis.
+    fn draw(&self, svg: &mut String, left: f64, right: f64) -> Result<(), Box<dyn Error>> {
+        let values = self.series.iter().flatten().map(|(_, spread)| spread.max).chain(self.need);
+        let top = 1.1 * values.filter(|value| value.is_finite()).fold(1e-3, f64::max);
+        let font = ("sans-serif", 16).into_font().color(&INK);
+        let area = SVGBackend::with_string(svg, SIZE).into_drawing_area();
+        let mut chart = ChartBuilder::on(&area)
+            .margin_top(16)
+            .margin_right(44)
+            .x_label_area_size(44)
+            .y_label_area_size(70)
+            .build_cartesian_2d((left..right).log_scale(), 0.0..top)?;
+        chart
+            .configure_mesh()
+            .max_light_lines(0)
+            .bold_line_style(GRID)
+            .axis_style(GRID)
+            .label_style(font.clone())
+            .x_desc("partitions (log scale)")
+            .x_labels(7)
+            .x_label_formatter(&|count| format!("{count:.0}"))
+            .y_desc(self.unit)
+            .y_labels(6)
+            .y_label_formatter(&|value| number(*value))
+            .draw()?;
+
+        let need = self.need.map(|y| ("need", [(left, y), (right, y)], HPos::Right));
+        let recommended = (self.recommended.map(f64::from))
+            .map(|x| ("recommended", [(x, 0.0), (x, top)], HPos::Center));
+        for (label, ends, side) in need.into_iter().chain(recommended) {
+            chart.draw_series(DashedLineSeries::new(ends, 4, 3, INK.into()))?;
+            chart.draw_series([Text::new(
+                label,
+                ends[1],
+                font.pos(Pos::new(side, VPos::Bottom)),
+            )])?;
         }
         for (points, colour) in self.series.iter().zip(COLOURS.iter().cycle()) {
-            draw_series(&mut draw, points, colour, (x, y));
+            let points = || points.iter().map(|&(count, spread)| (f64::from(count), spread));
+            let style = colour.filled().stroke_width(2);
+            let medians = points().map(|(x, spread)| (x, spread.median));
+            chart.draw_series(LineSeries::new(medians, style).point_size(3))?;
+            chart.draw_series(
+                points().map(|(x, it)| PathElement::new([(x, it.min), (x, it.max)], style)),
+            )?;
         }
-        Some(svg + "</svg>")
+        Ok(area.present()?)
     }
-}
-
-/// A line through the medians, with a bar for each spread.
-fn draw_series(
-    draw: &mut impl FnMut(std::fmt::Arguments<'_>),
-    points: &[(u32, Spread)],
-    colour: &str,
-    (x, y): (impl Fn(f64) -> f64, impl Fn(f64) -> f64),
-) {
-    let corner = |(count, spread): &(u32, Spread)| {
-        format!("{:.1},{:.1}", x((*count).into()), y(spread.median))
-    };
-    let line = points.iter().map(corner).collect::<Vec<_>>().join(" ");
-    draw(format_args!(
-        r#"<g stroke="{colour}" fill="{colour}" stroke-width="2"><polyline fill="none" points="{line}"/>"#
-    ));
-    for (count, spread) in points {
-        let x = x((*count).into());
-        draw(format_args!(r#"<path d="M{x:.1} {:.1}V{:.1}"/>"#, y(spread.min), y(spread.max)));
-        draw(format_args!(r#"<circle cx="{x:.1}" cy="{:.1}" r="3"/>"#, y(spread.median)));
-    }
-    draw(format_args!("</g>"));
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use plotters::style::RGBColor;
+
 use super::chart::{COLOURS, Chart};
 use super::point::{Point, Shape, Spread};
 use super::verdict::number;
@@ -147,8 +149,11 @@ fn charts(plan: &Plan, series: &[&[Point]]) -> String {
         Some(format!("<figure><figcaption>{}</figcaption>{}</figure>", column.title, chart.svg()?))
     });
     let names = series.iter().zip(COLOURS.iter().cycle());
-    let legend = names.map(|(points, colour)| {
-        format!(r#"<span style="color:{colour}">&#9679; {}</span>"#, points[0].shape.series_name())
+    let legend = names.map(|(points, RGBColor(red, green, blue))| {
+        format!(
+            r#"<span style="color:rgb({red},{green},{blue})">&#9679; {}</span>"#,
+            points[0].shape.series_name()
+        )
     });
     format!(
         r#"<p class="legend">{}</p><div class="charts">{}</div>"#,
