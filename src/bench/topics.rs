@@ -114,7 +114,7 @@ impl Topics {
         let settings: Vec<_> = settings.into_iter().collect();
         let mut count = self.partitions.min(PARTITIONS_PER_REQUEST);
         let replicas = workload.replication_factor;
-        let created = self.cluster.create_topic(name, Some(count as i32), replicas, &settings);
+        let created = self.cluster.topics().create(name, Some(count as i32), replicas, &settings);
         // Short of a refusal, the topic may be there even though the wait for it failed.
         if !workload.keep_topic && !matches!(created, Err(ClientError::Refused { .. })) {
             self.created.push(name.to_owned());
@@ -122,13 +122,13 @@ impl Topics {
         created?;
         while count < self.partitions {
             count = self.partitions.min(count + PARTITIONS_PER_REQUEST);
-            self.cluster.add_partitions(name, count as i32)?;
+            self.cluster.topics().add_partitions(name, count as i32)?;
         }
         Ok(())
     }
 
     pub fn settings(&mut self, name: &str) -> anyhow::Result<BTreeMap<String, String>> {
-        let settings = self.cluster.topic_settings(name)?.into_iter();
+        let settings = self.cluster.topics().settings(name)?.into_iter();
         Ok(settings.filter_map(|setting| Some((setting.name, setting.value?))).collect())
     }
 
@@ -136,7 +136,8 @@ impl Topics {
     pub fn offsets(&mut self, position: Position) -> Result<Offsets, ClientError> {
         let all: Vec<_> = (0..self.partitions as i32).collect();
         let list = |name: &String| {
-            let offsets = self.cluster.offsets(name, &all, position, Isolation::ReadUncommitted)?;
+            let offsets =
+                self.cluster.offsets().find(name, &all, position, Isolation::ReadUncommitted)?;
             Ok(offsets.into_values().collect())
         };
         self.names.iter().map(list).collect()
@@ -145,7 +146,7 @@ impl Topics {
     pub fn remove_created(mut self) -> anyhow::Result<()> {
         self.cluster.set_interrupt(Interrupt::default());
         for name in &self.created {
-            match self.cluster.delete_topic(name) {
+            match self.cluster.topics().delete(name) {
                 Ok(()) | Err(ClientError::NoTopic(_)) => {}
                 Err(error) => bail!("cannot remove topic {name:?}, which the run made: {error}"),
             }

@@ -134,7 +134,7 @@ pub fn run(Arguments { action, json, network }: Arguments) -> Result<()> {
             Action::Deny(rule) => ("Added", add(&mut cluster, &rule.acls(DENY)?)?),
             Action::Remove(rule) => (
                 "Removed",
-                cluster.delete_acls(rule.acls(ANY)?.into_iter().map(exactly).collect())?,
+                cluster.acls().delete(rule.acls(ANY)?.into_iter().map(exactly).collect())?,
             ),
             Action::List(subject) => return list(&mut cluster, output, &subject, json),
         };
@@ -157,7 +157,7 @@ fn add(cluster: &mut Cluster, acls: &[Acl]) -> Result<usize> {
             "{operation} means nothing for a {resource}; leave it out"
         );
     }
-    cluster.create_acls(acls)?;
+    cluster.acls().create(acls)?;
     Ok(acls.len())
 }
 
@@ -175,7 +175,7 @@ fn exactly(acl: Acl) -> DeleteAclsFilter {
 
 fn list(cluster: &mut Cluster, output: &mut Output, subject: &Subject, json: bool) -> Result<()> {
     let (resource, name) = subject.resource().unzip();
-    let acls = cluster.acls(DeleteAclsFilter {
+    let acls = cluster.acls().list(DeleteAclsFilter {
         resource_type_filter: resource.map_or(ANY, |it| it as i8),
         resource_name_filter: name,
         pattern_type_filter: MATCH,

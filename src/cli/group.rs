@@ -65,7 +65,7 @@ pub fn run(Arguments { action, json, network }: Arguments) -> Result<()> {
         Action::Describe { group } => describe(&mut cluster, output, json, &group),
         Action::Seek(arguments) => seek(&mut cluster, output, json, arguments),
         Action::Delete { group } => {
-            cluster.delete_group(&group)?;
+            cluster.groups().delete(&group)?;
             output.report(json, &json!({ "group": group }), &format!("Deleted group {group}."))
         }
     })
@@ -132,7 +132,7 @@ impl Description {
     fn gather(cluster: &mut Cluster, group: &GroupSummary) -> Result<Self> {
         let members: Vec<_> = group.members.iter().flatten().map(Member::of).collect();
         let mut topics = BTreeMap::<String, BTreeMap<i32, Partition>>::new();
-        for (topic, offsets) in cluster.committed(&group.name)? {
+        for (topic, offsets) in cluster.groups().committed(&group.name)? {
             let rows = topics.entry(topic.to_string()).or_default();
             for (partition, offset) in offsets {
                 rows.entry(partition).or_default().current_offset = Some(offset);
@@ -174,12 +174,12 @@ fn end_offsets(cluster: &mut Cluster, name: &str) -> Result<Offsets> {
         Err(ClientError::NoTopic(_)) => return Ok(Offsets::new()),
         topic => topic?.led_partitions(),
     };
-    Ok(cluster.offsets(name, &led, Position::End, Isolation::ReadUncommitted)?)
+    Ok(cluster.offsets().find(name, &led, Position::End, Isolation::ReadUncommitted)?)
 }
 
 fn list(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()> {
     let mut summaries = Vec::new();
-    for group in cluster.groups()? {
+    for group in cluster.groups().list()? {
         summaries.push(Description::gather(cluster, &group)?.summary);
     }
     if json {
@@ -189,7 +189,7 @@ fn list(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()> {
 }
 
 fn describe(cluster: &mut Cluster, output: &mut Output, json: bool, name: &str) -> Result<()> {
-    let group = cluster.group(name)?;
+    let group = cluster.groups().describe(name)?;
     let description = Description::gather(cluster, &group)?;
     if json {
         return output.json(&description);
@@ -225,7 +225,7 @@ struct Move<'a> {
 
 fn seek(cluster: &mut Cluster, output: &mut Output, json: bool, seek: Seek) -> Result<()> {
     let Seek { group, to, topic, partition } = seek;
-    let previous = cluster.committed(&group)?;
+    let previous = cluster.groups().committed(&group)?;
     let names: Vec<Str> = match topic {
         Some(topic) => vec![topic.into()],
         None => previous.keys().cloned().collect(),
@@ -241,10 +241,10 @@ fn seek(cluster: &mut Cluster, output: &mut Output, json: bool, seek: Seek) -> R
         let topic = cluster.topic(&name)?;
         position::require_one_partition(to, &topic, partition)?;
         let partitions = topic.select(partition)?;
-        let offsets = cluster.offsets(&name, &partitions, to, Isolation::ReadUncommitted)?;
+        let offsets = cluster.offsets().find(&name, &partitions, to, Isolation::ReadUncommitted)?;
         targets.insert(name, offsets);
     }
-    if let Err(error) = cluster.commit(&group, None, &targets) {
+    if let Err(error) = cluster.groups().commit(&group, None, &targets) {
         if let Some(ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::REBALANCE_IN_PROGRESS) = error.code()
         {
             bail!("group {group:?} has members, who would overwrite the offsets; stop them first");

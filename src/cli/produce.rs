@@ -52,7 +52,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     arguments.network.run(|mut cluster, output| {
         let topic = match cluster.topic(name) {
             Err(ClientError::NoTopic(_)) => {
-                let topic = cluster.auto_create_topic(name).map_err(|error| match error {
+                let topic = cluster.topics().auto_create(name).map_err(|error| match error {
                     ClientError::NoTopic(_) => {
                         anyhow!("{error}; run `corelog topic create {name}`")
                     }

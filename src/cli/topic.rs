@@ -99,7 +99,7 @@ pub fn run(Arguments { action, json, network }: Arguments) -> Result<()> {
         Action::Describe { topic, all } => describe(&mut cluster, output, json, &topic, all),
         Action::Alter(arguments) => alter(&mut cluster, output, json, arguments),
         Action::Delete { topic } => {
-            cluster.delete_topic(&topic)?;
+            cluster.topics().delete(&topic)?;
             output.report(json, &json!({ "topic": topic }), &format!("Deleted topic {topic}."))
         }
     })
@@ -135,19 +135,21 @@ impl<'a> Summary<'a> {
 
 fn create(cluster: &mut Cluster, output: &mut Output, json: bool, create: Create) -> Result<()> {
     let Create { topic: name, partitions, replication_factor, set, if_not_exists } = create;
-    let (topic, sentence) = match cluster.create_topic(&name, partitions, replication_factor, &set)
-    {
-        Err(error) if if_not_exists && error.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) => {
-            (cluster.topic(&name)?, format!("Topic {name} already exists,"))
-        }
-        created => (created?, format!("Created topic {name}")),
-    };
+    let (topic, sentence) =
+        match cluster.topics().create(&name, partitions, replication_factor, &set) {
+            Err(error)
+                if if_not_exists && error.code() == Some(ErrorCode::TOPIC_ALREADY_EXISTS) =>
+            {
+                (cluster.topic(&name)?, format!("Topic {name} already exists,"))
+            }
+            created => (created?, format!("Created topic {name}")),
+        };
     let partitions = counted(topic.partitions.len() as u64, "partition");
     output.report(json, &Summary::of(&topic), &format!("{sentence} with {partitions}."))
 }
 
 fn list(cluster: &mut Cluster, output: &mut Output, json: bool, all: bool) -> Result<()> {
-    let topics = cluster.topics()?;
+    let topics = cluster.topics().list()?;
     let shown: Vec<_> =
         topics.iter().filter(|it| all || !it.is_internal).map(Summary::of).collect();
     if json {
@@ -183,8 +185,8 @@ fn describe(
 ) -> Result<()> {
     let topic = cluster.topic(name)?;
     let led = topic.led_partitions();
-    let starts = cluster.offsets(name, &led, Position::Start, Isolation::ReadUncommitted)?;
-    let ends = cluster.offsets(name, &led, Position::End, Isolation::ReadUncommitted)?;
+    let starts = cluster.offsets().find(name, &led, Position::Start, Isolation::ReadUncommitted)?;
+    let ends = cluster.offsets().find(name, &led, Position::End, Isolation::ReadUncommitted)?;
     let partitions = topic.partitions.iter().map(|it| Partition {
         partition: it.partition_index,
         leader: topic.leader(it.partition_index).ok(),
@@ -193,7 +195,7 @@ fn describe(
         start_offset: starts.get(&it.partition_index).copied(),
         end_offset: ends.get(&it.partition_index).copied(),
     });
-    let settings = cluster.topic_settings(name)?.into_iter().filter(|it| all || it.is_override);
+    let settings = cluster.topics().settings(name)?.into_iter().filter(|it| all || it.is_override);
     let description = Description {
         summary: Summary::of(&topic),
         partitions: partitions.collect(),
@@ -234,14 +236,14 @@ fn alter(cluster: &mut Cluster, output: &mut Output, json: bool, alter: Alter) -
     let set = set.iter().map(|(key, value)| (key.as_str(), Some(value.as_str())));
     let changes: Vec<_> = set.chain(unset.iter().map(|key| (key.as_str(), None))).collect();
     if !changes.is_empty() {
-        cluster.alter_topic(&name, &changes)?;
+        cluster.topics().alter(&name, &changes)?;
     }
     if after > before {
         let failure = match changes.is_empty() {
             true => "cannot add partitions",
             false => "the settings were changed, but no partitions were added",
         };
-        topic = cluster.add_partitions(&name, after).context(failure)?;
+        topic = cluster.topics().add_partitions(&name, after).context(failure)?;
         warn(&format!(
             "going from {before} to {after} partitions moves keys: a key's new records may go to \
              another partition than its old ones, so its order is lost across this change"

@@ -47,7 +47,7 @@ pub fn run(Arguments { action, json, network }: Arguments) -> Result<()> {
             let password = ask_for_password()?;
             let secrets = [system::secret()?, system::secret()?];
             let salts = Hash::ALL.into_iter().zip(secrets.iter().map(|it| &it[..SALT_BYTES]));
-            cluster.set_password(&name, &password, &Vec::from_iter(salts))?;
+            cluster.users().set_password(&name, &password, &Vec::from_iter(salts))?;
             output.report(json, &json!({ "user": name }), &format!("Set the password of {name}."))
         }
         Action::List => {
@@ -55,7 +55,8 @@ pub fn run(Arguments { action, json, network }: Arguments) -> Result<()> {
                 Vec::from_iter(hashes.into_iter().map(|it| Mechanism::Scram(it).name()))
             };
             let users = cluster
-                .users()?
+                .users()
+                .list()?
                 .into_iter()
                 .map(|(name, hashes)| (name.to_string(), names(hashes)));
             match json {
@@ -69,10 +70,10 @@ pub fn run(Arguments { action, json, network }: Arguments) -> Result<()> {
             }
         }
         Action::Delete { name } => {
-            let found = cluster.users()?.into_iter().find(|(known, _)| **known == *name);
+            let found = cluster.users().list()?.into_iter().find(|(known, _)| **known == *name);
             // The broker is asked even so, because only it knows the users of its file.
             let hashes = found.map_or(vec![Hash::Sha256], |(_, hashes)| hashes);
-            match cluster.delete_passwords(&name, &hashes) {
+            match cluster.users().delete_passwords(&name, &hashes) {
                 Err(error) if error.code() == Some(ErrorCode::RESOURCE_NOT_FOUND) => {
                     bail!("there is no user {name:?}; see `corelog user list`")
                 }

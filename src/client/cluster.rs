@@ -6,95 +6,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::connection::TICK;
-use super::{ClientError, Connection, Interrupt, Result, Security, check};
+use super::{ClientError, Connection, Interrupt, Result, Security, Topic, check};
 use crate::config::Address;
 use crate::protocol::find_coordinator::FindCoordinatorRequest;
-use crate::protocol::metadata::{
-    MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponsePartition,
-    MetadataResponseTopic,
-};
-use crate::protocol::{ApiKey, ErrorCode, Request, Str, Uuid};
+use crate::protocol::metadata::{MetadataRequest, MetadataRequestTopic, MetadataResponse};
+use crate::protocol::{ApiKey, ErrorCode, Request, Str};
 
 const BACKOFF_MIN: Duration = Duration::from_millis(20);
 const BACKOFF_MAX: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Debug)]
-pub struct Topic {
-    pub name: Str,
-    /// Zero from a broker that predates topic ids.
-    pub id: Uuid,
-    pub is_internal: bool,
-    /// In the order of their indexes, and never empty.
-    pub partitions: Vec<MetadataResponsePartition>,
-}
-
-impl Topic {
-    pub(super) fn from_metadata(mut topic: MetadataResponseTopic) -> Result<Self> {
-        let name = topic.name.unwrap_or_default();
-        if topic.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {
-            return Err(ClientError::NoTopic(name.to_string()));
-        }
-        check(topic.error_code, None)?;
-        if topic.partitions.is_empty() {
-            check(ErrorCode::LEADER_NOT_AVAILABLE, None)?;
-        }
-        topic.partitions.sort_by_key(|partition| partition.partition_index);
-        let (id, is_internal, partitions) = (topic.topic_id, topic.is_internal, topic.partitions);
-        Ok(Self { name, id, is_internal, partitions })
-    }
-
-    pub fn partition_count(&self) -> i32 {
-        self.partitions.len() as i32
-    }
-
-    /// The one partition given, if the topic has it; or else all of them.
-    pub fn select(&self, only: Option<i32>) -> Result<Vec<i32>> {
-        match only {
-            Some(index) => self.partition(index).map(|_| vec![index]),
-            None => Ok((0..self.partition_count()).collect()),
-        }
-    }
-
-    pub fn leader(&self, partition: i32) -> Result<i32> {
-        let leader = self.partition(partition)?.leader_id;
-        if leader < 0 {
-            let message = format!("partition {partition} of {:?} has no leader", self.name);
-            check(ErrorCode::LEADER_NOT_AVAILABLE, Some(&message))?;
-        }
-        Ok(leader)
-    }
-
-    /// The partitions that have a leader.
-    pub fn led_partitions(&self) -> Vec<i32> {
-        (0..self.partition_count()).filter(|&partition| self.leader(partition).is_ok()).collect()
-    }
-
-    /// Sorts partitions by the broker that leads them, keeping their order.
-    pub fn by_leader(
-        &self,
-        partitions: impl IntoIterator<Item = i32>,
-    ) -> Result<BTreeMap<i32, Vec<i32>>> {
-        let mut led = BTreeMap::<_, Vec<_>>::new();
-        for partition in partitions {
-            led.entry(self.leader(partition)?).or_default().push(partition);
-        }
-        Ok(led)
-    }
-
-    fn partition(&self, partition: i32) -> Result<&MetadataResponsePartition> {
-        self.partitions.get(partition as usize).ok_or_else(|| ClientError::NoPartition {
-            topic: self.name.to_string(),
-            partition,
-            last: self.partition_count() - 1,
-        })
-    }
-}
 
 pub struct Cluster {
     bootstrap: Vec<Address>,
     security: Security,
     timeout: Duration,
-    pub(super) interrupt: Interrupt,
+    interrupt: Interrupt,
     id: Option<Str>,
     controller: i32,
     brokers: BTreeMap<i32, Address>,
@@ -116,7 +41,7 @@ impl Cluster {
             match cluster.dial(address) {
                 Ok(connection) => {
                     cluster.seed = Some(connection);
-                    return cluster.first_look(address).map(|()| cluster);
+                    return cluster.first_metadata(address).map(|()| cluster);
                 }
                 Err(error @ (ClientError::Login { .. } | ClientError::Tls { .. })) => {
                     return Err(error);
@@ -128,7 +53,7 @@ impl Cluster {
     }
 
     /// A broker that hangs up twice between the handshake and the first answer is not restarting.
-    fn first_look(&mut self, address: &Address) -> Result<()> {
+    fn first_metadata(&mut self, address: &Address) -> Result<()> {
         let mut hang_ups = 0;
         self.retry(|cluster| match cluster.metadata(Some(&[]), false) {
             Err(error @ ClientError::Exchange { api: ApiKey::Metadata, .. })
@@ -178,6 +103,10 @@ impl Cluster {
             connection.interrupt = interrupt.clone();
         }
         self.interrupt = interrupt;
+    }
+
+    pub(super) fn check_interrupt(&self) -> Result<()> {
+        self.interrupt.check()
     }
 
     /// The time that a broker is given for its part, short enough that its verdict arrives.

@@ -43,7 +43,7 @@ impl Consumer {
         isolation: Isolation,
     ) -> Result<Self> {
         let positions =
-            cluster.offsets(&topic.name, &topic.select(partition)?, start, isolation)?;
+            cluster.offsets().find(&topic.name, &topic.select(partition)?, start, isolation)?;
         let mut consumer = Self::new(cluster, topic, start, isolation);
         consumer.fetcher.positions = positions;
         consumer.follows_new_partitions = partition.is_none();
@@ -82,7 +82,7 @@ impl Consumer {
 
     /// Returns within a fraction of a second, unless the group is rebalancing or a broker is away.
     pub fn poll(&mut self) -> Result<Event> {
-        self.cluster.interrupt.check()?;
+        self.cluster.check_interrupt()?;
         if self.refreshed_at.elapsed() >= METADATA_INTERVAL {
             self.find_new_partitions()?;
         }
@@ -136,7 +136,7 @@ impl Consumer {
         let (topic, isolation) = (self.fetcher.topic.clone(), self.fetcher.isolation);
         let mut partitions = membership.join(&mut self.cluster)?;
         let mut positions =
-            self.cluster.committed(&membership.group)?.remove(&topic).unwrap_or_default();
+            self.cluster.groups().committed(&membership.group)?.remove(&topic).unwrap_or_default();
         positions.retain(|partition, _| partitions.contains(partition));
         partitions.retain(|partition| !positions.contains_key(partition));
         // The leader may know of partitions that the cached view lacks.
@@ -157,7 +157,12 @@ impl Consumer {
     }
 
     fn locate(&mut self, partitions: &[i32], position: Position) -> Result<Offsets> {
-        self.cluster.offsets(&self.fetcher.topic, partitions, position, self.fetcher.isolation)
+        self.cluster.offsets().find(
+            &self.fetcher.topic,
+            partitions,
+            position,
+            self.fetcher.isolation,
+        )
     }
 
     fn find_new_partitions(&mut self) -> Result<()> {

@@ -163,7 +163,7 @@ impl Membership {
     pub fn commit(&mut self, cluster: &mut Cluster, offsets: &Offsets) -> Result<bool> {
         let offsets = GroupOffsets::from([(self.topic.clone(), offsets.clone())]);
         let member = (self.member_id.clone(), self.generation);
-        match cluster.commit(&self.group, Some(member), &offsets) {
+        match cluster.groups().commit(&self.group, Some(member), &offsets) {
             Err(error) if is_generation_over(&error) => {
                 self.heartbeats = None;
                 Ok(false)

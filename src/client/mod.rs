@@ -1,23 +1,19 @@
 //! A small blocking client for any Kafka broker from 0.11 on.
 //!
-//! A [`Connection`] talks to one broker. A [`Cluster`] finds the broker for each request, retries,
-//! and carries the admin calls. [`Producer`] and [`Consumer`] each own a cluster. Brokers call each other
-//! through [`peer`].
+//! A [`Connection`] talks to one broker. A [`Cluster`] finds the broker for each request, and
+//! retries. The admin types, such as that of [`Cluster::topics`], borrow a cluster, and [`Producer`]
+//! and [`Consumer`] each own one. Brokers call each other through [`peer`].
 
-mod access;
+mod admin;
 mod assignor;
 mod cluster;
 mod connection;
 mod consumer;
-mod drives;
 mod error;
 mod fetcher;
-mod groups;
 mod http;
 mod login;
 mod membership;
-mod nodes;
-mod offsets;
 mod partitioner;
 pub mod peer;
 pub mod peer_login;
@@ -25,19 +21,20 @@ mod producer;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod topics;
+mod topic;
 
-pub use cluster::{Cluster, Topic};
+pub use admin::{
+    Cordon, Drive, GroupMember, GroupOffsets, GroupSummary, Isolation, Move, NodeInfo, Offsets,
+    Position, Replica,
+};
+pub use cluster::Cluster;
 pub use connection::{Connection, Interrupt};
 pub use consumer::{Consumer, Event};
-pub use drives::{Drive, Replica};
 pub use error::{ClientError, Result, check};
 pub use fetcher::Fetched;
-pub use groups::{GroupMember, GroupOffsets, GroupSummary};
 pub use http::http_get;
 pub use login::Security;
-pub use nodes::{Move, NodeInfo};
-pub use offsets::{Isolation, Offsets, Position};
 pub use partitioner::Partitioner;
 pub use producer::{NewRecord, Producer};
 pub use stream::Stream;
+pub use topic::Topic;

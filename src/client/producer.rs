@@ -70,7 +70,7 @@ impl Producer {
             check(reply.error_code, None).map(|()| reply)
         })?;
         // A client may be allowed to write to a topic and not to read its settings.
-        let settings = cluster.topic_settings(&topic.name).unwrap_or_default();
+        let settings = cluster.topics().settings(&topic.name).unwrap_or_default();
         let limits = settings
             .iter()
             .filter(|setting| matches!(&*setting.name, "max.message.bytes" | "segment.bytes"))

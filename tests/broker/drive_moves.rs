@@ -85,7 +85,7 @@ fn a_new_drive_is_filled_and_the_first_is_emptied_under_load_and_removed() {
         let address = [broker.address().parse().unwrap()];
         let mut admin =
             corelog::client::Cluster::connect(&address, &Default::default(), PATIENCE).unwrap();
-        admin.set_cordon(1, "*").unwrap();
+        admin.broker_configs().set_cordon(1, &corelog::client::Cordon::Node).unwrap();
         assert!(cli.run("cluster status").contains("draining"));
         cli.run("cluster undrain 1");
         cli.refuses(&format!("drive move t {} -p 0", old.display()), "undrain it first");

@@ -143,7 +143,8 @@ impl<'a> Context<'a> {
         }
         let mut cluster = self.shared.cluster.lock().unwrap_or_else(PoisonError::into_inner);
         let (name, asked) = (&self.plan.topics[topic], [partition as i32]);
-        let starts = cluster.offsets(name, &asked, Position::Start, Isolation::ReadUncommitted)?;
+        let starts =
+            cluster.offsets().find(name, &asked, Position::Start, Isolation::ReadUncommitted)?;
         starts.into_values().next().context("the broker did not say where a partition starts")
     }
 }

@@ -43,7 +43,7 @@ pub fn run(Arguments { node, set, unset, all, remote }: Arguments) -> Result<()>
         if changes.is_empty() {
             return show(&mut cluster, output, node, (all, remote.json));
         }
-        cluster.alter_brokers(node, &changes)?;
+        cluster.broker_configs().alter(node, &changes)?;
         let whose = node.map_or("the cluster".to_owned(), |node| format!("node {node}"));
         let document = serde_json::json!({ "node": node });
         output.report(remote.json, &document, &format!("Changed the settings of {whose}."))
@@ -58,10 +58,10 @@ fn show(
 ) -> Result<()> {
     let node = match node {
         Some(node) => node,
-        None => cluster.nodes()?.1.iter().find(|it| it.is_active).map_or(-1, |it| it.id),
+        None => cluster.nodes().list()?.1.iter().find(|it| it.is_active).map_or(-1, |it| it.id),
     };
     let sources = [(Source::Node, "node"), (Source::Cluster, "cluster"), (Source::Broker, "file")];
-    let rows = cluster.broker_settings(node)?.into_iter().filter_map(|it| {
+    let rows = cluster.broker_configs().describe(node)?.into_iter().filter_map(|it| {
         let source = sources.iter().find(|known| known.0 as i8 == it.config_source);
         let source = source.map(|known| known.1).or(all.then_some("default"))?;
         Some(Row { name: it.name.to_string(), value: it.value.map(|it| it.to_string()), source })

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::client::{Cluster, Move, NodeInfo};
+use crate::client::{Cluster, Cordon, Move, NodeInfo};
 
 /// Nothing throttles a copy, so only so many run at once.
 const MOVES_AT_ONCE: usize = 256;
@@ -16,7 +16,7 @@ const POLL: Duration = Duration::from_millis(250);
 pub fn drain(cluster: &mut Cluster, node: i32, reduce: bool) -> Result<()> {
     // A drain that cannot finish is refused before it has changed anything.
     plan(cluster, node, reduce)?;
-    cluster.set_cordon(node, "*")?;
+    cluster.broker_configs().set_cordon(node, &Cordon::Node)?;
     let mut shown = 0;
     loop {
         let (waiting, moving) = plan(cluster, node, reduce)?;
@@ -29,23 +29,23 @@ pub fn drain(cluster: &mut Cluster, node: i32, reduce: bool) -> Result<()> {
         }
         match waiting.len().min(MOVES_AT_ONCE.saturating_sub(moving)) {
             0 => std::thread::sleep(POLL),
-            count => cluster.reassign(&waiting[..count])?,
+            count => cluster.reassignments().start(&waiting[..count])?,
         }
     }
 }
 
 /// The moves that have yet to be started, and how many are under way.
 fn plan(cluster: &mut Cluster, node: i32, reduce: bool) -> Result<(Vec<Move>, usize)> {
-    let (_, nodes) = cluster.nodes()?;
+    let (_, nodes) = cluster.nodes().list()?;
     ensure!(
         nodes.iter().any(|it| it.id == node),
         "there is no node {node}; see `corelog cluster status`"
     );
     // Another broker might still show a finished move as under way.
-    let (moves, topics) = (cluster.moves()?, cluster.topics_at_controller()?);
+    let (moves, topics) = (cluster.reassignments().list()?, cluster.topics().list_at_controller()?);
     let mut load = BTreeMap::new();
     for other in nodes.iter().filter(|it| it.is_active && it.id != node) {
-        if cluster.drives(other.id)?.iter().any(|it| it.is_online && !it.is_cordoned) {
+        if cluster.drives().list(other.id)?.iter().any(|it| it.is_online && !it.is_cordoned) {
             load.insert(other.id, 0);
         }
     }

@@ -79,7 +79,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             })
         }
         Action::Undrain(Target { node, remote }) => remote.network.run(|mut cluster, output| {
-            cluster.uncordon_node(node)?;
+            cluster.broker_configs().uncordon_node(node)?;
             output.report(
                 remote.json,
                 &json!({ "node": node }),
@@ -87,7 +87,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             )
         }),
         Action::Remove(Target { node, remote }) => remote.network.run(|mut cluster, output| {
-            cluster.unregister(node)?;
+            cluster.nodes().unregister(node)?;
             output.report(remote.json, &json!({ "node": node }), &format!("Removed node {node}."))
         }),
     }

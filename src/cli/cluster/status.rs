@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::cli::output::{Output, cell, escape, joined, warn};
-use crate::client::{Cluster, Topic};
+use crate::client::{Cluster, Cordon, Topic};
 
 /// The table shows only so many. JSON has them all.
 const PARTITIONS_SHOWN: usize = 20;
@@ -53,8 +53,9 @@ fn partitions(topics: &[Topic]) -> impl Iterator<Item = Partition<'_>> {
 }
 
 pub fn show(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()> {
-    let ((cluster_id, nodes), topics) = (cluster.nodes()?, cluster.topics()?);
+    let ((cluster_id, nodes), topics) = (cluster.nodes().list()?, cluster.topics().list()?);
     let quorum = cluster
+        .nodes()
         .quorum()
         .map_err(|error| warn(&format!("what follows may be out of date: {error}")))
         .ok();
@@ -62,7 +63,9 @@ pub fn show(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()
         node: it.id,
         active: it.is_active,
         drained: (it.is_active && quorum.is_some())
-            .then(|| cluster.cordon(it.id).ok().map(|listed| listed == "*"))
+            .then(|| {
+                cluster.broker_configs().cordon(it.id).ok().map(|cordon| cordon == Cordon::Node)
+            })
             .flatten(),
         voter: quorum
             .as_ref()

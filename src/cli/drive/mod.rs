@@ -13,7 +13,7 @@ use self::plan::{Moves, check_room, plan_drain, plan_fill};
 use self::wait::carry_out;
 use super::network::{Network, parse_text};
 use super::output::{Output, cell, counted};
-use crate::client::{Cluster, Drive, Replica};
+use crate::client::{Cluster, Cordon, Drive, Replica};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -68,7 +68,7 @@ pub fn run(Arguments { action, node, json, network }: Arguments) -> Result<()> {
             ) => (directory, node),
             _ => bail!("the cluster has several nodes; name one with --node"),
         };
-        let drives = cluster.drives(node)?;
+        let drives = cluster.drives().list(node)?;
         let place = drives
             .iter()
             .position(|it| it.path.trim_end_matches('/') == directory.trim_end_matches('/'));
@@ -110,7 +110,7 @@ fn list(cluster: &mut Cluster, output: &mut Output, nodes: &[i32], json: bool) -
     let (mut rows, mut documents) = (Vec::new(), Vec::new());
     for &node in nodes {
         for Drive { path, is_online, is_cordoned, free_bytes, replicas, arriving } in
-            cluster.drives(node)?
+            cluster.drives().list(node)?
         {
             let state = if !is_online {
                 "offline"
@@ -145,14 +145,13 @@ fn list(cluster: &mut Cluster, output: &mut Output, nodes: &[i32], json: bool) -
 }
 
 fn cordon(cluster: &mut Cluster, node: i32, path: &str, is_cordoned: bool) -> Result<()> {
-    let listed = cluster.retry(|cluster| cluster.cordon(node))?;
-    ensure!(
-        listed != "*",
-        "all of node {node} is drained; run `corelog cluster undrain {node}` first"
-    );
-    let others = listed.split(',').filter(|it| !it.is_empty() && *it != path);
-    Ok(cluster
-        .set_cordon(node, &Vec::from_iter(others.chain(is_cordoned.then_some(path))).join(","))?)
+    let cordon = cluster.retry(|cluster| cluster.broker_configs().cordon(node))?;
+    let Cordon::Directories(mut paths) = cordon else {
+        bail!("all of node {node} is drained; run `corelog cluster undrain {node}` first");
+    };
+    paths.retain(|it| it != path);
+    paths.extend(is_cordoned.then(|| path.to_owned()));
+    Ok(cluster.broker_configs().set_cordon(node, &Cordon::Directories(paths))?)
 }
 
 fn drain(cluster: &mut Cluster, node: i32, drives: &[Drive], place: usize) -> Result<usize> {
@@ -161,7 +160,7 @@ fn drain(cluster: &mut Cluster, node: i32, drives: &[Drive], place: usize) -> Re
     cordon(cluster, node, &drives[place].path, true)?;
     let mut moved = 0;
     loop {
-        match plan_drain(&cluster.drives(node)?, place)? {
+        match plan_drain(&cluster.drives().list(node)?, place)? {
             moves if moves.is_empty() => return Ok(moved),
             moves => moved += carry_out(cluster, node, &moves)?,
         }

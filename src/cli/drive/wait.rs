@@ -17,13 +17,13 @@ const STALL: Duration = Duration::from_secs(60);
 
 /// Says how many have arrived.
 pub fn carry_out(cluster: &mut Cluster, node: i32, moves: &Moves) -> Result<usize> {
-    check_room(&cluster.drives(node)?, moves)?;
-    cluster.transfer(node, moves)?;
+    check_room(&cluster.drives().list(node)?, moves)?;
+    cluster.drives().transfer(node, moves)?;
     let wanted: HashSet<_> =
         moves.iter().map(|(it, path)| (&*it.topic, it.partition, &**path)).collect();
     let (began, mut watch, mut due) = (Instant::now(), Watch::default(), Duration::ZERO);
     loop {
-        let (drives, mut left, mut arrived) = (cluster.drives(node)?, 0, 0);
+        let (drives, mut left, mut arrived) = (cluster.drives().list(node)?, 0, 0);
         for drive in &drives {
             let is_wanted =
                 |it: &&Replica| wanted.contains(&(&*it.topic, it.partition, &*drive.path));

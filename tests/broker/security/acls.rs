@@ -62,7 +62,7 @@ impl Trial {
             operation,
             permission_type,
         };
-        self.admin.delete_acls(vec![all.clone()]).unwrap();
+        self.admin.acls().delete(vec![all.clone()]).unwrap();
         let acls = Vec::from_iter(rights.iter().map(|&(operation, resource)| Acl {
             resource: resource as i8,
             name: if resource == Cluster { CLUSTER.into() } else { it() },
@@ -73,12 +73,14 @@ impl Trial {
             permission: ALLOW,
         }));
         if !acls.is_empty() {
-            self.admin.create_acls(&acls).unwrap();
+            self.admin.acls().create(&acls).unwrap();
         }
         let is_current = |found: Vec<Acl>| {
             found.len() == acls.len() && found.iter().all(|acl| acls.contains(acl))
         };
-        wait_for("the ACLs", || is_current(self.admin.acls(all.clone()).unwrap()).then_some(()));
+        wait_for("the ACLs", || {
+            is_current(self.admin.acls().list(all.clone()).unwrap()).then_some(())
+        });
     }
 
     /// In the oldest version and the newest, `is_served` must hold with all the rights and only so.

@@ -1,6 +1,6 @@
 //! A broker's data directories, and moves of replicas between them.
 
-use super::{Cluster, Result, check};
+use crate::client::{Cluster, Result, check};
 use crate::protocol::alter_replica_log_dirs::{
     AlterReplicaLogDir, AlterReplicaLogDirTopic, AlterReplicaLogDirsRequest,
 };
@@ -50,10 +50,20 @@ impl From<DescribeLogDirsResult> for Drive {
     }
 }
 
-impl Cluster {
-    pub fn drives(&mut self, node: i32) -> Result<Vec<Drive>> {
-        let reply =
-            self.retry(|cluster| cluster.call(node, &DescribeLogDirsRequest { topics: None }))?;
+/// Lists a node's drives, and moves replicas between them.
+pub struct DriveAdmin<'a> {
+    cluster: &'a mut Cluster,
+}
+
+impl<'a> DriveAdmin<'a> {
+    pub(super) fn new(cluster: &'a mut Cluster) -> Self {
+        Self { cluster }
+    }
+
+    pub fn list(&mut self, node: i32) -> Result<Vec<Drive>> {
+        let reply = self
+            .cluster
+            .retry(|cluster| cluster.call(node, &DescribeLogDirsRequest { topics: None }))?;
         check(reply.error_code, None)?;
         Ok(reply.results.into_iter().map(Drive::from).collect())
     }
@@ -68,7 +78,7 @@ impl Cluster {
             }
         });
         let request = AlterReplicaLogDirsRequest { dirs: dirs.collect() };
-        let reply = self.retry(|cluster| cluster.call(node, &request))?;
+        let reply = self.cluster.retry(|cluster| cluster.call(node, &request))?;
         reply.results.iter().flat_map(|topic| &topic.partitions).try_for_each(|it| {
             let is_cordoned = it.error_code == ErrorCode::INVALID_REPLICA_ASSIGNMENT;
             check(

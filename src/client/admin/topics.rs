@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{ClientError, Cluster, Result, Topic, check};
+use crate::client::{ClientError, Cluster, Result, Topic, check};
 use crate::protocol::create_partitions::{CreatePartitionsRequest, CreatePartitionsTopic};
 use crate::protocol::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
 use crate::protocol::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
@@ -30,23 +30,32 @@ pub struct Setting {
     pub is_override: bool,
 }
 
-impl Cluster {
+/// Lists, creates, alters and deletes topics.
+pub struct TopicAdmin<'a> {
+    cluster: &'a mut Cluster,
+}
+
+impl<'a> TopicAdmin<'a> {
+    pub(super) fn new(cluster: &'a mut Cluster) -> Self {
+        Self { cluster }
+    }
+
     /// Every topic, in the order of their names.
-    pub fn topics(&mut self) -> Result<Vec<Topic>> {
+    pub fn list(&mut self) -> Result<Vec<Topic>> {
         self.topics_from(|cluster| cluster.metadata(None, false))
     }
 
     /// The same, no older than the controller's last answer.
-    pub fn topics_at_controller(&mut self) -> Result<Vec<Topic>> {
+    pub fn list_at_controller(&mut self) -> Result<Vec<Topic>> {
         let request = MetadataRequest { topics: None, ..Default::default() };
         self.topics_from(|cluster| cluster.call_controller(&request))
     }
 
     fn topics_from(
         &mut self,
-        ask: impl Fn(&mut Self) -> Result<MetadataResponse>,
+        ask: impl Fn(&mut Cluster) -> Result<MetadataResponse>,
     ) -> Result<Vec<Topic>> {
-        let mut topics: Vec<Topic> = self.retry(|cluster| {
+        let mut topics: Vec<Topic> = self.cluster.retry(|cluster| {
             let listed = ask(cluster)?.topics.into_iter();
             let topics = listed.map(Topic::from_metadata);
             topics.filter(|topic| !matches!(topic, Err(ClientError::NoTopic(_)))).collect()
@@ -56,7 +65,7 @@ impl Cluster {
     }
 
     /// `None` leaves a number to the broker, which needs Kafka 2.4 or later.
-    pub fn create_topic(
+    pub fn create(
         &mut self,
         name: &str,
         partitions: Option<i32>,
@@ -74,9 +83,9 @@ impl Cluster {
             assignments: Vec::new(),
             configs: configs.collect(),
         }];
-        let timeout_ms = self.broker_timeout_ms();
+        let timeout_ms = self.cluster.broker_timeout_ms();
         let request = CreateTopicsRequest { topics, timeout_ms, validate_only: false };
-        self.retry(|cluster| {
+        self.cluster.retry(|cluster| {
             let result = cluster.call_controller(&request)?.topics.pop();
             let result = result.ok_or(ClientError::Incomplete(ApiKey::CreateTopics))?;
             check(result.error_code, result.error_message.as_deref())
@@ -85,13 +94,13 @@ impl Cluster {
     }
 
     /// Has the broker create a topic with its defaults, if its settings allow that.
-    pub fn auto_create_topic(&mut self, name: &str) -> Result<Arc<Topic>> {
-        self.retry(|cluster| cluster.metadata(Some(&[name]), true))?;
+    pub fn auto_create(&mut self, name: &str) -> Result<Arc<Topic>> {
+        self.cluster.retry(|cluster| cluster.metadata(Some(&[name]), true))?;
         let deadline = Instant::now() + AUTO_CREATE_WAIT;
         loop {
-            match self.topic(name) {
+            match self.cluster.topic(name) {
                 Err(ClientError::NoTopic(_)) if Instant::now() < deadline => {
-                    self.pause(AUTO_CREATE_WAIT / 40)?;
+                    self.cluster.pause(AUTO_CREATE_WAIT / 40)?;
                 }
                 outcome => return outcome,
             }
@@ -102,10 +111,10 @@ impl Cluster {
     pub fn add_partitions(&mut self, name: &str, count: i32) -> Result<Arc<Topic>> {
         let request = CreatePartitionsRequest {
             topics: vec![CreatePartitionsTopic { name: name.into(), count, assignments: None }],
-            timeout_ms: self.broker_timeout_ms(),
+            timeout_ms: self.cluster.broker_timeout_ms(),
             validate_only: false,
         };
-        self.retry(|cluster| {
+        self.cluster.retry(|cluster| {
             let result = cluster.call_controller(&request)?.results.pop();
             let result = result.ok_or(ClientError::Incomplete(ApiKey::CreatePartitions))?;
             check_topic(name, result.error_code, result.error_message.as_deref())
@@ -113,19 +122,19 @@ impl Cluster {
         self.await_partitions(name, count)
     }
 
-    pub fn delete_topic(&mut self, name: &str) -> Result<()> {
-        let doomed = self.topic(name)?.id;
+    pub fn delete(&mut self, name: &str) -> Result<()> {
+        let doomed = self.cluster.topic(name)?.id;
         let request = DeleteTopicsRequest {
             topics: vec![DeleteTopicState { name: Some(name.into()), ..Default::default() }],
             topic_names: vec![name.into()],
-            timeout_ms: self.broker_timeout_ms(),
+            timeout_ms: self.cluster.broker_timeout_ms(),
         };
-        self.retry(|cluster| {
+        self.cluster.retry(|cluster| {
             let result = cluster.call_controller(&request)?.responses.pop();
             let result = result.ok_or(ClientError::Incomplete(ApiKey::DeleteTopics))?;
             check_topic(name, result.error_code, result.error_message.as_deref())
         })?;
-        self.retry(|cluster| match cluster.topic(name) {
+        self.cluster.retry(|cluster| match cluster.topic(name) {
             Ok(topic) if topic.id == doomed => Err(not_yet_visible()),
             Ok(_) | Err(ClientError::NoTopic(_)) => Ok(()),
             Err(error) => Err(error),
@@ -133,14 +142,14 @@ impl Cluster {
     }
 
     /// Every setting of a topic, in the order of their names.
-    pub fn topic_settings(&mut self, name: &str) -> Result<Vec<Setting>> {
+    pub fn settings(&mut self, name: &str) -> Result<Vec<Setting>> {
         let resources = vec![DescribeConfigsResource {
             resource_type: TOPIC_RESOURCE,
             resource_name: name.into(),
             configuration_keys: None,
         }];
         let request = DescribeConfigsRequest { resources, ..Default::default() };
-        let mut configs = self.retry(|cluster| {
+        let mut configs = self.cluster.retry(|cluster| {
             let result = cluster.call_any(&request)?.results.pop();
             let result = result.ok_or(ClientError::Incomplete(ApiKey::DescribeConfigs))?;
             check_topic(name, result.error_code, result.error_message.as_deref())?;
@@ -160,7 +169,7 @@ impl Cluster {
     }
 
     /// Sets each setting that has a value and resets each that has none, all or nothing.
-    pub fn alter_topic(&mut self, name: &str, changes: &[(&str, Option<&str>)]) -> Result<()> {
+    pub fn alter(&mut self, name: &str, changes: &[(&str, Option<&str>)]) -> Result<()> {
         let configs = changes.iter().map(|&(name, value)| AlterableConfig {
             name: name.into(),
             config_operation: if value.is_some() { OPERATION_SET } else { OPERATION_DELETE },
@@ -172,7 +181,7 @@ impl Cluster {
             configs: configs.collect(),
         }];
         let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
-        self.retry(|cluster| {
+        self.cluster.retry(|cluster| {
             let result = cluster.call_controller(&request)?.responses.pop();
             let result = result.ok_or(ClientError::Incomplete(ApiKey::IncrementalAlterConfigs))?;
             check_topic(name, result.error_code, result.error_message.as_deref())
@@ -180,7 +189,7 @@ impl Cluster {
     }
 
     fn await_partitions(&mut self, name: &str, count: i32) -> Result<Arc<Topic>> {
-        self.retry(|cluster| match cluster.topic(name) {
+        self.cluster.retry(|cluster| match cluster.topic(name) {
             Ok(topic) if topic.partition_count() >= count => {
                 topic.by_leader(0..topic.partition_count())?;
                 Ok(topic)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{ClientError, Cluster, Offsets, Result, check};
+use crate::client::{ClientError, Cluster, Offsets, Result, check};
 use crate::protocol::consumer::{ConsumerProtocolAssignment, PROTOCOL_TYPE, TopicPartition};
 use crate::protocol::consumer_group_describe::{self, ConsumerGroupDescribeRequest};
 use crate::protocol::delete_groups::DeleteGroupsRequest;
@@ -56,13 +56,22 @@ impl GroupMember {
 /// The state and the members of each group.
 type Descriptions = BTreeMap<Str, (Str, Vec<GroupMember>)>;
 
-impl Cluster {
+/// Describes and deletes groups, and reads and commits their offsets.
+pub struct GroupAdmin<'a> {
+    cluster: &'a mut Cluster,
+}
+
+impl<'a> GroupAdmin<'a> {
+    pub(super) fn new(cluster: &'a mut Cluster) -> Self {
+        Self { cluster }
+    }
+
     /// Every group, in the order of their names.
-    pub fn groups(&mut self) -> Result<Vec<GroupSummary>> {
-        let mut groups = self.retry(|cluster| {
+    pub fn list(&mut self) -> Result<Vec<GroupSummary>> {
+        let mut groups = self.cluster.retry(|cluster| {
             let mut groups = Vec::new();
             for broker in cluster.metadata(Some(&[]), false)?.brokers {
-                groups.extend(cluster.groups_on(broker.node_id, None)?);
+                groups.extend(GroupAdmin::new(cluster).groups_on(broker.node_id, None)?);
             }
             Ok(groups)
         })?;
@@ -71,17 +80,17 @@ impl Cluster {
         Ok(groups)
     }
 
-    pub fn group(&mut self, name: &str) -> Result<GroupSummary> {
-        let mut found = self.retry(|cluster| {
+    pub fn describe(&mut self, name: &str) -> Result<GroupSummary> {
+        let mut found = self.cluster.retry(|cluster| {
             let node = cluster.coordinator(name)?;
-            cluster.groups_on(node, Some(name))
+            GroupAdmin::new(cluster).groups_on(node, Some(name))
         })?;
         found.pop().ok_or_else(|| ClientError::NoGroup(name.to_owned()))
     }
 
     /// Each type of group has its own API to describe it, so the listing comes first.
     fn groups_on(&mut self, node: i32, only: Option<&str>) -> Result<Vec<GroupSummary>> {
-        let mut listing = self.call(node, &ListGroupsRequest::default())?;
+        let mut listing = self.cluster.call(node, &ListGroupsRequest::default())?;
         check(listing.error_code, None)?;
         listing.groups.retain(|group| only.is_none_or(|name| group.group_id == name));
         // A broker that gives no types has only the one.
@@ -106,7 +115,7 @@ impl Cluster {
     fn describe_classic(&mut self, node: i32, groups: Vec<Str>) -> Result<Descriptions> {
         let request = DescribeGroupsRequest { groups, include_authorized_operations: false };
         let mut described = Descriptions::new();
-        for group in self.call(node, &request)?.groups {
+        for group in self.cluster.call(node, &request)?.groups {
             if group.error_code != ErrorCode::GROUP_ID_NOT_FOUND && group.group_state != "Dead" {
                 check(group.error_code, group.error_message.as_deref())?;
                 let is_consumer = group.protocol_type == PROTOCOL_TYPE;
@@ -125,7 +134,7 @@ impl Cluster {
             return Ok(described);
         }
         let request = ConsumerGroupDescribeRequest { group_ids, ..Default::default() };
-        for group in self.call(node, &request)?.groups {
+        for group in self.cluster.call(node, &request)?.groups {
             if group.error_code != ErrorCode::GROUP_ID_NOT_FOUND {
                 check(group.error_code, group.error_message.as_deref())?;
                 let members = group.members.into_iter().map(GroupMember::of_consumer);
@@ -135,9 +144,9 @@ impl Cluster {
         Ok(described)
     }
 
-    pub fn delete_group(&mut self, name: &str) -> Result<()> {
+    pub fn delete(&mut self, name: &str) -> Result<()> {
         let request = DeleteGroupsRequest { groups_names: vec![name.into()] };
-        self.retry(|cluster| {
+        self.cluster.retry(|cluster| {
             let result = cluster.call_coordinator(name, &request)?.results.pop();
             let result = result.ok_or(ClientError::Incomplete(ApiKey::DeleteGroups))?;
             if result.error_code == ErrorCode::GROUP_ID_NOT_FOUND {
@@ -151,7 +160,7 @@ impl Cluster {
     pub fn committed(&mut self, group: &str) -> Result<GroupOffsets> {
         let request =
             OffsetFetchRequest { group_id: group.into(), topics: None, ..Default::default() };
-        self.retry(|cluster| {
+        self.cluster.retry(|cluster| {
             let reply = cluster.call_coordinator(group, &request)?;
             check(reply.error_code, None)?;
             let mut committed = GroupOffsets::new();
@@ -193,7 +202,7 @@ impl Cluster {
             topics: topics.collect(),
             ..Default::default()
         };
-        self.retry(|cluster| {
+        self.cluster.retry(|cluster| {
             for topic in cluster.call_coordinator(group, &request)?.topics {
                 for result in topic.partitions {
                     if result.error_code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION {

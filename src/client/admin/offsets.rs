@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{ClientError, Cluster, Result, check};
+use crate::client::{ClientError, Cluster, Result, check};
 use crate::protocol::ApiKey;
 use crate::protocol::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 
@@ -27,9 +27,18 @@ pub enum Isolation {
     ReadCommitted = 1,
 }
 
-impl Cluster {
+/// Asks the leaders of partitions for offsets.
+pub struct OffsetAdmin<'a> {
+    cluster: &'a mut Cluster,
+}
+
+impl<'a> OffsetAdmin<'a> {
+    pub(super) fn new(cluster: &'a mut Cluster) -> Self {
+        Self { cluster }
+    }
+
     /// The offset of `position` in each partition. An offset outside a partition is an error.
-    pub fn offsets(
+    pub fn find(
         &mut self,
         topic: &str,
         partitions: &[i32],
@@ -37,7 +46,9 @@ impl Cluster {
         isolation: Isolation,
     ) -> Result<Offsets> {
         let mut list = |timestamp| {
-            self.retry(|cluster| cluster.list_offsets(topic, partitions, timestamp, isolation))
+            self.cluster.retry(|cluster| {
+                OffsetAdmin::new(cluster).list_offsets(topic, partitions, timestamp, isolation)
+            })
         };
         match position {
             Position::Start => list(EARLIEST),
@@ -67,7 +78,9 @@ impl Cluster {
         isolation: Isolation,
     ) -> Result<Offsets> {
         let mut found = Offsets::new();
-        for (leader, led) in self.cached_topic(topic)?.by_leader(partitions.iter().copied())? {
+        for (leader, led) in
+            self.cluster.cached_topic(topic)?.by_leader(partitions.iter().copied())?
+        {
             let wanted = led.into_iter().map(|partition_index| ListOffsetsPartition {
                 partition_index,
                 timestamp,
@@ -77,9 +90,11 @@ impl Cluster {
                 replica_id: -1,
                 isolation_level: isolation as i8,
                 topics: vec![ListOffsetsTopic { name: topic.into(), partitions: wanted.collect() }],
-                timeout_ms: self.broker_timeout_ms(),
+                timeout_ms: self.cluster.broker_timeout_ms(),
             };
-            for answer in self.call(leader, &request)?.topics.iter().flat_map(|it| &it.partitions) {
+            for answer in
+                self.cluster.call(leader, &request)?.topics.iter().flat_map(|it| &it.partitions)
+            {
                 check(answer.error_code, None)?;
                 found.insert(answer.partition_index, answer.offset);
             }

@@ -1,0 +1,71 @@
+//! Admin calls that move replicas between nodes.
+
+use std::collections::BTreeMap;
+
+use crate::client::{Cluster, Result, check};
+use crate::protocol::alter_partition_reassignments::{
+    AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
+};
+use crate::protocol::list_partition_reassignments::ListPartitionReassignmentsRequest;
+use crate::protocol::{Nodes, Str};
+
+/// A partition and the replicas that it is to have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Move {
+    pub topic: Str,
+    pub partition: i32,
+    pub replicas: Nodes,
+}
+
+/// Starts and lists moves of replicas between nodes.
+pub struct ReassignmentAdmin<'a> {
+    cluster: &'a mut Cluster,
+}
+
+impl<'a> ReassignmentAdmin<'a> {
+    pub(super) fn new(cluster: &'a mut Cluster) -> Self {
+        Self { cluster }
+    }
+
+    /// Starts the moves, and does not wait for them.
+    pub fn start(&mut self, moves: &[Move]) -> Result<()> {
+        let topics = moves.chunk_by(|a, b| a.topic == b.topic).map(|moves| {
+            let one = |it: &Move| ReassignablePartition {
+                partition_index: it.partition,
+                replicas: Some(it.replicas.clone()),
+            };
+            ReassignableTopic {
+                name: moves[0].topic.clone(),
+                partitions: moves.iter().map(one).collect(),
+            }
+        });
+        let request =
+            AlterPartitionReassignmentsRequest { topics: topics.collect(), ..Default::default() };
+        self.cluster.retry(|cluster| {
+            let reply = cluster.call_controller(&request)?;
+            check(reply.error_code, reply.error_message.as_deref())?;
+            let mut results = reply.responses.iter().flat_map(|topic| &topic.partitions);
+            results.try_for_each(|it| check(it.error_code, it.error_message.as_deref()))
+        })
+    }
+
+    /// The replicas that each partition on the move will end with.
+    pub fn list(&mut self) -> Result<BTreeMap<(Str, i32), Nodes>> {
+        let request = ListPartitionReassignmentsRequest { topics: None, ..Default::default() };
+        self.cluster.retry(|cluster| {
+            let reply = cluster.call_controller(&request)?;
+            check(reply.error_code, reply.error_message.as_deref())?;
+            let moves = reply.topics.iter().flat_map(|topic| {
+                topic.partitions.iter().map(|it| {
+                    let kept = it
+                        .replicas
+                        .iter()
+                        .copied()
+                        .filter(|node| !it.removing_replicas.contains(node));
+                    ((topic.name.clone(), it.partition_index), kept.collect())
+                })
+            });
+            Ok(moves.collect())
+        })
+    }
+}
