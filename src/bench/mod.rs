@@ -28,7 +28,7 @@ pub use export::{hdr_log, openmessaging_result};
 pub use latency::{Distribution, Percentiles};
 pub use machine::{Machine, split_cpus};
 pub use merge::merge;
-pub use openmessaging::{WorkloadFile, read_text};
+pub use openmessaging::WorkloadFile;
 pub use outcome::{BrokerFacts, BrokerUsage, Check, Flag, FlagKind, Generator, Outcome, Second};
 pub use process::{Process, Usage};
 pub use run::{Progress, Target, run};

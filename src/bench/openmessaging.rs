@@ -1,8 +1,6 @@
 //! Reads the OpenMessaging Benchmark's workload files: YAML, one flat map of settings.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -12,6 +10,7 @@ use yaml_rust2::parser::{Event, Parser};
 
 use super::{Keys, Mode, Workload};
 use crate::config::quote;
+use crate::io::text;
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 const KEY_COUNT: u32 = 10_000;
@@ -28,7 +27,9 @@ pub struct WorkloadFile {
 
 impl WorkloadFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let read = read_text(path, FILE_BYTES_MAX).and_then(|text| Self::parse(&text, path));
+        let read = text::read(path, FILE_BYTES_MAX)
+            .map_err(Into::into)
+            .and_then(|text| Self::parse(&text, path));
         read.with_context(|| format!("cannot use the workload file {}", path.display()))
     }
 
@@ -102,24 +103,6 @@ fn read_payload(fields: &mut Fields, workload: &mut Workload, path: &Path) -> an
 
 fn minutes(count: u32) -> Duration {
     Duration::from_secs(60 * u64::from(count))
-}
-
-/// A file in UTF-8, or in the UTF-16 that PowerShell's `>` writes.
-pub fn read_text(path: &Path, limit_bytes: u64) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limit_bytes + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= limit_bytes, "it is over {}", bytesize::ByteSize(limit_bytes));
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text =
-        text.filter(|text| !text.contains('\0')).context("it is not text: save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Each field's line and value.

@@ -14,6 +14,7 @@ use crate::bench::doctor::{Bounds, Ceilings, measure_ceilings};
 use crate::bench::{self, Flag, FlagKind, Outcome, Workload, WorkloadFile};
 use crate::client::Interrupt;
 use crate::config::quote;
+use crate::io::text;
 
 const RESULT_BYTES_MAX: u64 = 1 << 30;
 
@@ -183,7 +184,7 @@ fn unwritable(path: &Path) -> String {
 }
 
 fn read_result(path: &Path) -> anyhow::Result<Outcome> {
-    let text = bench::read_text(path, RESULT_BYTES_MAX);
+    let text = text::read(path, RESULT_BYTES_MAX);
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;
     serde_json::from_str(&text)
         .with_context(|| format!("{} is not the output of `corelog bench --json`", path.display()))

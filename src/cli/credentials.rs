@@ -1,12 +1,13 @@
 //! The flags for TLS and SASL. A password is never an argument, which any process could read.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::output::escape;
 use crate::client::Security;
+use crate::io::text::{self, TextError};
 use crate::io::tls::Files;
 use crate::security::scram::Hash;
 use crate::security::{Login, Mechanism};
@@ -86,14 +87,15 @@ impl Credentials {
 
 /// The first line, without spaces at its ends, as in the broker's file of users.
 pub fn read_password(source: impl Read) -> Result<String> {
-    let mut line = String::new();
-    BufReader::new(source.take(2 * PASSWORD_BYTES_MAX as u64)).read_line(&mut line)?;
-    let password = line.trim_start_matches('\u{feff}').trim();
-    ensure!(
-        (1..=PASSWORD_BYTES_MAX).contains(&password.len()) && !password.contains('\0'),
-        "a password is one line of 1 to {PASSWORD_BYTES_MAX} bytes of UTF-8"
-    );
-    Ok(password.to_owned())
+    let line = match text::first_line(source, 2 * PASSWORD_BYTES_MAX as u64) {
+        Err(TextError::Io(error)) => return Err(error.into()),
+        line => line.ok(),
+    };
+    line.map(|line| line.trim().to_owned())
+        .filter(|password| (1..=PASSWORD_BYTES_MAX).contains(&password.len()))
+        .with_context(|| {
+            format!("a password is one line of 1 to {PASSWORD_BYTES_MAX} bytes of UTF-8")
+        })
 }
 
 fn parse_mechanism(text: &str) -> Result<Mechanism, &'static str> {

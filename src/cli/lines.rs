@@ -4,7 +4,9 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
 use std::thread;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+
+use crate::io::text;
 
 /// Kafka's default limit on a whole request.
 const LINE_BYTES_MAX: usize = 100 << 20;
@@ -53,13 +55,9 @@ fn read_line(input: &mut impl BufRead, is_first: bool) -> Result<Option<Vec<u8>>
     bounded.read_until(b'\n', &mut line).context("cannot read standard input")?;
     ensure!(line.len() <= LINE_BYTES_MAX, "it is longer than {} MiB", LINE_BYTES_MAX >> 20);
     if is_first {
-        match line[..] {
-            [0xef, 0xbb, 0xbf, ..] => drop(line.drain(..3)),
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-                bail!("the input is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`")
-            }
-            _ => {}
-        }
+        let mark_len = text::utf8_mark_len(&line)
+            .context("the input is UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`")?;
+        line.drain(..mark_len);
     }
     if line.is_empty() {
         return Ok(None);

@@ -4,7 +4,6 @@
 //! tree has no place for both `a.b` and `a.b.c`.
 
 use std::collections::HashMap;
-use std::io::Read;
 use std::path::Path;
 
 use toml_parser::decoder::ScalarKind;
@@ -13,6 +12,7 @@ use toml_parser::{Expected, ParseError, Source};
 
 use super::kind::Input;
 use super::{ConfigError, Settings};
+use crate::io::text::{self, TextError};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 const DEPTH_MAX: u32 = 16;
@@ -22,21 +22,18 @@ type Fault = (usize, String);
 
 pub(super) fn read(path: &Path) -> Result<Settings, ConfigError> {
     let name = path.display();
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
-        .map_err(|error| ConfigError(format!("cannot read the settings file {name}: {error}")))?;
-    if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err(ConfigError(format!("{name} is over 1 MiB: is it the settings file?")));
-    }
-    let text = (String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')))
-        .ok_or_else(|| ConfigError(format!("{name} is not UTF-8 text: save it as UTF-8")))?;
+    let text = text::read(path, FILE_BYTES_MAX).map_err(|error| {
+        ConfigError(match error {
+            TextError::Io(error) => format!("cannot read the settings file {name}: {error}"),
+            TextError::TooLong { .. } => format!("{name} is over 1 MiB: is it the settings file?"),
+            TextError::NotText => format!("{name} is not UTF-8 text: save it as UTF-8"),
+        })
+    })?;
     parse(&text).map_err(|(line, message)| ConfigError(format!("{name}:{line}: {message}")))
 }
 
 /// Parses a file's text. An error comes with its line number.
 pub(super) fn parse(text: &str) -> Result<Settings, (usize, String)> {
-    let text = text.trim_start_matches('\u{feff}');
     let line = |position| text.bytes().take(position).filter(|&byte| byte == b'\n').count() + 1;
     let mut settings = Settings::default();
     let mut seen = HashMap::new();

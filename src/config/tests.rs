@@ -54,6 +54,7 @@ fn no_name_belongs_to_two_settings() {
 #[test]
 fn every_way_of_writing_a_key_means_the_same() {
     let expected = with(&[("log.cleaner.backoff.ms", "2000"), ("log.dirs", "/a, /b")]);
+    let path = tempfile::NamedTempFile::new().unwrap();
     for text in [
         "log.cleaner.backoff.ms = 2_000\nlog.dirs = ['/a', '/b']",
         "\"log.cleaner.backoff.ms\" = '2s'\n'log.dirs' = \"/a,/b\"\n",
@@ -61,7 +62,11 @@ fn every_way_of_writing_a_key_means_the_same() {
         "log = { cleaner = { backoff.ms = 2000 }, dirs = ['/a', '/b'] }",
         "\u{feff}# comment\r\nlog.cleaner.backoff.ms=2000\r\nlog . dirs = '/a,/b'\r\n",
     ] {
-        assert_eq!(file::parse(text).as_ref(), Ok(&expected), "{text}");
+        let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [Vec::from(text), utf16] {
+            std::fs::write(&path, saved).unwrap();
+            assert_eq!(file::read(path.path()).as_ref(), Ok(&expected), "{text}");
+        }
     }
 }
 
@@ -99,8 +104,10 @@ fn an_error_names_the_file() {
     assert!(error().contains("cannot read") && error().contains("broker.toml"));
     std::fs::write(&path, "\ncores = 0").unwrap();
     assert!(error().ends_with("broker.toml:2: cores cannot be \"0\": the least is 1"));
-    std::fs::write(&path, b"\xff\xfec\0").unwrap();
-    assert!(error().contains("save it as UTF-8"));
+    for saved in [&b"c\0o\0"[..], b"# caf\xe9"] {
+        std::fs::write(&path, saved).unwrap();
+        assert!(error().contains("save it as UTF-8"));
+    }
 }
 
 #[test]

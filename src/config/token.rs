@@ -1,7 +1,6 @@
 //! The secret with which the nodes of a cluster log in to each other.
 
 use std::fmt;
-use std::io::Read;
 use std::path::Path;
 
 use base64::Engine;
@@ -9,6 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ring::hmac;
 
 use super::ConfigError;
+use crate::io::text::{self, TextError};
 
 const FILE_BYTES_MAX: u64 = 4096;
 
@@ -33,11 +33,14 @@ impl JoinToken {
 
     /// Reads a file that has [`Self::to_text`] in it.
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
-        let (name, mut text) = (path.display(), String::new());
-        std::fs::File::open(path)
-            .and_then(|file| file.take(FILE_BYTES_MAX).read_to_string(&mut text))
-            .map_err(|error| ConfigError(format!("cannot read the join token {name}: {error}")))?;
-        let bytes = URL_SAFE_NO_PAD.decode(text.trim_start_matches('\u{feff}').trim());
+        let name = path.display();
+        let text = match text::read(path, FILE_BYTES_MAX) {
+            Err(TextError::TooLong { .. }) => String::new(),
+            read => read.map_err(|error| {
+                ConfigError(format!("cannot read the join token {name}: {error}"))
+            })?,
+        };
+        let bytes = URL_SAFE_NO_PAD.decode(text.trim());
         bytes.ok().and_then(|bytes| Self::from_bytes(&bytes)).ok_or_else(|| {
             ConfigError(format!(
                 "{name} is not a join token: copy join.token, whole, from a node's data directory"

@@ -32,6 +32,7 @@ mod stream;
 pub mod sync;
 pub mod system;
 pub mod tcp;
+pub mod text;
 mod timers;
 pub mod tls;
 

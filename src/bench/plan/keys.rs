@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 
 use crate::bench::load::key_bytes;
-use crate::bench::{Keys, Workload, read_text};
+use crate::bench::{Keys, Workload};
 use crate::client::Partitioner;
+use crate::io::text;
 
 /// Past this many, generated keys are so light that they count as spread evenly.
 const GENERATED_MAX: u32 = 200_000;
@@ -35,7 +36,9 @@ impl KeyShares {
 
     /// A sample of real traffic: one key a line, as often as it occurs.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let read = read_text(path, FILE_MAX_BYTES).and_then(|text| Self::parse(&text));
+        let read = text::read(path, FILE_MAX_BYTES)
+            .map_err(Into::into)
+            .and_then(|text| Self::parse(&text));
         read.with_context(|| format!("cannot use the keys in {}", path.display()))
     }
 

@@ -11,6 +11,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
 
 use super::Session;
+use crate::io::text;
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
 
@@ -45,11 +46,10 @@ fn provider() -> Arc<CryptoProvider> {
 /// An error never quotes a file, which may hold a key.
 fn read<T: PemObject>(path: &Path, what: &str) -> io::Result<Vec<T>> {
     let (name, mut bytes) = (path.display(), Vec::new());
-    let read =
-        std::fs::File::open(path).and_then(|it| it.take(FILE_BYTES_MAX).read_to_end(&mut bytes));
+    let read = std::fs::File::open(path)
+        .and_then(|it| text::decode(it).take(FILE_BYTES_MAX).read_to_end(&mut bytes));
     read.map_err(|error| io::Error::other(format!("cannot read {name}: {error}")))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let found = T::pem_slice_iter(text).collect::<Result<Vec<_>, _>>().ok();
+    let found = T::pem_slice_iter(&bytes).collect::<Result<Vec<_>, _>>().ok();
     found.filter(|items| !items.is_empty()).ok_or_else(|| {
         io::Error::other(format!("{name} holds no {what} in PEM form; convert it with openssl"))
     })
