@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::kind::Kind::{self, Auto, Count, Flag, Millis, Periods, Size};
 use super::kind::{Description, INT, Input, KIB, LONG, MIB, MINUTE_MS, Source, Value};
-use super::listener::NamedListeners;
+use super::listener::{NamedListeners, SecurityProtocol};
 use super::units::CPUS_MAX;
 use super::{
     Address, ConfigError, JoinToken, Overrides, TopicConfig, Voter, bad_value, kafka, topic_table,
 };
+use crate::io::tls::ClientAuth;
 
 pub(super) struct BrokerSetting {
     pub name: &'static str,
@@ -65,7 +66,7 @@ settings! {
     /// The address that clients are told to connect to; by default, the one listened on.
     "advertise" => advertise: Option<Address> = "auto", Auto(&Kind::Address);
     /// Whether clients use TLS (SSL), log in (SASL_PLAINTEXT), or do both (SASL_SSL).
-    "security.protocol" => security_protocol: &'static str = "PLAINTEXT", Kind::OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]);
+    "security.protocol" => security_protocol: SecurityProtocol = "PLAINTEXT", SecurityProtocol::KIND;
     /// A PEM file of the certificate that clients are shown, and then its chain.
     "ssl.certificate.file" => certificate_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// A PEM file of that certificate's private key, unencrypted.
@@ -73,7 +74,7 @@ settings! {
     /// A PEM file of the authorities that sign clients' certificates.
     "ssl.ca.file" => authorities_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// Whether clients are asked for certificates, and whether they must have one.
-    "ssl.client.auth" => client_auth: &'static str = "none", Kind::OneOf(&["none", "requested", "required"]);
+    "ssl.client.auth" => client_auth: ClientAuth = "none", ClientAuth::KIND;
     /// How clients may log in.
     "sasl.enabled.mechanisms" => sasl_mechanisms: Vec<String> = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512", Kind::AnyOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]);
     /// A file of NAME=PASSWORD lines, read at the start: users of this broker beside the cluster's own.
@@ -375,6 +376,39 @@ fields! {
     Vec<Voter>: Voters, From::from, From::from;
     String: Name, From::from, From::from;
     Vec<usize>: Cpus, From::from, From::from;
+}
+
+/// A field that is an enum, with a word for each variant.
+trait Choice {
+    const KIND: Kind;
+}
+
+macro_rules! choices {
+    ($($type:ty { $($variant:ident: $word:literal),* })*) => {$(
+        impl Choice for $type {
+            const KIND: Kind = Kind::OneOf(&[$($word),*]);
+        }
+
+        impl Field for $type {
+            fn from_value(value: Value) -> Self {
+                match value {
+                    $(Value::Word($word) => Self::$variant,)*
+                    other => unreachable!("{other:?} in a field of type {}", stringify!($type)),
+                }
+            }
+
+            fn to_value(&self) -> Value {
+                Value::Word(match self { $(Self::$variant => $word,)* })
+            }
+        }
+    )*};
+}
+
+choices! {
+    SecurityProtocol {
+        Plaintext: "PLAINTEXT", Ssl: "SSL", SaslPlaintext: "SASL_PLAINTEXT", SaslSsl: "SASL_SSL"
+    }
+    ClientAuth { None: "none", Requested: "requested", Required: "required" }
 }
 
 impl<T: Field> Field for Option<T> {

@@ -20,6 +20,15 @@ const KEYS: [&str; 8] = [
 ];
 const NAME_LEN_MAX: usize = 64;
 
+/// Whether a listener's clients use TLS, log in, or do both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SecurityProtocol {
+    Plaintext,
+    Ssl,
+    SaslPlaintext,
+    SaslSsl,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listener {
     /// Empty for the main one.
@@ -124,13 +133,13 @@ impl Settings {
     }
 
     fn as_listener(&self, name: &str) -> Result<Listener, ConfigError> {
-        let protocol = self.security_protocol;
-        let (has_tls, has_sasl) = (protocol.ends_with("SSL"), protocol.starts_with("SASL"));
-        let client_auth = match self.client_auth {
-            "required" => ClientAuth::Required,
-            "requested" => ClientAuth::Requested,
-            _ => ClientAuth::None,
+        let (has_tls, has_sasl) = match self.security_protocol {
+            SecurityProtocol::Plaintext => (false, false),
+            SecurityProtocol::Ssl => (true, false),
+            SecurityProtocol::SaslPlaintext => (false, true),
+            SecurityProtocol::SaslSsl => (true, true),
         };
+        let client_auth = self.client_auth;
         let identity = self.certificate_file.clone().zip(self.key_file.clone());
         let authorities = self.authorities_file.clone().filter(|_| client_auth != ClientAuth::None);
         let (key, problem) =

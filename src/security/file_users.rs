@@ -38,16 +38,13 @@ impl FileUsers {
             let is_quoted = |text: &str| {
                 ['"', '\''].iter().any(|it| text.starts_with(*it) && text.ends_with(*it))
             };
-            let problem = match () {
-                () if name.is_empty() || name.len() > NAME_BYTES_MAX => {
-                    "a name has 1 to 1024 bytes"
-                }
-                () if password.is_empty() => "the password is empty",
-                () if is_quoted(name) || is_quoted(password) => "leave the quotes out",
-                () if users.passwords.contains_key(name) => "this user is named twice",
-                () => "",
-            };
-            if !problem.is_empty() {
+            let faults = [
+                (name.is_empty() || name.len() > NAME_BYTES_MAX, "a name has 1 to 1024 bytes"),
+                (password.is_empty(), "the password is empty"),
+                (is_quoted(name) || is_quoted(password), "leave the quotes out"),
+                (users.passwords.contains_key(name), "this user is named twice"),
+            ];
+            if let Some((_, problem)) = faults.into_iter().find(|(applies, _)| *applies) {
                 return Err((number, problem));
             }
             users.passwords.insert(name.into(), password.into());
