@@ -8,7 +8,7 @@ use anyhow::{Context as _, bail};
 use bytes::Bytes;
 
 use super::checker::{Checker, Findings};
-use super::context::{Context, Trouble};
+use super::context::{Backoff, Context};
 use super::link::Link;
 use super::stamp::Stamp;
 use super::tally::record;
@@ -40,7 +40,7 @@ struct Session {
 pub struct Consumer {
     client: usize,
     sessions: Vec<(Link, Session)>,
-    trouble: Trouble,
+    backoff: Backoff,
     reader: Reader,
 }
 
@@ -65,7 +65,7 @@ impl Consumer {
             plan.from[topic].iter().copied().skip(first).step_by(stride).collect();
         let checker = Checker::new(positions.len() * plan.stamped_producers() as usize);
         let reader = Reader { topic, first, stride, positions, behind: 0, checker };
-        Self { client, sessions: Vec::new(), trouble: Trouble::default(), reader }
+        Self { client, sessions: Vec::new(), backoff: Backoff::default(), reader }
     }
 
     pub fn link(&mut self, node: usize) -> Option<&mut Link> {
@@ -89,15 +89,15 @@ impl Consumer {
 
     /// As [`super::producer::Producer::advance`].
     pub fn advance(&mut self, context: &mut Context<'_>) -> anyhow::Result<Option<u64>> {
-        let start_ns = self.trouble.retry_ns.max(context.plan.consumers_start_ns());
+        let start_ns = self.backoff.retry_ns.max(context.plan.consumers_start_ns());
         if context.now_ns < start_ns {
             return Ok(Some(start_ns));
         }
         let Err(error) = self.exchange(context)? else { return Ok(None) };
         self.sessions.clear();
-        self.trouble.note(error.to_string(), context);
-        self.trouble.check(context)?;
-        Ok(Some(self.trouble.retry_ns))
+        self.backoff.note(error.to_string(), context);
+        self.backoff.check(context)?;
+        Ok(Some(self.backoff.retry_ns))
     }
 
     /// The outer error ends the run, and the inner one the sessions.
@@ -110,7 +110,7 @@ impl Consumer {
             let read = |link: &mut Link, reply| session.read(reply, link, reader, context);
             match link.flush().and_then(|()| link.with_reply(read)) {
                 Ok(Some(read)) => match read? {
-                    Ok(()) => self.trouble.clear(),
+                    Ok(()) => self.backoff.clear(),
                     failed => return Ok(failed),
                 },
                 Ok(None) => {}

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, bail};
 use mio::{Registry, Token};
 
+use super::batcher::{Batcher, Slot};
 use super::link::Link;
 use super::routes::{Node, Routes};
-use super::spread::{Slot, Spread};
 use super::stamp::Payloads;
 use super::tally::Tally;
 use super::wire::{Request, Writer};
@@ -37,7 +37,7 @@ pub struct Context<'a> {
     /// The offsets that the consumers are to reach.
     pub goal: Option<&'a Offsets>,
     pub tally: Tally,
-    pub spread: Spread<'a>,
+    pub batcher: Batcher<'a>,
     pub writer: Writer,
     /// Empty between calls. One buffer for every socket stays in the cache.
     pub output: Vec<u8>,
@@ -66,7 +66,7 @@ impl<'a> Context<'a> {
             goal: None,
             tally: Tally::default(),
             writer: Writer::new(plan.workload, Payloads::new(plan.workload, &mut random)?),
-            spread: Spread::new(plan.workload, plan.partitions, &plan.key_tables, random),
+            batcher: Batcher::new(plan.workload, plan.partitions, &plan.key_tables, random),
             output: Vec::new(),
             slots: Vec::new(),
             spare_requests: Vec::new(),
@@ -151,14 +151,14 @@ impl<'a> Context<'a> {
 
 /// A client's present run of failures.
 #[derive(Default)]
-pub struct Trouble {
+pub struct Backoff {
     /// When it began, and its latest cause.
     latest: Option<(u64, String)>,
     /// Nothing is tried again before this time.
     pub retry_ns: u64,
 }
 
-impl Trouble {
+impl Backoff {
     pub fn note(&mut self, cause: String, context: &mut Context<'_>) {
         *context.tally.errors.entry(cause.clone()).or_default() += 1;
         context.shared.router.ask_for_refresh();

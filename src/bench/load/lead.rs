@@ -72,21 +72,21 @@ pub fn drive(
     drop(reports);
     let cluster = connect()?;
     let epoch = Instant::now() + START_DELAY;
-    let mut leader = Leader::new(plan, &shared, threads, epoch);
-    leader.measured.generator.cpus = target.generator_cpus[..threads].to_vec();
+    let mut supervisor = Supervisor::new(plan, &shared, threads, epoch);
+    supervisor.measured.generator.cpus = target.generator_cpus[..threads].to_vec();
     std::thread::scope(|scope| {
         scope.spawn(|| shared.router.serve(cluster, &plan.topics, plan.partitions, &shared.end));
         for (worker, &cpu) in workers.into_iter().zip(&target.generator_cpus) {
             scope.spawn(move || worker.run(cpu, epoch));
         }
-        let led = leader.lead(&inbox, observer, cancel);
+        let led = supervisor.lead(&inbox, observer, cancel);
         shared.end.0.store(true, Ordering::Relaxed);
         led
     })?;
-    Ok(leader.measured)
+    Ok(supervisor.measured)
 }
 
-struct Leader<'a> {
+struct Supervisor<'a> {
     plan: &'a Plan<'a>,
     shared: &'a Shared,
     epoch: Instant,
@@ -101,7 +101,7 @@ struct Leader<'a> {
     measured: Measured,
 }
 
-impl<'a> Leader<'a> {
+impl<'a> Supervisor<'a> {
     fn new(plan: &'a Plan<'a>, shared: &'a Shared, threads: usize, epoch: Instant) -> Self {
         let started_unix_ms = unix_ms() + (START_DELAY + plan.workload.warmup).as_millis() as u64;
         Self {

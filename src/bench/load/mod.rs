@@ -3,6 +3,7 @@
 //! A [`Plan`] says what to do, [`drive`] leads the threads through it, and a [`Measured`] comes
 //! back. Times are nanoseconds from the start of the warm-up.
 
+mod batcher;
 mod checker;
 mod consumer;
 mod context;
@@ -11,13 +12,12 @@ mod link;
 mod producer;
 mod routes;
 mod schedule;
-mod spread;
 mod stamp;
 mod tally;
 mod wire;
 mod worker;
 
-pub use spread::key_bytes;
+pub use batcher::key_bytes;
 
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock};
@@ -27,8 +27,8 @@ pub(super) use lead::{Measured, Observer, drive};
 pub(super) use routes::Routes;
 pub(super) use stamp::STAMP_BYTES;
 
+use self::batcher::KeyTables;
 use self::routes::Router;
-use self::spread::KeyTables;
 use super::topics::{Offsets, Topics};
 use super::{Mode, Workload};
 use crate::client::{Cluster, Interrupt, Security, check};

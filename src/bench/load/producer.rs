@@ -6,12 +6,12 @@ use std::io;
 
 use anyhow::bail;
 
-use super::context::{Context, Trouble};
+use super::batcher::Slot;
+use super::context::{Backoff, Context};
 use super::link::Link;
 use super::schedule::Schedule;
-use super::spread::Slot;
 use super::tally::record;
-use super::wire::{Planned, Request, Sender};
+use super::wire::{PlannedBatch, Request, Sender};
 use crate::bench::Acks;
 use crate::client::check;
 use crate::protocol::ErrorCode;
@@ -23,7 +23,7 @@ const GRACE_NS: u64 = 2_000_000_000;
 
 /// What a producer has for one broker.
 #[derive(Default)]
-struct Lane {
+struct BrokerQueue {
     link: Option<Link>,
     version: i16,
     /// Of the oldest request in flight.
@@ -44,10 +44,10 @@ pub struct Producer<'a> {
     limit: u64,
     batches_planned: u64,
     sequences: Vec<u32>,
-    lanes: Vec<Lane>,
+    brokers: Vec<BrokerQueue>,
     /// While any batch waits here nothing new is sent, so that order is kept.
-    failed: Vec<(Planned, Vec<Slot>)>,
-    trouble: Trouble,
+    failed: Vec<(PlannedBatch, Vec<Slot>)>,
+    backoff: Backoff,
 }
 
 impl<'a> Producer<'a> {
@@ -77,30 +77,30 @@ impl<'a> Producer<'a> {
             limit,
             batches_planned: 0,
             sequences: vec![0; plan.partitions as usize],
-            lanes: Vec::new(),
+            brokers: Vec::new(),
             failed: Vec::new(),
-            trouble: Trouble::default(),
+            backoff: Backoff::default(),
         };
         for node in 0..context.routes.nodes.len() {
             let link = Some(context.connect(client, node)?);
             let version = context.routes.nodes[node].produce_version;
-            producer.lanes.push(Lane { link, version, ..Lane::default() });
+            producer.brokers.push(BrokerQueue { link, version, ..BrokerQueue::default() });
         }
         Ok(producer)
     }
 
     pub fn link(&mut self, node: usize) -> Option<&mut Link> {
-        self.lanes.get_mut(node)?.link.as_mut()
+        self.brokers.get_mut(node)?.link.as_mut()
     }
 
     /// Whether it will send no more and has nothing outstanding.
     pub fn is_done(&self, context: &Context<'_>) -> bool {
-        let is_idle = |lane: &Lane| {
-            lane.queued.is_empty()
-                && lane.in_flight.is_empty()
-                && lane.link.as_ref().is_none_or(Link::is_clear)
+        let is_idle = |broker: &BrokerQueue| {
+            broker.queued.is_empty()
+                && broker.in_flight.is_empty()
+                && broker.link.as_ref().is_none_or(Link::is_clear)
         };
-        self.allowance(context) == 0 && self.failed.is_empty() && self.lanes.iter().all(is_idle)
+        self.allowance(context) == 0 && self.failed.is_empty() && self.brokers.iter().all(is_idle)
     }
 
     /// The records that were due and never sent.
@@ -118,18 +118,18 @@ impl<'a> Producer<'a> {
     /// Takes in replies and sends what it can. Gives the time at which it has more to do even if no
     /// socket stirs.
     pub fn advance(&mut self, context: &mut Context<'_>) -> anyhow::Result<Option<u64>> {
-        for node in 0..self.lanes.len() {
+        for node in 0..self.brokers.len() {
             if let Err(error) = self.receive(node, context)? {
                 self.drop_link(node, &error, context);
             }
         }
         if !self.failed.is_empty() {
-            self.trouble.check(context)?;
-            if self.lanes.iter().any(|lane| !lane.in_flight.is_empty()) {
+            self.backoff.check(context)?;
+            if self.brokers.iter().any(|broker| !broker.in_flight.is_empty()) {
                 return Ok(None);
             }
-            if context.now_ns < self.trouble.retry_ns {
-                return Ok(Some(self.trouble.retry_ns));
+            if context.now_ns < self.backoff.retry_ns {
+                return Ok(Some(self.backoff.retry_ns));
             }
             self.requeue(context);
         }
@@ -141,10 +141,10 @@ impl<'a> Producer<'a> {
                 rounds -= 1;
                 wake_ns = self.plan_requests(context);
             }
-            for node in 0..self.lanes.len() {
+            for node in 0..self.brokers.len() {
                 if let Err(error) = self.transmit(node, context) {
                     self.drop_link(node, &error, context);
-                    return Ok(Some(self.trouble.retry_ns));
+                    return Ok(Some(self.backoff.retry_ns));
                 }
             }
             match wake_ns {
@@ -171,12 +171,12 @@ impl<'a> Producer<'a> {
     /// Some broker's window is open, and no broker has a window's worth waiting.
     fn has_room(&self, context: &Context<'_>) -> bool {
         let window = context.plan.workload.in_flight;
-        let is_open = |lane: &Lane| {
-            lane.in_flight.len() + lane.queued.len() < window
-                && lane.link.as_ref().is_none_or(Link::is_clear)
+        let is_open = |broker: &BrokerQueue| {
+            broker.in_flight.len() + broker.queued.len() < window
+                && broker.link.as_ref().is_none_or(Link::is_clear)
         };
-        self.lanes.iter().any(is_open)
-            && self.lanes.iter().all(|lane| lane.queued.len() < window)
+        self.brokers.iter().any(is_open)
+            && self.brokers.iter().all(|broker| broker.queued.len() < window)
             && self.allowance(context) > 0
     }
 
@@ -186,7 +186,7 @@ impl<'a> Producer<'a> {
         let mut records = self.taken..self.taken.saturating_add(self.allowance(context));
         let schedule = self.schedule;
         if let Some(schedule) = schedule {
-            let full = context.spread.records_to_leave();
+            let full = context.batcher.records_to_leave();
             let departure_ns = schedule.departure_ns(&records, full, context.plan.linger_ns);
             if now_ns < departure_ns {
                 return Some(departure_ns);
@@ -196,7 +196,7 @@ impl<'a> Producer<'a> {
         let mut slots = std::mem::take(&mut context.slots);
         slots.clear();
         let time_ns = |record| schedule.map_or(now_ns, |schedule| schedule.time_ns(record));
-        context.spread.fill(self.topic, records, time_ns, &mut slots);
+        context.batcher.fill(self.topic, records, time_ns, &mut slots);
         self.taken += slots.len() as u64;
         if schedule.is_none() && now_ns >= context.plan.warmup_ns {
             context.quota -= slots.len() as u64;
@@ -208,7 +208,7 @@ impl<'a> Producer<'a> {
             self.sequences[partition as usize] = sequence.wrapping_add(records);
             let order = self.batches_planned;
             self.batches_planned += 1;
-            let planned = Planned { partition, sequence, records, order, result: None };
+            let planned = PlannedBatch { partition, sequence, records, order, result: None };
             let queued = self.queue_for(partition, context);
             if queued.back().is_none_or(|request| request.batches[0].order < first_order) {
                 queued.push_back(context.spare_requests.pop().unwrap_or_default());
@@ -221,34 +221,34 @@ impl<'a> Producer<'a> {
 
     fn queue_for(&mut self, partition: u32, context: &Context<'_>) -> &mut VecDeque<Request> {
         let node = usize::from(context.routes.leaders[self.topic][partition as usize]);
-        if node >= self.lanes.len() {
-            self.lanes.resize_with(node + 1, Lane::default);
+        if node >= self.brokers.len() {
+            self.brokers.resize_with(node + 1, BrokerQueue::default);
         }
-        &mut self.lanes[node].queued
+        &mut self.brokers[node].queued
     }
 
     fn transmit(&mut self, node: usize, context: &mut Context<'_>) -> io::Result<()> {
-        let lane = &mut self.lanes[node];
-        let link = match &mut lane.link {
+        let broker = &mut self.brokers[node];
+        let link = match &mut broker.link {
             Some(link) => link,
-            None if lane.queued.is_empty() => return Ok(()),
+            None if broker.queued.is_empty() => return Ok(()),
             None => {
-                lane.version = context.routes.nodes[node].produce_version;
-                lane.link.insert(context.reconnect(self.client, node)?)
+                broker.version = context.routes.nodes[node].produce_version;
+                broker.link.insert(context.reconnect(self.client, node)?)
             }
         };
         link.flush()?;
         let workload = context.plan.workload;
         while link.is_clear()
-            && lane.in_flight.len() < workload.in_flight
-            && let Some(mut request) = lane.queued.pop_front()
+            && broker.in_flight.len() < workload.in_flight
+            && let Some(mut request) = broker.queued.pop_front()
         {
-            let correlation = lane.correlation.wrapping_add(lane.in_flight.len() as i32);
+            let correlation = broker.correlation.wrapping_add(broker.in_flight.len() as i32);
             let before = context.output.len();
             context.writer.write(
                 &mut context.output,
                 self.sender,
-                (lane.version, correlation),
+                (broker.version, correlation),
                 &request,
             );
             context.tally.wire_bytes += (context.output.len() - before) as u64;
@@ -260,19 +260,19 @@ impl<'a> Producer<'a> {
                     context.now_ns,
                 );
             }
-            lane.in_flight.push_back(request);
+            broker.in_flight.push_back(request);
             if context.output.len() >= WRITE_BYTES {
                 link.send(&mut context.output)?;
             }
         }
         link.send(&mut context.output)?;
-        if workload.acks == Acks::None && link.is_clear() && !lane.in_flight.is_empty() {
+        if workload.acks == Acks::None && link.is_clear() && !broker.in_flight.is_empty() {
             context.read_clock();
-            for request in lane.in_flight.drain(..) {
+            for request in broker.in_flight.drain(..) {
                 acknowledge(&request.slots, request.batches.len(), request.sent_ns, context);
                 context.finish(request);
             }
-            self.trouble.clear();
+            self.backoff.clear();
         }
         Ok(())
     }
@@ -285,28 +285,28 @@ impl<'a> Producer<'a> {
     ) -> anyhow::Result<io::Result<()>> {
         let mut is_first = true;
         loop {
-            let lane = &mut self.lanes[node];
-            let reply = match lane.link.as_mut().map_or(Ok(None), Link::reply) {
+            let broker = &mut self.brokers[node];
+            let reply = match broker.link.as_mut().map_or(Ok(None), Link::reply) {
                 Ok(Some(reply)) => reply,
                 Ok(None) => {
-                    return Ok(context.check_wait(lane.in_flight.front().map(|it| it.sent_ns)));
+                    return Ok(context.check_wait(broker.in_flight.front().map(|it| it.sent_ns)));
                 }
                 Err(error) => return Ok(Err(error)),
             };
             if std::mem::take(&mut is_first) {
                 context.read_clock();
             }
-            let Some(mut request) = lane.in_flight.pop_front() else {
+            let Some(mut request) = broker.in_flight.pop_front() else {
                 bail!("the broker sent a reply to no request");
             };
-            if request.read_reply(reply, lane.version, lane.correlation).is_none() {
+            if request.read_reply(reply, broker.version, broker.correlation).is_none() {
                 bail!("the broker's reply to Produce is malformed, or is to another request");
             }
-            lane.correlation = lane.correlation.wrapping_add(1);
+            broker.correlation = broker.correlation.wrapping_add(1);
             if request.batches.iter().all(|batch| batch.result == Some(ErrorCode::NONE)) {
                 acknowledge(&request.slots, request.batches.len(), request.sent_ns, context);
                 if self.failed.is_empty() {
-                    self.trouble.clear();
+                    self.backoff.clear();
                 }
             } else {
                 self.sort_results(&request, context)?;
@@ -325,7 +325,7 @@ impl<'a> Producer<'a> {
             if code.is_ok() || code == ErrorCode::DUPLICATE_SEQUENCE_NUMBER {
                 acknowledge(slots, 1, request.sent_ns, context);
             } else if code.is_retriable() || follows_failure {
-                self.trouble.note(code.to_string(), context);
+                self.backoff.note(code.to_string(), context);
                 self.failed.push((batch, slots.to_vec()));
             } else if let Err(error) = check(code, None) {
                 let (topic, partition) = (self.sender.topic, batch.partition);
@@ -337,12 +337,12 @@ impl<'a> Producer<'a> {
 
     #[cold]
     fn drop_link(&mut self, node: usize, error: &io::Error, context: &mut Context<'_>) {
-        let lane = std::mem::take(&mut self.lanes[node]);
-        for request in lane.in_flight.iter().chain(&lane.queued) {
+        let broker = std::mem::take(&mut self.brokers[node]);
+        for request in broker.in_flight.iter().chain(&broker.queued) {
             self.failed.extend(request.batches().map(|(batch, slots)| (batch, slots.to_vec())));
         }
-        if !lane.in_flight.is_empty() || !lane.queued.is_empty() {
-            self.trouble.note(error.to_string(), context);
+        if !broker.in_flight.is_empty() || !broker.queued.is_empty() {
+            self.backoff.note(error.to_string(), context);
         }
     }
 
@@ -351,11 +351,11 @@ impl<'a> Producer<'a> {
     fn requeue(&mut self, context: &mut Context<'_>) {
         let mut batches = std::mem::take(&mut self.failed);
         context.tally.records_retried += batches.iter().map(|it| it.1.len() as u64).sum::<u64>();
-        for request in self.lanes.iter_mut().flat_map(|lane| lane.queued.drain(..)) {
+        for request in self.brokers.iter_mut().flat_map(|broker| broker.queued.drain(..)) {
             batches.extend(request.batches().map(|(batch, slots)| (batch, slots.to_vec())));
         }
         batches.sort_by_key(|batch| batch.0.order);
-        let full = context.spread.records_per_request();
+        let full = context.batcher.records_per_request();
         for (batch, slots) in batches {
             let queued = self.queue_for(batch.partition, context);
             let fits = |request: &Request| {
@@ -366,7 +366,7 @@ impl<'a> Producer<'a> {
                 queued.push_back(Request { is_retry: true, ..Request::default() });
             }
             let request = queued.back_mut().expect("one was just added");
-            request.push(Planned { result: None, ..batch }, &slots);
+            request.push(PlannedBatch { result: None, ..batch }, &slots);
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::spread::{Slot, key_bytes};
+use super::batcher::{Slot, key_bytes};
 use super::stamp::{Payloads, Stamp};
 use crate::bench::{Keys, Workload};
 use crate::protocol::{ApiKey, ErrorCode};
@@ -20,7 +20,7 @@ const LENGTH_END: usize = 12;
 /// Enough to write a request, and to write it again for a retry.
 #[derive(Debug, Default)]
 pub struct Request {
-    pub batches: Vec<Planned>,
+    pub batches: Vec<PlannedBatch>,
     /// The records of each batch in turn.
     pub slots: Vec<Slot>,
     pub sent_ns: u64,
@@ -28,7 +28,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Planned {
+pub struct PlannedBatch {
     pub partition: u32,
     pub sequence: u32,
     pub records: u32,
@@ -39,12 +39,12 @@ pub struct Planned {
 }
 
 impl Request {
-    pub fn push(&mut self, batch: Planned, slots: &[Slot]) {
+    pub fn push(&mut self, batch: PlannedBatch, slots: &[Slot]) {
         self.batches.push(batch);
         self.slots.extend_from_slice(slots);
     }
 
-    pub fn batches(&self) -> impl Iterator<Item = (Planned, &[Slot])> {
+    pub fn batches(&self) -> impl Iterator<Item = (PlannedBatch, &[Slot])> {
         let mut rest = &self.slots[..];
         self.batches.iter().map(move |&batch| {
             let slots;

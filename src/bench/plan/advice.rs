@@ -90,7 +90,7 @@ pub fn advise(plan: &Plan, keys: &KeyShares, broker_flags: &str) -> Option<Advic
     let in_series = plan.points.iter().filter(|point| point.shape.is_in_series_of(first.shape));
     let series: Vec<_> =
         in_series.filter_map(|point| Some((point, point.at_need.as_ref()?))).collect();
-    let judge = Judge {
+    let estimator = Estimator {
         plan,
         need,
         series: &series,
@@ -98,7 +98,7 @@ pub fn advise(plan: &Plan, keys: &KeyShares, broker_flags: &str) -> Option<Advic
         measured_keys: &KeyShares::generated(&plan.workload),
     };
     let candidates: Vec<_> =
-        counts(need, &series).into_iter().map(|count| judge.candidate(count)).collect();
+        counts(need, &series).into_iter().map(|count| estimator.candidate(count)).collect();
 
     // Every core and every consumer should have a partition, and the consumers equally many.
     let consumers = need.consumers.unwrap_or(1);
@@ -161,7 +161,7 @@ fn counts(need: &Need, series: &[(&Point, &AtNeed)]) -> Vec<u32> {
     counts
 }
 
-struct Judge<'a> {
+struct Estimator<'a> {
     plan: &'a Plan,
     need: &'a Need,
     series: &'a [(&'a Point, &'a AtNeed)],
@@ -194,7 +194,7 @@ fn headroom(limits: [Option<(Resource, f64)>; 3], mb_per_s: f64) -> Vec<Headroom
     headroom
 }
 
-impl Judge<'_> {
+impl Estimator<'_> {
     fn candidate(&self, partitions: u32) -> Candidate {
         let above = self.series.partition_point(|(point, _)| point.shape.partitions < partitions);
         let measured = self.series[above].0.shape.partitions == partitions;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::value_parser;
 use serde::Serialize;
 
-use super::Remote;
+use super::CommonFlags;
 use crate::cli::network::parse_text;
 use crate::cli::output::{Output, cell};
 use crate::cli::topic::parse_setting;
@@ -26,7 +26,7 @@ pub struct Arguments {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    remote: Remote,
+    common: CommonFlags,
 }
 
 #[derive(Serialize)]
@@ -36,17 +36,17 @@ struct Row {
     source: &'static str,
 }
 
-pub fn run(Arguments { node, set, unset, all, remote }: Arguments) -> Result<()> {
-    remote.network.run(|mut cluster, output| {
+pub fn run(Arguments { node, set, unset, all, common }: Arguments) -> Result<()> {
+    common.network.run(|mut cluster, output| {
         let set = set.iter().map(|(name, value)| (name.as_str(), Some(value.as_str())));
         let changes: Vec<_> = set.chain(unset.iter().map(|name| (name.as_str(), None))).collect();
         if changes.is_empty() {
-            return show(&mut cluster, output, node, (all, remote.json));
+            return show(&mut cluster, output, node, (all, common.json));
         }
         cluster.broker_configs().alter(node, &changes)?;
         let whose = node.map_or("the cluster".to_owned(), |node| format!("node {node}"));
         let document = serde_json::json!({ "node": node });
-        output.report(remote.json, &document, &format!("Changed the settings of {whose}."))
+        output.report(common.json, &document, &format!("Changed the settings of {whose}."))
     })
 }
 

@@ -23,7 +23,7 @@ enum Action {
     /// Run three nodes on loopback, until interrupted
     Dev(dev::Arguments),
     /// Show the nodes, the controller and the partitions that lack replicas
-    Status(Remote),
+    Status(CommonFlags),
     /// Show the settings in force and where each comes from, or change some while the nodes run
     Config(config::Arguments),
     /// Move every replica off a node, and give it no new ones
@@ -43,7 +43,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Remote {
+struct CommonFlags {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -57,7 +57,7 @@ struct Target {
     #[arg(value_parser = value_parser!(i32).range(0..))]
     node: i32,
     #[command(flatten)]
-    remote: Remote,
+    common: CommonFlags,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -65,30 +65,30 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Action::Dev(arguments) => dev::run(arguments),
         Action::Config(arguments) => config::run(arguments),
         Action::Rebuild(arguments) => rebuild::run(arguments),
-        Action::Status(Remote { json, network }) => {
+        Action::Status(CommonFlags { json, network }) => {
             network.run(|mut cluster, output| status::show(&mut cluster, output, json))
         }
-        Action::Drain { target: Target { node, remote }, reduce } => {
-            remote.network.run(|mut cluster, output| {
+        Action::Drain { target: Target { node, common }, reduce } => {
+            common.network.run(|mut cluster, output| {
                 drain::drain(&mut cluster, node, reduce)?;
                 output.report(
-                    remote.json,
+                    common.json,
                     &json!({ "node": node }),
                     &format!("Node {node} has no replicas, and gets no new ones."),
                 )
             })
         }
-        Action::Undrain(Target { node, remote }) => remote.network.run(|mut cluster, output| {
+        Action::Undrain(Target { node, common }) => common.network.run(|mut cluster, output| {
             cluster.broker_configs().uncordon_node(node)?;
             output.report(
-                remote.json,
+                common.json,
                 &json!({ "node": node }),
                 &format!("Node {node} may get new replicas."),
             )
         }),
-        Action::Remove(Target { node, remote }) => remote.network.run(|mut cluster, output| {
+        Action::Remove(Target { node, common }) => common.network.run(|mut cluster, output| {
             cluster.nodes().unregister(node)?;
-            output.report(remote.json, &json!({ "node": node }), &format!("Removed node {node}."))
+            output.report(common.json, &json!({ "node": node }), &format!("Removed node {node}."))
         }),
     }
 }

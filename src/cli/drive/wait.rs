@@ -21,7 +21,7 @@ pub fn carry_out(cluster: &mut Cluster, node: i32, moves: &Moves) -> Result<usiz
     cluster.drives().transfer(node, moves)?;
     let wanted: HashSet<_> =
         moves.iter().map(|(it, path)| (&*it.topic, it.partition, &**path)).collect();
-    let (began, mut watch, mut due) = (Instant::now(), Watch::default(), Duration::ZERO);
+    let (began, mut timer, mut due) = (Instant::now(), StallTimer::default(), Duration::ZERO);
     loop {
         let (drives, mut left, mut arrived) = (cluster.drives().list(node)?, 0, 0);
         for drive in &drives {
@@ -43,7 +43,7 @@ pub fn carry_out(cluster: &mut Cluster, node: i32, moves: &Moves) -> Result<usiz
         let arriving = drives.iter().flat_map(|it| &it.arriving);
         let (now, bytes) = (began.elapsed(), arriving.clone().map(|it| it.bytes).sum());
         ensure!(
-            watch.still_for((arriving.count(), bytes), now) < STALL,
+            timer.still_for((arriving.count(), bytes), now) < STALL,
             "{} made no headway for a minute, and node {node}'s log says why. The broker keeps \
              trying; to call a move off, move the replica to where it is",
             counted(left as u64, "move")
@@ -63,9 +63,9 @@ pub fn carry_out(cluster: &mut Cluster, node: i32, moves: &Moves) -> Result<usiz
 /// The number of moves, the most that they have copied, and when either last changed. A copy that
 /// fails is begun again, so only more than ever before is headway.
 #[derive(Default)]
-struct Watch((usize, u64), Duration);
+struct StallTimer((usize, u64), Duration);
 
-impl Watch {
+impl StallTimer {
     fn still_for(&mut self, seen: (usize, u64), now: Duration) -> Duration {
         if seen.0 != self.0.0 || seen.1 > self.0.1 {
             *self = Self(seen, now);
@@ -80,10 +80,10 @@ mod tests {
 
     #[test]
     fn a_move_that_ends_or_copies_more_is_headway() {
-        let mut watch = Watch::default();
+        let mut timer = StallTimer::default();
         let looks = [((2, 0), 1), ((2, 0), 5), ((2, 9), 6), ((2, 0), 7), ((2, 9), 8), ((1, 9), 9)];
         let still =
-            looks.map(|(seen, at)| watch.still_for(seen, Duration::from_secs(at)).as_secs());
+            looks.map(|(seen, at)| timer.still_for(seen, Duration::from_secs(at)).as_secs());
         assert_eq!(still, [0, 4, 0, 1, 2, 0]);
     }
 }

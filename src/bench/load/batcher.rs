@@ -58,7 +58,7 @@ impl KeyTables {
     }
 }
 
-pub struct Spread<'a> {
+pub struct Batcher<'a> {
     tables: &'a KeyTables,
     random: fastrand::Rng,
     keys: Keys,
@@ -75,7 +75,7 @@ pub struct Spread<'a> {
     counts: Vec<u32>,
 }
 
-impl<'a> Spread<'a> {
+impl<'a> Batcher<'a> {
     pub fn new(
         workload: &Workload,
         partitions: u32,
@@ -196,9 +196,9 @@ mod tests {
 
     fn requests(workload: &Workload, partitions: u32, count: usize) -> Vec<Vec<Slot>> {
         let tables = KeyTables::new(workload, partitions);
-        let mut spread = Spread::new(workload, partitions, &tables, fastrand::Rng::with_seed(1));
+        let mut batcher = Batcher::new(workload, partitions, &tables, fastrand::Rng::with_seed(1));
         let mut requests = vec![Vec::new(); count];
-        requests.iter_mut().for_each(|slots| spread.fill(0, 0..u64::MAX, |index| index, slots));
+        requests.iter_mut().for_each(|slots| batcher.fill(0, 0..u64::MAX, |index| index, slots));
         requests
     }
 
