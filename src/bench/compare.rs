@@ -74,6 +74,7 @@ pub fn median_run(mut runs: Vec<Outcome>) -> Option<Outcome> {
     Some(middle)
 }
 
+/// How two sets of runs differ, in their figures and their settings.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison {
     pub figures: Vec<Difference>,
@@ -81,6 +82,7 @@ pub struct Comparison {
     pub settings: BTreeMap<String, [Value; 2]>,
 }
 
+/// One figure in both sets of runs.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Difference {
     pub name: String,

@@ -6,6 +6,7 @@ use base64::prelude::BASE64_STANDARD;
 use hdrhistogram::serialization::{Deserializer, Serializer, V2DeflateSerializer};
 use serde::{Deserialize, Serialize};
 
+/// Latencies in microseconds.
 pub(super) type Histogram = hdrhistogram::Histogram<u64>;
 
 /// It grows to fit what is recorded.
@@ -13,6 +14,7 @@ pub(super) fn histogram() -> Histogram {
     Histogram::new(3).expect("three digits are allowed")
 }
 
+/// A summary of latencies, in microseconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Percentiles {
     pub count: u64,

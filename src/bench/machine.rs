@@ -11,6 +11,7 @@ use crate::io::{cpu, system};
 /// The unit of /proc/stat on every architecture that corelog runs on.
 const TICKS_PER_SECOND: f64 = 100.0;
 
+/// The hardware and kernel that a result was measured on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     pub cpu_model: String,

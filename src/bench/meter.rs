@@ -8,6 +8,7 @@ use super::{BrokerUsage, MB, Outcome, Process, Target, Usage, machine};
 use crate::client::http_get;
 use crate::config::Address;
 
+/// Measures what a local broker uses, from its start until [`Meter::finish`].
 pub(super) struct Meter {
     process: Process,
     started: Instant,

@@ -17,6 +17,7 @@ const KEY_COUNT: u32 = 10_000;
 const WHOLE: &str = "a whole number, in digits alone";
 const NUMBER: &str = "a number, with a point and no unit";
 
+/// A workload as an OpenMessaging Benchmark file gives it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WorkloadFile {
     pub name: String,

@@ -114,6 +114,7 @@ pub struct Flag {
     pub message: String,
 }
 
+/// The reasons for which a result may need a caution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FlagKind {
@@ -130,6 +131,7 @@ pub enum FlagKind {
     TopicNotRemoved,
 }
 
+/// What the load generator itself has used, which shows whether it was the limit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Generator {
     /// One thread ran on each.
@@ -139,6 +141,7 @@ pub struct Generator {
     pub busy_share: f64,
 }
 
+/// The brokers that were measured, and their settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BrokerFacts {
     pub bootstrap: Vec<String>,

@@ -10,6 +10,7 @@ use anyhow::Context;
 use crate::config::parse_cpus;
 use crate::io::process::cpu_time;
 
+/// A process on this machine whose usage can be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Process {
     pub pid: u32,

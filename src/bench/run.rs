@@ -33,6 +33,7 @@ pub struct Target {
     pub settings: BTreeMap<String, String>,
 }
 
+/// The stage that a run has reached, for whoever shows it.
 #[derive(Clone, Copy, Debug)]
 pub enum Progress<'a> {
     /// Finding or creating topics, and waiting for their leaders.

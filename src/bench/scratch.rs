@@ -24,6 +24,7 @@ const RESERVED: [(&str, &str); 5] = [
     ("advertise", "it takes a free local port"),
 ];
 
+/// Where a temporary broker keeps its data, and what it may use.
 #[derive(Clone, Debug, Default)]
 pub struct ScratchOptions {
     /// Where to make the broker's directory; by default, in the one for temporary files.

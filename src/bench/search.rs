@@ -11,6 +11,7 @@ use super::{FlagKind, Outcome, Workload};
 const PRECISION: f64 = 0.05;
 const TRIALS_MAX: usize = 12;
 
+/// One run of a search for the highest rate, and whether the broker held that rate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial {
     pub rate: f64,

@@ -20,6 +20,7 @@ const SEGMENT_BYTES_MAX: u64 = 1 << 30;
 /// An offset for each partition of each topic.
 pub(super) type Offsets = Vec<Vec<i64>>;
 
+/// A run's topics, and which of them it has created.
 pub(super) struct Topics {
     pub cluster: Cluster,
     pub names: Vec<String>,

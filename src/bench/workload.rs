@@ -19,6 +19,7 @@ const REQUEST_BYTES_MAX: usize = 96 << 20;
 const SEQUENCES_MAX: u64 = 1 << 28;
 const TIME_MAX: Duration = Duration::from_secs(365 * 86_400);
 
+/// Whether a run produces, consumes, or does both, and in which order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
@@ -46,6 +47,7 @@ impl Mode {
     }
 }
 
+/// The producer's `acks`, numbered as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Acks {
@@ -59,6 +61,7 @@ pub enum Acks {
     All = -1,
 }
 
+/// How the keys of records are drawn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Keys {
@@ -67,6 +70,7 @@ pub enum Keys {
     Zipf,
 }
 
+/// The compression of the batches that are produced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Codec {
@@ -83,6 +87,7 @@ impl From<Codec> for Compression {
     }
 }
 
+/// The load to put on a broker. It is stored with each result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Workload {

@@ -34,6 +34,7 @@ const RESOURCES: [(&str, Resource); 4] = [
     ("transactional-id", Resource::TransactionalId),
 ];
 
+/// The arguments of `corelog acl`.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]

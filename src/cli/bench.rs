@@ -18,6 +18,7 @@ use crate::io::text;
 
 const RESULT_BYTES_MAX: u64 = 1 << 30;
 
+/// The arguments of `corelog bench`.
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
 pub struct Arguments {

@@ -15,6 +15,7 @@ use crate::io::system::StopSignals;
 /// The alias keeps clap from taking a list for a repeated flag.
 type Cpus = Vec<usize>;
 
+/// The flags that name a broker to measure, or set up a temporary one.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Broker")]
 pub struct BrokerFlags {
@@ -112,6 +113,7 @@ impl BrokerFlags {
     }
 }
 
+/// The flags that describe a workload.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Load")]
 pub struct LoadFlags {

@@ -5,6 +5,7 @@ use clap_complete::Shell;
 
 use super::output::{Output, PipeClosed};
 
+/// The arguments of `corelog completions`.
 #[derive(clap::Args)]
 pub struct Arguments {
     shell: Shell,

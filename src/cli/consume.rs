@@ -15,6 +15,7 @@ use super::position;
 use crate::client::{ClientError, Consumer, Event, Fetched, Interrupt, Isolation, Position};
 use crate::record::Record;
 
+/// The arguments of `corelog consume`.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(value_parser = parse_text)]

@@ -15,6 +15,7 @@ use crate::security::{Login, Mechanism};
 const PASSWORD_VARIABLE: &str = "CORELOG_PASSWORD";
 const PASSWORD_BYTES_MAX: usize = 1024;
 
+/// The flags for TLS and SASL.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Security")]
 pub struct Credentials {

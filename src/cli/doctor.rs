@@ -10,6 +10,7 @@ use super::credentials::Credentials;
 use crate::bench::doctor::{self, Bounds, Finding, Report, Status};
 use crate::config::{Address, Settings, parse_duration, parse_size};
 
+/// The arguments of `corelog doctor`.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A directory to check; repeat it for each drive [default: ./corelog-data, unless --bootstrap

@@ -9,6 +9,7 @@ use crate::bench::engine::Engine;
 
 const CALL_ROUNDS: u64 = 2000;
 
+/// The arguments of `corelog engine`.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Where the temporary data goes; on tmpfs, the cores are the limit

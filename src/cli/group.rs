@@ -15,6 +15,7 @@ use crate::client::{
 };
 use crate::protocol::{ErrorCode, Str};
 
+/// The arguments of `corelog group`.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]

@@ -14,6 +14,7 @@ use crate::import::{self, Summary};
 
 const PROGRESS_PAUSE: Duration = Duration::from_secs(2);
 
+/// The arguments of `corelog import`.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Each of Kafka's log.dirs, and its metadata.log.dir if that is another

@@ -17,6 +17,7 @@ const DECOMPRESSED_MAX_BYTES: usize = 1 << 30;
 const KEY: [&str; 2] = ["key", "key_base64"];
 const VALUE: [&str; 2] = ["value", "value_base64"];
 
+/// The arguments of `corelog inspect`.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("task").args(["list", "batches", "records", "repair"]))]
 pub struct Arguments {

@@ -11,6 +11,7 @@ use serde::{Serialize, Serializer};
 use crate::config::quote;
 use crate::record::{Header, Record};
 
+/// A record as `consume --json` prints it.
 pub struct JsonRecord<'a> {
     /// The topic and partition. Without them only the value is written.
     pub source: Option<(&'a str, i32)>,
@@ -61,6 +62,7 @@ fn write_bytes<M: SerializeMap>(
 
 type Nullable = Option<Vec<u8>>;
 
+/// A record as `produce --json` has read it.
 #[derive(Debug, Default, PartialEq)]
 pub struct ParsedRecord {
     pub timestamp_ms: Option<i64>,

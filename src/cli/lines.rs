@@ -16,6 +16,7 @@ const RUNS_AHEAD_MAX: usize = 4;
 /// Lines that arrived together, without their endings. An error is the last of the input.
 type Run = Vec<Result<Vec<u8>>>;
 
+/// The lines of standard input, as bytes.
 pub struct Lines(Receiver<Run>);
 
 impl Lines {

@@ -10,6 +10,7 @@ use crate::client::Cluster;
 use crate::config::{Address, parse_duration};
 use crate::protocol::Str;
 
+/// The flags that say how to reach a cluster.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Network {

@@ -13,10 +13,12 @@ use super::table::{self, Align};
 /// What a table shows where there is no value.
 pub const ABSENT: &str = "-";
 
+/// Ends a command quietly when nothing reads its output any more.
 #[derive(Debug, thiserror::Error)]
 #[error("the reader of the output has gone")]
 pub struct PipeClosed;
 
+/// Buffered standard output.
 pub struct Output(BufWriter<StdoutLock<'static>>);
 
 impl Output {

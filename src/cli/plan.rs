@@ -13,6 +13,7 @@ use crate::bench::plan::{self, COLUMNS, KeyShares, Need, Plan, Step, Sweep};
 use crate::bench::{Acks, Codec, Keys, MB, Workload};
 use crate::config::parse_size;
 
+/// The arguments of `corelog plan`.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Print the plan as JSON

@@ -12,6 +12,7 @@ use super::output::{counted, warn};
 use crate::client::{ClientError, NewRecord, Partitioner, Producer};
 use crate::record::Header;
 
+/// The arguments of `corelog produce`.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(value_parser = parse_text)]

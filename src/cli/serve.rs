@@ -14,6 +14,7 @@ use crate::config::{self, Config, Durability, Values};
 use crate::io::system::StopSignals;
 use crate::server::{Broker, loggers};
 
+/// The flags that give a node its settings, which `serve` and `import` share.
 #[derive(clap::Args)]
 pub struct Setup {
     /// A TOML file of settings; flags override it
@@ -30,6 +31,7 @@ pub struct Setup {
     settings: Vec<String>,
 }
 
+/// The arguments of `corelog serve`.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]

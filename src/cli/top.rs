@@ -15,6 +15,7 @@ use crate::server::metrics::activity::{Activity, Latency, Rates};
 
 const NAME_CHARACTERS_MAX: usize = 30;
 
+/// The arguments of `corelog top`.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The address that the broker was given with --metrics

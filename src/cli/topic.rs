@@ -12,6 +12,7 @@ use super::output::{Output, cell, counted, joined, warn};
 use crate::client::{Cluster, Isolation, Position, Topic};
 use crate::protocol::ErrorCode;
 
+/// The arguments of `corelog topic`.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]

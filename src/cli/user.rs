@@ -14,6 +14,7 @@ use crate::protocol::ErrorCode;
 use crate::security::Mechanism;
 use crate::security::scram::{Hash, SALT_BYTES};
 
+/// The arguments of `corelog user`.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]

@@ -15,6 +15,7 @@ use crate::protocol::{ApiKey, ErrorCode, Request, Str};
 const BACKOFF_MIN: Duration = Duration::from_millis(20);
 const BACKOFF_MAX: Duration = Duration::from_millis(500);
 
+/// Sends each request to the broker that should have it, and retries as the cluster changes.
 pub struct Cluster {
     bootstrap: Vec<Address>,
     security: Security,

@@ -9,6 +9,7 @@ use super::{Cluster, Fetched, Interrupt, Isolation, Offsets, Position, Result, T
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const METADATA_INTERVAL: Duration = Duration::from_secs(2);
 
+/// What a consumer's poll has brought.
 pub enum Event {
     Batch(Fetched),
     /// The partition does not hold offset `from`, so reading goes on at `to`.
@@ -20,6 +21,7 @@ pub enum Event {
     Idle,
 }
 
+/// Reads one topic, alone or as a member of a group.
 pub struct Consumer {
     cluster: Cluster,
     fetcher: Fetcher,

@@ -7,8 +7,10 @@ use crate::config::Address;
 use crate::protocol::{ApiKey, ErrorCode};
 use crate::record::BatchError;
 
+/// The outcome of a client's call.
 pub type Result<T, E = ClientError> = std::result::Result<T, E>;
 
+/// Why a call to a cluster has failed, in words for the user of a command.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("cannot connect to {address}: {cause}")]

@@ -50,6 +50,7 @@ struct Queued {
     is_hidden: bool,
 }
 
+/// A consumer's position in each partition, and the batches that it has yet to hand out.
 pub(super) struct Fetcher {
     pub topic: Str,
     pub isolation: Isolation,

@@ -24,6 +24,7 @@ const REBALANCE_TIMEOUT_MS: i32 = 60_000;
 /// A rebalance waits for the group's most patient member, and Java's default is five minutes.
 const JOIN_WAIT: Duration = Duration::from_secs(300);
 
+/// A consumer's place in its group, which heartbeats keep.
 pub(super) struct Membership {
     pub group: Str,
     topic: Str,

@@ -1,5 +1,6 @@
 //! How other clients map a key to a partition, so that our records land beside theirs.
 
+/// The client whose rule gives a key its partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Partitioner {
     /// The Java client's default: murmur2.

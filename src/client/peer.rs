@@ -16,6 +16,7 @@ pub const HANDSHAKE_BYTES_MAX: usize = 4096;
 /// Room for a snapshot of the largest cluster, or for the largest batch.
 const FRAME_BYTES_MAX: usize = u32::MAX as usize;
 
+/// Why a call to another node has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum PeerError {
     #[error("{0}")]

@@ -19,6 +19,7 @@ const PENDING_BYTES_MAX: usize = 4 << 20;
 const RECORD_OVERHEAD_BYTES: usize = 36;
 const HEADER_OVERHEAD_BYTES: usize = 10;
 
+/// A record to be produced.
 pub struct NewRecord<'a> {
     /// The caller's name for the record, which comes back in [`ClientError::Record`].
     pub tag: u64,

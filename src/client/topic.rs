@@ -6,6 +6,7 @@ use super::{ClientError, Result, check};
 use crate::protocol::metadata::{MetadataResponsePartition, MetadataResponseTopic};
 use crate::protocol::{ErrorCode, Str, Uuid};
 
+/// A topic's partitions, with their leaders and replicas.
 #[derive(Clone, Debug)]
 pub struct Topic {
     pub name: Str,

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::io::tls::ClientAuth;
 
+/// A row of the table of the broker's settings.
 pub(super) struct BrokerSetting {
     pub name: &'static str,
     pub kind: Kind,

@@ -29,6 +29,7 @@ pub enum SecurityProtocol {
     SaslSsl,
 }
 
+/// A port for clients, with the TLS and the login that it asks of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listener {
     /// Empty for the main one.
@@ -58,6 +59,7 @@ fn qualified(name: &str, key: &str) -> String {
     if name.is_empty() { key.to_owned() } else { format!("listener.{name}.{key}") }
 }
 
+/// The `listener.NAME.*` settings, by the listener's name.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NamedListeners(BTreeMap<String, BTreeMap<&'static str, Value>>);
 

@@ -4,6 +4,7 @@ use super::kind::Kind::{self, AnyOf, Count, Flag, Millis, OneOf, Periods, Ratio,
 use super::kind::{HOUR_MS, INT, KIB, LONG, MINUTE_MS, Value};
 use super::{Durability, TopicConfig};
 
+/// A row of the table of topic settings.
 pub(super) struct TopicSetting {
     pub name: &'static str,
     /// Kafka's name for the broker-wide default.
@@ -16,6 +17,7 @@ pub(super) struct TopicSetting {
     pub doc: &'static str,
 }
 
+/// What a topic setting's value does in this broker.
 pub(super) enum Effect {
     Honoured(fn(&mut TopicConfig, &Value)),
     /// Any valid value is accepted. The doc says why none makes a difference.

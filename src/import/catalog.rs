@@ -32,10 +32,12 @@ const BROKER_RESOURCE: i8 = 4;
 /// Every version of these records starts with the same fields.
 const VERSION: Version = Version::flexible(0);
 
+/// The settings of one of Kafka's topics or brokers, by name.
 pub type Configs = BTreeMap<Str, Str>;
 /// Each part's type, and its name unless it is the default.
 pub type QuotaEntity = BTreeMap<Str, Option<Str>>;
 
+/// What Kafka's metadata log says of its topics, settings, users and ACLs.
 #[derive(Default)]
 pub struct Catalog {
     /// Each topic's name and partition count.

@@ -25,6 +25,7 @@ pub struct OutOfOrder {
     end: Offset,
 }
 
+/// Reads the batches of a Kafka partition in order, across its segments.
 pub struct Reader<'a> {
     /// The first is the one being read.
     segments: &'a [Segment],

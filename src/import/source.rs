@@ -17,6 +17,7 @@ const OFFSET_MAX: i64 = 1 << 61;
 
 type Key = (Str, i32);
 
+/// One of Kafka's `.log` files.
 pub struct Segment {
     pub base: Offset,
     pub path: PathBuf,
@@ -38,6 +39,7 @@ pub struct Replica {
     pub may_be_torn: bool,
 }
 
+/// The partitions that a stopped Kafka broker's directories hold.
 #[derive(Default)]
 pub struct Source {
     pub cluster_id: String,

@@ -9,6 +9,7 @@ use subtle::ConstantTimeEq;
 use super::NAME_BYTES_MAX;
 use super::scram::{Credential, Hash};
 
+/// The names and passwords of a file of users, and the SCRAM credentials made from them.
 #[derive(Default)]
 pub struct FileUsers {
     passwords: BTreeMap<String, String>,

@@ -17,6 +17,7 @@ const LARGE_BYTES: u64 = 1 << 20;
 const WRITES_IN_FLIGHT: u64 = 4;
 const SECTOR_BYTES: usize = 512;
 
+/// How long each measurement of a drive may take, and how much it may write.
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
     /// For each of the three measurements.
@@ -38,6 +39,7 @@ pub struct Ceilings {
     pub file_bytes: u64,
 }
 
+/// How long a drive takes over a small synced write, in microseconds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SyncLatency {
     pub p50: u64,

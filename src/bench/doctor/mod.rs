@@ -14,6 +14,7 @@ use crate::config::Address;
 
 pub use ceiling::{Bounds, Ceilings, measure_ceilings};
 
+/// How a check came out, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -26,6 +27,7 @@ pub enum Status {
     Problem,
 }
 
+/// What one check has found, and what to do about it.
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub check: &'static str,
@@ -59,6 +61,7 @@ impl Finding {
     }
 }
 
+/// The checks and measurements of one data directory.
 #[derive(Debug, Serialize)]
 pub struct DriveReport {
     pub path: String,
@@ -66,6 +69,7 @@ pub struct DriveReport {
     pub ceilings: Option<Ceilings>,
 }
 
+/// Everything that `corelog doctor` has found.
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub machine: Vec<Finding>,

@@ -58,6 +58,7 @@ impl KeyTables {
     }
 }
 
+/// Chooses the keys and partitions of the records in each request.
 pub struct Batcher<'a> {
     tables: &'a KeyTables,
     random: fastrand::Rng,

@@ -11,6 +11,7 @@ pub struct Checker {
     pub findings: Findings,
 }
 
+/// Counts of the records that a consumer has read, by what their stamps show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Findings {
     pub distinct: u64,

@@ -37,6 +37,7 @@ struct Session {
     moved: Vec<usize>,
 }
 
+/// One consumer of the load, with a fetch session at each leader.
 pub struct Consumer {
     client: usize,
     sessions: Vec<(Link, Session)>,

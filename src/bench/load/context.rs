@@ -23,6 +23,7 @@ const RETRY_PAUSE_NS: u64 = 100_000_000;
 /// A token is a client's place, and below it a broker's.
 pub const NODE_BITS: usize = 16;
 
+/// The state that one thread's producers and consumers share.
 pub struct Context<'a> {
     pub plan: &'a Plan<'a>,
     pub shared: &'a Shared,

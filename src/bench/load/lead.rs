@@ -30,6 +30,7 @@ pub trait Observer {
     fn ends(&mut self) -> anyhow::Result<Offsets>;
 }
 
+/// What all of the generator's threads have counted in a run.
 #[derive(Default)]
 pub struct Measured {
     pub warmup: Tally,

@@ -13,6 +13,7 @@ use crate::client::Stream;
 const INPUT_BYTES_MIN: usize = 4096;
 const REPLY_BYTES_MAX: usize = 512 << 20;
 
+/// A non-blocking connection to a broker, with its buffers.
 pub struct Link {
     stream: Stream,
     unsent: Vec<u8>,

@@ -36,6 +36,7 @@ use crate::protocol::init_producer_id::InitProducerIdRequest;
 
 const SECOND_NS: u64 = 1_000_000_000;
 
+/// A workload made ready to run: its topics, producer ids, keys and starting offsets.
 pub(super) struct Plan<'a> {
     workload: &'a Workload,
     topics: Vec<String>,

@@ -32,6 +32,7 @@ struct BrokerQueue {
     in_flight: VecDeque<Request>,
 }
 
+/// One producer of the load, with a queue of requests for each leader.
 pub struct Producer<'a> {
     /// Its place among its thread's clients.
     client: usize,

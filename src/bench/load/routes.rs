@@ -14,6 +14,7 @@ use crate::protocol::ApiKey;
 
 const REFRESH_PAUSE: Duration = Duration::from_millis(20);
 
+/// A broker, and the versions that the generator speaks to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     pub id: i32,
@@ -23,6 +24,7 @@ pub struct Node {
     pub fetch_version: i16,
 }
 
+/// Which broker leads each partition.
 #[derive(Clone, Debug, Default)]
 pub struct Routes {
     /// A broker keeps its place here when the routes are refreshed.
@@ -80,6 +82,7 @@ impl Routes {
     }
 }
 
+/// Gives the threads the latest routes, and refreshes them when one asks.
 pub struct Router {
     routes: Mutex<Arc<Routes>>,
     is_stale: AtomicBool,

@@ -12,6 +12,7 @@ pub const STAMP_BYTES: usize = 20;
 /// Small enough to stay in a core's cache.
 const POOL_BYTES_MIN: usize = 128 << 10;
 
+/// The front of a value: who sent the record, in what order, and when it was due.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     /// Tells this run's records from others in the topic.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::bench::latency::{Histogram, Latencies};
 
+/// The counts and latencies of a stretch of time.
 pub struct Tally {
     pub records_acked: u64,
     pub batches_acked: u64,

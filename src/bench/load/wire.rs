@@ -27,6 +27,7 @@ pub struct Request {
     pub is_retry: bool,
 }
 
+/// A batch of a request, with enough to write it again after a failure.
 #[derive(Clone, Copy, Debug)]
 pub struct PlannedBatch {
     pub partition: u32,
@@ -87,6 +88,7 @@ pub struct Sender<'a> {
     pub identity: (i64, i16),
 }
 
+/// Encodes produce requests straight into a thread's output buffer.
 pub struct Writer {
     payloads: Payloads,
     value: Vec<u8>,

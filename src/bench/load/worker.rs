@@ -36,6 +36,7 @@ pub enum Report {
     Ended(anyhow::Result<Box<Summary>>),
 }
 
+/// What a thread reports as it ends.
 pub struct Summary {
     /// The second that the end cut short, and its tally.
     pub last_second: (i64, Tally),
@@ -47,6 +48,7 @@ pub struct Summary {
     pub busy_share: f64,
 }
 
+/// One thread's event loop, which gives its producers and consumers their turns.
 pub struct Worker<'a> {
     poll: Poll,
     alarm: Alarm,

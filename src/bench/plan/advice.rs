@@ -11,6 +11,7 @@ use crate::bench::MB;
 pub(super) const LOAD_MAX: f64 = 0.8;
 const DAY_SECONDS: f64 = 86_400.0;
 
+/// Whether a figure was measured or worked out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Basis {
@@ -19,6 +20,7 @@ pub enum Basis {
     Extrapolated,
 }
 
+/// A number in the advice, with how it is known.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Figure {
     pub value: f64,
@@ -29,6 +31,7 @@ fn extrapolated(value: f64) -> Figure {
     Figure { value, basis: Basis::Extrapolated }
 }
 
+/// Something that can keep a broker from meeting a need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Resource {
@@ -69,6 +72,7 @@ pub struct Candidate {
     pub headroom: Vec<Headroom>,
 }
 
+/// The partition count that a need calls for, and the reasons.
 #[derive(Clone, Debug, Serialize)]
 pub struct Advice {
     /// `None` if no count meets the need.

@@ -14,6 +14,7 @@ use crate::io::text;
 const GENERATED_MAX: u32 = 200_000;
 const FILE_MAX_BYTES: u64 = 256 << 20;
 
+/// Each key's share of a topic's traffic.
 #[derive(Clone, Debug, Default)]
 pub struct KeyShares {
     /// Each key with its share of the traffic. What they leave is spread evenly.

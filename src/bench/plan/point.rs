@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::bench::{BrokerUsage, FlagKind, Outcome};
 
+/// One figure over the repeats of a point.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Spread {
     pub median: f64,

@@ -7,6 +7,7 @@ use super::{Need, Plan};
 use crate::bench::{self, FlagKind, MB, Machine, Outcome, Progress, Scratch, Target, Workload};
 use crate::client::Interrupt;
 
+/// A workload, and the values of each dimension to run it at.
 pub struct Sweep {
     pub workload: Workload,
     pub partitions: Vec<u32>,

@@ -11,6 +11,7 @@ use crate::cli::topic::parse_setting;
 use crate::client::Cluster;
 use crate::config::Source;
 
+/// The arguments of `corelog cluster config`.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Show or change one node's settings [default: change those of all, and show any node's]

@@ -20,6 +20,7 @@ const POLL: Duration = Duration::from_millis(20);
 /// Long enough to see the cluster without the node.
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 
+/// The arguments of `corelog cluster dev`.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Where the nodes keep their data, each in a directory of its own

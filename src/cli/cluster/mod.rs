@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::network::Network;
 
+/// The arguments of `corelog cluster`.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]

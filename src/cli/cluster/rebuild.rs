@@ -9,6 +9,7 @@ use crate::cli::offline;
 use crate::cli::output::{Output, joined};
 use crate::shard;
 
+/// The arguments of `corelog cluster rebuild`.
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Every data directory of the stopped voter that is to carry on

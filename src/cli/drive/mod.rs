@@ -15,6 +15,7 @@ use super::network::{Network, parse_text};
 use super::output::{Output, cell, counted};
 use crate::client::{Cluster, Cordon, Drive, Replica};
 
+/// The arguments of `corelog drive`.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]

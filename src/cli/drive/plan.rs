@@ -12,6 +12,7 @@ use crate::protocol::Str;
 /// The most that a broker keeps free by default.
 const RESERVE_BYTES: u64 = 1 << 30;
 
+/// Replicas, each with the directory that it is to move to.
 pub type Moves = Vec<(Replica, Str)>;
 
 fn key(replica: &Replica) -> (Str, i32) {

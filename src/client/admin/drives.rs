@@ -7,6 +7,7 @@ use crate::protocol::alter_replica_log_dirs::{
 use crate::protocol::describe_log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResult};
 use crate::protocol::{ErrorCode, Str};
 
+/// One of a broker's data directories, and what it holds.
 #[derive(Clone, Debug, Default)]
 pub struct Drive {
     pub path: Str,
@@ -18,6 +19,7 @@ pub struct Drive {
     pub arriving: Vec<Replica>,
 }
 
+/// A partition's copy on a drive, and its size.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Replica {
     pub topic: Str,

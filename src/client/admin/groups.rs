@@ -17,6 +17,7 @@ use crate::protocol::{ApiKey, ErrorCode, Str};
 /// Offsets by topic.
 pub type GroupOffsets = BTreeMap<Str, Offsets>;
 
+/// A group as its coordinator describes it.
 #[derive(Clone, Debug)]
 pub struct GroupSummary {
     pub name: Str,
@@ -27,6 +28,7 @@ pub struct GroupSummary {
     pub members: Option<Vec<GroupMember>>,
 }
 
+/// A member of a group, and the partitions that it is assigned.
 #[derive(Clone, Debug)]
 pub struct GroupMember {
     pub id: Str,

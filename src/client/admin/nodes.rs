@@ -7,6 +7,7 @@ use crate::protocol::describe_cluster::DescribeClusterRequest;
 use crate::protocol::describe_quorum::{self, DescribeQuorumRequest, QuorumPartition, QuorumTopic};
 use crate::protocol::unregister_broker::UnregisterBrokerRequest;
 
+/// A registered node, running or not.
 pub struct NodeInfo {
     pub id: i32,
     pub address: String,

@@ -12,6 +12,7 @@ const EARLIEST: i64 = -2;
 /// An offset for each of some partitions of one topic.
 pub type Offsets = BTreeMap<i32, i64>;
 
+/// A place in a partition, as a user names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
     Start,
@@ -21,6 +22,7 @@ pub enum Position {
     Time(i64),
 }
 
+/// Whether open and aborted transactions are hidden, numbered as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
     ReadUncommitted = 0,

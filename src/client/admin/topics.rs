@@ -21,6 +21,7 @@ const OPERATION_DELETE: i8 = 1;
 /// Kafka answers alike whether it is creating a topic or never will, so only time can tell.
 const AUTO_CREATE_WAIT: Duration = Duration::from_secs(2);
 
+/// One of a topic's settings, as a broker describes it.
 #[derive(Clone, Debug)]
 pub struct Setting {
     pub name: String,

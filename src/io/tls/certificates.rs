@@ -15,6 +15,7 @@ use crate::io::text;
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
 
+/// The PEM files of one end of a connection.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Files {
     /// A certificate with its chain, and its private key.
@@ -23,6 +24,7 @@ pub struct Files {
     pub authorities: Option<PathBuf>,
 }
 
+/// Whether a listener asks clients for certificates, and whether they must have one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientAuth {
     None,

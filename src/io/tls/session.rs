@@ -13,6 +13,7 @@ const STEP_BYTES: usize = 64 << 10;
 /// The same while memory is short. It is what rustls takes in at a time.
 const FRUGAL_STEP_BYTES: usize = 4 << 10;
 
+/// One connection's TLS state, and the bytes on their way through it.
 #[derive(Debug)]
 pub struct Session {
     connection: rustls::Connection,

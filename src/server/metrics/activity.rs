@@ -14,6 +14,7 @@ use crate::storage::{Distribution, Traffic};
 /// The most topics, partitions and groups that are listed.
 const ROWS_MAX: usize = 50;
 
+/// What a broker has done in one interval: the body of `/top`.
 #[derive(Serialize, Deserialize)]
 pub struct Activity {
     pub cluster_id: String,
@@ -28,6 +29,7 @@ pub struct Activity {
     pub groups: Vec<GroupActivity>,
 }
 
+/// The traffic and size of a partition, a topic or the whole broker.
 #[derive(Serialize, Deserialize)]
 pub struct Rates {
     pub appended_bytes_per_s: f64,
@@ -36,6 +38,7 @@ pub struct Rates {
     pub size_bytes: u64,
 }
 
+/// One core's load and commits in the interval.
 #[derive(Serialize, Deserialize)]
 pub struct CoreActivity {
     pub core: usize,
@@ -50,6 +53,7 @@ pub struct CoreActivity {
     pub commit_latency_us: Option<Latency>,
 }
 
+/// A summary of the interval's latencies, in the unit that its field names.
 #[derive(Serialize, Deserialize)]
 pub struct Latency {
     pub mean: f64,
@@ -57,6 +61,7 @@ pub struct Latency {
     pub p99: f64,
 }
 
+/// One drive's state, and its writes in the interval.
 #[derive(Serialize, Deserialize)]
 pub struct DriveActivity {
     pub drive: String,
@@ -67,6 +72,7 @@ pub struct DriveActivity {
     pub write_amplification: Option<f64>,
 }
 
+/// The interval's requests of one type.
 #[derive(Serialize, Deserialize)]
 pub struct ApiActivity {
     pub api: String,
@@ -75,6 +81,7 @@ pub struct ApiActivity {
     pub latency_us: Option<Latency>,
 }
 
+/// One topic's traffic on this broker.
 #[derive(Serialize, Deserialize)]
 pub struct TopicActivity {
     pub topic: String,
@@ -83,6 +90,7 @@ pub struct TopicActivity {
     pub rates: Rates,
 }
 
+/// One partition's traffic, and the core and drive that carry it.
 #[derive(Serialize, Deserialize)]
 pub struct PartitionActivity {
     pub topic: String,
@@ -93,6 +101,7 @@ pub struct PartitionActivity {
     pub rates: Rates,
 }
 
+/// How far a group is behind in one topic.
 #[derive(Serialize, Deserialize)]
 pub struct GroupActivity {
     pub group: String,

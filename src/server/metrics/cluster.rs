@@ -2,6 +2,7 @@
 
 use crate::metadata::Image;
 
+/// The figures of the metrics page that are about the whole cluster.
 #[derive(Default)]
 pub struct Cluster {
     /// Each with whether it is active, and whether it has a vote.

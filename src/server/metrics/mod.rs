@@ -28,6 +28,7 @@ const PAGES_MAX: usize = 4;
 const WATCHERS_MAX: usize = 4;
 pub const TOP_INTERVAL_MS: RangeInclusive<u128> = 100..=10_000;
 
+/// Where the broker is in its life, which decides what the port can answer.
 #[derive(Clone)]
 pub(super) enum Phase {
     Recovering,
