@@ -80,18 +80,19 @@ fn filesystem(mounts: &str, place: &Path) -> Finding {
         return Finding::unknown("filesystem", "/proc does not list its mount");
     };
     let ignores_syncs = ["nobarrier", "barrier=0", "volatile", "fsync=volatile"];
+    let finding = Finding::new("filesystem", format!("{kind} on {point}"));
     let remedy = match kind {
         _ if options.split(',').any(|option| ignores_syncs.contains(&option)) => {
             "it is mounted so that syncs do not reach the drive, and a power cut can lose \
              acknowledged records; mount it with its defaults"
         }
-        "ext4" | "xfs" => "",
+        "ext4" | "xfs" => return finding,
         "tmpfs" | "ramfs" => "it is memory, and a reboot loses everything; use a drive",
         "overlay" => "it goes when the container does; mount a volume for the data",
         "btrfs" | "zfs" | "bcachefs" => "copy-on-write makes each sync dear; prefer ext4 or XFS",
         _ => "syncs and locks on it may be slow or weak; prefer ext4 or XFS on a block device",
     };
-    Finding::new("filesystem", format!("{kind} on {point}")).warn_if(!remedy.is_empty(), remedy)
+    finding.warn(remedy)
 }
 
 fn write_cache(mode: Option<String>) -> Finding {

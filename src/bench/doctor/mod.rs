@@ -45,11 +45,12 @@ impl Finding {
         Self { status: Status::Unknown, ..Self::new(check, detail) }
     }
 
+    fn warn(self, remedy: &str) -> Self {
+        Self { status: Status::Warning, remedy: Some(remedy.to_owned()), ..self }
+    }
+
     fn warn_if(self, condition: bool, remedy: &str) -> Self {
-        match condition {
-            true => Self { status: Status::Warning, remedy: Some(remedy.to_owned()), ..self },
-            false => self,
-        }
+        if condition { self.warn(remedy) } else { self }
     }
 
     fn problem(check: &'static str, detail: impl Into<String>, remedy: &str) -> Self {
