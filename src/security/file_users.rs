@@ -21,7 +21,7 @@ impl FileUsers {
     /// Reads lines of `NAME=PASSWORD`. An error has its line's number, and none of its text.
     pub fn parse(text: &str) -> Result<Self, (usize, &'static str)> {
         let mut users = Self::default();
-        for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        for (line, number) in text.lines().zip(1..) {
             let line = line.trim();
             // Lines that end in a lone CR would all pass for one comment.
             if line.contains(|it: char| it.is_control() && it != '\t') {

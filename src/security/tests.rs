@@ -113,7 +113,9 @@ fn nobody_logs_in_as_one_user_to_act_as_another() {
 
 #[test]
 fn a_file_of_users_is_read_as_people_save_it() {
-    let users = FileUsers::parse("\u{feff}# Users\r\n\r\n admin = a=b c \r\n").unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "\u{feff}# Users\r\n\r\n admin = a=b c \r\n").unwrap();
+    let users = FileUsers::parse(&crate::io::text::read(file.path(), 100).unwrap()).unwrap();
     assert!(users.has_password("admin", "a=b c") && !users.has_password("admin", "a"));
     for (text, line) in
         [("\nadmin", 2), ("a=\"p\"", 1), ("a=", 1), ("a=p\na=q", 2), ("a=p\rb=q", 1)]

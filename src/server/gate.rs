@@ -1,14 +1,14 @@
 //! What a listener asks of its clients, and the certificates that it shows them.
 
-use std::io::Read;
 use std::net::TcpListener;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 
 use crate::config::{Listener, Settings};
+use crate::io::text::{self, TextError};
 use crate::io::tls::Certificates;
 use crate::security::{FileUsers, Mechanism};
 use crate::shard::Shard;
@@ -56,14 +56,11 @@ pub fn warn_if_exposed(socket: &TcpListener, weakness: &str) {
 /// The users of `sasl.users.file`.
 pub fn read_users(settings: &Settings) -> anyhow::Result<FileUsers> {
     let Some(path) = &settings.users_file else { return Ok(FileUsers::default()) };
-    let (name, mut text) = (path.display(), String::new());
-    std::fs::File::open(path)
-        .and_then(|file| file.take(USERS_FILE_BYTES_MAX + 1).read_to_string(&mut text))
-        .with_context(|| format!("cannot read sasl.users.file {name} as UTF-8 text"))?;
-    anyhow::ensure!(
-        text.len() as u64 <= USERS_FILE_BYTES_MAX,
-        "{name} is over 1 MiB: is it the file of users?"
-    );
+    let name = path.display();
+    let text = text::read(path, USERS_FILE_BYTES_MAX).map_err(|error| match error {
+        TextError::TooLong { .. } => anyhow!("{name} is over 1 MiB: is it the file of users?"),
+        error => anyhow!("cannot read sasl.users.file {name}: {error}"),
+    })?;
     FileUsers::parse(&text).map_err(|(line, problem)| anyhow!("{name}:{line}: {problem}"))
 }
 
