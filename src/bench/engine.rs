@@ -45,7 +45,11 @@ impl Engine {
         }
         let broker = Broker::start(config)?;
         broker.on_first_core(async |shard| {
-            shard.ask(AutoCreateRequest { names: vec![TOPIC.into()], internal: false }, 0).await.1
+            shard
+                .controller()
+                .forward(AutoCreateRequest { names: vec![TOPIC.into()], internal: false }, 0)
+                .await
+                .1
         })??;
         Ok(Self { broker, cores, _directory: directory })
     }
@@ -96,7 +100,7 @@ async fn append_rounds(shard: Rc<Shard>, rounds: u64) -> Result<(), ApiError> {
     let mut in_flight = VecDeque::new();
     for round in 1..=rounds {
         let appends = logs.iter().map(|log| Append { tag: (), log: *log, batch: batch.clone() });
-        in_flight.push_back(shard.append(appends.collect(), Acks::Leader));
+        in_flight.push_back(shard.partitions().append(appends.collect(), Acks::Leader));
         while in_flight.len() >= if round == rounds { 1 } else { IN_FLIGHT } {
             for (_, outcome) in in_flight.pop_front().expect("one is in flight").await {
                 outcome?;

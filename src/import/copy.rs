@@ -11,6 +11,7 @@ use crate::record::{Batch, BatchBuilder, BatchHeader, Compression, Marker, Offse
 
 const CHUNK_BYTES: usize = 8 << 20;
 
+/// What the copy of one partition found and did.
 #[derive(Default)]
 pub struct Copied {
     /// Those of this run, without markers.

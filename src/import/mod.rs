@@ -36,6 +36,7 @@ const SHARE_GROUPS_TOPIC: &str = "__share_group_state";
 
 type Notes = Vec<String>;
 
+/// What an import has brought over, and what it has not.
 #[derive(Default, Serialize)]
 pub struct Summary {
     pub topics: u64,

@@ -19,15 +19,17 @@ use crate::protocol::peer::{AutoCreateRequest, ImportRequest, ImportedTopic, Ref
 use crate::protocol::{ErrorCode, Str};
 use crate::record::{Batch, BatchHeader, LeaderEpoch, Offset};
 use crate::server::Broker;
-use crate::shard::{Led, Question, Shard, Turn};
+use crate::shard::{ControllerRequest, CoordinatorAccess, LeaderLog, Shard};
 use crate::storage::{self, ReadLimit, Reader};
 
 const PAUSE: Duration = Duration::from_millis(2);
 /// The last in which topics go by name and groups one at a time.
 const GROUP_API_VERSION: i16 = 7;
 
+/// A lone broker, running in this process, that an import writes to.
 pub struct Target(Broker);
 
+/// One partition of the target.
 pub struct Partition<'a> {
     broker: &'a Broker,
     topic: Str,
@@ -45,7 +47,7 @@ impl Target {
     }
 
     pub fn create(&self, request: ImportRequest) -> Result<Vec<Refusal>> {
-        self.ask(request)
+        self.forward(request)
     }
 
     /// Whether it has topics of clients' other than these.
@@ -58,15 +60,16 @@ impl Target {
 
     pub fn create_offsets_topic(&self) -> Result<()> {
         let refused =
-            self.ask(AutoCreateRequest { names: vec![OFFSETS_TOPIC.into()], internal: true })?;
+            self.forward(AutoCreateRequest { names: vec![OFFSETS_TOPIC.into()], internal: true })?;
         refused.first().map_or(Ok(()), |it| {
             Err(anyhow!("cannot create {OFFSETS_TOPIC}: {}", it.error_message))
         })
     }
 
-    fn ask(&self, question: impl Question<Answer = Refusals>) -> Result<Vec<Refusal>> {
-        let (answer, committed) =
-            self.0.on_first_core(async move |shard| shard.ask(question, 0).await)?;
+    fn forward(&self, request: impl ControllerRequest<Answer = Refusals>) -> Result<Vec<Refusal>> {
+        let (answer, committed) = self
+            .0
+            .on_first_core(async move |shard| shard.controller().forward(request, 0).await)?;
         committed
             .map(|()| answer.topics)
             .map_err(|error| anyhow!("cannot create topics: {}", error.message))
@@ -85,10 +88,12 @@ impl Target {
         loop {
             let (group, offsets) = (group.clone(), offsets.clone());
             let outcome = self.0.on_first_core(async move |shard| {
-                let (partition, core) = shard.locate_group(&group)?;
+                let (partition, core) = shard.groups().locate(&group)?;
                 shard
                     .call(core, move |shard| {
-                        shard.coordinate(partition, move |turn| commit(turn, group, offsets))
+                        shard
+                            .groups()
+                            .coordinate(partition, move |access| commit(access, group, offsets))
                     })
                     .await
             })?;
@@ -101,15 +106,19 @@ impl Target {
 }
 
 fn commit(
-    turn: &mut Turn<'_>,
+    access: &mut CoordinatorAccess<'_>,
     group_id: Str,
     mut offsets: BTreeMap<(Str, i32), OffsetCommitValue>,
 ) -> Vec<ErrorCode> {
-    let context =
-        Context { version: GROUP_API_VERSION, client_id: "", client_host: "", topics: turn.topics };
+    let context = Context {
+        version: GROUP_API_VERSION,
+        client_id: "",
+        client_host: "",
+        topics: access.topics,
+    };
     let everything =
         OffsetFetchRequest { group_id: group_id.clone(), topics: None, ..Default::default() };
-    for topic in turn.coordinator.handle_offset_fetch(&everything, context).topics {
+    for topic in access.coordinator.handle_offset_fetch(&everything, context).topics {
         for own in topic.partitions {
             let key = (topic.name.clone(), own.partition_index);
             if offsets.get(&key).is_some_and(|it| it.offset <= own.committed_offset) {
@@ -129,7 +138,7 @@ fn commit(
         OffsetCommitRequestTopic { name, partitions, ..Default::default() }
     });
     let request = OffsetCommitRequest { group_id, topics: topics.collect(), ..Default::default() };
-    let answered = turn.coordinator.handle_offset_commit(&request, context, turn.now).topics;
+    let answered = access.coordinator.handle_offset_commit(&request, context, access.now).topics;
     answered
         .iter()
         .flat_map(|it| &it.partitions)
@@ -141,15 +150,18 @@ fn commit(
 impl Partition<'_> {
     fn on_owner<T: Send + 'static>(
         &self,
-        work: impl AsyncFnOnce(Rc<Shard>, Led) -> storage::Result<T> + Send + 'static,
+        work: impl AsyncFnOnce(Rc<Shard>, LeaderLog) -> storage::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (topic, index) = (self.topic.clone(), self.index);
         self.broker.on_first_core(async move |shard| {
             let (id, core) =
                 shard.locate(&shard.image(), &topic, index).map_err(|code| anyhow!("{code}"))?;
             let run = move |owner: Rc<Shard>| async move {
-                let led = owner.lead(id).map_err(|error| anyhow!("{}", error.message))?;
-                work(owner, led).await.map_err(|error| anyhow!("cannot store it: {error}"))
+                let leader = owner
+                    .partitions()
+                    .leader_log(id)
+                    .map_err(|error| anyhow!("{}", error.message))?;
+                work(owner, leader).await.map_err(|error| anyhow!("cannot store it: {error}"))
             };
             shard.call(core, move |owner| owner.detach(run(owner.clone()))).await
         })?
@@ -157,7 +169,7 @@ impl Partition<'_> {
 
     /// The log's end, and its last batch if it has one.
     pub fn tail(&self) -> Result<(Offset, Option<BatchHeader>)> {
-        self.on_owner(async |_, Led { store, log, .. }| {
+        self.on_owner(async |_, LeaderLog { store, log, .. }| {
             let (start, end) = (log.state().start, log.state().end);
             if start == end {
                 return Ok((end, None));
@@ -175,19 +187,20 @@ impl Partition<'_> {
     }
 
     pub fn open_transactions(&self) -> Result<Vec<Open>> {
-        self.on_owner(async |_, led| Ok(led.log.state().transactions.open.clone()))
+        self.on_owner(async |_, leader| Ok(leader.log.state().transactions.open.clone()))
     }
 
     /// They are durable on return. Each gets the first leader epoch, which no CRC covers.
     pub fn append(&self, batches: Vec<Batch>) -> Result<()> {
-        self.on_owner(async move |shard, led| {
-            let (context, mut last) = (led.leader(jiff::Timestamp::now().as_millisecond()), None);
-            let epoch = led.log.state().epochs.latest().unwrap_or(LeaderEpoch(0));
+        self.on_owner(async move |shard, leader| {
+            let (context, mut last) =
+                (leader.append_context(jiff::Timestamp::now().as_millisecond()), None);
+            let epoch = leader.log.state().epochs.latest().unwrap_or(LeaderEpoch(0));
             for mut batch in batches {
                 batch.header.leader_epoch = epoch;
                 last = loop {
-                    led.store.room().await;
-                    match led.store.append_as_follower(&led.log, batch.clone(), context) {
+                    leader.store.room().await;
+                    match leader.store.append_as_follower(&leader.log, batch.clone(), context) {
                         Err(storage::Error::Refused(it))
                             if it.code == ErrorCode::REQUEST_TIMED_OUT =>
                         {
@@ -205,12 +218,12 @@ impl Partition<'_> {
     }
 
     pub fn restart_at(&self, offset: Offset) -> Result<()> {
-        self.on_owner(async move |_, led| {
-            led.store.restart_at(&led.log, offset, led.leader(0)).await
+        self.on_owner(async move |_, leader| {
+            leader.store.restart_at(&leader.log, offset, leader.append_context(0)).await
         })
     }
 
     pub fn advance_start(&self, start: Offset) -> Result<()> {
-        self.on_owner(async move |_, led| led.store.advance_start(&led.log, start).await)
+        self.on_owner(async move |_, leader| leader.store.advance_start(&leader.log, start).await)
     }
 }

@@ -17,7 +17,7 @@ use super::{Chunk, Op};
 pub const SILENCE_MAX: Duration = Duration::from_secs(3);
 
 /// A link on its way to another core.
-pub type Parcel = Box<dyn Any + Send>;
+pub type DetachedLink = Box<dyn Any + Send>;
 
 /// One core's view of the network.
 pub trait Network {
@@ -28,9 +28,12 @@ pub trait Network {
     /// The next link from another broker. Only the first core listens.
     fn accept(&self) -> Op<Rc<dyn Link>>;
 
-    fn adopt(&self, parcel: Parcel) -> io::Result<Rc<dyn Link>>;
+    /// Takes on a link that another core has detached.
+    fn adopt(&self, detached: DetachedLink) -> io::Result<Rc<dyn Link>>;
 }
 
+/// A connection to another broker.
+///
 /// One send and one receive may be in progress at a time. After an error, or after either has been
 /// dropped midway, the link is fit only to be dropped, which closes it.
 pub trait Link {
@@ -38,6 +41,6 @@ pub trait Link {
 
     fn receive(&self, max_bytes: usize) -> Op<Bytes>;
 
-    /// Wraps the link up for [`Network::adopt`]. The other end must be waiting for a frame.
-    fn into_parcel(self: Rc<Self>) -> io::Result<Parcel>;
+    /// Frees the link from its core, for [`Network::adopt`]. The other end must be waiting for a frame.
+    fn detach(self: Rc<Self>) -> io::Result<DetachedLink>;
 }

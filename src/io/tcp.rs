@@ -15,7 +15,7 @@ use glommio::io::PollableFd;
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
 
 use super::net::{Listener, Socket};
-use super::network::{Link, Network, Parcel, SILENCE_MAX};
+use super::network::{DetachedLink, Link, Network, SILENCE_MAX};
 use super::tls::{Certificates, Session};
 use super::{Acceptor, ByteStream, Chunk, Op, blocking};
 
@@ -55,8 +55,9 @@ impl Network for Tcp {
         })
     }
 
-    fn adopt(&self, parcel: Parcel) -> io::Result<Rc<dyn Link>> {
-        let (stream, tls) = *parcel.downcast().expect("a parcel stays within its kind of network");
+    fn adopt(&self, detached: DetachedLink) -> io::Result<Rc<dyn Link>> {
+        let (stream, tls) =
+            *detached.downcast().expect("a detached stays within its kind of network");
         TcpLink::over(stream, tls)
     }
 }
@@ -123,7 +124,7 @@ impl Link for TcpLink {
         Box::pin(poll_fn(move |context| stream.borrow_mut().poll_frame(context, max_bytes)))
     }
 
-    fn into_parcel(self: Rc<Self>) -> io::Result<Parcel> {
+    fn detach(self: Rc<Self>) -> io::Result<DetachedLink> {
         Ok(Box::new(self.0.borrow_mut().socket.hand_over()?))
     }
 }

@@ -1,5 +1,5 @@
 //! What brokers say to each other. A link opens with a [`Hello`] and a [`Welcome`], whose form
-//! never changes, and which settle the version of everything after them.
+//! never changes, and which agree the version of everything after them.
 //!
 //! A field that older releases may ignore is added as a tag. Any other change takes a new version,
 //! which is spoken only on links where both ends know it.
@@ -23,17 +23,18 @@ pub mod purpose {
     pub const PROBE: i8 = 0;
     /// A stream of [`super::RaftMessage`], one way.
     pub const QUORUM: i8 = 1;
-    /// One [`super::Question`] for the controller, and its [`super::Verdict`].
+    /// One [`super::EnvelopeRequest`] for the controller, and its [`super::EnvelopeResponse`].
     pub const QUESTION: i8 = 2;
     /// [`super::Pull`] one way and [`super::Pulled`] the other.
     pub const REPLICATION: i8 = 3;
-    /// [`super::Errand`] one way and [`super::Receipt`] the other, in any order.
+    /// [`super::TransactionRequest`] one way and [`super::TransactionResponse`] the other, in any order.
     pub const TRANSACTIONS: i8 = 4;
     /// A voter of a cluster that is forming asks for the join token, which the welcome has.
     pub const TOKEN: i8 = 5;
 }
 
 messages! {
+    /// The first message on a link: who calls, and what for.
     pub struct Hello {
         magic: u32 = MAGIC,
         min_version: i16 = *VERSIONS.start(),
@@ -52,6 +53,7 @@ messages! {
         ticket: Bytes [0.., tag 1],
     }
 
+    /// The answer to a hello, which may be a refusal or a challenge.
     pub struct Welcome {
         error_code: ErrorCode,
         error_message: Str,
@@ -71,6 +73,7 @@ messages! {
         join_token: Bytes [0.., tag 4],
     }
 
+    /// Shows that the caller has the join token.
     pub struct Proof {
         proof: Bytes,
     }
@@ -109,6 +112,7 @@ messages! {
         records: Bytes,
     }
 
+    /// A message between members of the metadata quorum.
     pub struct RaftMessage {
         kind: i8,
         from: u64,
@@ -127,14 +131,16 @@ messages! {
         incarnation: u64,
     }
 
-    pub struct Question {
+    /// A request that is forwarded to the controller.
+    pub struct EnvelopeRequest {
         /// A Kafka API's key, or a negative number for a broker's own request.
         kind: i16,
         version: i16,
         body: Bytes,
     }
 
-    pub struct Verdict {
+    /// The controller's answer to a forwarded request.
+    pub struct EnvelopeResponse {
         /// NOT_CONTROLLER means that nothing was decided, and then there is no body.
         error_code: ErrorCode,
         error_message: Str,
@@ -158,6 +164,7 @@ messages! {
         forgotten: Vec<u64>,
     }
 
+    /// A partition that a follower begins to fetch, and where its log ends.
     pub struct Wanted {
         topic_id: Uuid,
         partition: i32,
@@ -168,6 +175,7 @@ messages! {
         progress: Progress,
     }
 
+    /// How far a follower has a partition durably.
     pub struct Progress {
         /// The follower's number for the partition. It is never used again on the link.
         slot: u64,
@@ -175,11 +183,12 @@ messages! {
         durable_end: i64,
     }
 
+    /// A leader's reply to a follower, with the partitions that have news.
     pub struct Pulled {
         partitions: Vec<PulledPartition>,
     }
 
-    /// An error or a divergence ends the slot.
+    /// The news of one partition. An error or a divergence ends the slot.
     pub struct PulledPartition {
         slot: u64,
         error_code: ErrorCode,
@@ -193,21 +202,22 @@ messages! {
         diverging: Option<EpochEnd> [0.., tag 0],
     }
 
+    /// Where an epoch ends in the leader's log.
     pub struct EpochEnd {
         epoch: i32,
         end: i64,
     }
 
-    /// A step of a transaction that is for another node. It has a claim or an ending.
-    pub struct Errand {
+    /// A step of a transaction that is for another node. It has a verification or an ending.
+    pub struct TransactionRequest {
         id: u64,
         partitions: Vec<PartitionKey>,
-        claim: Option<Claim>,
+        verification: Option<Verification>,
         ending: Option<Ending>,
     }
 
     /// A leader asks a coordinator whether the partitions are in a producer's transaction.
-    pub struct Claim {
+    pub struct Verification {
         transactional_id: Str,
         producer_id: i64,
         producer_epoch: i16,
@@ -228,11 +238,12 @@ messages! {
         decision: i64,
     }
 
-    pub struct Receipt {
+    /// The answer to the [`TransactionRequest`] with the same id.
+    pub struct TransactionResponse {
         id: u64,
         /// One for each partition.
         codes: Vec<ErrorCode>,
-        /// Of the coordinator that has judged a claim.
+        /// Of the coordinator that has answered a verification.
         coordinator_epoch: i32,
     }
 
@@ -244,6 +255,7 @@ messages! {
         wants_vote: bool,
     }
 
+    /// Registers one run of a broker with the controller.
     pub struct RegisterRequest {
         member_id: u64,
         node_id: i32,
@@ -271,6 +283,7 @@ messages! {
         port: i32,
     }
 
+    /// A data directory that a broker has in service.
     pub struct OpenDirectory {
         id: Uuid,
         path: Str,
@@ -314,11 +327,13 @@ messages! {
         security: Bytes [0.., tag 1],
     }
 
+    /// A topic that keeps the id that it had in Kafka.
     pub struct ImportedTopic {
         id: Uuid,
         topic: CreatableTopic,
     }
 
+    /// A partition, and the leader epoch that the sender believes in or -1.
     pub struct PartitionKey {
         topic_id: Uuid,
         partition: i32,
@@ -334,12 +349,14 @@ messages! {
         joiner_epoch: i64,
     }
 
+    /// Where a replica of a partition without a leader ends, for an election.
     pub struct LogEndReport {
         key: PartitionKey,
         last_epoch: i32,
         end: i64,
     }
 
+    /// The controller's answer to a broker's own request.
     pub struct Outcome {
         error_code: ErrorCode,
         error_message: Str,
@@ -347,10 +364,12 @@ messages! {
         released: Vec<PartitionKey>,
     }
 
+    /// Asks for a block of producer ids.
     pub struct ProducerIdsRequest {
         node_id: i32,
     }
 
+    /// A block of producer ids, from `first` up to but not including `end`.
     pub struct ProducerIds {
         first: i64,
         end: i64,
@@ -363,10 +382,12 @@ messages! {
         internal: bool,
     }
 
+    /// The topics that could not be made.
     pub struct Refusals {
         topics: Vec<Refusal>,
     }
 
+    /// Why one topic could not be made.
     pub struct Refusal {
         name: Str,
         error_code: ErrorCode,

@@ -232,7 +232,7 @@ impl Broker {
         work: impl AsyncFnOnce(Rc<Shard>) -> T + Send + 'static,
     ) -> anyhow::Result<T> {
         let (answer, answered) = mpsc::channel();
-        self.node.mailboxes[0].send(Box::new(move |shard| {
+        self.node.mailboxes[0].send(Shard::message(move |shard| {
             let first = shard.clone();
             shard.spawn(async move { drop(answer.send(work(first).await)) });
         }));
@@ -256,7 +256,7 @@ impl Broker {
             result = stopped.context("the stop was not clean, so the next start will recover");
         }
         for mailbox in &self.node.mailboxes {
-            mailbox.send(Box::new(|shard| shard.exit()));
+            mailbox.send(Shard::message(|shard| shard.exit()));
         }
         for thread in self.threads.drain(..) {
             thread.join().map_err(|_| anyhow!("a core panicked"))??;

@@ -46,7 +46,8 @@ pub async fn create(client: Rc<Client>, len: usize) -> io::Result<(File, SpillPe
     }
     let permit =
         SpillPermit { _file: FILES.with(|it| it.take(1)), _bytes: BYTES.with(|it| it.take(len)) };
-    let (wanted, full) = (BYTES.with(|it| it.used()) as u64 * SPACE_DIVISOR, shard.full_drives());
+    let (wanted, full) =
+        (BYTES.with(|it| it.used()) as u64 * SPACE_DIVISOR, shard.stores().full_drives());
     for (index, drive) in shard.node.storage().drives.iter().enumerate() {
         let is_usable = !drive.has_failed() && !full.contains(&index);
         if is_usable && shard.disks[index].space().await.is_ok_and(|it| it.available >= wanted) {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::api::{Call, Client};
+use super::api::Client;
 use crate::io::LocalFuture;
 use crate::protocol::Str;
 use crate::security::quota::{Account, Direction, Entity};
@@ -62,18 +62,12 @@ pub struct Throttle {
     producer: RefCell<Option<Str>>,
 }
 
-impl Call {
-    pub(super) fn allowance(&self, direction: Direction) -> Option<Allowance> {
-        self.client.allowance(self.header.client_id.as_ref().unwrap_or(&Str::default()), direction)
-    }
-}
-
 impl Client {
     pub(super) fn has_quotas(&self) -> bool {
         self.shard.image().policy().quotas.count() > 0
     }
 
-    fn allowance(&self, client_id: &Str, direction: Direction) -> Option<Allowance> {
+    pub(super) fn allowance(&self, client_id: &Str, direction: Direction) -> Option<Allowance> {
         if !self.has_quotas() {
             return None;
         }

@@ -6,9 +6,16 @@ use std::sync::Arc;
 
 use futures_util::future::{join, join_all};
 
-use super::cluster::{ClusterError, Door, token};
-use super::recover::recover_drives;
-use super::{Shard, Storage};
+use super::background;
+use super::cluster::{
+    BrokerLifecycle, ClusterError, ClusterMonitor, MetadataPublisher, PeerListener, discovery,
+    token,
+};
+use super::context::Storage;
+use super::controller::ControllerHost;
+use super::front::Shard;
+use super::replica::ReplicaReviewer;
+use super::stores::RecoveryError;
 use crate::io::Disk;
 use crate::protocol::Uuid;
 use crate::storage::identity::{self, IdentityError};
@@ -17,6 +24,7 @@ use crate::storage::{self, SharedDrive, Stats, recovery};
 
 type Roots = [(Rc<dyn Disk>, PathBuf)];
 
+/// Why a broker could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum BootError {
     #[error(transparent)]
@@ -24,14 +32,9 @@ pub enum BootError {
     #[error(transparent)]
     Metadata(#[from] MetadataLogError),
     #[error(transparent)]
-    Storage(#[from] storage::Error),
+    Recovery(#[from] RecoveryError),
     #[error(transparent)]
     Cluster(#[from] ClusterError),
-    #[error(
-        "the journal has records of topic {0}, which is newer than the metadata; start with every \
-         data directory, or restore the metadata directory from a backup"
-    )]
-    MetadataBehind(String),
 }
 
 /// Recovers every drive, registers the broker, and leaves every core ready to serve. Call it on the
@@ -39,17 +42,17 @@ pub enum BootError {
 pub async fn boot(shard: &Rc<Shard>) -> Result<(), BootError> {
     boot_without_background_work(shard).await?;
     // Not before now, or retention would go by settings that have since changed.
-    let tend = |shard: &Rc<Shard>| {
-        shard.start_background_work();
+    let start = |shard: &Rc<Shard>| {
+        background::start(shard.core(), shard.stores());
         let shard = shard.clone();
         // With a block of ids in hand, the core admits producers even while there is no controller.
         async move {
             if shard.is_clustered() {
-                let _ = shard.new_producer_id().await;
+                let _ = shard.producer_ids().generate().await;
             }
         }
     };
-    shard.call_all(tend).await;
+    shard.call_all(start).await;
     Ok(())
 }
 
@@ -59,25 +62,57 @@ pub async fn boot_without_background_work(shard: &Rc<Shard>) -> Result<(), BootE
     for (disk, root) in &roots {
         recovery::make_room(&**disk, root).await;
     }
-    let door = Rc::new(Door::default());
-    let mut log = find_metadata(shard, &roots, &door).await?;
+    let listener = PeerListener::new(
+        shard.core().clone(),
+        shard.controller().clone(),
+        shard.feeds().clone(),
+        shard.transaction_channel().clone(),
+    );
+    let mut log = find_metadata(shard, &roots, &listener).await?;
     let (image, cluster_id) = (log.state().image.clone(), shard.node.storage().cluster_id);
-    let (own, token) = (image.clone(), shard.dialer.get().and_then(|it| it.login.token()));
-    let introduce = move |shard: &Rc<Shard>| {
-        if let Some(dialer) = shard.dialer.get() {
+    let (own, token) = (image.clone(), shard.join_token());
+    let prepare = move |shard: &Rc<Shard>| {
+        if let Some(dialer) = shard.dialer() {
             dialer.cluster_id.set(cluster_id);
-            dialer.login.set_rules(token::rules(&shard.node.settings, &own, token));
         }
-        shard.set_image(Rc::new(own));
+        shard.set_login_rules(&own, token);
+        shard.metadata().set_image(Rc::new(own));
+        ReplicaReviewer::start(shard.core(), shard.replicas().clone(), shard.controller().clone());
         async {}
     };
-    shard.call_all(introduce).await;
-    let (recovered, checked) = join(recover(shard, &mut log), shard.check_peers(&image)).await;
+    shard.call_all(prepare).await;
+    let (recovered, checked) =
+        join(recover(shard, &mut log), discovery::check_peers(shard, &image)).await;
     checked?;
     recovered?;
-    shard.take_seat(log, door);
-    shard.enrol().await?;
+    let lifecycle = shard.lifecycle().get_or_init(|| join_quorum(shard, log, listener));
+    lifecycle.register().await?;
+    report_missing_drives(shard);
+    Ok(())
+}
 
+/// Joins in keeping the metadata log, and has the cores follow it.
+fn join_quorum(shard: &Shard, log: MetadataLog, listener: Rc<PeerListener>) -> Rc<BrokerLifecycle> {
+    let (core, controller) = (shard.core(), shard.controller());
+    let last_epoch = log.state().image.broker(core.node_id()).map(|it| it.epoch);
+    let last_epoch = last_epoch.filter(|it| *it != log.state().ballot.doubted_epoch).unwrap_or(-1);
+    assert_eq!(
+        core.image().version(),
+        log.state().image.version(),
+        "the cores have the log's image"
+    );
+    let host = ControllerHost::start(core.clone(), log);
+    let publisher =
+        MetadataPublisher::start(core.clone(), host.clone(), shard.metadata().clone(), listener);
+    controller.open(host.clone(), publisher.progress().clone());
+    if core.is_clustered() {
+        ClusterMonitor::start(core, host);
+    }
+    let (stores, replicas) = (shard.stores().clone(), shard.replicas().clone());
+    BrokerLifecycle::new(core.clone(), stores, replicas, controller.clone(), publisher, last_epoch)
+}
+
+fn report_missing_drives(shard: &Shard) {
     let (image, drives) = (shard.image(), &shard.node.storage().drives);
     let known = image.broker(shard.node_id()).into_iter().flat_map(|broker| &broker.directories);
     let absent = known.filter(|known| drives.iter().all(|drive| drive.id != known.id));
@@ -86,7 +121,6 @@ pub async fn boot_without_background_work(shard: &Rc<Shard>) -> Result<(), BootE
         let drive = &absent.path;
         tracing::error!(%drive, "a data directory is missing; its partitions are offline until it is back");
     }
-    Ok(())
 }
 
 /// Recovers the drives. If that drops a torn tail, the node is no longer sure to have all that it
@@ -98,7 +132,7 @@ async fn recover(shard: &Rc<Shard>, log: &mut MetadataLog) -> Result<(), BootErr
     if let Some(epoch) = crashed {
         log.doubt(epoch).await?;
     }
-    recover_drives(shard, &image).await?;
+    shard.stores().recover(&image).await?;
     if crashed.is_some() && !shard.node.storage().drives.iter().any(|it| it.had_torn_tail()) {
         log.doubt(ballot.doubted_epoch).await?;
     }
@@ -109,7 +143,7 @@ async fn recover(shard: &Rc<Shard>, log: &mut MetadataLog) -> Result<(), BootErr
 async fn find_metadata(
     shard: &Rc<Shard>,
     roots: &Roots,
-    door: &Rc<Door>,
+    listener: &Rc<PeerListener>,
 ) -> Result<MetadataLog, BootError> {
     let kept = match identity::is_claimed(roots).await? {
         true => Some(open_metadata(shard, roots, None).await?),
@@ -117,17 +151,19 @@ async fn find_metadata(
     };
     // A node with metadata must never be seen without it, or the others might found a new cluster.
     let has_members = kept.as_ref().is_some_and(|log| !log.state().image.members().is_empty());
-    door.has_metadata.set(has_members);
-    shard.open_door(door.clone());
+    if has_members {
+        listener.note_metadata();
+    }
+    listener.start();
     let kept = match kept {
         Some(log) if has_members => return Ok(log),
         kept => kept,
     };
-    let found = shard.discover(!identity::holds_data(roots).await?).await?;
-    if let Some((cluster_id, dialer)) = found.zip(shard.dialer.get()) {
+    let found = discovery::find_cluster(shard, !identity::holds_data(roots).await?).await?;
+    if let Some((cluster_id, dialer)) = found.zip(shard.dialer()) {
         dialer.cluster_id.set(cluster_id);
-        let token = token::obtain(shard, dialer, door).await?;
-        dialer.login.set_rules(token::rules(&shard.node.settings, &shard.image(), token));
+        let token = token::obtain(shard, dialer, |hash| listener.show_ticket_hash(hash)).await?;
+        shard.set_login_rules(&shard.image(), token);
     }
     let mut log = match kept {
         Some(log) => log,
@@ -138,8 +174,8 @@ async fn find_metadata(
         Some(theirs) if theirs != own => Err(ClusterError::Foreign { own, theirs })?,
         Some(_) => {}
         None => {
-            log.append(&shard.founding_records(log.state().ballot.member_id)).await?;
-            door.has_metadata.set(true);
+            log.append(&discovery::founding_records(shard, log.state().ballot.member_id)).await?;
+            listener.note_metadata();
         }
     }
     Ok(log)
@@ -164,10 +200,11 @@ async fn open_metadata(
 /// Hands the broker's partitions over, and stops every store cleanly. Call it on the first core. It
 /// gives what each store had done.
 pub async fn stop(shard: &Rc<Shard>) -> (Vec<Stats>, storage::Result<()>) {
-    shard.step_down().await;
+    let lifecycle = shard.lifecycle().get().expect("only a broker that has booted is stopped");
+    lifecycle.controlled_shutdown().await;
     let stop_stores = |shard: &Rc<Shard>| {
-        shard.retire_replicas();
-        join_all(shard.stores().into_iter().map(|store| async move {
+        shard.replicas().retire();
+        join_all(shard.stores().all().into_iter().map(|store| async move {
             let stopped = store.stop().await;
             (store.stats.borrow().clone(), stopped)
         }))
@@ -175,6 +212,6 @@ pub async fn stop(shard: &Rc<Shard>) -> (Vec<Stats>, storage::Result<()>) {
     let (stats, results): (_, Vec<_>) =
         shard.call_all(stop_stores).await.into_iter().flatten().unzip();
     let stopped: storage::Result<()> = results.into_iter().collect();
-    shard.leave_seat(stopped.is_ok()).await;
+    lifecycle.close(stopped.is_ok()).await;
     (stats, stopped)
 }

@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::Shard;
-use super::host::{Machine, Turn};
+use super::context::CoreContext;
+use super::coordinator::{CoordinatorAccess, CoordinatorRuntime, StateMachine};
+use super::partitions::PartitionHost;
 use crate::group::{self, Coordinator, Output, Time, TopicInfo, Topics};
 use crate::metadata::{Image, OFFSETS_TOPIC};
-use crate::protocol::describe_transactions::TransactionState;
 use crate::protocol::{ErrorCode, Str, Uuid};
 use crate::record::Batch;
 use crate::security::{Asker, Operation, Resource};
@@ -36,19 +36,19 @@ impl Topics for Image {
     }
 }
 
-fn group_settings(shard: &Shard) -> group::Settings {
-    group::Settings::from(&*shard.settings())
+fn group_settings(core: &CoreContext) -> group::Settings {
+    group::Settings::from(&*core.settings())
 }
 
-impl Machine for Coordinator {
+impl StateMachine for Coordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
 
-    fn new(shard: &Shard) -> Self {
-        Self::new(group_settings(shard), shard.coordinator_memory.clone(), shard.runtime.random())
+    fn new(core: &CoreContext) -> Self {
+        Self::new(group_settings(core), core.coordinator_memory.clone(), core.runtime.random())
     }
 
-    fn new_copy(shard: &Shard) -> Self {
-        Self::new(group_settings(shard), shard.coordinator_memory.for_copies(), 0)
+    fn new_copy(core: &CoreContext) -> Self {
+        Self::new(group_settings(core), core.coordinator_memory.for_copies(), 0)
     }
 
     fn replay(&mut self, batch: &Batch, key: &Bytes, value: Option<&Bytes>) -> Result<(), String> {
@@ -82,62 +82,73 @@ impl Machine for Coordinator {
     }
 }
 
-impl Shard {
+/// CoordinatorRuntime the group coordinators of this core.
+pub struct GroupHost {
+    core: Rc<CoreContext>,
+    coordinators: CoordinatorRuntime<Coordinator>,
+}
+
+impl GroupHost {
+    pub(super) fn new(core: Rc<CoreContext>, partitions: Rc<PartitionHost>) -> Rc<Self> {
+        Rc::new(Self { coordinators: CoordinatorRuntime::new(core.clone(), partitions), core })
+    }
+
     /// The partition of `__consumer_offsets` that holds a group, and the core that owns it.
-    pub fn locate_group(&self, group_id: &str) -> Result<(i32, usize), ErrorCode> {
-        self.groups.locate(self, group_id)
+    pub fn locate(&self, group_id: &str) -> Result<(i32, usize), ErrorCode> {
+        self.coordinators.locate(group_id)
     }
 
     /// The partitions of `__consumer_offsets` that this core leads.
-    pub fn group_partitions(&self) -> Vec<i32> {
-        self.groups.partitions()
+    pub fn partitions(&self) -> Vec<i32> {
+        self.coordinators.partitions()
     }
 
     /// Runs `handle` on a coordinator of this core's, in the order of the calls. The future gives
-    /// its result once everything that led to it is committed.
-    pub fn coordinate<T: 'static, H: FnOnce(&mut Turn<'_>) -> T + 'static>(
+    /// its result once everything that leader to it is committed.
+    pub fn coordinate<T: 'static, H: FnOnce(&mut CoordinatorAccess<'_>) -> T + 'static>(
         &self,
         partition: i32,
         handle: H,
     ) -> impl Future<Output = Result<T, ErrorCode>> + use<T, H> {
-        self.groups.coordinate(partition, handle)
+        self.coordinators.coordinate(partition, handle)
     }
 
     /// Likewise for a handler that changes nothing. It is answered from what is committed if the
     /// coordinator's newest records lack replicas.
-    pub fn read_groups<T: 'static, H: Fn(&Coordinator, &Image) -> T + 'static>(
+    pub fn read<T: 'static, H: Fn(&Coordinator, &Image) -> T + 'static>(
         &self,
         partition: i32,
         look: H,
     ) -> impl Future<Output = Result<T, ErrorCode>> + use<T, H> {
-        self.groups.read(partition, move |coordinator, topics, _| look(coordinator, topics))
+        self.coordinators.read(partition, move |coordinator, topics, _| look(coordinator, topics))
     }
 
-    pub async fn describe_transaction(
-        self: &Rc<Self>,
-        id: Str,
-    ) -> Result<TransactionState, ErrorCode> {
-        let (partition, core) = self.transactions.hosts.locate(self, &id)?;
-        let described = self.call(core, move |shard| {
-            shard.transactions.hosts.read(partition, move |it, _, _| it.describe(&id))
-        });
-        described.await?
+    /// Looks at a coordinator at once, if it is in service. It may see what is not committed.
+    pub(super) fn inspect<T>(
+        &self,
+        partition: i32,
+        look: impl FnOnce(&Coordinator) -> T,
+    ) -> Option<T> {
+        self.coordinators.inspect(partition, look)
+    }
+
+    /// Refuses unless a handler would run at once.
+    pub(super) fn check_loaded(&self, partition: i32) -> Result<(), ErrorCode> {
+        let host = self.coordinators.get(partition).ok_or(ErrorCode::NOT_COORDINATOR)?;
+        host.inspect(|_| ()).ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
     }
 
     /// Starts and ends coordinators as the image says, and tells them of the settings now in force
     /// and of deleted topics.
-    pub(super) fn update_coordinators(self: &Rc<Self>, topics_deleted: bool) {
-        self.groups.update(self);
-        self.transactions.hosts.update(self);
-        self.coordinator_memory.set_max_groups(self.settings().max_groups);
-        let (groups, transactions) = (Rc::new(group_settings(self)), (&*self.settings()).into());
-        self.groups.change_all(move |turn| {
-            turn.coordinator.configure(&groups);
+    pub(super) fn apply_image(&self, topics_deleted: bool) {
+        self.coordinators.update(None);
+        self.core.coordinator_memory.set_max_groups(self.core.settings().max_groups);
+        let settings = Rc::new(group_settings(&self.core));
+        self.coordinators.change_all(move |access| {
+            access.coordinator.configure(&settings);
             if topics_deleted {
-                turn.coordinator.forget_deleted_topics(turn.topics);
+                access.coordinator.forget_deleted_topics(access.topics);
             }
         });
-        let hosts = &self.transactions.hosts;
-        hosts.change_all(move |turn| turn.coordinator.configure(transactions, turn.now));
     }
 }

@@ -11,7 +11,10 @@ use std::time::Duration;
 use hashlink::LinkedHashSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::Shard;
+use super::context::CoreContext;
+use super::controller::ControllerChannel;
+use super::partitions::PartitionHost;
+use super::stores::Stores;
 use crate::metadata::{Partition, Topic};
 use crate::protocol::Uuid;
 use crate::protocol::peer::{Copied, PartitionKey, Report};
@@ -19,81 +22,95 @@ use crate::storage::{self, LogId, Presence, Transfer};
 
 const AT_ONCE: usize = 4;
 /// The wait before a report is sent again, and the most that followers are given to catch up.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
-
-#[derive(Default)]
-pub(super) struct Transfers {
-    waiting: RefCell<LinkedHashSet<LogId, FxBuildHasher>>,
-    active: RefCell<FxHashSet<LogId>>,
-}
 
 /// The directory that has a replica, and the one that is to.
 type Route = (Uuid, Uuid);
 
-impl Shard {
+/// Runs this core's moves between drives, a few at a time.
+pub struct TransferManager {
+    core: Rc<CoreContext>,
+    stores: Rc<Stores>,
+    partitions: Rc<PartitionHost>,
+    controller: Rc<ControllerChannel>,
+    waiting: RefCell<LinkedHashSet<LogId, FxBuildHasher>>,
+    active: RefCell<FxHashSet<LogId>>,
+}
+
+impl TransferManager {
+    pub fn new(
+        core: Rc<CoreContext>,
+        stores: Rc<Stores>,
+        partitions: Rc<PartitionHost>,
+        controller: Rc<ControllerChannel>,
+    ) -> Rc<Self> {
+        let (waiting, active) = Default::default();
+        Rc::new(Self { core, stores, partitions, controller, waiting, active })
+    }
+
     /// Takes the new state of a partition that has a replica on this core.
-    pub(super) fn update_transfer(
-        self: &Rc<Self>,
-        id: LogId,
-        topic: &Topic,
-        partition: &Partition,
-    ) {
-        let target = partition.destination_on(self.node_id()).and_then(|it| self.store_in(it));
-        let Some((source, target)) = self.store_of(partition).zip(target) else { return };
+    pub fn update(self: &Rc<Self>, id: LogId, topic: &Topic, partition: &Partition) {
+        let target = partition
+            .destination_on(self.core.node_id())
+            .and_then(|it| self.stores.in_directory(it));
+        let Some((source, target)) = self.stores.of(partition).zip(target) else { return };
         source.log(id, &topic.name, &topic.config).set_presence(Presence::Leaving);
         let copy = target.log(id, &topic.name, &topic.config);
         copy.set_config(topic.config.clone());
         copy.set_presence(Presence::Arriving);
-        if !self.transfers.active.borrow().contains(&id) {
-            self.transfers.waiting.borrow_mut().replace(id);
+        if !self.active.borrow().contains(&id) {
+            self.waiting.borrow_mut().replace(id);
             self.start_transfers();
         }
     }
 
     fn start_transfers(self: &Rc<Self>) {
-        let Transfers { waiting, active } = &self.transfers;
+        let Self { waiting, active, .. } = &**self;
         while active.borrow().len() < AT_ONCE {
             let Some(id) = waiting.borrow_mut().pop_front() else { return };
             active.borrow_mut().insert(id);
-            let shard = self.clone();
-            self.spawn(async move {
-                let is_left = shard.carry(id).await;
-                shard.transfers.active.borrow_mut().remove(&id);
-                if is_left && shard.route(id).is_some() {
-                    shard.transfers.waiting.borrow_mut().replace(id);
+            let manager = self.clone();
+            self.core.spawn(async move {
+                let is_left = manager.attempt(id).await;
+                manager.active.borrow_mut().remove(&id);
+                if is_left && manager.route(id).is_some() {
+                    manager.waiting.borrow_mut().replace(id);
                 }
-                shard.start_transfers();
+                manager.start_transfers();
             });
         }
     }
 
     fn route(&self, id: LogId) -> Option<Route> {
-        let (image, node) = (self.image(), self.registration().map(|_| self.node_id())?);
+        let (image, node) =
+            (self.core.image(), self.core.registration().map(|_| self.core.node_id())?);
         let partition = image.partition(id.topic, id.partition)?;
         let destination = partition.destination_on(node);
         partition
             .directory_on(node)
             .zip(destination)
-            .filter(|_| !self.withheld.has(id, destination))
+            .filter(|_| !self.stores.blocked().has(id, destination))
     }
 
     fn transfer(&self, id: LogId, (from, to): Route) -> Option<Transfer> {
         let end = |directory| {
-            self.store_in(directory).and_then(|store| Some((store.clone(), store.find(id)?)))
+            self.stores
+                .in_directory(directory)
+                .and_then(|store| Some((store.clone(), store.find(id)?)))
         };
-        Some(Transfer::new(end(from)?, end(to)?, self.image().version()))
+        Some(Transfer::new(end(from)?, end(to)?, self.core.image().version()))
     }
 
     /// Makes one attempt at the move that is wanted now. False means that another is pointless.
-    async fn carry(self: &Rc<Self>, id: LogId) -> bool {
+    async fn attempt(self: &Rc<Self>, id: LogId) -> bool {
         let Some(route) = self.route(id) else { return false };
         let Some(mut transfer) = self.transfer(id, route) else { return false };
         let mut outcome = Ok(());
         while outcome.is_ok() && self.route(id) == Some(route) {
             transfer.resume();
             outcome = transfer.catch_up().await;
-            if outcome.is_ok() && !self.offer(id, route, &transfer).await {
+            if outcome.is_ok() && !self.request_switch(id, route, &transfer).await {
                 // The switch may still be made, so the copy must stay as it is.
                 return false;
             }
@@ -102,10 +119,11 @@ impl Shard {
         match outcome {
             Err(storage::Error::Offline) => return false,
             Ok(()) | Err(storage::Error::Deleted | storage::Error::OutOfRange) => {
-                self.runtime.yield_now().await
+                self.core.runtime.yield_now().await
             }
             Err(error) => {
                 let name = self
+                    .core
                     .image()
                     .topic_by_id(id.topic)
                     .map(|it| it.name.clone())
@@ -114,7 +132,7 @@ impl Shard {
                     "the move of {name}-{} to another drive is put off: {error}",
                     id.partition
                 );
-                self.runtime.sleep(RETRY).await;
+                self.core.runtime.sleep(RETRY).await;
             }
         }
         true
@@ -122,18 +140,19 @@ impl Shard {
 
     /// Asks for the switch, and returns once it is made or can no longer be. False means that the
     /// source has ended first.
-    async fn offer(self: &Rc<Self>, id: LogId, route: Route, transfer: &Transfer) -> bool {
+    async fn request_switch(self: &Rc<Self>, id: LogId, route: Route, transfer: &Transfer) -> bool {
         // A producer without idempotence would double the writes that a switch left in doubt.
-        if let Ok(led) = self.lead(id) {
-            let pending = led.pending(None, led.log.state().end);
-            let _ = pending.committed(self.runtime.now() + PATIENCE).await;
+        if let Ok(leader) = self.partitions.leader_log(id) {
+            let pending = leader.pending(None, leader.log.state().end);
+            let _ = pending.committed(self.core.runtime.now() + TIMEOUT).await;
         }
         let epochs = || {
             let partition = self
+                .core
                 .image()
                 .partition(id.topic, id.partition)
                 .map(|it| (it.leader_epoch, it.partition_epoch));
-            partition.zip(self.registration())
+            partition.zip(self.core.registration())
         };
         let Some(asked @ ((leader_epoch, partition_epoch), broker_epoch)) =
             epochs().filter(|_| self.route(id) == Some(route))
@@ -146,14 +165,16 @@ impl Shard {
             leader_epoch: leader_epoch.0,
         };
         let copies = vec![Copied { key, partition_epoch, directory: route.1 }];
-        let report = Report { node_id: self.node_id(), broker_epoch, copies, ..Report::default() };
+        let report =
+            Report { node_id: self.core.node_id(), broker_epoch, copies, ..Report::default() };
         while epochs() == Some(asked) {
             if transfer.has_source_ended() {
                 return false;
             }
-            let _ = self.consult(report.clone(), PATIENCE).await;
-            self.runtime
-                .timeout(PATIENCE, self.applied.changed.until(|| epochs() != Some(asked)))
+            let _ = self.controller.send(report.clone(), TIMEOUT).await;
+            self.core
+                .runtime
+                .timeout(TIMEOUT, self.core.until_image(|| epochs() != Some(asked)))
                 .await;
         }
         true

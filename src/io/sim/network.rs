@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use crate::io::network::{Link, Network, Parcel, SILENCE_MAX};
+use crate::io::network::{DetachedLink, Link, Network, SILENCE_MAX};
 use crate::io::sync::Notify;
 use crate::io::{Chunk, Op, Runtime};
 
@@ -172,8 +172,8 @@ impl Network for Port {
         })
     }
 
-    fn adopt(&self, parcel: Parcel) -> io::Result<Rc<dyn Link>> {
-        Ok(self.0.0.parcels.borrow_mut().remove(*parcel.downcast().expect("it is a key")))
+    fn adopt(&self, detached: DetachedLink) -> io::Result<Rc<dyn Link>> {
+        Ok(self.0.0.parcels.borrow_mut().remove(*detached.downcast().expect("it is a key")))
     }
 }
 
@@ -223,7 +223,7 @@ impl Link for End {
         })
     }
 
-    fn into_parcel(self: Rc<Self>) -> io::Result<Parcel> {
+    fn detach(self: Rc<Self>) -> io::Result<DetachedLink> {
         Ok(Box::new(self.net.clone().0.parcels.borrow_mut().insert(self)))
     }
 }

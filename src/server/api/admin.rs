@@ -16,15 +16,16 @@ use crate::protocol::list_config_resources::ListConfigResourcesRequest;
 use crate::protocol::{ApiError, ErrorCode, Request, Str};
 use crate::security::Operation;
 use crate::server::loggers;
-use crate::shard::Question;
+use crate::shard::ControllerRequest;
 
 /// Has the controller decide. If its records are not committed, `fail` spoils the answer.
-pub(super) async fn decide<R: Request + Question<Answer = R::Response>>(
+pub(super) async fn decide<R: Request + ControllerRequest<Answer = R::Response>>(
     call: &Call,
     request: R,
     fail: impl FnOnce(&mut R::Response, &ApiError),
 ) -> Answer<R> {
-    let (mut response, committed) = call.shard().ask(request, call.version()).await;
+    let (mut response, committed) =
+        call.shard().controller().forward(request, call.version()).await;
     if let Err(error) = committed {
         fail(&mut response, &error);
     }
@@ -182,7 +183,7 @@ pub async fn describe_configs(
     call: Call,
     request: DescribeConfigsRequest,
 ) -> Answer<DescribeConfigsRequest> {
-    Ok(call.shard().with_context(|image, context| {
+    Ok(call.shard().controller().run_locally(|image, context| {
         controller::describe_configs(image, context, &loggers::describe, &request)
     }))
 }

@@ -15,6 +15,7 @@ use crate::server::throttle::Throttle;
 use crate::server::{Endpoint, fetch};
 use crate::shard::Shard;
 
+/// One connection's client: who it is, and the state that outlasts its requests.
 pub struct Client {
     pub shard: Rc<Shard>,
     pub(in crate::server) endpoint: Arc<Endpoint>,

@@ -14,7 +14,7 @@ use crate::protocol::list_partition_reassignments::ListPartitionReassignmentsReq
 use crate::protocol::peer::TransferRequest;
 use crate::protocol::unregister_broker::UnregisterBrokerRequest;
 
-const REPORTS_PATIENCE: Duration = Duration::from_secs(5);
+const REPORTS_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn elect_leaders(
     call: Call,
@@ -22,13 +22,13 @@ pub async fn elect_leaders(
 ) -> Answer<ElectLeadersRequest> {
     // Replicas report their logs a moment after they start, and an unclean election needs them all.
     let shard = call.shard();
-    let deadline = shard.runtime.now() + REPORTS_PATIENCE;
+    let deadline = shard.runtime.now() + REPORTS_TIMEOUT;
     let is_early = |image: &Image| {
         let mut partitions = image.topics().flat_map(|topic| &topic.partitions);
         request.election_type == UNCLEAN && partitions.any(|it| awaits_log_ends(image, it))
     };
     while is_early(&shard.image()) && shard.runtime.now() < deadline {
-        shard.runtime.sleep(REPORTS_PATIENCE / 50).await;
+        shard.runtime.sleep(REPORTS_TIMEOUT / 50).await;
     }
     decide(&call, request, |response, error| {
         let results =
@@ -83,7 +83,7 @@ pub async fn move_replicas(
     request: AlterReplicaLogDirsRequest,
 ) -> Answer<AlterReplicaLogDirsRequest> {
     let request = TransferRequest { node_id: call.shard().node_id(), dirs: request.dirs };
-    let (mut response, committed) = call.shard().ask(request, 0).await;
+    let (mut response, committed) = call.shard().controller().forward(request, 0).await;
     if let Err(error) = committed {
         let results = response.results.iter_mut().flat_map(|topic| &mut topic.partitions);
         results.for_each(|it| spoil(&mut it.error_code, &mut None, &error));

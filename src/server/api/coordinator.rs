@@ -101,7 +101,7 @@ pub(super) async fn ensure_topic(
         return Ok(name);
     }
     let request = AutoCreateRequest { names: vec![Str::from_static(name)], internal: true };
-    let (refused, committed) = call.shard().ask(request, 0).await;
+    let (refused, committed) = call.shard().controller().forward(request, 0).await;
     let refusal = refused.topics.first().map(|refusal| refusal.error_message.to_string());
     let cause = committed.err().map(|error| error.message).or(refusal);
     cause.map_or(Ok(name), |cause| Err(ApiError::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, cause)))

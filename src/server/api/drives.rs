@@ -20,7 +20,7 @@ pub async fn describe_log_dirs(
 ) -> Answer<DescribeLogDirsRequest> {
     let (shard, image) = (call.shard(), call.shard().image());
     let extents = shard.call_all(|shard| {
-        let stores = shard.stores().into_iter();
+        let stores = shard.stores().all().into_iter();
         let logs = stores.flat_map(|it| {
             it.logs().into_iter().map(move |log| ((it.drive_id(), log.id), log.reach()))
         });

@@ -34,10 +34,10 @@ use crate::protocol::offset_fetch::{
 use crate::protocol::sync_group::{SyncGroupRequest, SyncGroupResponse};
 use crate::protocol::{ErrorCode, Str};
 use crate::security::Resource;
-use crate::shard::Turn;
+use crate::shard::CoordinatorAccess;
 
-fn context<'a>(version: i16, turn: &Turn<'a>) -> Context<'a> {
-    Context { version, client_id: "", client_host: "", topics: turn.topics }
+fn context<'a>(version: i16, access: &CoordinatorAccess<'a>) -> Context<'a> {
+    Context { version, client_id: "", client_host: "", topics: access.topics }
 }
 
 /// The client's id and host, as a group's description shows them.
@@ -47,15 +47,15 @@ fn sender(call: &Call) -> (Str, String) {
 }
 
 /// Runs `handle` on the group's coordinator, before this returns if that is on this core.
-fn coordinate<T: Send + 'static, H: FnOnce(&mut Turn<'_>) -> T + Send + 'static>(
+fn coordinate<T: Send + 'static, H: FnOnce(&mut CoordinatorAccess<'_>) -> T + Send + 'static>(
     call: &Call,
     group_id: &str,
     handle: H,
 ) -> impl Future<Output = Result<T, ErrorCode>> + use<T, H> {
-    match call.shard().locate_group(group_id) {
-        Ok((partition, core)) => {
-            Either::Left(call.shard().call(core, move |shard| shard.coordinate(partition, handle)))
-        }
+    match call.shard().groups().locate(group_id) {
+        Ok((partition, core)) => Either::Left(
+            call.shard().call(core, move |shard| shard.groups().coordinate(partition, handle)),
+        ),
         Err(code) => Either::Right(std::future::ready(Err(code))),
     }
 }
@@ -66,22 +66,22 @@ async fn read<T: Send + 'static>(
     group_id: &str,
     look: impl Fn(&Coordinator, Context<'_>) -> T + Send + 'static,
 ) -> Result<T, ErrorCode> {
-    let (version, (partition, core)) = (call.version(), call.shard().locate_group(group_id)?);
+    let (version, (partition, core)) = (call.version(), call.shard().groups().locate(group_id)?);
     let look = move |coordinator: &Coordinator, topics: &Image| {
         look(coordinator, Context { version, client_id: "", client_host: "", topics })
     };
-    call.shard().call(core, move |shard| shard.read_groups(partition, look)).await
+    call.shard().call(core, move |shard| shard.groups().read(partition, look)).await
 }
 
 /// Likewise, for a handler that may park its request.
 async fn park<F: Future<Output = Result<Reply, ErrorCode>> + 'static>(
     call: Call,
     group_id: Str,
-    handle: impl FnOnce(&mut Turn<'_>) -> F + Send + 'static,
+    handle: impl FnOnce(&mut CoordinatorAccess<'_>) -> F + Send + 'static,
 ) -> Result<Reply, ErrorCode> {
-    let (partition, core) = call.shard().locate_group(&group_id)?;
+    let (partition, core) = call.shard().groups().locate(&group_id)?;
     let reply = call.shard().call(core, move |shard| {
-        let parked = shard.coordinate(partition, handle);
+        let parked = shard.groups().coordinate(partition, handle);
         async move { parked.await?.await }
     });
     // They are slices of the request's frame, which must not be kept while it waits.
@@ -92,12 +92,16 @@ async fn park<F: Future<Output = Result<Reply, ErrorCode>> + 'static>(
 pub async fn join_group(call: Call, request: JoinGroupRequest) -> Answer<JoinGroupRequest> {
     let (version, member_id) = (call.version(), request.member_id.detached());
     let (client_id, client_host) = sender(&call);
-    let joined = park(call, request.group_id.clone(), move |turn| {
+    let joined = park(call, request.group_id.clone(), move |access| {
         let (context, now) = (
-            Context { client_id: &client_id, client_host: &client_host, ..context(version, turn) },
-            turn.now,
+            Context {
+                client_id: &client_id,
+                client_host: &client_host,
+                ..context(version, access)
+            },
+            access.now,
         );
-        turn.park(|coordinator, token| {
+        access.park(|coordinator, token| {
             coordinator.handle_join_group(&request, context, token, now).map(Reply::Join)
         })
     });
@@ -115,9 +119,9 @@ pub async fn sync_group(call: Call, request: SyncGroupRequest) -> Answer<SyncGro
         let error_code = ErrorCode::INCONSISTENT_GROUP_PROTOCOL;
         return Ok(SyncGroupResponse { error_code, ..Default::default() });
     }
-    let synced = park(call, request.group_id.clone(), move |turn| {
-        let (topics, now) = (turn.topics, turn.now);
-        turn.park(|coordinator, token| {
+    let synced = park(call, request.group_id.clone(), move |access| {
+        let (topics, now) = (access.topics, access.now);
+        access.park(|coordinator, token| {
             coordinator.handle_sync_group(&request, topics, token, now).map(Reply::Sync)
         })
     });
@@ -131,8 +135,8 @@ pub async fn sync_group(call: Call, request: SyncGroupRequest) -> Answer<SyncGro
 }
 
 pub async fn heartbeat(call: Call, request: HeartbeatRequest) -> Answer<HeartbeatRequest> {
-    let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
-        turn.coordinator.handle_heartbeat(&request, turn.topics, turn.now)
+    let answer = coordinate(&call, &request.group_id.clone(), move |access| {
+        access.coordinator.handle_heartbeat(&request, access.topics, access.now)
     });
     Ok(answer
         .await
@@ -145,10 +149,15 @@ pub async fn consumer_group_heartbeat(
 ) -> Answer<ConsumerGroupHeartbeatRequest> {
     let (version, (client_id, client_host)) = (call.version(), sender(&call));
     let principal = call.client.principal().to_owned();
-    let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
-        let context =
-            Context { client_id: &client_id, client_host: &client_host, ..context(version, turn) };
-        turn.coordinator.handle_consumer_group_heartbeat(&request, context, &principal, turn.now)
+    let answer = coordinate(&call, &request.group_id.clone(), move |access| {
+        let context = Context {
+            client_id: &client_id,
+            client_host: &client_host,
+            ..context(version, access)
+        };
+        access
+            .coordinator
+            .handle_consumer_group_heartbeat(&request, context, &principal, access.now)
     });
     let refusal = |error_code| ConsumerGroupHeartbeatResponse { error_code, ..Default::default() };
     Ok(answer.await.unwrap_or_else(refusal))
@@ -156,8 +165,8 @@ pub async fn consumer_group_heartbeat(
 
 pub async fn leave_group(call: Call, request: LeaveGroupRequest) -> Answer<LeaveGroupRequest> {
     let version = call.version();
-    let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
-        turn.coordinator.handle_leave_group(&request, context(version, turn), turn.now)
+    let answer = coordinate(&call, &request.group_id.clone(), move |access| {
+        access.coordinator.handle_leave_group(&request, context(version, access), access.now)
     });
     Ok(answer
         .await
@@ -171,9 +180,9 @@ pub fn offset_commit(
 ) -> impl Future<Output = Answer<OffsetCommitRequest>> {
     let (version, request) = (call.version(), std::sync::Arc::new(request));
     let sent = request.clone();
-    let answer = coordinate(&call, &request.group_id, move |turn| {
-        turn.check_in_sync()?;
-        Ok(turn.coordinator.handle_offset_commit(&sent, context(version, turn), turn.now))
+    let answer = coordinate(&call, &request.group_id, move |access| {
+        access.check_in_sync()?;
+        Ok(access.coordinator.handle_offset_commit(&sent, context(version, access), access.now))
     });
     async move {
         Ok(answer.await.flatten().unwrap_or_else(|error_code| {
@@ -230,11 +239,11 @@ pub async fn offset_fetch(call: Call, request: OffsetFetchRequest) -> Answer<Off
             })
         }
     });
-    Ok(OffsetFetchResponse { groups: in_turns(groups).await, ..Default::default() })
+    Ok(OffsetFetchResponse { groups: run_buffered(groups).await, ..Default::default() })
 }
 
 /// Runs a request's parts some at a time, and gives their results in order.
-pub(super) async fn in_turns<F: Future>(parts: impl Iterator<Item = F>) -> Vec<F::Output> {
+pub(super) async fn run_buffered<F: Future>(parts: impl Iterator<Item = F>) -> Vec<F::Output> {
     use futures_util::stream::{self, StreamExt};
     stream::iter(parts).buffered(64).collect().await
 }
@@ -266,7 +275,7 @@ pub async fn describe_groups(
             Err(error_code) => DescribedGroup { error_code, group_id, ..Default::default() },
         }
     });
-    Ok(DescribeGroupsResponse { throttle_time_ms: 0, groups: in_turns(groups).await })
+    Ok(DescribeGroupsResponse { throttle_time_ms: 0, groups: run_buffered(groups).await })
 }
 
 pub async fn consumer_group_describe(
@@ -291,7 +300,7 @@ pub async fn consumer_group_describe(
             Err(error_code) => DescribedGroup { error_code, group_id, ..Default::default() },
         }
     });
-    Ok(ConsumerGroupDescribeResponse { throttle_time_ms: 0, groups: in_turns(groups).await })
+    Ok(ConsumerGroupDescribeResponse { throttle_time_ms: 0, groups: run_buffered(groups).await })
 }
 
 pub async fn delete_groups(
@@ -300,8 +309,8 @@ pub async fn delete_groups(
 ) -> Answer<DeleteGroupsRequest> {
     let results = distinct(request.groups_names).map(|group_id| {
         let sent = group_id.clone();
-        let answer = coordinate(&call, &group_id, move |turn| {
-            turn.check_in_sync().map(|()| turn.coordinator.handle_delete_group(&sent))
+        let answer = coordinate(&call, &group_id, move |access| {
+            access.check_in_sync().map(|()| access.coordinator.handle_delete_group(&sent))
         });
         async {
             answer.await.flatten().unwrap_or_else(|error_code| DeletableGroupResult {
@@ -311,7 +320,7 @@ pub async fn delete_groups(
             })
         }
     });
-    Ok(DeleteGroupsResponse { throttle_time_ms: 0, results: in_turns(results).await })
+    Ok(DeleteGroupsResponse { throttle_time_ms: 0, results: run_buffered(results).await })
 }
 
 pub async fn offset_delete(
@@ -319,9 +328,9 @@ pub async fn offset_delete(
     request: OffsetDeleteRequest,
 ) -> Answer<OffsetDeleteRequest> {
     let version = call.version();
-    let answer = coordinate(&call, &request.group_id.clone(), move |turn| {
-        turn.check_in_sync()?;
-        Ok(turn.coordinator.handle_offset_delete(&request, context(version, turn)))
+    let answer = coordinate(&call, &request.group_id.clone(), move |access| {
+        access.check_in_sync()?;
+        Ok(access.coordinator.handle_offset_delete(&request, context(version, access)))
     });
     Ok(answer
         .await
@@ -332,11 +341,11 @@ pub async fn offset_delete(
 pub async fn list_groups(call: Call, request: ListGroupsRequest) -> Answer<ListGroupsRequest> {
     let request = std::sync::Arc::new(request);
     let lists = call.shard().call_all(move |shard| {
-        join_all(shard.group_partitions().into_iter().map(|partition| {
+        join_all(shard.groups().partitions().into_iter().map(|partition| {
             let request = request.clone();
-            shard.read_groups(partition, move |coordinator, _| {
-                coordinator.handle_list_groups(&request)
-            })
+            shard
+                .groups()
+                .read(partition, move |coordinator, _| coordinator.handle_list_groups(&request))
         }))
     });
     Ok(match lists.await.into_iter().flatten().collect::<Result<Vec<_>, _>>() {

@@ -14,7 +14,7 @@ use crate::protocol::describe_producers::{
 };
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::Offset;
-use crate::shard::Led;
+use crate::shard::LeaderLog;
 
 const HIGH_WATERMARK: i64 = -1;
 /// The most producers that one DescribeProducers reads from disk, for all of its partitions.
@@ -34,7 +34,8 @@ pub async fn delete_records(
         Some(topic) if topic.internal => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
         _ => Ok((shard.locate(&image, name, it.partition_index)?, (it.offset, timeout))),
     });
-    let mut results = shard.on_owners(items.collect(), delete_before).await.into_iter();
+    let mut results =
+        shard.partitions().on_owners(items.collect(), delete_before).await.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
             DeleteRecordsPartitionResult {
@@ -48,8 +49,11 @@ pub async fn delete_records(
     Ok(DeleteRecordsResponse { throttle_time_ms: 0, topics: topics.collect() })
 }
 
-async fn delete_before(led: Led, (offset, timeout): (i64, Duration)) -> Result<Offset, ErrorCode> {
-    let Led { store, log, .. } = &led;
+async fn delete_before(
+    leader: LeaderLog,
+    (offset, timeout): (i64, Duration),
+) -> Result<Offset, ErrorCode> {
+    let LeaderLog { store, log, .. } = &leader;
     let config = log.config();
     let start = match offset {
         _ if config.cleanup_compact && !config.cleanup_delete => {
@@ -59,11 +63,11 @@ async fn delete_before(led: Led, (offset, timeout): (i64, Duration)) -> Result<O
         ..0 => return Err(ErrorCode::OFFSET_OUT_OF_RANGE),
         offset => Offset(offset),
     };
-    if start > log.high_watermark() && !led.knows_high_watermark() {
+    if start > log.high_watermark() && !leader.knows_high_watermark() {
         return Err(ErrorCode::LEADER_NOT_AVAILABLE);
     }
     store.advance_start(log, start).await.map_err(|error| ApiError::from(error).code)?;
-    led.followers_start_at(start, timeout).await?;
+    leader.followers_start_at(start, timeout).await?;
     Ok(log.state().start)
 }
 
@@ -85,7 +89,7 @@ pub async fn describe_producers(
         Ok(()) => Ok((shard.locate(&image, name, index)?, filed_max)),
         Err(_) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION),
     });
-    let mut results = shard.on_owners(items.collect(), producers).await.into_iter();
+    let mut results = shard.partitions().on_owners(items.collect(), producers).await.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partition_indexes.iter().zip(&mut results).map(|(index, result)| {
             PartitionResponse {
@@ -100,9 +104,9 @@ pub async fn describe_producers(
     Ok(DescribeProducersResponse { throttle_time_ms: 0, topics: topics.collect() })
 }
 
-async fn producers(led: Led, filed_max: usize) -> Result<Vec<ProducerState>, ErrorCode> {
-    let producers = led.store.list_producers(&led.log, filed_max).await;
-    let state = led.log.state();
+async fn producers(leader: LeaderLog, filed_max: usize) -> Result<Vec<ProducerState>, ErrorCode> {
+    let producers = leader.store.list_producers(&leader.log, filed_max).await;
+    let state = leader.log.state();
     let producers = producers.iter().map(|producer| ProducerState {
         producer_id: producer.id,
         producer_epoch: producer.epoch.into(),

@@ -15,7 +15,7 @@ use crate::protocol::metadata::{
 };
 use crate::protocol::peer::AutoCreateRequest;
 use crate::protocol::{ErrorCode, Str, Uuid};
-use crate::security::{Operation, Resource};
+use crate::security::Resource;
 
 pub async fn metadata(call: Call, request: MetadataRequest) -> Answer<MetadataRequest> {
     let (shard, image) = (call.shard(), call.shard().image());
@@ -59,12 +59,6 @@ pub async fn metadata(call: Call, request: MetadataRequest) -> Answer<MetadataRe
             .cluster_operations(request.include_cluster_authorized_operations),
         ..Default::default()
     })
-}
-
-impl Call {
-    pub(super) fn may_describe(&self, topic: &str) -> bool {
-        self.client.may(Operation::Describe, Resource::Topic, topic)
-    }
 }
 
 /// The brokers that the client may use, each with its host and port on the client's listener. This
@@ -143,7 +137,8 @@ async fn describe_wanted(
 
 /// Gives the reason for each topic that could not be made.
 async fn create(call: &Call, names: Vec<Str>) -> FxHashMap<Str, ErrorCode> {
-    let (refused, _) = call.shard().ask(AutoCreateRequest { names, internal: false }, 0).await;
+    let (refused, _) =
+        call.shard().controller().forward(AutoCreateRequest { names, internal: false }, 0).await;
     refused.topics.into_iter().map(|refusal| (refusal.name, refusal.error_code)).collect()
 }
 

@@ -1,4 +1,8 @@
 //! The APIs that the broker serves, a file for each family, and the table that routes to them.
+//!
+//! To add an API, give it its messages and an [`ApiKey`] in `protocol/`, a handler in its family's
+//! file, a line in the `apis!` table below, and a rule in `guard/`. It does not compile without any
+//! of them. If the controller decides it, it also needs a line in `shard/controller/requests.rs`.
 
 mod admin;
 mod client;
@@ -26,9 +30,12 @@ pub use self::client::Client;
 use self::guard::{Guarded, Verdict};
 use super::connection::Close;
 use super::fetch;
+use super::throttle::Allowance;
 use crate::io::LocalFuture;
 use crate::io::sync::Permit;
-use crate::protocol::{self, ApiKey, Request, RequestHeader};
+use crate::protocol::{self, ApiKey, Request, RequestHeader, Str};
+use crate::security::quota::Direction;
+use crate::security::{Operation, Resource};
 use crate::shard::Shard;
 
 /// One request's view of its connection.
@@ -45,6 +52,15 @@ impl Call {
     pub fn version(&self) -> i16 {
         self.header.version
     }
+
+    /// The quota that binds the request's client id, if any does.
+    pub(super) fn allowance(&self, direction: Direction) -> Option<Allowance> {
+        self.client.allowance(self.header.client_id.as_ref().unwrap_or(&Str::default()), direction)
+    }
+
+    fn may_describe(&self, topic: &str) -> bool {
+        self.client.may(Operation::Describe, Resource::Topic, topic)
+    }
 }
 
 /// How a request shares its connection and its core's memory.
@@ -54,6 +70,7 @@ pub enum Class {
     Pipelined,
     /// Its reply is small, so it never waits for reply memory.
     Light,
+    /// Its reply may be large, so it starts only when there is reply memory.
     Bulky,
     /// It may wait for long, and is abandoned if its connection closes.
     Parks,

@@ -13,7 +13,7 @@ use crate::protocol::offset_for_leader_epoch::{
 };
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{LeaderEpoch, Offset};
-use crate::shard::{Isolation, Led, check_epoch};
+use crate::shard::{Isolation, LeaderLog, check_epoch};
 use crate::storage::Found;
 
 const LATEST: i64 = -1;
@@ -61,7 +61,7 @@ pub async fn list_offsets(
             )),
         }
     });
-    let mut results = shard.on_owners(items.collect(), find_offset).await.into_iter();
+    let mut results = shard.partitions().on_owners(items.collect(), find_offset).await.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
             let none = ListOffsetsPartitionResponse {
@@ -90,13 +90,13 @@ fn check_given_epoch(claimed: i32, epoch: LeaderEpoch) -> Result<(), ErrorCode> 
 }
 
 async fn find_offset(
-    led: Led,
+    leader: LeaderLog,
     (asked, isolation, version): (ListOffsetsPartition, Isolation, i16),
 ) -> Result<Option<Found>, ErrorCode> {
-    check_given_epoch(asked.current_leader_epoch, led.epoch)?;
+    check_given_epoch(asked.current_leader_epoch, leader.epoch)?;
     // A new leader's answer could otherwise be lower than one that the last has given.
     if !matches!(asked.timestamp, EARLIEST | EARLIEST_LOCAL | LATEST_TIERED)
-        && !led.knows_high_watermark()
+        && !leader.knows_high_watermark()
     {
         return Err(if version >= 5 {
             ErrorCode::OFFSET_NOT_AVAILABLE
@@ -104,7 +104,7 @@ async fn find_offset(
             ErrorCode::LEADER_NOT_AVAILABLE
         });
     }
-    let Led { store, log, epoch, .. } = led;
+    let LeaderLog { store, log, epoch, .. } = leader;
     let at = |offset: Offset, epoch| Ok(Some(Found { offset, timestamp: -1, epoch }));
     let (start, end) = (log.state().start, log.state().end);
     let readable = |found: Option<Found>| found.filter(|it| it.offset < isolation.end_of(&log));
@@ -130,12 +130,12 @@ pub async fn offset_for_leader_epoch(
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.topic, it)));
     let items = asked.map(|(name, it)| Ok((shard.locate(&image, name, it.partition)?, it.clone())));
-    let end_of_epoch = |led: Led, asked: OffsetForLeaderPartition| async move {
-        check_given_epoch(asked.current_leader_epoch, led.epoch)?;
-        let state = led.log.state();
-        Ok(state.epochs.end_of(LeaderEpoch(asked.leader_epoch), led.epoch, state.end))
+    let end_of_epoch = |leader: LeaderLog, asked: OffsetForLeaderPartition| async move {
+        check_given_epoch(asked.current_leader_epoch, leader.epoch)?;
+        let state = leader.log.state();
+        Ok(state.epochs.end_of(LeaderEpoch(asked.leader_epoch), leader.epoch, state.end))
     };
-    let mut results = shard.on_owners(items.collect(), end_of_epoch).await.into_iter();
+    let mut results = shard.partitions().on_owners(items.collect(), end_of_epoch).await.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
             let none = EpochEndOffset { partition: asked.partition, ..Default::default() };

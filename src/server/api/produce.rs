@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::validation::{ByOwner, Interruption, Tag, Validation, refuse};
 use super::{Answer, Call};
 use crate::io::sync::Promise;
-use crate::protocol::peer::Claim;
+use crate::protocol::peer::Verification;
 use crate::protocol::produce::{ProduceRequest, ProduceResponse, TopicProduceResponse};
 use crate::protocol::{ErrorCode, Str};
 use crate::security::quota::Direction;
@@ -54,8 +54,9 @@ pub fn produce(
         return Either::Right(produce_in_slices(call, rest, transactional_id, terms));
     }
     let (mut responses, mut by_owner) = validation.finish();
-    let claim = find_claim(&call, transactional_id, &mut by_owner, &mut responses);
-    let calls = by_owner.into_iter().map(|(core, it)| append(&call, core, it, &claim, terms));
+    let verification = find_verification(&call, transactional_id, &mut by_owner, &mut responses);
+    let calls =
+        by_owner.into_iter().map(|(core, it)| append(&call, core, it, &verification, terms));
     Either::Left(respond(calls.collect(), responses, terms))
 }
 
@@ -71,13 +72,14 @@ fn produce_in_slices(
     shard.detach(Box::pin(async move {
         validation.resume(&call, interruption).await;
         let (mut responses, mut by_owner) = validation.finish();
-        let claim = find_claim(&call, transactional_id, &mut by_owner, &mut responses);
+        let verification =
+            find_verification(&call, transactional_id, &mut by_owner, &mut responses);
         let mut calls = SmallVec::new();
         for (core, appends) in by_owner {
             let mut rest = appends.into_iter();
             while rest.len() > 0 {
                 let slice = rest.by_ref().take(APPENDS_PER_SLICE).collect();
-                calls.push(append(&call, core, slice, &claim, terms));
+                calls.push(append(&call, core, slice, &verification, terms));
                 call.shard().runtime.yield_now().await;
             }
         }
@@ -91,15 +93,17 @@ fn append(
     call: &Call,
     core: usize,
     appends: Vec<Append<Tag>>,
-    claim: &Option<Box<Claim>>,
+    verification: &Option<Box<Verification>>,
     Terms { awaited, .. }: Terms,
 ) -> impl Future<Output = Outcomes<Tag>> + use<> {
-    let claim = claim.clone();
-    call.shard().call(core, move |shard| match claim {
-        None => Either::Left(shard.append(appends, awaited)),
-        Some(claim) => {
-            Either::Right(Box::pin(shard.append_in_transaction(*claim, appends, awaited)))
-        }
+    let verification = verification.clone();
+    call.shard().call(core, move |shard| match verification {
+        None => Either::Left(shard.partitions().append(appends, awaited)),
+        Some(verification) => Either::Right(Box::pin(shard.transactional_writer().append(
+            *verification,
+            appends,
+            awaited,
+        ))),
     })
 }
 
@@ -144,12 +148,12 @@ fn respond<F: Future<Output = Outcomes<Tag>>>(
 
 /// The transaction that the request's batches are in, if any are in one. If that cannot be told,
 /// they are all refused.
-fn find_claim(
+fn find_verification(
     call: &Call,
     transactional_id: Option<Str>,
     by_owner: &mut ByOwner,
     responses: &mut [TopicProduceResponse],
-) -> Option<Box<Claim>> {
+) -> Option<Box<Verification>> {
     let headers = by_owner.iter().flat_map(|(_, appends)| appends).map(|it| &it.batch.header);
     let mut producers =
         headers.filter(|it| it.is_transactional()).map(|it| (it.producer_id, it.producer_epoch));
@@ -169,7 +173,12 @@ fn find_claim(
         ),
         Some(id) => {
             let (transactional_id, adds) = (id.detached(), call.version() >= 12);
-            return Some(Box::new(Claim { transactional_id, producer_id, producer_epoch, adds }));
+            return Some(Box::new(Verification {
+                transactional_id,
+                producer_id,
+                producer_epoch,
+                adds,
+            }));
         }
     };
     for Append { tag: (topic, partition, _), .. } in by_owner.drain(..).flat_map(|(_, it)| it) {

@@ -42,7 +42,8 @@ pub async fn describe_acls(
 ) -> Answer<DescribeAclsRequest> {
     Ok(call
         .shard()
-        .with_context(|image, context| controller::describe_acls(image, context, request)))
+        .controller()
+        .run_locally(|image, context| controller::describe_acls(image, context, request)))
 }
 
 pub async fn create_acls(call: Call, request: CreateAclsRequest) -> Answer<CreateAclsRequest> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::coordinator::ensure_topic;
-use super::groups::{distinct, in_turns};
+use super::groups::{distinct, run_buffered};
 use super::{Answer, Call};
 use crate::group;
 use crate::metadata::OFFSETS_TOPIC;
@@ -45,14 +45,15 @@ pub async fn init_producer_id(
         Some(name) if name.is_empty() => Err(ErrorCode::INVALID_REQUEST),
         Some(name) => {
             call.shard()
-                .transact(name, move |turn, name| {
-                    turn.check_in_sync()?;
-                    turn.coordinator.init(name, timeout_ms, sender, turn.now)
+                .transactions()
+                .transact(name, move |access, name| {
+                    access.check_in_sync()?;
+                    access.coordinator.init(name, timeout_ms, sender, access.now)
                 })
                 .await
         }
         None => {
-            let id = call.shard().new_producer_id().await;
+            let id = call.shard().producer_ids().generate().await;
             id.map(|id| Identity { id, epoch: 0 }).or(Err(NEEDS_PRODUCER_ID))
         }
     };
@@ -63,9 +64,9 @@ pub async fn init_producer_id(
 }
 
 async fn add(call: &Call, id: &Str, sender: Identity, partitions: Vec<(Str, i32)>) -> ErrorCode {
-    let added = call.shard().transact(id, move |turn, id| {
-        turn.check_in_sync()?;
-        turn.coordinator.add(id, sender, &partitions, turn.now)
+    let added = call.shard().transactions().transact(id, move |access, id| {
+        access.check_in_sync()?;
+        access.coordinator.add(id, sender, &partitions, access.now)
     });
     as_known(added.await.err().unwrap_or_default(), call, 2)
 }
@@ -115,7 +116,7 @@ pub async fn add_offsets(
     // A producer sends this before it looks for the group's coordinator.
     let made = ensure_topic(&call, OFFSETS_TOPIC).await.ok();
     let sender = Identity { id: request.producer_id, epoch: request.producer_epoch };
-    let error_code = match made.zip(call.shard().locate_group(&request.group_id).ok()) {
+    let error_code = match made.zip(call.shard().groups().locate(&request.group_id).ok()) {
         Some((topic, (partition, _))) => {
             add(
                 &call,
@@ -135,10 +136,12 @@ pub async fn offset_commit(
     request: TxnOffsetCommitRequest,
 ) -> Answer<TxnOffsetCommitRequest> {
     let (shard, version) = (call.shard(), call.version());
-    Ok(match shard.locate_group(&request.group_id) {
+    Ok(match shard.groups().locate(&request.group_id) {
         Ok((partition, core)) => {
             shard
-                .call(core, move |shard| shard.commit_in_transaction(partition, request, version))
+                .call(core, move |shard| {
+                    shard.transactional_writer().commit_offsets(partition, request, version)
+                })
                 .await
         }
         Err(code) => group::refuse_txn_offset_commit(&request, code),
@@ -149,10 +152,11 @@ pub async fn offset_commit(
 pub async fn end(call: Call, request: EndTxnRequest) -> Answer<EndTxnRequest> {
     let sender = Identity { id: request.producer_id, epoch: request.producer_epoch };
     let end = End { committed: request.committed, raises_epoch: call.version() >= 5 };
-    let ended = call.shard().transact(&request.transactional_id, move |turn, id| {
-        turn.check_in_sync()?;
-        turn.coordinator.end(id, sender, end, turn.now)
-    });
+    let ended =
+        call.shard().transactions().transact(&request.transactional_id, move |access, id| {
+            access.check_in_sync()?;
+            access.coordinator.end(id, sender, end, access.now)
+        });
     Ok(match ended.await {
         Ok(Identity { id, epoch }) => {
             EndTxnResponse { producer_id: id, producer_epoch: epoch, ..Default::default() }
@@ -166,7 +170,7 @@ pub async fn write_markers(
     request: WriteTxnMarkersRequest,
 ) -> Answer<WriteTxnMarkersRequest> {
     let markers = request.markers.into_iter().map(|marker| write_marker(&call, marker));
-    Ok(WriteTxnMarkersResponse { markers: in_turns(markers).await })
+    Ok(WriteTxnMarkersResponse { markers: run_buffered(markers).await })
 }
 
 /// Coordinators do not use this API, so it is an administrator's, who may only abort.
@@ -188,7 +192,7 @@ async fn write_marker(call: &Call, marker: WritableTxnMarker) -> WritableTxnMark
     };
     let mut codes = match marker.transaction_result || *producer_id < 0 || *producer_epoch < 0 {
         true => vec![ErrorCode::INVALID_REQUEST; keys.count()].into_iter(),
-        false => call.shard().write_markers(ending, keys.collect()).await.into_iter(),
+        false => call.shard().marker_writer().write(ending, keys.collect()).await.into_iter(),
     };
     let topics = marker.topics.iter().map(|topic| {
         let results = topic.partition_indexes.iter().zip(&mut codes);
@@ -207,7 +211,7 @@ pub async fn describe(
     let states = distinct(request.transactional_ids).map(async |transactional_id| {
         let described = match transactional_id.is_empty() {
             true => Err(ErrorCode::INVALID_REQUEST),
-            false => call.shard().describe_transaction(transactional_id.clone()).await,
+            false => call.shard().transactions().describe(transactional_id.clone()).await,
         };
         described.unwrap_or_else(|error_code| TransactionState {
             error_code,
@@ -217,7 +221,7 @@ pub async fn describe(
     });
     Ok(DescribeTransactionsResponse {
         throttle_time_ms: 0,
-        transaction_states: in_turns(states).await,
+        transaction_states: run_buffered(states).await,
     })
 }
 
@@ -225,7 +229,7 @@ pub async fn list(call: Call, request: ListTransactionsRequest) -> Answer<ListTr
     let listed = async {
         let filter = Arc::new(Filter::new(request)?);
         let unknown_state_filters = filter.unknown_states.clone();
-        let transaction_states = call.shard().list_transactions(filter).await?;
+        let transaction_states = call.shard().transactions().list(filter).await?;
         Ok(ListTransactionsResponse {
             unknown_state_filters,
             transaction_states,

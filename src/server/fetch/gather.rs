@@ -15,6 +15,7 @@ use crate::shard::{BySlot, FetchShare, Fetched, Poll, Shard, SubscriptionId};
 /// in the request's order. A larger one is shared, and goes to whichever core reads first.
 const UNSHARED_MAX_BYTES: usize = 1 << 20;
 
+/// One fetch's polls of its partitions' owners, and the answers so far.
 pub struct Gather<'a> {
     shard: &'a Rc<Shard>,
     subscription: SubscriptionId,
@@ -92,7 +93,8 @@ impl<'a> Gather<'a> {
             complete: self.terms.full,
         };
         let share = self.share.clone();
-        let answers = self.shard.call(core, move |shard| shard.poll_for(share, poll));
+        let answers =
+            self.shard.call(core, move |shard| shard.subscriptions().poll_for(share, poll));
         async move { (core, answers.await) }
     }
 
@@ -147,7 +149,9 @@ impl<'a> Gather<'a> {
             for (index, core) in self.owners.iter().enumerate() {
                 // When enough has arrived in all, some core has had at least its share of it.
                 let wanted = arrived[index] + missing.div_ceil(self.owners.len());
-                let count = self.shard.call(*core, move |shard| shard.count_arrivals(id, wanted));
+                let count = self
+                    .shard
+                    .call(*core, move |shard| shard.subscriptions().count_arrivals(id, wanted));
                 waits.push(async move { Some((index, count.await?)) });
             }
             while let Some(counted) = waits.next().await {

@@ -31,6 +31,7 @@ pub type TopicKey = (Str, Uuid);
 /// For each core, what it must be told.
 pub type Changes = Vec<Vec<(usize, Option<Want>)>>;
 
+/// One partition of a session.
 pub struct Entry {
     pub topic: TopicKey,
     pub asked: FetchPartition,
@@ -39,6 +40,7 @@ pub struct Entry {
     pub told: Option<(Offset, Offset)>,
 }
 
+/// A fetch session: the partitions that a client has named, and which core owns each.
 pub struct Session {
     shard: Rc<Shard>,
     pub subscription: SubscriptionId,
@@ -63,7 +65,7 @@ impl Session {
     pub fn new(shard: &Rc<Shard>, by_id: bool, memory: Permit) -> Box<Self> {
         Box::new(Self {
             shard: shard.clone(),
-            subscription: shard.new_subscription_id(),
+            subscription: shard.subscriptions().new_id(),
             id: 0,
             next_epoch: 1,
             by_id,
@@ -245,7 +247,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         let id = self.subscription;
         for core in (0..self.subscribed.len()).filter(|core| self.subscribed[*core]) {
-            self.shard.tell(core, move |shard| shard.unsubscribe(id));
+            self.shard.tell(core, move |shard| shard.subscriptions().unsubscribe(id));
         }
         if let Some(endpoint) = &self.counted_in {
             endpoint.fetch_sessions.fetch_sub(1, Relaxed);

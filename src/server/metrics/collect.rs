@@ -17,6 +17,7 @@ use crate::storage::{Distribution, Stats};
 
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(10);
 
+/// A core that took too long over a scrape.
 #[derive(Debug, thiserror::Error)]
 #[error("core {0} did not answer")]
 pub struct Unanswered(usize);
@@ -28,6 +29,7 @@ pub(in crate::server) struct Source {
     pub endpoint: Arc<Endpoint>,
 }
 
+/// Everything that one scrape reports.
 pub struct Snapshot {
     pub cluster_id: String,
     pub node_id: i32,
@@ -43,12 +45,14 @@ pub struct Snapshot {
     pub lags: BTreeMap<(Str, Str), Lag>,
 }
 
+/// One core's figures.
 pub struct Core {
     pub report: CoreReport,
     pub cpu_time: Duration,
     pub connections: usize,
 }
 
+/// One data directory's state.
 pub struct Drive {
     pub path: String,
     pub online: bool,
@@ -75,7 +79,7 @@ impl Source {
     ) -> Result<Vec<T>, Unanswered> {
         let ask = self.node.mailboxes.iter().zip(inputs).map(|(mailbox, input)| {
             let (answer, answered) = mpsc::sync_channel(1);
-            mailbox.send(Box::new(move |shard| {
+            mailbox.send(Shard::message(move |shard| {
                 let owner = shard.clone();
                 shard.spawn(async move { drop(answer.send(work(owner, input).await)) });
             }));
@@ -98,7 +102,7 @@ impl Source {
             }
             let broker = image.broker(shard.settings().node_id);
             let known = broker.map(|broker| broker.directories.clone()).unwrap_or_default();
-            (shard.full_drives(), spaces, known)
+            (shard.stores().full_drives(), spaces, known)
         })?;
         let (present, (_, spaces, known)) = (&node.storage().drives, &views[0]);
         let mut drives = Vec::new();
@@ -124,7 +128,7 @@ impl Source {
     /// Everything but the cluster's state and the groups' lag, which cost more.
     pub(super) fn counters(&self, detail: Detail) -> Result<Snapshot, Unanswered> {
         let reports = self.on_cores(std::iter::repeat(detail), async |shard, detail| {
-            (shard.report(detail).await, cpu::thread_time())
+            (shard.stats().report(detail).await, cpu::thread_time())
         })?;
         let mut snapshot = Snapshot {
             cluster_id: self.node.storage().cluster_id.to_string(),
@@ -151,8 +155,9 @@ impl Source {
     }
 
     fn cluster(&self) -> Result<Cluster, Unanswered> {
-        let look =
-            async |shard: Rc<Shard>, ()| (Image::clone(&shard.image()), shard.metadata_term());
+        let look = async |shard: Rc<Shard>, ()| {
+            (Image::clone(&shard.image()), shard.controller().metadata_term())
+        };
         let ((image, term), node) = (self.on_cores([()], look)?.remove(0), &self.node);
         Ok(Cluster::of(
             &image,
@@ -163,12 +168,14 @@ impl Source {
     }
 
     fn lags(&self) -> Result<BTreeMap<(Str, Str), Lag>, Unanswered> {
-        let subscribers = self.on_cores(0.., async |shard, _: usize| shard.subscribers().await)?;
+        let subscribers =
+            self.on_cores(0.., async |shard, _: usize| shard.lag_meter().subscribers().await)?;
         let mut positions = vec![Vec::new(); self.node.cores()];
         for (core, position) in subscribers.iter().flatten().flat_map(|each| &each.positions) {
             positions[*core].push(*position);
         }
-        let answers = self.on_cores(positions, async |shard, asked| shard.lags(asked).await)?;
+        let answers =
+            self.on_cores(positions, async |shard, asked| shard.lag_meter().lags(asked).await)?;
         let mut answers: Vec<_> = answers.into_iter().map(Vec::into_iter).collect();
         let total = |Subscriber { group, topic, positions }| {
             let mut total = Lag::default();

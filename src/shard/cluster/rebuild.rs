@@ -7,12 +7,14 @@ use crate::config::Settings;
 use crate::io::{Disk, Runtime};
 use crate::metadata::controller::{self, Context, Standing};
 use crate::protocol::Uuid;
+use crate::shard::controller::new_key;
 use crate::storage::identity::{self, IdentityError};
 use crate::storage::metadata_log::{MetadataLog, MetadataLogError};
 
 /// Puts the log past any that another node has, so that each takes a snapshot of this one.
 const ENTRIES_SKIPPED: u64 = 1_000_000;
 
+/// Why the quorum could not be rebuilt.
 #[derive(Debug, thiserror::Error)]
 pub enum RebuildError {
     #[error(transparent)]
@@ -40,7 +42,7 @@ pub async fn rebuild_quorum(
         quorum: &Standing::default(),
         settings: &Settings::default(),
         new_id: &|| Uuid::from_random(runtime.random(), runtime.random()),
-        new_key: &super::new_key,
+        new_key: &new_key,
     };
     let image = controller::rebuild_quorum(&log.with_every_entry()?, &context, lost);
     log.restart(image.map_err(RebuildError::Refused)?, ENTRIES_SKIPPED).await?;

@@ -5,40 +5,23 @@
 
 use std::io;
 use std::path::Path;
-use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{ClusterError, Door};
+use super::error::ClusterError;
 use crate::client::peer::{Dialer, PeerError};
-use crate::client::peer_login::{Rules, Ticket};
+use crate::client::peer_login::Ticket;
 use crate::config::{JoinToken, Settings};
 use crate::io::{Disk, Mode};
 use crate::metadata::{Broker, Image};
 use crate::protocol::ErrorCode;
 use crate::protocol::peer::{Hello, purpose};
-use crate::shard::Shard;
+use crate::shard::context::CoreContext;
 
 const FILE: &str = "join.token";
 const STAGED_FILE: &str = "join.token.new";
 const RETRY: Duration = Duration::from_millis(50);
-
-/// `given` is the token that the node has had from elsewhere than its metadata.
-pub(in crate::shard) fn rules(own: &Settings, image: &Image, given: Option<JoinToken>) -> Rules {
-    let mut nodes: std::collections::BTreeMap<_, _> =
-        image.members().iter().map(|it| (it.address.clone(), it.node_id)).collect();
-    nodes.extend(own.voters.iter().map(|it| (it.address.to_string().into(), it.node_id)));
-    let mut others = image.brokers().filter_map(|broker| broker.settings.as_ref());
-    let clients_log_in =
-        others.any(|it| !it.login_listeners.is_empty()) || !own.login_listeners().is_empty();
-    let token = image.cluster_key().map(|key| JoinToken::of(key)).or(given);
-    let is_possible =
-        token.is_some() && image.shared_settings().is_none_or(|it| it.is_key_everywhere());
-    // Certificates are a login already.
-    let is_required = clients_log_in && is_possible && own.peer_certificate_file.is_none();
-    Rules { token, is_required, nodes }
-}
 
 /// Refuses to serve with a listener that asks for no login, where another node's of that name does.
 pub(super) fn check_listeners(own: &Settings, image: &Image) -> Result<(), ClusterError> {
@@ -57,14 +40,14 @@ pub(super) fn check_listeners(own: &Settings, image: &Image) -> Result<(), Clust
 
 /// Gets the token for a node that has no metadata, or checks the one that it was given. `None`
 /// means that the cluster lets it in without. It waits until a voter answers.
-pub(in crate::shard) async fn obtain(
-    shard: &Shard,
+pub async fn obtain(
+    core: &CoreContext,
     dialer: &Dialer,
-    door: &Door,
+    show_ticket_hash: impl FnOnce(Bytes),
 ) -> Result<Option<JoinToken>, ClusterError> {
     let ticket = Ticket::new().map_err(|error| ClusterError::Refused(error.to_string()))?;
-    door.ticket_hash.replace(Ticket::hash(&ticket.secret()));
-    let own = &shard.node.settings;
+    show_ticket_hash(Ticket::hash(&ticket.secret()));
+    let own = &core.node.settings;
     for voter in own.voters.iter().filter(|it| it.node_id != own.node_id).cycle() {
         let hello = Hello { purpose: purpose::TOKEN, ticket: ticket.secret(), ..Hello::default() };
         match dialer.greet(&voter.address.to_string(), hello).await {
@@ -80,7 +63,7 @@ pub(in crate::shard) async fn obtain(
             },
             Err(_) => {}
         }
-        shard.runtime.sleep(RETRY).await;
+        core.runtime.sleep(RETRY).await;
     }
     Ok(None)
 }
@@ -93,9 +76,9 @@ pub(super) enum Grant {
     Nothing,
 }
 
-pub(super) async fn grant(shard: &Shard, dialer: &Dialer, hello: &Hello) -> Grant {
-    let is_forming = shard.image().shared_settings().is_some_and(|it| it.is_forming());
-    let listed = shard.node.settings.voter_address(hello.node_id).filter(|_| is_forming);
+pub(super) async fn grant(core: &CoreContext, dialer: &Dialer, hello: &Hello) -> Grant {
+    let is_forming = core.image().shared_settings().is_some_and(|it| it.is_forming());
+    let listed = core.node.settings.voter_address(hello.node_id).filter(|_| is_forming);
     let Some((address, token)) = listed.zip(dialer.login.token()) else { return Grant::Nothing };
     match dialer.dial(&address.to_string(), purpose::PROBE, 0).await {
         Ok((_, it)) if it.ticket_hash == Ticket::hash(&hello.ticket) => {
@@ -107,9 +90,9 @@ pub(super) async fn grant(shard: &Shard, dialer: &Dialer, hello: &Hello) -> Gran
 }
 
 /// Leaves the token in each data directory, for the operator to copy to a new node.
-pub(super) async fn save(shard: &Rc<Shard>, key: &[u8]) {
+pub(super) async fn save(core: &CoreContext, key: &[u8]) {
     let text = Bytes::from(JoinToken::of(key).to_text());
-    let drives = shard.disks.iter().zip(&shard.node.storage().drives);
+    let drives = core.disks.iter().zip(&core.node.storage().drives);
     for (disk, drive) in drives.filter(|(_, drive)| !drive.has_failed()) {
         if let Err(error) = replace(&**disk, drive.layout.root(), text.clone()).await {
             let file = drive.layout.root().join(FILE);

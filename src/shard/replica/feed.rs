@@ -12,19 +12,21 @@ use futures_util::future::select;
 use hashlink::LinkedHashSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::Replica;
+use super::acks::check_epoch;
+use super::manager::ReplicaManager;
+use super::state::Replica;
 use crate::client::peer::{Peer, PeerError};
 use crate::io::Pacer;
-use crate::io::network::Parcel;
+use crate::io::network::DetachedLink;
 use crate::io::sync::Notify;
 use crate::partition::{Agreement, Position};
 use crate::protocol::peer::{EpochEnd, Progress, Pull, Pulled, PulledPartition, Wanted, Welcome};
 use crate::protocol::{ApiError, ErrorCode, Records};
 use crate::record::{LeaderEpoch, Offset};
-use crate::shard::{Shard, check_epoch};
+use crate::shard::context::CoreContext;
 use crate::storage::{LogId, ReadLimit, Reader, URGENT, Watcher};
 
-/// One for each core of each follower. It bounds what strangers can make a core keep.
+/// One for each core of each follower. It bounds what unknown callers can make a core keep.
 const FEEDS_MAX: usize = 4096;
 const PARTITION_BYTES_MAX: usize = 1 << 20;
 const REPLY_BYTES_MAX: usize = 16 << 20;
@@ -33,10 +35,11 @@ const MARK_DELAY: Duration = Duration::from_millis(100);
 /// What one reply may spend on replicas that are catching up, while acknowledgements wait.
 const CATCH_UP_TIME_MAX: Duration = Duration::from_millis(2);
 /// How long a leader that is behind its follower's metadata waits for it.
-const METADATA_PATIENCE: Duration = Duration::from_secs(1);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Slots = RefCell<LinkedHashSet<usize, FxBuildHasher>>;
 
+/// One follower core's link, and the partitions that it has asked for.
 #[derive(Default)]
 struct Feed {
     node: i32,
@@ -63,7 +66,7 @@ struct Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.replica.log.unwatch(self.watch);
+        self.replica.log().unwatch(self.watch);
     }
 }
 
@@ -85,29 +88,40 @@ impl Watcher for Feed {
     }
 }
 
-impl Shard {
+/// Serves the links over which followers fetch from this core.
+pub struct FeedServer {
+    core: Rc<CoreContext>,
+    replicas: Rc<ReplicaManager>,
+    links: Cell<usize>,
+}
+
+impl FeedServer {
+    pub fn new(core: Rc<CoreContext>, replicas: Rc<ReplicaManager>) -> Rc<Self> {
+        Rc::new(Self { core, replicas, links: Cell::new(0) })
+    }
+
     /// Serves a link that the first core has checked, and has yet to welcome.
-    pub(in crate::shard) fn feed(self: &Rc<Self>, parcel: Parcel, node: i32, welcome: Welcome) {
-        let Some(dialer) = self.dialer.get().cloned() else { return };
-        let link = dialer.network.adopt(parcel).ok();
-        let Some(link) = link.filter(|_| self.replicas.feeds.get() < FEEDS_MAX) else { return };
-        let (shard, feed) = (self.clone(), Rc::new(Feed { node, ..Feed::default() }));
-        self.replicas.feeds.update(|count| count + 1);
-        self.spawn(async move {
+    pub fn serve(self: &Rc<Self>, detached: DetachedLink, node: i32, welcome: Welcome) {
+        let Some(dialer) = self.core.dialer().cloned() else { return };
+        let link = dialer.network.adopt(detached).ok();
+        let Some(link) = link.filter(|_| self.links.get() < FEEDS_MAX) else { return };
+        let (server, feed) = (self.clone(), Rc::new(Feed { node, ..Feed::default() }));
+        self.links.update(|count| count + 1);
+        self.core.spawn(async move {
             let peer = Peer { link, version: 0 };
             if peer.send(&welcome).await.is_ok() {
                 let peer = Peer { version: welcome.version, ..peer };
                 let (listening, supplying) =
-                    (pin!(feed.listen(&shard, &peer)), pin!(feed.supply(&shard, &peer)));
+                    (pin!(feed.listen(&server, &peer)), pin!(feed.supply(&server, &peer)));
                 dialer.login.serve(welcome.logged_in, select(listening, supplying)).await;
             }
-            shard.replicas.feeds.update(|count| count - 1);
+            server.links.update(|count| count - 1);
         });
     }
 }
 
 impl Feed {
-    async fn listen(self: &Rc<Self>, shard: &Shard, peer: &Peer) -> Result<(), PeerError> {
+    async fn listen(self: &Rc<Self>, server: &FeedServer, peer: &Peer) -> Result<(), PeerError> {
         loop {
             let pull: Pull = peer.receive().await?;
             for progress in &pull.progress {
@@ -123,11 +137,11 @@ impl Feed {
                 continue;
             }
             let informed =
-                shard.applied.changed.until(|| shard.image().version() >= pull.metadata_version);
-            shard.runtime.timeout(METADATA_PATIENCE, informed).await;
-            let mut pacer = Pacer::new(&*shard.runtime);
+                server.core.until_image(|| server.core.image().version() >= pull.metadata_version);
+            server.core.runtime.timeout(METADATA_TIMEOUT, informed).await;
+            let mut pacer = Pacer::new(&*server.core.runtime);
             for wanted in pull.wanted {
-                match self.admit(shard, &wanted) {
+                match self.admit(server, &wanted) {
                     Ok(()) => self.observe(pull.broker_epoch, &wanted.progress),
                     Err(refusal) => {
                         self.refusals
@@ -143,25 +157,28 @@ impl Feed {
 
     /// Takes a partition on if the follower's log is a prefix of this one. Until then nothing that
     /// the follower says of it counts.
-    fn admit(self: &Rc<Self>, shard: &Shard, wanted: &Wanted) -> Result<(), PulledPartition> {
+    fn admit(self: &Rc<Self>, server: &FeedServer, wanted: &Wanted) -> Result<(), PulledPartition> {
         let not_leader = || refusal(ErrorCode::NOT_LEADER_OR_FOLLOWER);
         let replica =
-            shard.replicas.get(LogId { topic: wanted.topic_id, partition: wanted.partition });
+            server.replicas.get(LogId { topic: wanted.topic_id, partition: wanted.partition });
         let (replica, epoch) = (replica.ok_or_else(not_leader)?, LeaderEpoch(wanted.leader_epoch));
-        let partition = replica.partition.borrow().clone().ok_or_else(not_leader)?;
+        let partition = replica.partition().ok_or_else(not_leader)?;
         check_epoch(wanted.leader_epoch, partition.leader_epoch).map_err(refusal)?;
         replica
             .leading(epoch, |_| ())
             .filter(|()| partition.replicas.contains(&self.node))
             .ok_or_else(not_leader)?;
-        replica.store.check(&replica.log).map_err(|error| refusal(ApiError::from(error).code))?;
+        replica
+            .store()
+            .check(replica.log())
+            .map_err(|error| refusal(ApiError::from(error).code))?;
 
-        let (start, end) = (replica.log.state().start, replica.log.state().end);
+        let (start, end) = (replica.log().state().start, replica.log().state().end);
         let theirs = (
             (wanted.last_epoch >= 0).then_some(LeaderEpoch(wanted.last_epoch)),
             Offset(wanted.end),
         );
-        match replica.log.state().epochs.compare((start, end), theirs) {
+        match replica.log().state().epochs.compare((start, end), theirs) {
             Agreement::Follows => {}
             Agreement::Apart => {
                 return Err(PulledPartition {
@@ -177,7 +194,7 @@ impl Feed {
             }
         }
         let slot = wanted.progress.slot as usize;
-        let (watch, told) = (replica.log.watch(self, slot), Cell::new((Offset(0), Offset(0))));
+        let (watch, told) = (replica.log().watch(self, slot), Cell::new((Offset(0), Offset(0))));
         let entry = Entry { replica, epoch, watch, next: Cell::new(theirs.1), told };
         self.entries.borrow_mut().insert(slot, Rc::new(entry));
         self.grown(slot);
@@ -196,9 +213,9 @@ impl Feed {
             durable_end: Offset(progress.durable_end),
         };
         if entry.replica.leading(entry.epoch, |_| ()).is_some() {
-            entry
-                .replica
-                .steer(|leadership, moment| leadership.observe(self.node, position, moment));
+            entry.replica.update_leadership(|leadership, moment| {
+                leadership.observe(self.node, position, moment)
+            });
         }
     }
 
@@ -208,8 +225,8 @@ impl Feed {
             && self.refusals.borrow().is_empty())
     }
 
-    async fn supply(&self, shard: &Shard, peer: &Peer) -> Result<(), PeerError> {
-        let (runtime, mut marks_due) = (&shard.runtime, Duration::ZERO);
+    async fn supply(&self, server: &FeedServer, peer: &Peer) -> Result<(), PeerError> {
+        let (runtime, mut marks_due) = (&server.core.runtime, Duration::ZERO);
         let (mut pacer, mut alarm) = (Pacer::new(&**runtime), None);
         loop {
             let has_marks = || !self.marked.borrow().is_empty();
@@ -224,10 +241,10 @@ impl Feed {
                 self.marked.take().into_iter().for_each(|slot| self.grown(slot));
             }
             // Each link keeps to its part of the share, so a stalled one leaves the others theirs.
-            let (outgoing, feeds) = (&shard.memory.to_followers, &shard.replicas.feeds);
+            let (outgoing, feeds) = (&server.core.memory.to_followers, &server.links);
             let max_bytes = self.max_bytes.get().min(outgoing.limit() / (2 * feeds.get())).max(1);
             let mut memory = outgoing.reserve(max_bytes).await;
-            let partitions = self.gather(shard, max_bytes).await;
+            let partitions = self.gather(server, max_bytes).await;
             memory.resize(partitions.iter().map(|it| it.records.len()).sum());
             if !partitions.is_empty() {
                 self.replies.update(|replies| replies - 1);
@@ -239,7 +256,7 @@ impl Feed {
     }
 
     /// Replicas in sync come first, because producers wait for them. The rest always get a turn.
-    async fn gather(&self, shard: &Shard, max_bytes: usize) -> Vec<PulledPartition> {
+    async fn gather(&self, server: &FeedServer, max_bytes: usize) -> Vec<PulledPartition> {
         let (mut partitions, mut room) = (self.refusals.take(), max_bytes);
         let count = self.ready.borrow().len();
         for _ in 0..count {
@@ -255,13 +272,13 @@ impl Feed {
             }
         }
         let (count, deadline) =
-            (self.behind.borrow().len(), shard.runtime.now() + CATCH_UP_TIME_MAX);
+            (self.behind.borrow().len(), server.core.runtime.now() + CATCH_UP_TIME_MAX);
         room = room.max(max_bytes / 4);
         for _ in 0..count {
             let Some(slot) = self.behind.borrow_mut().pop_front() else { break };
             let Some(entry) = self.entry(slot) else { continue };
             partitions.extend(self.read(slot, &entry, &mut room).await);
-            if room == 0 || shard.runtime.now() >= deadline {
+            if room == 0 || server.core.runtime.now() >= deadline {
                 break;
             }
         }
@@ -270,7 +287,7 @@ impl Feed {
 
     /// What the follower has yet to hear of a partition, if anything.
     async fn read(&self, slot: usize, entry: &Entry, room: &mut usize) -> Option<PulledPartition> {
-        let Replica { store, log, .. } = &*entry.replica;
+        let (store, log) = (entry.replica.store(), entry.replica.log());
         let limit = ReadLimit {
             max_bytes: PARTITION_BYTES_MAX.min(*room),
             at_least_one: true,

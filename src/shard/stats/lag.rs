@@ -1,14 +1,17 @@
 //! How far consumer groups are behind. A coordinator's core lists the committed offsets, and each
 //! partition's owner then measures them against its log.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use super::STRIDE;
+use super::report::STRIDE;
 use crate::config::TopicConfig;
 use crate::io::{Chunk, Pacer};
 use crate::protocol::Str;
 use crate::record::{BatchHeader, Offset};
-use crate::shard::Shard;
+use crate::shard::context::CoreContext;
+use crate::shard::groups::GroupHost;
+use crate::shard::stores::Stores;
 use crate::storage::{Log, LogId, LogState, ReadLimit, Reader, Store};
 
 /// What one core may spend in one scrape on reading batches for their times.
@@ -18,27 +21,35 @@ const READ_TIME_MAX: Duration = Duration::from_millis(500);
 
 /// One group's offsets in one topic.
 pub struct Subscriber {
+    /// The group's id.
     pub group: Str,
+    /// The topic's name.
     pub topic: Str,
     /// Each with the core that owns its partition.
     pub positions: Vec<(usize, Position)>,
 }
 
+/// A group's place in one partition.
 #[derive(Clone, Copy)]
 pub struct Position {
+    /// The partition.
     pub log: LogId,
+    /// The offset that it has committed.
     pub offset: Offset,
 }
 
+/// How far a group is behind, in one partition or several.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Lag {
+    /// Committed records that have not been consumed.
     pub records: i64,
     /// The age of the oldest record that has not been consumed.
     pub age_ms: i64,
     /// Records that were deleted before they were consumed.
     pub expired_records: i64,
-    /// What is left before retention may take a record that has not been consumed.
+    /// The time that is left before retention may take a record that has not been consumed.
     pub margin_ms: Option<i64>,
+    /// The same in bytes that may still be appended.
     pub margin_bytes: Option<i64>,
 }
 
@@ -87,12 +98,27 @@ impl Lag {
     }
 }
 
-impl Shard {
+/// Lists the offsets of this core's groups, and measures lag in this core's partitions.
+pub struct LagMeter {
+    core: Rc<CoreContext>,
+    stores: Rc<Stores>,
+    groups: Rc<GroupHost>,
+}
+
+impl LagMeter {
+    pub(in crate::shard) fn new(
+        core: Rc<CoreContext>,
+        stores: Rc<Stores>,
+        groups: Rc<GroupHost>,
+    ) -> Self {
+        Self { core, stores, groups }
+    }
+
     /// The committed offsets of the groups that this core coordinates.
     pub async fn subscribers(&self) -> Vec<Subscriber> {
-        let (image, mut pacer) = (self.image(), Pacer::new(&*self.runtime));
+        let (image, mut pacer) = (self.core.image(), Pacer::new(&*self.core.runtime));
         let mut subscribers = Vec::new();
-        for host in self.group_partitions() {
+        for host in self.groups.partitions() {
             let groups = self.groups.inspect(host, |coordinator| coordinator.group_ids());
             for group in groups.unwrap_or_default() {
                 self.groups.inspect(host, |coordinator| {
@@ -100,9 +126,10 @@ impl Shard {
                         let Some(topic) = image.topic(name) else { continue };
                         let positions = offsets.filter_map(|(partition, offset)| {
                             // Only a replica whose drive is here knows where the log ends.
-                            let here =
-                                topic.partition(partition).filter(|it| self.store_of(it).is_some());
-                            let core = self.owner(here?);
+                            let here = topic
+                                .partition(partition)
+                                .filter(|it| self.stores.of(it).is_some());
+                            let core = self.core.owner(here?);
                             let log = LogId { topic: topic.id, partition };
                             (offset >= 0)
                                 .then_some((core, Position { log, offset: Offset(offset) }))
@@ -121,15 +148,17 @@ impl Shard {
 
     /// The lag at each position, all in this core's partitions.
     pub async fn lags(&self, positions: Vec<Position>) -> Vec<Lag> {
-        let (image, mut pacer) = (self.image(), Pacer::new(&*self.runtime));
-        let (now_ms, deadline) = (self.runtime.wall_ms(), self.runtime.now() + READ_TIME_MAX);
+        let (image, mut pacer) = (self.core.image(), Pacer::new(&*self.core.runtime));
+        let (now_ms, deadline) =
+            (self.core.runtime.wall_ms(), self.core.runtime.now() + READ_TIME_MAX);
         let (mut lags, mut reads, mut read_bytes) = (Vec::with_capacity(positions.len()), 0, 0);
         for Position { log, offset } in positions {
             if lags.len() % STRIDE == 0 {
                 pacer.breathe().await;
             }
             let topic = image.topic_by_id(log.topic);
-            let Some((_, store, log)) = topic.and_then(|topic| self.find_log(topic, log.partition))
+            let Some((_, store, log)) =
+                topic.and_then(|topic| self.stores.find_log(topic, log.partition))
             else {
                 lags.push(topic.map_or_else(Lag::default, |topic| Lag::caught_up(&topic.config)));
                 continue;
@@ -137,7 +166,7 @@ impl Shard {
             let range = (offset, log.high_watermark());
             let mut lag = Lag::estimate(&log.state(), &log.config(), range, now_ms);
             let affordable = reads < READS_MAX && read_bytes < READ_BYTES_MAX;
-            if lag.records > 0 && affordable && self.runtime.now() < deadline {
+            if lag.records > 0 && affordable && self.core.runtime.now() < deadline {
                 reads += 1;
                 if let Some(batch) = batch_at(&store, &log, offset + lag.expired_records).await {
                     read_bytes += batch.size();

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 const CLOSED: usize = 1 << (usize::BITS - 1);
 
+/// One fetch's counters, which every core that reads for it sees.
 pub struct FetchShare {
     /// What all cores have read, unless each may read up to the limit.
     bytes: Option<AtomicUsize>,

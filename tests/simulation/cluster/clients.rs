@@ -152,8 +152,9 @@ pub async fn fetch(
 ) -> Result<(Vec<(i64, RecordId)>, i64), ErrorCode> {
     let led = process.lead(want.log).map_err(|error| error.code)?;
     let shard = process.owner(want.log).map_err(|error| error.code)?;
-    let (id, changes) = (shard.new_subscription_id(), vec![(0, Some(want))]);
+    let (id, changes) = (shard.subscriptions().new_id(), vec![(0, Some(want))]);
     let fetched = shard
+        .subscriptions()
         .poll(Poll {
             isolation: Isolation::Uncommitted,
             id,
@@ -164,7 +165,7 @@ pub async fn fetch(
         })
         .await
         .remove(0);
-    shard.unsubscribe(id);
+    shard.subscriptions().unsubscribe(id);
     let records = history::decode(bytes_of(&fetched.read?));
     let mut records = records.unwrap_or_else(|error| panic!("{} has served rot: {error}", led.log));
     records.retain(|(offset, _)| *offset >= want.offset.0);

@@ -517,7 +517,7 @@ fn replies_between_replicas_keep_to_their_shares_of_memory() {
             assert!(scene.write(1, Acks::Leader).await.unwrap().is_ok());
             for (node, name) in [(1, "to_followers"), (2, "from_leaders")] {
                 let shard = world.node(node).serving().unwrap().owner(scene.log).unwrap().clone();
-                let report = shard.report(corelog::shard::stats::Detail::None).await;
+                let report = shard.stats().report(corelog::shard::stats::Detail::None).await;
                 let share =
                     report.memory.iter().find(|it| it.name == name).expect("it has a share");
                 assert!(share.used_bytes <= share.limit_bytes, "{name}");

@@ -12,7 +12,7 @@ use corelog::io::sim::{Drive, Machine, Sim};
 use corelog::io::{Network, Runtime};
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::server::{self, Endpoint};
-use corelog::shard::{self, Led, Shard};
+use corelog::shard::{self, LeaderLog, Shard};
 use corelog::storage::{Log, LogId, Store};
 
 use super::root;
@@ -109,7 +109,10 @@ impl Process {
         let shards: Vec<_> = (0..cores).map(start).collect();
         let checked = shards.clone();
         host.after_each_step(Box::new(move || {
-            checked.iter().flat_map(|shard| shard.stores()).for_each(|store| check_store(&store));
+            checked
+                .iter()
+                .flat_map(|shard| shard.stores().all())
+                .for_each(|store| check_store(&store));
         }));
         Rc::new(Self { shards, port: OnceCell::new() })
     }
@@ -149,8 +152,8 @@ impl Process {
         Ok(&self.shards[self.shards[0].owner(partition.ok_or_else(unknown)?)])
     }
 
-    pub fn lead(&self, id: LogId) -> Result<Led, ApiError> {
-        self.owner(id)?.lead(id)
+    pub fn lead(&self, id: LogId) -> Result<LeaderLog, ApiError> {
+        self.owner(id)?.partitions().leader_log(id)
     }
 
     /// The broker's copy of a partition, whatever its role.
@@ -159,7 +162,7 @@ impl Process {
         let directory =
             shard.image().partition(id.topic, id.partition)?.directory_on(shard.node_id())?;
         shard.node.online_drive(directory)?;
-        let store = shard.stores().into_iter().find(|store| store.drive_id() == directory)?;
+        let store = shard.stores().all().into_iter().find(|store| store.drive_id() == directory)?;
         Some((store.clone(), store.find(id)?))
     }
 }

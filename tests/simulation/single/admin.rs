@@ -178,7 +178,7 @@ pub async fn commit_offset(machine: &Machine, group: usize) -> bool {
     let fetch = move |turn: &mut Turn<'_>| {
         turn.coordinator.handle_offset_fetch_group(&request, context(turn.topics))
     };
-    let Ok(fetched) = shard.coordinate(partition, fetch).await else { return false };
+    let Ok(fetched) = shard.groups().coordinate(partition, fetch).await else { return false };
     let stored = fetched.topics.first().map_or(0, |topic| topic.partitions[0].committed_offset);
     let Committer { sent, promised } = machine.model.borrow().committers[group];
     assert!((promised..=sent).contains(&stored), "{group_id} is at {stored}, not {promised}");
@@ -195,7 +195,7 @@ pub async fn commit_offset(machine: &Machine, group: usize) -> bool {
             turn.coordinator.handle_offset_commit(&request, context(turn.topics), turn.now);
         response.topics[0].partitions[0].error_code
     };
-    let answer = shard.coordinate(partition, commit).await;
+    let answer = shard.groups().coordinate(partition, commit).await;
     if answer == Ok(ErrorCode::NONE) {
         machine.model.borrow_mut().committers[group].promised = committed_offset;
         reach(Mark::OffsetsCommitted);

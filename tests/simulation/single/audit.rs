@@ -80,7 +80,8 @@ impl Auditor {
         for topic in image.topics() {
             for (partition, placed) in (0..).zip(&topic.partitions) {
                 let shard = &machine.process.shards[machine.process.shards[0].owner(placed)];
-                let led = shard.lead(LogId { topic: topic.id, partition }).unwrap();
+                let led =
+                    shard.partitions().leader_log(LogId { topic: topic.id, partition }).unwrap();
                 let drive = shard.node.online_drive(placed.directories[0]).unwrap();
                 let directory = root(drive).join(format!("segments/{}", led.log));
                 for file in led.log.state().producers.files() {
@@ -122,7 +123,7 @@ pub fn check_drives(machine: &Machine) {
         assert!(machine.given_io_errors.get() || gave_up, "a sound drive went offline");
         reach(Mark::DrivesFailed);
     }
-    for store in machine.process.shards.iter().flat_map(|shard| shard.stores()) {
+    for store in machine.process.shards.iter().flat_map(|shard| shard.stores().all()) {
         let stats: &Stats = &store.stats.borrow();
         count(Mark::JournalBatches, stats.journal_batches);
         count(Mark::DirectBatches, stats.direct_batches);

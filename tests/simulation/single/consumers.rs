@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::record::Offset;
-use corelog::shard::{Isolation, Led, Poll, Want};
+use corelog::shard::{Isolation, LeaderLog, Poll, Want};
 use corelog::storage::{self, LogId, Read, ReadLimit, Reader};
 use fastrand::Rng;
 
@@ -16,13 +16,13 @@ use crate::single::marks::{Mark, reach};
 /// A read of one partition. The model judges it only if the log's end was not cut under it.
 struct Reading<'a> {
     machine: &'a Machine,
-    led: Led,
+    led: LeaderLog,
     reshapes: u64,
     high_watermark: i64,
 }
 
 impl<'a> Reading<'a> {
-    fn begin(machine: &'a Machine, led: Led) -> Self {
+    fn begin(machine: &'a Machine, led: LeaderLog) -> Self {
         let reshapes = machine.partition(led.log.id).reshapes;
         Self { machine, high_watermark: led.log.high_watermark().0, led, reshapes }
     }
@@ -73,9 +73,9 @@ pub async fn fetch(machine: &Machine, rng: &mut Rng) {
     let offset = pick(rng, &[end, start.max(end - 10), anywhere]);
     let max_bytes = pick(rng, &[1, 3000, 50_000]);
     let want = Want { log, offset: Offset(offset), max_bytes, leader_epoch: reading.led.epoch.0 };
-    let (id, changes) = (shard.new_subscription_id(), vec![(0, Some(want))]);
+    let (id, changes) = (shard.subscriptions().new_id(), vec![(0, Some(want))]);
     let wait_bytes = usize::from(offset == end);
-    let poll = shard.poll(Poll {
+    let poll = shard.subscriptions().poll(Poll {
         isolation: Isolation::Uncommitted,
         id,
         changes,
@@ -90,7 +90,7 @@ pub async fn fetch(machine: &Machine, rng: &mut Rng) {
         }
         None => tracing::debug!("a fetch from {} at {offset} gave up", reading.led.log),
     }
-    shard.unsubscribe(id);
+    shard.subscriptions().unsubscribe(id);
 }
 
 pub async fn look_up_time(machine: &Machine, rng: &mut Rng) {

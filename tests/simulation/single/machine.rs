@@ -6,7 +6,7 @@ use std::rc::Rc;
 use corelog::io::sim::{Drive, Sim};
 use corelog::io::{Priority, Runtime};
 use corelog::protocol::ErrorCode;
-use corelog::shard::{Led, Shard};
+use corelog::shard::{LeaderLog, Shard};
 use corelog::storage::LogId;
 use fastrand::Rng;
 
@@ -26,7 +26,7 @@ pub struct Machine {
     pub stopping: Cell<bool>,
 }
 
-pub fn bounds(led: &Led) -> (i64, i64) {
+pub fn bounds(led: &LeaderLog) -> (i64, i64) {
     (led.log.state().start.0, led.log.state().end.0)
 }
 
@@ -98,7 +98,7 @@ impl Machine {
     }
 
     /// The partition on its owner, if it is in service.
-    pub fn lead(&self, id: LogId) -> Option<(&Rc<Shard>, Led)> {
+    pub fn lead(&self, id: LogId) -> Option<(&Rc<Shard>, LeaderLog)> {
         let image = self.process.shards[0].image();
         let topic = image.topic_by_id(id.topic)?;
         let shard =
@@ -109,11 +109,14 @@ impl Machine {
         self.model.borrow_mut().partitions.entry(id).or_insert_with(|| {
             Partition::new(format!("{}-{}", plan.name, id.partition), plan.policy)
         });
-        let led = shard.lead(id).map_err(|error| self.excuse(id, error.code, &error.message));
+        let led = shard
+            .partitions()
+            .leader_log(id)
+            .map_err(|error| self.excuse(id, error.code, &error.message));
         Some((shard, led.ok()?))
     }
 
-    pub fn lead_any(&self, rng: &mut Rng) -> Option<(&Rc<Shard>, Led)> {
+    pub fn lead_any(&self, rng: &mut Rng) -> Option<(&Rc<Shard>, LeaderLog)> {
         self.lead(rng.choice(self.logs())?)
     }
 

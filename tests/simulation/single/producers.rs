@@ -7,7 +7,7 @@ use bytes::Bytes;
 use corelog::config::Durability;
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::record::{BatchBuilder, Compression};
-use corelog::shard::{Acks, Append, Led, Shard};
+use corelog::shard::{Acks, Append, LeaderLog, Shard};
 use corelog::storage::{self, LogId};
 use fastrand::Rng;
 
@@ -31,7 +31,7 @@ pub struct Producer {
     unacknowledged: Vec<Rc<Sent>>,
 }
 
-fn make_batch(machine: &Machine, led: &Led, producer: (i64, i32), rng: &mut Rng) -> Rc<Sent> {
+fn make_batch(machine: &Machine, led: &LeaderLog, producer: (i64, i32), rng: &mut Rng) -> Rc<Sent> {
     let topic = machine.plan.topics.iter().find(|topic| *topic.name == *led.log.topic).unwrap();
     let compression = if rng.u8(..16) == 0 { Compression::Snappy } else { Compression::None };
     let mut builder = BatchBuilder::new(compression);
@@ -57,19 +57,20 @@ fn make_batch(machine: &Machine, led: &Led, producer: (i64, i32), rng: &mut Rng)
     Rc::new(Sent { batch: builder.finish(), records })
 }
 
-fn is_relaxed(led: &Led) -> bool {
+fn is_relaxed(led: &LeaderLog) -> bool {
     led.log.config().durability == Durability::Relaxed
 }
 
 /// Appends the batch now. The future checks the answer against where the batch went.
 fn send<'a>(
     machine: &'a Machine,
-    (shard, led): (&Rc<Shard>, &Led),
+    (shard, led): (&Rc<Shard>, &LeaderLog),
     sent: Rc<Sent>,
 ) -> impl Future<Output = Result<(), ApiError>> + use<'a> {
     let (id, relaxed, (_, end)) = (led.log.id, is_relaxed(led), bounds(led));
-    let answer =
-        shard.append(vec![Append { tag: (), log: id, batch: sent.batch.clone() }], Acks::Leader);
+    let answer = shard
+        .partitions()
+        .append(vec![Append { tag: (), log: id, batch: sent.batch.clone() }], Acks::Leader);
     let mut partition = machine.partition(id);
     let is_idempotent = sent.batch.header.producer_id >= 0;
     let mut offset = is_idempotent.then(|| partition.offset_of(&sent)).flatten();
@@ -186,7 +187,7 @@ pub async fn replicate(machine: &Machine, rng: &mut Rng) {
     batch.header.base_offset = led.log.state().end + pick(rng, &[0, 0, 3]);
     batch.header.leader_epoch = led.epoch;
     let (header, now_ms) = (batch.header, machine.now_ms());
-    let commit = match led.store.append_as_follower(&led.log, batch, led.leader(now_ms)) {
+    let commit = match led.store.append_as_follower(&led.log, batch, led.append_context(now_ms)) {
         Ok(commit) => commit,
         Err(storage::Error::Refused(error)) if error.code == ErrorCode::REQUEST_TIMED_OUT => return,
         Err(error) => return excuse(machine, id, &error.into()),

@@ -1,7 +1,7 @@
 //! A client that drops parts of logs, as replication and DeleteRecords do. It does one at a time.
 
 use corelog::record::Offset;
-use corelog::shard::Led;
+use corelog::shard::LeaderLog;
 use corelog::storage::Error;
 use fastrand::Rng;
 
@@ -22,15 +22,15 @@ pub async fn reshape(machine: &Machine, rng: &mut Rng) {
     }
 }
 
-async fn move_end(machine: &Machine, led: &Led, reshape: Reshape) {
-    let (id, Led { store, log, .. }) = (led.log.id, led);
+async fn move_end(machine: &Machine, led: &LeaderLog, reshape: Reshape) {
+    let (id, LeaderLog { store, log, .. }) = (led.log.id, led);
     tracing::debug!("{log} at {:?}: {reshape:?}", bounds(led));
     machine.partition(id).pending = Some(reshape);
     machine.partition(id).reshapes += 1;
     let outcome = match reshape {
         Reshape::Cut(offset) => store.cut(log, Offset(offset)).await,
         Reshape::Restart(offset) => {
-            store.restart_at(log, Offset(offset), led.leader(machine.now_ms())).await
+            store.restart_at(log, Offset(offset), led.append_context(machine.now_ms())).await
         }
     };
     // Only the next start tells what a failed drive has kept.
@@ -51,7 +51,7 @@ async fn move_end(machine: &Machine, led: &Led, reshape: Reshape) {
     }
 }
 
-async fn advance_start(machine: &Machine, led: &Led, start: i64) {
+async fn advance_start(machine: &Machine, led: &LeaderLog, start: i64) {
     let id = led.log.id;
     tracing::debug!("{} at {:?}: start at {start}", led.log, bounds(led));
     let allowed = machine.partition(id).start_max.max(start);

@@ -2,7 +2,7 @@
 
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::record::{Batches, Offset};
-use corelog::shard::Led;
+use corelog::shard::LeaderLog;
 use corelog::storage::{LogId, ReadLimit, Reader};
 use fastrand::Rng;
 
@@ -13,7 +13,7 @@ use crate::single::machine::{Machine, bounds};
 use crate::single::marks::{Mark, reach};
 
 /// The offset is left alone, because beside a gap nothing can tell that it has changed.
-fn flip(machine: &Machine, led: &Led, rng: &mut Rng) -> Option<()> {
+fn flip(machine: &Machine, led: &LeaderLog, rng: &mut Rng) -> Option<()> {
     let segment = *rng.choice(&led.log.state().segments)?;
     let name = format!("segments/{}/{:020}.log", led.log, segment.base.0);
     let (drive, path, bytes) = machine.drives.iter().enumerate().find_map(|(index, drive)| {
@@ -35,7 +35,7 @@ fn flip(machine: &Machine, led: &Led, rng: &mut Rng) -> Option<()> {
 pub async fn flip_and_read(machine: &Machine, id: LogId, rng: &mut Rng) {
     let Some((_, led)) = machine.lead(id) else { return };
     flip(machine, &led, rng);
-    let (Led { store, log, .. }, mut offset) = (&led, bounds(&led).0);
+    let (LeaderLog { store, log, .. }, mut offset) = (&led, bounds(&led).0);
     while offset < log.high_watermark().0 {
         let consumer = Reader::Consumer { may_lend: rng.bool() };
         let reader = pick(rng, &[consumer, consumer, Reader::Follower]);

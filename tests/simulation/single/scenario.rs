@@ -311,7 +311,7 @@ fn is_sync(skipped: SkippedSync, machine: &Weak<Machine>, kind: OpKind, path: &P
     let is_log = |direct| {
         let stores =
             machine.upgrade().into_iter().flat_map(|machine| machine.process.shards.clone());
-        stores.flat_map(|shard| shard.stores()).flat_map(|store| store.logs()).any(|log| {
+        stores.flat_map(|shard| shard.stores().all()).flat_map(|store| store.logs()).any(|log| {
             let state = log.state();
             path.parent().is_some_and(|directory| directory.ends_with(log.to_string()))
                 && (state.direct, state.untidy, state.segments.len()) == (direct, false, 1)

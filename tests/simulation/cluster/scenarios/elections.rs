@@ -107,7 +107,7 @@ fn an_unclean_election_takes_the_longest_log() {
             assert_eq!([1, 2, 3].map(|node| scene.end(node)), [longest; 3]);
             let shard = world.node(3).serving().unwrap().owner(scene.log).unwrap().clone();
             assert!(lost > 0);
-            assert_eq!(shard.report(Detail::None).await.cut_records, lost as u64);
+            assert_eq!(shard.stats().report(Detail::None).await.cut_records, lost as u64);
         });
     }
 }

@@ -123,8 +123,11 @@ impl Sender {
         };
         let request = async move |world: &World, process: &Process| {
             let shard = process.owner(log).map_err(|error| error.code)?;
-            let appended =
-                shard.append_in_transaction(claim, vec![Append { tag: (), log, batch }], ALL);
+            let appended = shard.transactional_writer().append(
+                claim,
+                vec![Append { tag: (), log, batch }],
+                ALL,
+            );
             let offset = match appended.await.remove(0).1 {
                 Ok(acknowledged) => acknowledged.base_offset,
                 // Clients never go back to an earlier leader, which may lack their last batches.
@@ -160,7 +163,8 @@ impl Sender {
             (log_for(world, OFFSETS_TOPIC, self.id), if self.is_new { 5 } else { 4 });
         let request = async move |_: &World, process: &Process| {
             let shard = process.owner(log).map_err(|error| error.code)?;
-            let response = shard.commit_in_transaction(log.partition, commit, version).await;
+            let response =
+                shard.transactional_writer().commit_offsets(log.partition, commit, version).await;
             Some(response.topics[0].partitions[0].error_code)
                 .filter(|it| !it.is_ok())
                 .map_or(Ok(()), Err)

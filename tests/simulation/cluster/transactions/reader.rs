@@ -58,10 +58,10 @@ pub async fn read_somewhere(world: &Rc<World>, log: LogId, rng: &mut Rng) {
         let (led, shard) = (process.lead(log).ok()?, process.owner(log).ok()?);
         let offset = (led.log.high_watermark() - back).max(Offset(0));
         let changes = vec![(0, Some(Want { log, offset, max_bytes, leader_epoch: -1 }))];
-        let (id, isolation) = (shard.new_subscription_id(), Isolation::Committed);
+        let (id, isolation) = (shard.subscriptions().new_id(), Isolation::Committed);
         let poll = Poll { isolation, id, changes, wait_bytes: 0, max_bytes, complete: true };
-        let read = shard.poll(poll).await.remove(0).read;
-        shard.unsubscribe(id);
+        let read = shard.subscriptions().poll(poll).await.remove(0).read;
+        shard.subscriptions().unsubscribe(id);
         let (found, next) = filter(&read.ok()?, offset.0)?;
         let ledger = &mut world.ledger.borrow_mut();
         ledger.note_read(log, &found);
