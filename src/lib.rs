@@ -1,5 +1,8 @@
 //! corelog is a Kafka-compatible log broker that syncs before every acknowledgement.
 
+// With the feature it would reach every field of the codec. The layer test covers all public types.
+#![cfg_attr(not(feature = "unstable-internals"), deny(missing_docs))]
+
 // The modules are private unless the `unstable-internals` feature opens them.
 #[cfg(feature = "unstable-internals")]
 pub mod bench;

@@ -12,10 +12,10 @@ use corelog::io::sim::{Drive, Sim};
 use corelog::io::{Mode, Space};
 use corelog::metadata::{Partition, Record};
 use corelog::protocol::Uuid;
+use corelog::quorum::log::MetadataLog;
 use corelog::record::{BatchBuilder, Compression, LeaderEpoch, Offset};
-use corelog::storage::metadata_log::MetadataLog;
 use corelog::storage::recovery::{self, Recovered};
-use corelog::storage::{self, Leader, Limits, Log, LogId, SharedDrive, Store, identity};
+use corelog::storage::{self, Leader, Limits, LocalLog, LogId, SharedDrive, Store, identity};
 
 pub const ROOT: &str = "/data";
 pub const SALT: u64 = 7;
@@ -36,7 +36,7 @@ fn config(partition: i32) -> Arc<TopicConfig> {
     })
 }
 
-pub fn log(store: &Store, partition: i32) -> Rc<Log> {
+pub fn log(store: &Store, partition: i32) -> Rc<LocalLog> {
     store.log(LogId { topic: ID, partition }, &TOPIC.into(), &config(partition))
 }
 
@@ -44,10 +44,10 @@ pub fn log(store: &Store, partition: i32) -> Rc<Log> {
 pub async fn start(sim: &Sim, drive: &Drive, used: bool) -> storage::Result<Rc<Store>> {
     let (runtime, disk) = (sim.runtime(), drive.disk());
     let shared = Arc::new(SharedDrive::new(ID, ROOT.into()));
-    let (old, new) = recovery::plan_generation(&*disk, &shared.layout, (1, SALT), used).await?;
+    let (old, new) = recovery::plan_generation(&*disk, shared.layout(), (1, SALT), used).await?;
     let mut logs = Vec::new();
     for journal in old.iter().flat_map(|old| (0..old.shards as usize).map(|shard| (*old, shard))) {
-        let replayed = recovery::replay(&runtime, &disk, &shared.layout, journal).await?;
+        let replayed = recovery::replay(&runtime, &disk, shared.layout(), journal).await?;
         for (id, mut state) in replayed.logs {
             let exists = id.topic == ID && (0..PARTITIONS).contains(&id.partition);
             state.damage = state.damage.or_else(|| replayed.lost.clone());
@@ -87,7 +87,13 @@ pub async fn append(sim: &Sim, store: &Store, partition: i32) -> storage::Result
         batch.push(now_ms, Some(&[offset as u8 % 8]), Some(value.as_bytes()), &[]);
     }
     let leader = Leader { epoch: EPOCH, now_ms, metadata_version: 1, essential: false };
-    store.append(&log, batch.finish(), leader)?.commit.expect("it is not relaxed").durable().await
+    store
+        .appender()
+        .append(&log, batch.finish(), leader)?
+        .commit
+        .expect("it is not relaxed")
+        .durable()
+        .await
 }
 
 async fn create_topic(drive: &Drive) {
@@ -129,11 +135,11 @@ pub fn original() -> (Files, Vec<Offset>) {
     sim.kill();
     let ends = sim.block_on(async {
         let store = start(&sim, &drive, true).await.unwrap();
-        store.advance_start(&log(&store, 0), Offset(40)).await.unwrap();
-        store.compact().await;
+        store.truncator().advance_start(&log(&store, 0), Offset(40)).await.unwrap();
+        store.cleaner().compact().await;
         fill(&store, [3, 4, 2]).await;
-        assert!(store.stats.borrow().direct_batches > 0);
-        assert!(store.stats.borrow().compaction_bytes > 0);
+        assert!(store.stats().direct_batches > 0);
+        assert!(store.stats().compaction_bytes > 0);
         (0..PARTITIONS).map(|partition| log(&store, partition).state().end).collect()
     });
     // Long enough for the frames that vouch for all of it, too short to leave the direct route.

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use corelog::io::sim::{Drive, Sim};
+use corelog::quorum::log::MetadataLog;
 use corelog::record::Offset;
 use corelog::storage::inspect::{self, Task};
 use corelog::storage::{self, ReadLimit, Reader, Store};
@@ -53,7 +54,7 @@ fn run(part: &str, input: &[u8]) {
 /// Repairs the directory, after a first attempt that a power cut ends at `interruption`.
 fn repair(sim: &Sim, drive: &Drive, interruption: u64, honest: bool) {
     let (runtime, drives) = (sim.runtime(), [(drive.disk(), ROOT.into())]);
-    let run = |task| sim.run(inspect::inspect(&runtime, &drives, task));
+    let run = |task| sim.run(inspect::inspect::<MetadataLog>(&runtime, &drives, task));
     let before = sim.operations();
     let Ok(found) = run(Task::Verify).expect("it ends") else { return assert!(!honest) };
     if interruption > 0 {
@@ -135,9 +136,9 @@ fn serve(sim: &Sim, drive: &Drive, honest: bool) {
             fetch(&store, partition).await;
             let _ = directory::append(sim, &store, partition).await;
         }
-        store.scrub(u64::MAX).await;
-        store.compact().await;
-        store.enforce_retention().await;
+        store.scrubber().scrub(u64::MAX).await;
+        store.cleaner().compact().await;
+        store.retention().enforce().await;
         let _ = store.stop().await;
     });
     sim.kill();
@@ -162,7 +163,7 @@ async fn fetch(store: &Store, partition: i32) {
         reader: Reader::Consumer { may_lend: false },
     };
     for offset in (0..90).step_by(11) {
-        let _ = store.read(&log, Offset(offset), limit).await;
+        let _ = store.reader().read(&log, Offset(offset), limit).await;
     }
     let _ = store.find_latest_time(&log).await;
 }

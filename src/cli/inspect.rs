@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::offline;
+use crate::quorum::log::MetadataLog;
 use crate::record::{self, Records};
 use crate::storage;
 use crate::storage::inspect::{self, Dumped, InspectError, Report, Task};
@@ -56,7 +57,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
                 None if arguments.repair => Task::Repair,
                 None => Task::Verify,
             };
-            let reports = inspect::inspect(&runtime, &disks, task).await;
+            let reports = inspect::inspect::<MetadataLog>(&runtime, &disks, task).await;
             arguments.conclude(&mut out, reports)
         },
     )

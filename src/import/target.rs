@@ -175,7 +175,7 @@ impl Partition<'_> {
                 return Ok((end, None));
             }
             let limit = ReadLimit { max_bytes: 0, at_least_one: true, reader: Reader::Follower };
-            let chunks = store.read(&log, Offset(end.0 - 1), limit).await?.chunks;
+            let chunks = store.reader().read(&log, Offset(end.0 - 1), limit).await?.chunks;
             let mut bytes = Vec::new();
             for chunk in chunks {
                 if let Chunk::Memory(part) = chunk {
@@ -199,8 +199,12 @@ impl Partition<'_> {
             for mut batch in batches {
                 batch.header.leader_epoch = epoch;
                 last = loop {
-                    leader.store.room().await;
-                    match leader.store.append_as_follower(&leader.log, batch.clone(), context) {
+                    leader.store.appender().room().await;
+                    match leader.store.appender().append_as_follower(
+                        &leader.log,
+                        batch.clone(),
+                        context,
+                    ) {
                         Err(storage::Error::Refused(it))
                             if it.code == ErrorCode::REQUEST_TIMED_OUT =>
                         {
@@ -219,11 +223,17 @@ impl Partition<'_> {
 
     pub fn restart_at(&self, offset: Offset) -> Result<()> {
         self.on_owner(async move |_, leader| {
-            leader.store.restart_at(&leader.log, offset, leader.append_context(0)).await
+            leader
+                .store
+                .truncator()
+                .restart_at(&leader.log, offset, leader.append_context(0).metadata_version)
+                .await
         })
     }
 
     pub fn advance_start(&self, start: Offset) -> Result<()> {
-        self.on_owner(async move |_, leader| leader.store.advance_start(&leader.log, start).await)
+        self.on_owner(async move |_, leader| {
+            leader.store.truncator().advance_start(&leader.log, start).await
+        })
     }
 }

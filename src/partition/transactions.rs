@@ -93,7 +93,7 @@ impl Transactions {
 
     /// Forgets the markers that are committed.
     #[inline]
-    pub fn settle(&mut self, high_watermark: Offset) {
+    pub fn forget_committed(&mut self, high_watermark: Offset) {
         while let Some(ended) = self.ended.pop_front_if(|ended| ended.marker < high_watermark) {
             self.remembered_from = ended.marker + 1;
         }
@@ -179,7 +179,7 @@ mod tests {
     #[test]
     fn a_cut_of_a_marker_that_was_committed_needs_the_log() {
         let mut transactions = after("1 1c 2");
-        transactions.settle(Offset(3));
+        transactions.forget_committed(Offset(3));
         assert_eq!(transactions.open_at(Offset(2)), Some(Vec::new()));
         assert_eq!(transactions.open_at(Offset(1)), None);
     }

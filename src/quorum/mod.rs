@@ -4,7 +4,8 @@
 
 mod contact;
 mod engine;
-mod post;
+pub mod log;
+mod transport;
 mod writer;
 
 use std::cell::{Cell, RefCell};
@@ -16,7 +17,7 @@ use bytes::BytesMut;
 
 use self::contact::Contacts;
 use self::engine::{Engine, Write};
-use self::post::Post;
+use self::transport::Transport;
 use crate::client::peer::Dialer;
 use crate::config::Voter;
 use crate::io::sync::Notify;
@@ -24,16 +25,17 @@ use crate::io::{Priority, Runtime};
 use crate::metadata::{Image, Record, record};
 use crate::protocol::peer::{Entry, RaftMessage};
 use crate::protocol::{ApiError, ErrorCode};
-use crate::storage::metadata_log::{Ballot, MetadataLog};
+use crate::quorum::log::{Ballot, MetadataLog};
 
 /// A decision's records are cut into entries of about this size.
 const ENTRY_BYTES: usize = 1 << 20;
 
+/// This node's member of the Raft group, with the metadata that the group has committed.
 pub struct Quorum {
     runtime: Rc<dyn Runtime>,
     engine: RefCell<Engine>,
     /// `None` on a lone node.
-    post: Option<Post>,
+    transport: Option<Transport>,
     voters: Vec<Voter>,
     incarnation: u64,
     contacts: RefCell<Contacts>,
@@ -59,7 +61,7 @@ impl Quorum {
         let (dialer, voters) = peers.unzip();
         let quorum = Rc::new(Self {
             engine: RefCell::new(Engine::new(log.state().clone())),
-            post: dialer.map(|dialer| Post::new(runtime.clone(), dialer)),
+            transport: dialer.map(|dialer| Transport::new(runtime.clone(), dialer)),
             voters: voters.unwrap_or_default(),
             incarnation,
             contacts: RefCell::default(),
@@ -72,7 +74,7 @@ impl Quorum {
             runtime: runtime.clone(),
         });
         runtime.spawn(Priority::Foreground, Box::pin(quorum.clone().write_all(log)));
-        if quorum.post.is_some() {
+        if quorum.transport.is_some() {
             runtime.spawn(Priority::Foreground, Box::pin(quorum.clone().keep_time()));
         }
         quorum.lead_if_alone();
@@ -100,21 +102,21 @@ impl Quorum {
 
     /// Waits until the image is the one that the next entry will apply to. NOT_CONTROLLER means
     /// that another node must decide.
-    pub async fn settle(&self) -> Result<(), ApiError> {
+    pub async fn until_current(&self) -> Result<(), ApiError> {
         let failures = self.failures.borrow().0;
         self.lead_if_alone();
-        let settled = || self.engine.borrow().is_settled();
-        self.changed.until(|| self.leading_term().is_none() || settled()).await;
+        let is_current = || self.engine.borrow().has_applied_all();
+        self.changed.until(|| self.leading_term().is_none() || is_current()).await;
         match self.leading_term() {
             Some(_) => Ok(()),
             None => Err(self
                 .failure_since(failures)
-                .filter(|_| self.post.is_none())
+                .filter(|_| self.transport.is_none())
                 .unwrap_or_else(not_controller)),
         }
     }
 
-    /// Commits records that were decided on the image just after [`Quorum::settle`]. After any
+    /// Commits records that were decided on the image just after [`Quorum::until_current`]. After any
     /// error but NOT_CONTROLLER, some of them from the first on may yet be committed.
     pub async fn commit(&self, records: &[Record]) -> Result<(), ApiError> {
         let (term, failures) = (self.leading_term(), self.failures.borrow().0);
@@ -176,7 +178,7 @@ impl Quorum {
             return None;
         }
         let (engine, mut outgoing) = (&mut *self.engine.borrow_mut(), Vec::new());
-        let before = (engine.term(), engine.leader(), engine.is_settled());
+        let before = (engine.term(), engine.leader(), engine.has_applied_all());
         let output = input(engine);
         while let Some((messages, write)) = engine.poll() {
             outgoing.extend(messages);
@@ -187,7 +189,7 @@ impl Quorum {
                 self.wake_writer.notify();
             }
         }
-        if before != (engine.term(), engine.leader(), engine.is_settled()) {
+        if before != (engine.term(), engine.leader(), engine.has_applied_all()) {
             if engine.is_leader() && (before.0, before.1) != (engine.term(), engine.leader()) {
                 self.contacts.borrow_mut().begin_term(self.runtime.now());
             }
@@ -199,10 +201,10 @@ impl Quorum {
 
     fn send(&self, engine: &Engine, messages: Vec<RaftMessage>) {
         for message in messages {
-            if let Some((post, address)) =
-                self.post.as_ref().zip(self.address_of(engine, message.to))
+            if let Some((transport, address)) =
+                self.transport.as_ref().zip(self.address_of(engine, message.to))
             {
-                post.send(address, RaftMessage { incarnation: self.incarnation, ..message });
+                transport.send(address, RaftMessage { incarnation: self.incarnation, ..message });
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Quorum;
 use super::engine::Engine;
-use crate::storage::metadata_log::{Ballot, MetadataLog, Update};
+use crate::quorum::log::{Ballot, MetadataLog, Update};
 
 /// How long a node whose log has failed keeps quiet, which lets the others carry on without it.
 const FAILURE_REST: Duration = Duration::from_secs(3);
@@ -41,7 +41,9 @@ impl Quorum {
                     self.write_next(&mut log).await;
                     continue;
                 }
-                Some(Halt::Failed) if self.post.is_some() => self.runtime.sleep(FAILURE_REST).await,
+                Some(Halt::Failed) if self.transport.is_some() => {
+                    self.runtime.sleep(FAILURE_REST).await
+                }
                 Some(Halt::Failed) => {}
                 Some(Halt::Amnesia) => {
                     tracing::warn!(

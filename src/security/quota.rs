@@ -99,7 +99,7 @@ impl Account {
         Duration::from_nanos(next(was)).saturating_sub(now + BURST)
     }
 
-    pub fn is_settled(&self, now: Duration) -> bool {
+    pub fn is_paid_up(&self, now: Duration) -> bool {
         Duration::from_nanos(self.0.load(Relaxed)) <= now
     }
 }

@@ -172,6 +172,6 @@ fn a_client_may_run_a_second_ahead_of_its_rate_and_saves_up_no_more() {
     let (account, at) = (Account::default(), Duration::from_secs);
     assert_eq!(account.charge(100, 100, at(50)), at(0));
     assert_eq!(account.charge(300, 100, at(50)), at(3));
-    assert!(!account.is_settled(at(53)) && account.is_settled(at(54)));
+    assert!(!account.is_paid_up(at(53)) && account.is_paid_up(at(54)));
     assert_eq!(account.charge(200, 100, at(90)), at(1));
 }

@@ -16,7 +16,7 @@ use super::api::{self, Client};
 use super::blocking::Work;
 use super::connection::Close;
 use super::logins::ClusterLogin;
-use crate::io::lobby::Lobby;
+use crate::io::handshakes::Handshakes;
 use crate::io::{ByteStream, Chunk, system};
 use crate::protocol::sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse};
 use crate::protocol::sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse};
@@ -32,7 +32,7 @@ const API_VERSIONS_MAX: usize = 3;
 const FAILURE_DELAY: Duration = Duration::from_millis(100);
 
 thread_local! {
-    static LOBBY: Rc<Lobby> = Rc::default();
+    static HANDSHAKES: Rc<Handshakes> = Rc::default();
 }
 
 /// A name, and the login that it rests on if that can be revoked.
@@ -60,8 +60,8 @@ pub async fn admit(client: &Rc<Client>, socket: &mut impl ByteStream) -> Result<
         })
     };
     let (runtime, timeout) = (&client.shard.runtime, client.shard.settings().handshake_timeout);
-    let (lobby, places) = (LOBBY.with(Rc::clone), handshakes_max(client));
-    let admitted = lobby.wait(places, runtime.timeout(timeout, steps)).await.flatten();
+    let (handshakes, places) = (HANDSHAKES.with(Rc::clone), handshakes_max(client));
+    let admitted = handshakes.wait(places, runtime.timeout(timeout, steps)).await.flatten();
     admitted.unwrap_or(Err(Close::TooSlow("say who it is")))
 }
 

@@ -31,7 +31,7 @@ impl Accounts {
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         if open.len() == open.capacity() {
             let now = self.began.elapsed();
-            open.retain(|_, account| Arc::strong_count(account) > 1 || !account.is_settled(now));
+            open.retain(|_, account| Arc::strong_count(account) > 1 || !account.is_paid_up(now));
         }
         open.entry((entity, direction, rate)).or_default().clone()
     }

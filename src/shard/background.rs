@@ -18,9 +18,14 @@ pub fn start(core: &Rc<CoreContext>, stores: &Stores) {
             core,
             &store,
             |it| it.retention_check_interval,
-            async |store| store.enforce_retention().await,
+            async |store| store.retention().enforce().await,
         );
-        repeat(core, &store, |it| it.cleaner_backoff, async |store| store.compact().await);
+        repeat(
+            core,
+            &store,
+            |it| it.cleaner_backoff,
+            async |store| store.cleaner().compact().await,
+        );
         if core.settings().scrub_bytes_per_second > 0 {
             start_scrub(core, store);
         }
@@ -34,7 +39,7 @@ fn start_scrub(core: &CoreContext, store: Rc<Store>) {
     let task = async move {
         runtime.sleep(pause / 100).await;
         loop {
-            store.scrub(share).await;
+            store.scrubber().scrub(share).await;
             runtime.sleep(pause).await;
         }
     };

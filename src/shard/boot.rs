@@ -18,8 +18,8 @@ use super::replica::ReplicaReviewer;
 use super::stores::RecoveryError;
 use crate::io::Disk;
 use crate::protocol::Uuid;
+use crate::quorum::log::{MetadataLog, MetadataLogError};
 use crate::storage::identity::{self, IdentityError};
-use crate::storage::metadata_log::{MetadataLog, MetadataLogError};
 use crate::storage::{self, SharedDrive, Stats, recovery};
 
 type Roots = [(Rc<dyn Disk>, PathBuf)];
@@ -115,7 +115,7 @@ fn join_quorum(shard: &Shard, log: MetadataLog, listener: Rc<PeerListener>) -> R
 fn report_missing_drives(shard: &Shard) {
     let (image, drives) = (shard.image(), &shard.node.storage().drives);
     let known = image.broker(shard.node_id()).into_iter().flat_map(|broker| &broker.directories);
-    let absent = known.filter(|known| drives.iter().all(|drive| drive.id != known.id));
+    let absent = known.filter(|known| drives.iter().all(|drive| drive.id() != known.id));
     let partitions = || image.topics().flat_map(|topic| &topic.partitions);
     for absent in absent.filter(|known| partitions().any(|it| it.directories.contains(&known.id))) {
         let drive = &absent.path;
@@ -206,7 +206,7 @@ pub async fn stop(shard: &Rc<Shard>) -> (Vec<Stats>, storage::Result<()>) {
         shard.replicas().retire();
         join_all(shard.stores().all().into_iter().map(|store| async move {
             let stopped = store.stop().await;
-            (store.stats.borrow().clone(), stopped)
+            (store.stats(), stopped)
         }))
     };
     let (stats, results): (_, Vec<_>) =

@@ -118,7 +118,7 @@ impl MetadataFollower {
         };
         if let Some(log) = store.find(id) {
             log.set_config(topic.config.clone());
-            log.set_presence(Presence::Home);
+            log.availability().set_presence(Presence::Home);
         }
         if is_open(partition.destination_on(self.core.node_id())) {
             self.transfers.update(id, topic, partition);
@@ -172,7 +172,7 @@ impl MetadataFollower {
             was.copies_on(node).filter(is_gone).filter(|it| !self.stores.blocked().remove(id, *it));
         for store in opened.filter_map(|it| self.stores.in_directory(it)) {
             let Some(log) = store.find(id) else { continue };
-            now.inspect(|_| log.set_presence(Presence::Departed));
+            now.inspect(|_| log.availability().set_presence(Presence::Departed));
             dropped.add(store, log, now.is_some());
         }
     }

@@ -55,10 +55,10 @@ impl TransferManager {
             .destination_on(self.core.node_id())
             .and_then(|it| self.stores.in_directory(it));
         let Some((source, target)) = self.stores.of(partition).zip(target) else { return };
-        source.log(id, &topic.name, &topic.config).set_presence(Presence::Leaving);
+        source.log(id, &topic.name, &topic.config).availability().set_presence(Presence::Leaving);
         let copy = target.log(id, &topic.name, &topic.config);
         copy.set_config(topic.config.clone());
-        copy.set_presence(Presence::Arriving);
+        copy.availability().set_presence(Presence::Arriving);
         if !self.active.borrow().contains(&id) {
             self.waiting.borrow_mut().replace(id);
             self.start_transfers();
@@ -99,7 +99,8 @@ impl TransferManager {
                 .in_directory(directory)
                 .and_then(|store| Some((store.clone(), store.find(id)?)))
         };
-        Some(Transfer::new(end(from)?, end(to)?, self.core.image().version()))
+        let ((source, log), (target, copy)) = (end(from)?, end(to)?);
+        Some(source.mover().transfer(log, (target.mover(), copy), self.core.image().version()))
     }
 
     /// Makes one attempt at the move that is wanted now. False means that another is pointless.

@@ -3,18 +3,21 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::{Error, Result};
+use super::error::{Error, Result};
 use crate::io::sync::Notify;
 
+/// A write and its sync, on either route. Clones share the outcome.
 #[derive(Clone, Default)]
 pub struct Commit(Rc<(Cell<Option<bool>>, Notify)>);
 
 impl Commit {
+    /// Tells the waiters whether their batches are on disk.
     pub(super) fn finish(&self, durable: bool) {
         self.0.0.set(Some(durable));
         self.0.1.notify();
     }
 
+    /// Whether the outcome is known.
     pub fn is_finished(&self) -> bool {
         self.0.0.get().is_some()
     }

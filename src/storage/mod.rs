@@ -1,55 +1,48 @@
-//! The storage engine: journals, segments, checkpoints, recovery, retention and compaction.
+//! The storage engine. A [`Store`] holds one core's logs on one drive.
 //!
-//! A [`Store`] holds one core's logs on one drive. All of it is written against the traits of
-//! [`crate::io`], and none of it knows about sockets or other cores.
+//! All of it is written against the traits of [`crate::io`], and none of it knows about sockets or
+//! other cores. ARCHITECTURE.md has a table of the modules.
 
-mod aborted;
-mod address;
-mod append;
+#![deny(missing_docs)]
+
 mod cache;
 mod checkpoint;
 mod commit;
-mod compaction;
-mod direct;
-mod drain;
-mod drive;
+mod decompressor;
+mod dir;
+mod edit;
+mod entry;
 mod error;
-mod expander;
-mod files;
-mod follower;
+mod flush;
+mod format;
+mod gauges;
 pub mod identity;
 pub mod inspect;
 mod journal;
-mod layout;
-mod limits;
+mod lifecycle;
+mod local;
 mod log;
-mod lookup;
-mod manifest;
-pub mod metadata_log;
-mod mirror;
+mod maintenance;
 mod producers;
 mod read;
+mod recorder;
 pub mod recovery;
-mod reshape;
-mod retention;
-mod scan;
-mod scrub;
 mod segment;
-mod space;
-mod stats;
 mod store;
-mod stored;
-mod transfer;
+#[cfg(test)]
+mod testing;
+mod write;
 
-pub use append::Leader;
 pub use commit::Commit;
-pub use drive::SharedDrive;
-pub use error::{Damage, Error, Result};
-pub use limits::Limits;
-pub use log::{Log, LogId, LogState, Presence, URGENT, Watcher};
-pub use lookup::Found;
-pub use manifest::Manifest;
-pub use read::{Read, ReadLimit, Reader};
-pub use stats::{Distribution, Levels, Share, Stats, Traffic};
+pub use dir::{Distribution, Levels, Limits, Share, SharedDrive, Stats, Traffic};
+pub use edit::{LogRemover, Truncator};
+pub use error::{Action, Damage, Error, Result};
+pub use format::layout::LogId;
+pub use format::manifest::Manifest;
+pub use local::LocalLog;
+pub use log::{Log, LogState, Presence, URGENT, Watcher};
+pub use maintenance::{Cleaner, Mover, Retention, Scrubber, Transfer};
+pub use producers::ProducerLoader;
+pub use read::{Found, LogReader, Read, ReadLimit, Reader};
 pub use store::Store;
-pub use transfer::Transfer;
+pub use write::{Appended, Appender, Leader};

@@ -1,259 +1,273 @@
-//! One core's logs on one drive, with their journal.
+//! The front of the storage engine: it wires the parts together, and gives them out.
 
-use std::cell::{Cell, RefCell};
-use std::future::Future;
-use std::rc::{Rc, Weak};
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
-use super::cache::Cache;
-use super::commit::Commit;
-use super::drain::Backlog;
-use super::error::{Damage, Error, Result};
-use super::expander::Expander;
-use super::files::Files;
-use super::journal::{Geometry, Journal};
-use super::layout::Layout;
-use super::log::{Change, Log, LogId, LogState, Presence, URGENT};
-use super::producers::ProducerArchive;
-use super::segment::Verifier;
-use super::{Limits, Manifest, SharedDrive, Stats};
+use super::cache::TailCache;
+use super::decompressor::Decompressor;
+use super::dir::{Levels, Limits, LogDir, SharedDrive, SpaceAccount, Stats};
+use super::edit::{LogEditor, LogRemover, Truncator};
+use super::error::{Error, Result};
+use super::flush::{Backlog, Checkpointer, FlushScheduler, Flusher};
+use super::format::layout::LogId;
+use super::format::manifest::{Geometry, Manifest};
+use super::gauges::Gauges;
+use super::journal::Journal;
+use super::lifecycle::{Shutdown, Startup};
+use super::local::{LocalLog, LogTable};
+use super::log::LogState;
+use super::maintenance::{Cleaner, Mover, Retention, Scrubber, SegmentRewriter};
+use super::producers::{
+    Evictor, FileRegistry, Merger, ProducerBacklog, ProducerLoader, Rebuilder, Refiler,
+};
+use super::read::{Found, LogReader, RecordScanner, TimeLookup, TimeQuery};
+use super::recorder::Recorder;
+use super::recovery::Recovered;
+use super::segment::WriterResources;
+use super::write::{Appender, Committer, DirectWriter};
 use crate::config::TopicConfig;
-use crate::io::sync::{Budget, Notify, Promise};
-use crate::io::{Disk, Priority, Runtime};
-use crate::protocol::{ApiError, ErrorCode, Str, Uuid};
+use crate::io::{Disk, Runtime};
+use crate::protocol::{Str, Uuid};
+use crate::record::Batch;
 
-/// How long work waits before it tries again for space or a descriptor.
-const SHORTAGE_WAIT: Duration = Duration::from_millis(250);
-
-/// Sums over all the logs, by which memory and disk space are budgeted.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Totals {
-    pub extents: usize,
-    pub producers: usize,
-    pub unwritten_bytes: u64,
-    pub undrained_logs: usize,
-}
-
-impl Totals {
-    fn of(state: &LogState) -> Self {
-        Self {
-            extents: state.extents.len(),
-            producers: state.producers.entries().len(),
-            unwritten_bytes: state.unwritten_bytes,
-            undrained_logs: usize::from(state.unwritten > 0),
-        }
-    }
-
-    fn moved(self, from: Self, to: Self) -> Self {
-        Self {
-            extents: self.extents + to.extents - from.extents,
-            producers: self.producers + to.producers - from.producers,
-            unwritten_bytes: self.unwritten_bytes + to.unwritten_bytes - from.unwritten_bytes,
-            undrained_logs: self.undrained_logs + to.undrained_logs - from.undrained_logs,
-        }
-    }
-}
-
-/// Nothing in a store is shared with another core but its [`SharedDrive`].
+/// One core's logs on one drive. Nothing in it is shared with another core but its [`SharedDrive`].
 pub struct Store {
-    this: Weak<Self>,
-    pub(super) runtime: Rc<dyn Runtime>,
-    pub(super) disk: Rc<dyn Disk>,
-    pub(super) drive: Arc<SharedDrive>,
-    pub(super) layout: Layout,
-    pub(super) limits: Limits,
-    pub(super) logs: RefCell<FxHashMap<LogId, Rc<Log>>>,
-    pub(super) totals: Cell<Totals>,
-    pub(super) journal: Journal,
-    pub(super) backlog: Backlog,
-    pub(super) cache: RefCell<Cache>,
-    pub(super) files: Files,
-    pub(super) verifier: Verifier,
-    pub(super) expander: Expander,
-    pub(super) archive: ProducerArchive,
-    pub(super) write_buffers: Rc<Budget>,
-    pub(super) tail_blocks: Rc<Budget>,
-    /// Bytes that wait for a direct write.
-    pub(super) staged_bytes: Cell<usize>,
-    pub(super) direct_logs: Cell<usize>,
-    pub(super) space: super::space::Account,
-    /// Signalled when producers that were held back may go on.
-    pub(super) room: Notify,
-    pub(super) stopping: Cell<bool>,
-    pub stats: RefCell<Stats>,
+    dir: Rc<LogDir>,
+    logs: Rc<LogTable>,
+    flusher: Rc<Flusher>,
+    appender: Appender,
+    reader: LogReader,
+    lookup: TimeLookup,
+    scanner: RecordScanner,
+    producers: Rc<ProducerLoader>,
+    truncator: Rc<Truncator>,
+    remover: LogRemover,
+    retention: Retention,
+    cleaner: Cleaner,
+    scrubber: Scrubber,
+    mover: Mover,
+    gauges: Gauges,
+    lifecycle: Lifecycle,
+}
+
+/// The parts that only a start and a stop use.
+struct Lifecycle {
+    startup: Startup,
+    committer: Rc<Committer>,
+    scheduler: Rc<FlushScheduler>,
+    evictor: Rc<Evictor>,
+    merger: Rc<Merger>,
+    shutdown: Shutdown,
 }
 
 impl Store {
-    pub(super) fn new(
+    /// Each part is given only parts that were made before it.
+    fn wire(dir: &Rc<LogDir>, (manifest, shard): (Manifest, usize)) -> Self {
+        let Limits { tail_bytes, cache_bytes, journal_file_bytes, .. } = *dir.limits();
+        let geometry = Geometry { manifest, shard, file_max_bytes: journal_file_bytes };
+        let space = &SpaceAccount::new(dir, shard, manifest.shards);
+        let cache = &Rc::new(RefCell::new(TailCache::new(tail_bytes, cache_bytes)));
+        let journal = &Journal::new(dir, space, cache, geometry);
+        let writers = &WriterResources::new(dir, space);
+        let logs = &LogTable::new(dir.status(), writers);
+        let recorder = &Recorder::new(journal, logs);
+        let decompressor = &Decompressor::new(dir);
+
+        let backlog = &Backlog::new(dir, journal, logs, cache);
+        let flusher = &Flusher::new(dir, space, journal, cache, logs, backlog);
+        let checkpointer = &Checkpointer::new(dir, space, recorder, cache, logs, backlog);
+        let scheduler =
+            &FlushScheduler::new(dir, space, journal, logs, backlog, flusher, checkpointer);
+        let direct = &DirectWriter::new(dir, recorder, cache, backlog, flusher);
+
+        let (registry, unfiled) = (&FileRegistry::new(dir), &ProducerBacklog::new(dir, logs));
+        let refiler = &Refiler::new(dir, recorder, registry);
+        let rebuilder = &Rebuilder::new(dir, flusher, unfiled, refiler);
+        let producers = &ProducerLoader::new(dir, registry, unfiled, rebuilder);
+
+        let editor = &LogEditor::new(dir, space, recorder, registry);
+        let truncator = &Truncator::new(dir, recorder, flusher, editor);
+        let rewriter = SegmentRewriter::new(dir, space, recorder, editor, decompressor, producers);
+        Self {
+            dir: dir.clone(),
+            logs: logs.clone(),
+            flusher: flusher.clone(),
+            appender: Appender::new(dir, space, recorder, backlog, unfiled),
+            reader: LogReader::new(dir, journal, cache),
+            lookup: TimeLookup::new(dir, decompressor),
+            scanner: RecordScanner::new(dir, decompressor),
+            producers: producers.clone(),
+            truncator: truncator.clone(),
+            remover: LogRemover::new(dir, space, recorder, logs, backlog),
+            retention: Retention::new(dir, logs, editor),
+            cleaner: Cleaner::new(dir, logs, recorder, flusher, decompressor, rewriter),
+            scrubber: Scrubber::new(dir, logs),
+            mover: Mover::new(dir, space, recorder, flusher, editor, truncator),
+            gauges: Gauges::new(space, recorder, cache, writers, logs, flusher, direct),
+            lifecycle: Lifecycle {
+                startup: Startup::new(dir, space, recorder, logs, backlog, checkpointer, editor),
+                committer: Committer::new(dir, space, journal, logs, backlog, flusher, direct),
+                scheduler: scheduler.clone(),
+                evictor: Evictor::new(dir, logs, unfiled, refiler),
+                merger: Merger::new(dir, space, unfiled, refiler, rebuilder),
+                shutdown: Shutdown::new(dir, journal, logs, scheduler, checkpointer, editor),
+            },
+        }
+    }
+
+    /// Makes a journal of the new generation, and a checkpoint that holds `logs`. Both are durable
+    /// on return. The store must not be used until it has been started.
+    pub async fn open(
         runtime: Rc<dyn Runtime>,
         disk: Rc<dyn Disk>,
         drive: Arc<SharedDrive>,
         limits: Limits,
-        (manifest, shard): (Manifest, usize),
-    ) -> Rc<Self> {
-        let geometry = Geometry { manifest, shard, file_max_bytes: limits.journal_file_bytes };
-        Rc::new_cyclic(|this| Self {
-            this: this.clone(),
-            journal: Journal::new(geometry, runtime.wall_ms()),
-            backlog: Backlog::default(),
-            cache: RefCell::new(Cache::new(limits.tail_bytes, limits.cache_bytes)),
-            files: Files::new(limits.cached_files),
-            archive: ProducerArchive::new(limits.producer_filter_bytes),
-            verifier: Verifier::new(runtime.clone()),
-            expander: Expander::new(runtime.clone()),
-            write_buffers: Budget::new(limits.write_buffer_bytes),
-            tail_blocks: Budget::new(limits.tail_block_bytes),
-            layout: drive.layout.clone(),
-            logs: RefCell::default(),
-            totals: Cell::default(),
-            staged_bytes: Cell::new(0),
-            direct_logs: Cell::new(0),
-            space: Default::default(),
-            room: Notify::default(),
-            stopping: Cell::new(false),
-            stats: RefCell::default(),
-            runtime,
-            disk,
-            drive,
-            limits,
-        })
+        journal: (Manifest, usize),
+        logs: Vec<Recovered>,
+    ) -> Result<Rc<Self>> {
+        let store = Rc::new(Self::wire(&LogDir::new(runtime, disk, drive, limits), journal));
+        store.lifecycle.startup.load(logs).await?;
+        *store.dir.stats() = Stats::default();
+        Ok(store)
     }
 
-    pub fn limits(&self) -> &Limits {
-        &self.limits
+    /// Finishes what the last run left undone, durably. The store then serves, and flushes meanwhile.
+    pub async fn start(&self) -> Result<()> {
+        let Lifecycle { startup, committer, scheduler, evictor, merger, .. } = &self.lifecycle;
+        committer.start();
+        self.remover.delete(&startup.deleted_logs()).await?;
+        startup.finish_logs().await?;
+        scheduler.start().await?;
+        evictor.start();
+        merger.start();
+        if self.dir.status().has_failed() { Err(Error::Offline) } else { Ok(()) }
     }
 
-    pub fn drive_id(&self) -> Uuid {
-        self.drive.id
+    /// Refuses appends, moves everything into the segments, and leaves them as Kafka would.
+    /// After it the next start has nothing to replay. If it fails, nothing is lost.
+    pub async fn stop(&self) -> Result<()> {
+        self.lifecycle.shutdown.run().await
     }
 
-    pub fn find(&self, id: LogId) -> Option<Rc<Log>> {
-        self.logs.borrow().get(&id).cloned()
+    /// The log, if the store has it.
+    pub fn find(&self, id: LogId) -> Option<Rc<LocalLog>> {
+        self.logs.find(id)
     }
 
     /// The log, made empty if it is new. It has no trace on disk until its first append.
-    pub fn log(&self, id: LogId, topic: &Str, config: &Arc<TopicConfig>) -> Rc<Log> {
-        let new = || Log::new(id, topic.clone(), config.clone(), LogState::default());
-        self.logs.borrow_mut().entry(id).or_insert_with(new).clone()
+    pub fn log(&self, id: LogId, topic: &Str, config: &Arc<TopicConfig>) -> Rc<LocalLog> {
+        let new = || self.logs.insert((id, topic.clone()), config.clone(), LogState::default());
+        self.find(id).unwrap_or_else(new)
     }
 
-    pub fn logs(&self) -> Vec<Rc<Log>> {
-        self.logs.borrow().values().cloned().collect()
+    /// All of its logs, in no order.
+    pub fn logs(&self) -> Vec<Rc<LocalLog>> {
+        self.logs.all()
     }
 
-    pub(super) fn adopt(&self, log: Rc<Log>) {
-        self.totals.set(self.totals.get().moved(Totals::default(), Totals::of(&log.state())));
-        self.logs.borrow_mut().insert(log.id, log);
+    /// For produces, markers and a follower's batches.
+    pub fn appender(&self) -> &Appender {
+        &self.appender
     }
 
-    /// Every change to a log's state goes through here, which keeps the totals true.
-    pub(super) fn update<T>(&self, log: &Log, change: impl FnOnce(&mut LogState) -> T) -> T {
-        let state = &mut *log.state.borrow_mut();
-        let before = Totals::of(state);
-        let result = change(state);
-        self.totals.set(self.totals.get().moved(before, Totals::of(state)));
-        result
+    /// For fetches.
+    pub fn reader(&self) -> &LogReader {
+        &self.reader
     }
 
-    /// Applies a change and journals it. It is durable when the commit is.
-    pub(super) fn record(&self, log: &Log, change: Change) -> Commit {
-        self.update(log, |state| state.apply(&change));
-        self.journal.builder.borrow_mut().change(log.id, &change);
-        self.commit_by(Duration::ZERO)
+    /// For producers that may have left memory.
+    pub fn producers(&self) -> &Rc<ProducerLoader> {
+        &self.producers
     }
 
-    /// Whether the log can be used.
-    pub fn check(&self, log: &Log) -> Result<()> {
-        if self.drive.has_failed() {
-            return Err(Error::Offline);
+    /// For moving a log's start or its end.
+    pub fn truncator(&self) -> &Truncator {
+        &self.truncator
+    }
+
+    /// For deleting logs.
+    pub fn remover(&self) -> &LogRemover {
+        &self.remover
+    }
+
+    /// For deleting what has expired.
+    pub fn retention(&self) -> &Retention {
+        &self.retention
+    }
+
+    /// For compaction.
+    pub fn cleaner(&self) -> &Cleaner {
+        &self.cleaner
+    }
+
+    /// For finding rot.
+    pub fn scrubber(&self) -> &Scrubber {
+        &self.scrubber
+    }
+
+    /// For moves to and from another drive.
+    pub fn mover(&self) -> &Mover {
+        &self.mover
+    }
+
+    /// The first record below the high watermark whose time is `timestamp` or later.
+    pub async fn find_time(&self, log: &Rc<LocalLog>, timestamp: i64) -> Result<Option<Found>> {
+        self.look_up(log, TimeQuery::at(log, timestamp)).await
+    }
+
+    /// The first record with the largest timestamp.
+    pub async fn find_latest_time(&self, log: &Rc<LocalLog>) -> Result<Option<Found>> {
+        let Some(query) = TimeQuery::latest(log) else { return Ok(None) };
+        self.look_up(log, query).await
+    }
+
+    async fn look_up(&self, log: &Rc<LocalLog>, query: TimeQuery) -> Result<Option<Found>> {
+        if query.may_match(log) {
+            self.flusher.flush_to_end(log).await?;
         }
-        if log.live.borrow().deleted {
-            return Err(Error::Deleted);
-        }
-        log.state().damage.clone().map_or(Ok(()), |damage| Err(Error::Damaged(damage)))
+        self.lookup.find(log, query).await
     }
 
-    /// Whether a client may be told what the log holds. One that has moved may be emptied under a
-    /// request that began before, whose client must not take that for the partition's state.
-    pub(super) fn check_present(&self, log: &Log) -> Result<()> {
-        if matches!(log.presence(), Presence::Arriving | Presence::Departed) {
-            let message = "The replica has moved; try again.";
-            return Err(Error::Refused(ApiError::new(ErrorCode::NOT_LEADER_OR_FOLLOWER, message)));
-        }
-        self.check(log)
-    }
-
-    /// Takes a log out of service until it is repaired. Nothing of it is cut or freed.
-    pub(super) fn fence(&self, log: &Log, damage: Box<Damage>) {
-        let (start, end) = (log.state().start, log.state().end);
-        tracing::error!(partition = %log, %start, %end, "fenced: {}", Error::Damaged(damage.clone()));
-        self.stats.borrow_mut().damage_found += 1;
-        self.update(log, |state| state.damage = Some(damage));
-        log.signal(URGENT);
-    }
-
-    /// Deals with an error from writing a log's files: damage fences the log, a shortage is
-    /// waited out by the caller, and anything else takes the drive offline.
-    pub(super) fn settle(&self, log: &Log, error: &Error) {
-        match error {
-            Error::Damaged(damage) if log.state().damage.is_none() => {
-                self.fence(log, damage.clone())
-            }
-            Error::Io { .. } if !error.is_shortage() => self.fail(error),
-            _ => {}
-        }
-    }
-
-    /// Takes the drive offline. After a failed write or sync nobody knows what is on it, so
-    /// nothing more is acknowledged or freed, and the next start works from the journal.
-    pub(super) fn fail(&self, error: &Error) {
-        if self.drive.fail() {
-            let drive = self.layout.root().display();
-            tracing::error!(%drive, "{error}; the drive's partitions are offline until a restart");
-        }
-        self.journal.wake.notify();
-        self.backlog.wake.notify();
-        self.room.notify();
-    }
-
-    /// Runs `work` until it ends with anything but a shortage of space or descriptors.
-    pub(super) async fn outlast_shortage<T, F: Future<Output = Result<T>>>(
+    /// Gives `apply` the batch, key and value of every record appended so far, in order, once they are
+    /// durable. Compaction may run beside it, and nothing else may append.
+    pub async fn replay_records(
         &self,
-        mut work: impl FnMut() -> F,
-    ) -> Result<T> {
-        loop {
-            match work().await {
-                Err(error) if error.is_shortage() && !self.stopping.get() => {
-                    self.note_shortage(&error).await;
-                    self.runtime.sleep(SHORTAGE_WAIT).await;
-                    if self.drive.has_failed() {
-                        return Err(Error::Offline);
-                    }
-                }
-                result => return result,
-            }
-        }
+        log: &Rc<LocalLog>,
+        apply: impl FnMut(&Batch, &[u8], Option<&[u8]>) -> std::result::Result<(), String>,
+    ) -> Result<()> {
+        self.flusher.flush_to_end(log).await?;
+        self.scanner.scan(log, apply).await
     }
 
-    /// Runs `work` to its end even if the caller is dropped, as a fetch may be. Dropped midway, work
-    /// that writes files would give up the log's lock with a write still in flight.
-    pub(super) async fn detach<T: 'static>(
-        &self,
-        log: &Log,
-        work: impl AsyncFnOnce(&Self, &Rc<Log>) -> Result<T> + 'static,
-    ) -> Result<T> {
-        let log = self.find(log.id).filter(|found| std::ptr::eq(&**found, log));
-        let (store, log) = self.this.upgrade().zip(log).ok_or(Error::Deleted)?;
-        let outcome = Promise::new();
-        let promise = outcome.clone();
-        self.spawn(async move { promise.fulfil(work(&store, &log).await) });
-        outcome.take().await
+    /// The id of its data directory.
+    pub fn drive_id(&self) -> Uuid {
+        self.dir.status().drive().id()
     }
 
-    pub(super) fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        self.runtime.spawn(Priority::Foreground, Box::pin(task));
+    /// The bounds that it keeps to.
+    pub fn limits(&self) -> &Limits {
+        self.dir.limits()
+    }
+
+    /// Whether producers are refused for want of space.
+    pub fn is_full(&self) -> bool {
+        self.gauges.is_full()
+    }
+
+    /// What it holds now.
+    pub fn levels(&self) -> Levels {
+        self.gauges.levels(self.dir.limits())
+    }
+
+    /// Panics unless every log is sound and every account is the sum of its parts.
+    #[cfg_attr(not(feature = "unstable-internals"), allow(dead_code))]
+    pub fn check_invariants(&self) {
+        self.gauges.check_invariants();
+    }
+
+    /// What it has done since it started.
+    pub fn stats(&self) -> Stats {
+        self.dir.stats().clone()
     }
 }

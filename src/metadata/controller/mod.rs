@@ -98,7 +98,7 @@ pub struct Contact {
 }
 
 /// The records that finish whatever an earlier controller left half done.
-pub fn settle_all(image: &Image, context: &Context<'_>) -> Vec<Record> {
+pub fn update_all_partitions(image: &Image, context: &Context<'_>) -> Vec<Record> {
     let mut draft = Draft::new(image);
     draft.update_partitions(context);
     draft.records

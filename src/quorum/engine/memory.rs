@@ -7,7 +7,7 @@ use raft::prelude::{ConfState, Entry, HardState, Snapshot};
 use raft::{Error, GetEntriesContext, RaftState, Storage, StorageError};
 
 use super::convert;
-use crate::storage::metadata_log::State;
+use crate::quorum::log::State;
 
 /// Applied entries are kept up to both of these, so that a short absence needs no snapshot.
 const KEPT_ENTRIES: usize = 256;

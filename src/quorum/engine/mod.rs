@@ -12,7 +12,7 @@ use raft::{Config, RawNode, SnapshotStatus, StateRole};
 use self::memory::Memory;
 use crate::metadata::Member;
 use crate::protocol::peer::{Entry, RaftMessage};
-use crate::storage::metadata_log::{Ballot, MemberChanges, State, Update};
+use crate::quorum::log::{Ballot, MemberChanges, State, Update};
 
 const HEARTBEAT_TICKS: usize = 2;
 /// For this long after hearing a leader, a member grants no vote. A leader that has not heard a
@@ -90,7 +90,7 @@ impl Engine {
     }
 
     /// Whether it leads and the image has every entry, the one that opened its term among them.
-    pub fn is_settled(&self) -> bool {
+    pub fn has_applied_all(&self) -> bool {
         let log = &self.node.raft.raft_log;
         self.is_leader() && log.applied == log.last_index()
     }

@@ -22,7 +22,7 @@ pub async fn describe_log_dirs(
     let extents = shard.call_all(|shard| {
         let stores = shard.stores().all().into_iter();
         let logs = stores.flat_map(|it| {
-            it.logs().into_iter().map(move |log| ((it.drive_id(), log.id), log.reach()))
+            it.logs().into_iter().map(move |log| ((it.drive_id(), log.id()), log.size_and_end()))
         });
         std::future::ready(logs.collect::<Vec<_>>())
     });

@@ -66,7 +66,11 @@ async fn delete_before(
     if start > log.high_watermark() && !leader.knows_high_watermark() {
         return Err(ErrorCode::LEADER_NOT_AVAILABLE);
     }
-    store.advance_start(log, start).await.map_err(|error| ApiError::from(error).code)?;
+    store
+        .truncator()
+        .advance_start(log, start)
+        .await
+        .map_err(|error| ApiError::from(error).code)?;
     leader.followers_start_at(start, timeout).await?;
     Ok(log.state().start)
 }
@@ -105,7 +109,7 @@ pub async fn describe_producers(
 }
 
 async fn producers(leader: LeaderLog, filed_max: usize) -> Result<Vec<ProducerState>, ErrorCode> {
-    let producers = leader.store.list_producers(&leader.log, filed_max).await;
+    let producers = leader.store.producers().list(&leader.log, filed_max).await;
     let state = leader.log.state();
     let producers = producers.iter().map(|producer| ProducerState {
         producer_id: producer.id,

@@ -114,7 +114,8 @@ impl Source {
                 space: spaces[index],
             });
         }
-        for absent in known.iter().filter(|known| present.iter().all(|drive| drive.id != known.id))
+        for absent in
+            known.iter().filter(|known| present.iter().all(|drive| drive.id() != known.id))
         {
             // A new drive may have taken the path, and two series must not share their labels.
             let taken = drives.iter().any(|drive| *drive.path == *absent.path);

@@ -173,8 +173,8 @@ impl BrokerLifecycle {
         let incomplete = self.core.calls.call_all(&self.stores, |stores| {
             let logs = stores.all().into_iter().flat_map(|store| store.logs());
             let keys = logs.filter(|log| log.state().is_incomplete()).map(|log| PartitionKey {
-                topic_id: log.id.topic,
-                partition: log.id.partition,
+                topic_id: log.id().topic,
+                partition: log.id().partition,
                 leader_epoch: -1,
             });
             std::future::ready(keys.collect::<Vec<_>>())
@@ -183,8 +183,8 @@ impl BrokerLifecycle {
         let (node, ballot) = (&self.core.node, self.host.quorum().ballot());
         let online = node.storage().drives.iter().filter(|drive| !drive.has_failed());
         let directories = online.map(|it| OpenDirectory {
-            id: it.id,
-            path: it.layout.root().display().to_string().into(),
+            id: it.id(),
+            path: it.layout().root().display().to_string().into(),
         });
         RegisterRequest {
             member_id: ballot.member_id,

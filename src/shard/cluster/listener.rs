@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::error::ClusterError;
 use super::token::{self, Grant};
 use crate::client::peer::{Dialer, HANDSHAKE_BYTES_MAX, HANDSHAKE_TIME_MAX, Peer, PeerError};
-use crate::io::lobby::Lobby;
+use crate::io::handshakes::Handshakes;
 use crate::io::sync::Budget;
 use crate::io::{Link, Network, Pacer};
 use crate::protocol::peer::{Hello, MAGIC, VERSIONS, Welcome, purpose};
@@ -34,7 +34,7 @@ pub struct PeerListener {
     has_metadata: Cell<bool>,
     /// Shown to every caller, by a node that has had to ask for the join token.
     ticket_hash: RefCell<Bytes>,
-    handshakes: Lobby,
+    handshakes: Handshakes,
 }
 
 impl PeerListener {

@@ -55,7 +55,7 @@ impl ClusterMonitor {
                 continue;
             };
             let Some(term) = current.as_mut().filter(|term| term.number == number) else {
-                let is_done = self.commit(controller::settle_all).await;
+                let is_done = self.commit(controller::update_all_partitions).await;
                 current = is_done.then_some(Term {
                     number,
                     began: now,

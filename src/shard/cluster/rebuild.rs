@@ -7,9 +7,9 @@ use crate::config::Settings;
 use crate::io::{Disk, Runtime};
 use crate::metadata::controller::{self, Context, Standing};
 use crate::protocol::Uuid;
+use crate::quorum::log::{MetadataLog, MetadataLogError};
 use crate::shard::controller::new_key;
 use crate::storage::identity::{self, IdentityError};
-use crate::storage::metadata_log::{MetadataLog, MetadataLogError};
 
 /// Puts the log past any that another node has, so that each takes a snapshot of this one.
 const ENTRIES_SKIPPED: u64 = 1_000_000;

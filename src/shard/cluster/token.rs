@@ -94,8 +94,8 @@ pub(super) async fn save(core: &CoreContext, key: &[u8]) {
     let text = Bytes::from(JoinToken::of(key).to_text());
     let drives = core.disks.iter().zip(&core.node.storage().drives);
     for (disk, drive) in drives.filter(|(_, drive)| !drive.has_failed()) {
-        if let Err(error) = replace(&**disk, drive.layout.root(), text.clone()).await {
-            let file = drive.layout.root().join(FILE);
+        if let Err(error) = replace(&**disk, drive.layout().root(), text.clone()).await {
+            let file = drive.layout().root().join(FILE);
             tracing::warn!(file = %file.display(), "the join token could not be saved: {error}");
         }
     }

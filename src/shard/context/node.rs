@@ -59,11 +59,11 @@ impl Node {
 
     /// The index of the drive with this id, if it is present and working.
     pub fn online_drive(&self, id: Uuid) -> Option<usize> {
-        self.storage().drives.iter().position(|drive| drive.id == id && !drive.has_failed())
+        self.storage().drives.iter().position(|drive| drive.id() == id && !drive.has_failed())
     }
 
     pub(in crate::shard) fn failed_directories(&self) -> Vec<Uuid> {
         let drives = self.storage().drives.iter();
-        drives.filter(|drive| drive.has_failed()).map(|drive| drive.id).collect()
+        drives.filter(|drive| drive.has_failed()).map(|drive| drive.id()).collect()
     }
 }

@@ -9,8 +9,8 @@ use crate::metadata::controller::{Context, Standing};
 use crate::metadata::{Image, Record};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::quorum::Quorum;
+use crate::quorum::log::MetadataLog;
 use crate::shard::context::CoreContext;
-use crate::storage::metadata_log::MetadataLog;
 
 /// Hosts the controller on the first core. It decides only while its node leads the quorum.
 pub struct ControllerHost {
@@ -44,7 +44,7 @@ impl ControllerHost {
         if self.is_closed() {
             return Err(ApiError::new(ErrorCode::NOT_CONTROLLER, "The broker is stopping."));
         }
-        quorum.settle().await?;
+        quorum.until_current().await?;
         let (records, answer) =
             with_context(&self.core, &quorum.image(), &quorum.standing(), decide);
         match if records.is_empty() { Ok(()) } else { quorum.commit(&records).await } {

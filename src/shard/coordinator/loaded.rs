@@ -88,7 +88,7 @@ pub struct Loaded<M> {
 impl<M> Loaded<M> {
     pub(super) fn new(coordinator: M, leader: LeaderLog) -> Box<Self> {
         // An earlier leader's last records may not be committed yet.
-        let written = leader.pending(leader.log.unsettled(), leader.log.state().end);
+        let written = leader.pending(leader.log.pending_commit(), leader.log.state().end);
         Box::new(Self { coordinator, leader, written, life: Rc::new(()), parked: Slab::new() })
     }
 
@@ -154,10 +154,12 @@ impl<M> Loaded<M> {
                     break;
                 }
             }
-            let commit =
-                store.append(log, batch.finish(), self.leader.append_context(now_ms))?.commit;
+            let commit = store
+                .appender()
+                .append(log, batch.finish(), self.leader.append_context(now_ms))?
+                .commit;
             self.written = self.leader.pending(commit, log.state().end);
         }
-        store.check(log)
+        log.check()
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{LeaderEpoch, Offset};
 use crate::shard::replica::{Pending, Replica, not_leader};
-use crate::storage::{Commit, Leader, Log, Store};
+use crate::storage::{Commit, Leader, LocalLog, Store};
 
 /// The log of a partition that this core leads, as of one version of the metadata.
 #[derive(Clone)]
@@ -14,7 +14,7 @@ pub struct LeaderLog {
     /// The store that has the log.
     pub store: Rc<Store>,
     /// The partition's log.
-    pub log: Rc<Log>,
+    pub log: Rc<LocalLog>,
     /// The epoch in which it leads.
     pub epoch: LeaderEpoch,
     /// `None` unless the partition has had another replica while this core held it.

@@ -49,7 +49,7 @@ impl PartitionHost {
         }
         let store = self.stores.of(partition).ok_or(storage::Error::Offline)?;
         let (log, epoch) = (store.log(id, &topic.name, &topic.config), partition.leader_epoch);
-        store.check(&log)?;
+        log.check()?;
         let replica = self.replicas.get(id);
         let leads = match &replica {
             Some(replica) => replica.leading(epoch, |_| ()).is_some(),

@@ -58,20 +58,21 @@ impl PartitionHost {
         self.append_all(appends, acks, false)
     }
 
-    fn append_after_recall(
+    fn append_after_load(
         self: &Rc<Self>,
         LeaderLog { store, log, .. }: LeaderLog,
         batch: Batch,
         acks: Acks,
     ) -> LocalFuture<Result<Acknowledged, ApiError>> {
-        let (host, recalled) = (self.clone(), store.recall_in_turn(&log, batch.header.producer_id));
+        let (host, loaded) =
+            (self.clone(), store.producers().load_in_turn(&log, batch.header.producer_id));
         Box::pin(self.core.detach(async move {
-            let place = recalled.await?;
-            if !Rc::ptr_eq(&host.leader_log(log.id)?.log, &log) {
+            let place = loaded.await?;
+            if !Rc::ptr_eq(&host.leader_log(log.id())?.log, &log) {
                 return Err(not_leader());
             }
             let appended =
-                host.append_all(vec![Append { tag: (), log: log.id, batch }], acks, true);
+                host.append_all(vec![Append { tag: (), log: log.id(), batch }], acks, true);
             drop(place);
             appended.await.remove(0).1
         }))
@@ -81,19 +82,20 @@ impl PartitionHost {
         self: &Rc<Self>,
         appends: Vec<Append<T>>,
         acks: Acks,
-        are_recalled: bool,
+        are_loaded: bool,
     ) -> impl Future<Output = Outcomes<T>> + use<T> {
         let now_ms = self.core.runtime.wall_ms();
         let mut outcomes = Vec::with_capacity(appends.len());
         let mut deadline = None;
         let mut waits: SmallVec<[(usize, Pending); 1]> = SmallVec::new();
         let mut stores: SmallVec<[Rc<Store>; 1]> = SmallVec::new();
-        let mut recalls = Vec::new();
+        let mut loads = Vec::new();
         for Append { tag, log, batch } in appends {
             let outcome = self.leader_log(log).and_then(|leader| {
-                if !are_recalled && leader.store.must_recall(&leader.log, batch.header.producer_id)
+                if !are_loaded
+                    && leader.store.producers().must_load(&leader.log, batch.header.producer_id)
                 {
-                    recalls.push((outcomes.len(), self.append_after_recall(leader, batch, acks)));
+                    loads.push((outcomes.len(), self.append_after_load(leader, batch, acks)));
                     // It stands in for the outcome until that is known.
                     return Err(not_leader());
                 }
@@ -105,8 +107,11 @@ impl PartitionHost {
                     deadline.get_or_insert_with(|| self.core.runtime.now() + timeout);
                 }
                 let offsets = i64::from(batch.header.last_offset_delta) + 1;
-                let appended =
-                    leader.store.append(&leader.log, batch, leader.append_context(now_ms))?;
+                let appended = leader.store.appender().append(
+                    &leader.log,
+                    batch,
+                    leader.append_context(now_ms),
+                )?;
                 let pending = match acks {
                     Acks::Leader => Pending::local(appended.commit),
                     Acks::All(_) => leader.pending(appended.commit, appended.base_offset + offsets),
@@ -130,11 +135,11 @@ impl PartitionHost {
                     outcomes[index].1 = Err(error);
                 }
             }
-            for (index, appended) in recalls {
+            for (index, appended) in loads {
                 outcomes[index].1 = appended.await;
             }
             for store in stores {
-                store.room().await;
+                store.appender().room().await;
             }
             outcomes
         }

@@ -66,7 +66,7 @@ struct Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.replica.log().unwatch(self.watch);
+        self.replica.log().watchers().remove(self.watch);
     }
 }
 
@@ -168,10 +168,7 @@ impl Feed {
             .leading(epoch, |_| ())
             .filter(|()| partition.replicas.contains(&self.node))
             .ok_or_else(not_leader)?;
-        replica
-            .store()
-            .check(replica.log())
-            .map_err(|error| refusal(ApiError::from(error).code))?;
+        replica.log().check().map_err(|error| refusal(ApiError::from(error).code))?;
 
         let (start, end) = (replica.log().state().start, replica.log().state().end);
         let theirs = (
@@ -194,7 +191,8 @@ impl Feed {
             }
         }
         let slot = wanted.progress.slot as usize;
-        let (watch, told) = (replica.log().watch(self, slot), Cell::new((Offset(0), Offset(0))));
+        let (watch, told) =
+            (replica.log().watchers().add(self, slot), Cell::new((Offset(0), Offset(0))));
         let entry = Entry { replica, epoch, watch, next: Cell::new(theirs.1), told };
         self.entries.borrow_mut().insert(slot, Rc::new(entry));
         self.grown(slot);
@@ -294,6 +292,7 @@ impl Feed {
             reader: Reader::Follower,
         };
         let read = store
+            .reader()
             .read(log, entry.next.get(), limit)
             .await
             .map_err(|error| ApiError::from(error).code);

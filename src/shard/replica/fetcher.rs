@@ -91,7 +91,7 @@ struct PendingReport {
 
 impl PendingReport {
     fn add(&mut self, slot: u64, replica: &Replica) {
-        self.commits.extend(replica.log().unsettled());
+        self.commits.extend(replica.log().pending_commit());
         self.slots.push(slot);
     }
 
@@ -251,7 +251,7 @@ impl Fetcher {
                 next = self.reports.borrow_mut().pop_front_if(|report| report.is_ready());
             }
             for store in all.stores.all() {
-                store.room().await;
+                store.appender().room().await;
             }
             let part = incoming.limit() / (REPLIES_IN_FLIGHT * all.by_source.borrow().len());
             let max_bytes =
@@ -272,11 +272,11 @@ impl Fetcher {
         let mut unsynced = PendingReport::default();
         let describe = |slot| {
             let replica = &self.followed(slot)?.replica;
-            if replica.log().unsettled().is_some() {
+            if replica.log().pending_commit().is_some() {
                 unsynced.add(slot, replica);
             }
             let (LogId { topic: topic_id, partition }, progress) =
-                (replica.log().id, self.progress(core, slot)?);
+                (replica.log().id(), self.progress(core, slot)?);
             let (state, leader_epoch) = (replica.log().state(), replica.following()?.0.0);
             let last_epoch = state.last_epoch().map_or(-1, |epoch| epoch.0);
             Some(Wanted {
@@ -299,12 +299,16 @@ impl Fetcher {
         let log = followed.replica.log();
         let (start, wanted) =
             (log.state().start, followed.leader_start.get().min(log.high_watermark()));
-        let progress = Progress { slot, start: start.0, durable_end: log.settled_end().0 };
+        let progress = Progress { slot, start: start.0, durable_end: log.acknowledgeable_end().0 };
         if wanted > start && !followed.trimming.replace(true) {
             let fetcher = self.clone();
             core.spawn(async move {
-                let trimmed =
-                    followed.replica.store().advance_start(followed.replica.log(), wanted).await;
+                let trimmed = followed
+                    .replica
+                    .store()
+                    .truncator()
+                    .advance_start(followed.replica.log(), wanted)
+                    .await;
                 followed.trimming.set(false);
                 let report = trimmed
                     .map(|()| PendingReport { slots: vec![slot], ..PendingReport::default() });

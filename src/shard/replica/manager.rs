@@ -84,7 +84,7 @@ impl ReplicaManager {
             None => {
                 if let Some(log) = store.find(id) {
                     log.set_ceiling(None);
-                    log.signal(URGENT);
+                    log.watchers().signal(URGENT);
                 }
                 return;
             }
@@ -115,8 +115,7 @@ impl ReplicaManager {
             return self.resign(replica);
         };
         let (epoch, leads) = (partition.leader_epoch, partition.leader == self.core.node_id());
-        let is_fit =
-            replica.store().check(replica.log()).is_ok() && !replica.log().state().is_incomplete();
+        let is_fit = replica.log().check().is_ok() && !replica.log().state().is_incomplete();
         if replica.leading(epoch, |_| ()).is_some() {
             replica.update_leadership(|leadership, _| leadership.update(partition));
             return;

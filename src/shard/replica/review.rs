@@ -81,7 +81,7 @@ impl ReplicaReviewer {
         else {
             return;
         };
-        let LogId { topic: topic_id, partition: index } = replica.log().id;
+        let LogId { topic: topic_id, partition: index } = replica.log().id();
         let key =
             PartitionKey { topic_id, partition: index, leader_epoch: partition.leader_epoch.0 };
 

@@ -10,7 +10,7 @@ use crate::io::sync::Notify;
 use crate::metadata::{Image, Partition};
 use crate::partition::{Leadership, Moment};
 use crate::record::LeaderEpoch;
-use crate::storage::{Log, LogId, Store, URGENT, Watcher};
+use crate::storage::{LocalLog, LogId, Store, URGENT, Watcher};
 
 /// One core of one run of a leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,7 +56,7 @@ impl ReviewQueue {
 /// This broker's copy of a partition that has several, and what it does as leader or follower.
 pub struct Replica {
     store: Rc<Store>,
-    log: Rc<Log>,
+    log: Rc<LocalLog>,
     /// `None` once the replica has been taken from this broker.
     partition: RefCell<Option<Arc<Partition>>>,
     role: RefCell<Role>,
@@ -101,7 +101,7 @@ impl Replica {
     /// It starts idle, and watches its log.
     pub(super) fn new(
         store: Rc<Store>,
-        log: Rc<Log>,
+        log: Rc<LocalLog>,
         reviews: Rc<ReviewQueue>,
         runtime: Rc<dyn Runtime>,
     ) -> Rc<Self> {
@@ -119,7 +119,7 @@ impl Replica {
             runtime,
             changed,
         });
-        replica.log.watch(&replica, 0);
+        replica.log.watchers().add(&replica, 0);
         replica
     }
 
@@ -127,7 +127,7 @@ impl Replica {
         &self.store
     }
 
-    pub(super) fn log(&self) -> &Rc<Log> {
+    pub(super) fn log(&self) -> &Rc<LocalLog> {
         &self.log
     }
 
@@ -167,7 +167,7 @@ impl Replica {
             _ => None,
         };
         self.log.set_ceiling(Some(self.log.high_watermark()));
-        self.log.signal(URGENT);
+        self.log.watchers().signal(URGENT);
         followed
     }
 
@@ -259,7 +259,7 @@ impl Replica {
 
     pub(super) fn request_review(&self) {
         if !self.is_queued.replace(true) {
-            self.reviews.push(self.log.id);
+            self.reviews.push(self.log.id());
         }
     }
 

@@ -36,7 +36,7 @@ impl StatsCollector {
         let census = self.census(&detail).await;
         let stores = (0..self.core.disks.len()).filter_map(|drive| {
             let store = self.stores.on_drive(drive)?;
-            Some(StoreReport { drive, stats: store.stats.borrow().clone(), levels: store.levels() })
+            Some(StoreReport { drive, stats: store.stats(), levels: store.levels() })
         });
         let stores: Vec<_> = stores.collect();
         CoreReport {
@@ -119,7 +119,7 @@ impl StatsCollector {
         let usage = Usage { partitions: 1, size_bytes: state.size(), traffic: log.traffic() };
         census.fenced += u64::from(state.damage.is_some());
         census.rows.extend(listed.then(|| PartitionReport {
-            id: log.id,
+            id: log.id(),
             topic: topic.name.clone(),
             drive,
             usage,

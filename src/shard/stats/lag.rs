@@ -12,7 +12,7 @@ use crate::record::{BatchHeader, Offset};
 use crate::shard::context::CoreContext;
 use crate::shard::groups::GroupHost;
 use crate::shard::stores::Stores;
-use crate::storage::{Log, LogId, LogState, ReadLimit, Reader, Store};
+use crate::storage::{LocalLog, LogId, LogState, ReadLimit, Reader, Store};
 
 /// What one core may spend in one scrape on reading batches for their times.
 const READS_MAX: usize = 256;
@@ -181,13 +181,13 @@ impl LagMeter {
     }
 }
 
-async fn batch_at(store: &Store, log: &Log, offset: Offset) -> Option<BatchHeader> {
+async fn batch_at(store: &Store, log: &Rc<LocalLog>, offset: Offset) -> Option<BatchHeader> {
     let limit = ReadLimit {
         max_bytes: 1,
         at_least_one: true,
         reader: Reader::Consumer { may_lend: false },
     };
-    match store.read(log, offset, limit).await.ok()?.chunks.first()? {
+    match store.reader().read(log, offset, limit).await.ok()?.chunks.first()? {
         Chunk::Memory(bytes) => BatchHeader::parse(bytes).ok(),
         Chunk::File(_) => None,
     }

@@ -13,7 +13,7 @@ use super::context::CoreContext;
 use crate::io::sync::Notify;
 use crate::metadata::{Partition, Topic};
 use crate::protocol::Uuid;
-use crate::storage::{Log, LogId, Store};
+use crate::storage::{LocalLog, LogId, Store};
 
 use self::blocked::BlockedLogs;
 pub use recovery::RecoveryError;
@@ -25,10 +25,10 @@ const DISCARDS_AT_ONCE: usize = 64;
 #[derive(Default)]
 pub struct Removal(Vec<(Rc<Store>, Vec<RemovedLog>)>);
 
-type RemovedLog = (Rc<Log>, bool);
+type RemovedLog = (Rc<LocalLog>, bool);
 
 impl Removal {
-    pub fn add(&mut self, store: Rc<Store>, log: Rc<Log>, lives_on: bool) {
+    pub fn add(&mut self, store: Rc<Store>, log: Rc<LocalLog>, lives_on: bool) {
         match self.0.iter_mut().find(|(known, _)| Rc::ptr_eq(known, &store)) {
             Some((_, logs)) => logs.push((log, lives_on)),
             None => self.0.push((store, vec![(log, lives_on)])),
@@ -83,7 +83,7 @@ impl Stores {
         &self,
         topic: &Topic,
         partition: i32,
-    ) -> Option<(usize, Rc<Store>, Rc<Log>)> {
+    ) -> Option<(usize, Rc<Store>, Rc<LocalLog>)> {
         let drive =
             self.drive_of(topic.partition(partition)?.directory_on(self.core.node_id())?)?;
         let store = self.on_drive(drive)?;
@@ -92,7 +92,7 @@ impl Stores {
     }
 
     fn drive_of(&self, directory: Uuid) -> Option<usize> {
-        self.core.node.storage().drives.iter().position(|drive| drive.id == directory)
+        self.core.node.storage().drives.iter().position(|drive| drive.id() == directory)
     }
 
     pub(super) fn blocked(&self) -> &BlockedLogs {
@@ -124,7 +124,11 @@ async fn remove_logs(store: &Rc<Store>, logs: &[RemovedLog]) {
     // A replica that is given back before a crash must be found empty, not half deleted.
     let moved = stream::iter(logs.iter().filter(|(_, lives_on)| *lives_on));
     moved
-        .for_each_concurrent(DISCARDS_AT_ONCE, async |(log, _)| drop(store.discard(log).await))
+        .for_each_concurrent(DISCARDS_AT_ONCE, async |(log, _)| {
+            drop(store.truncator().discard(log).await)
+        })
         .await;
-    drop(store.delete(&logs.iter().map(|(log, _)| log.clone()).collect::<Vec<_>>()).await);
+    drop(
+        store.remover().delete(&logs.iter().map(|(log, _)| log.clone()).collect::<Vec<_>>()).await,
+    );
 }

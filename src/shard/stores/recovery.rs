@@ -38,7 +38,7 @@ impl Stores {
                 Err(error @ RecoveryError::MetadataBehind(_)) => return Err(error),
                 Err(error) => {
                     drive.fail();
-                    tracing::error!(drive = %drive.layout.root().display(), "{error}; the drive is offline");
+                    tracing::error!(drive = %drive.layout().root().display(), "{error}; the drive is offline");
                     first_error.get_or_insert(error);
                 }
             }
@@ -55,10 +55,10 @@ impl Stores {
         let (calls, drive) = (&self.core.calls, &self.core.node.storage().drives[index]);
         let broker = image.broker(self.core.settings().node_id);
         let used = broker
-            .is_some_and(|broker| broker.directories.iter().any(|known| known.id == drive.id));
+            .is_some_and(|broker| broker.directories.iter().any(|known| known.id == drive.id()));
         let (old, new) = recovery::plan_generation(
             disk,
-            &drive.layout,
+            drive.layout(),
             (cores, self.core.runtime.random()),
             used,
         )
@@ -106,7 +106,7 @@ impl Stores {
         index: usize,
         journal: (Manifest, usize),
     ) -> storage::Result<Replayed> {
-        let layout = &self.core.node.storage().drives[index].layout;
+        let layout = self.core.node.storage().drives[index].layout();
         recovery::replay(&self.core.runtime, &self.core.disks[index], layout, journal).await
     }
 
@@ -118,9 +118,9 @@ impl Stores {
     ) -> storage::Result<()> {
         let (node, disk) = (&self.core.node, self.core.disks[index].clone());
         let (drive, drives) = (node.storage().drives[index].clone(), node.roots.len());
-        let path = drive.layout.root().to_owned();
+        let path = drive.layout().root().to_owned();
         let space = disk.space().await.map_err(|source| storage::Error::Io {
-            action: "measure",
+            action: storage::Action::Measure,
             path,
             source,
         })?;
@@ -152,7 +152,8 @@ fn distribute(
     if torn {
         drive.note_torn_tail();
     }
-    let is_here = |partition: &Partition| partition.directory_on(core.node_id()) == Some(drive.id);
+    let is_here =
+        |partition: &Partition| partition.directory_on(core.node_id()) == Some(drive.id());
     if lost.is_some() {
         // Even a partition that replay never met may have had its first records in a lost frame.
         let met: rustc_hash::FxHashSet<_> = logs.iter().map(|(id, _)| *id).collect();
@@ -172,7 +173,7 @@ fn distribute(
         match topic.and_then(|topic| Some((topic, topic.partition(id.partition)?))) {
             // A copy is kept too: the switch to it may be in metadata that has yet to arrive.
             Some((topic, partition))
-                if partition.copies_on(core.node_id()).any(|it| it == drive.id) =>
+                if partition.copies_on(core.node_id()).any(|it| it == drive.id()) =>
             {
                 state.topic = topic.name.clone();
                 by_core[core.owner(partition)].push(Recovered {

@@ -2,7 +2,7 @@
 
 use crate::protocol::ErrorCode;
 use crate::record::Offset;
-use crate::storage::{Log, LogId, Read};
+use crate::storage::{LocalLog, LogId, Read};
 
 /// The core that made it, and a number that that core never uses again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,7 +38,7 @@ impl Isolation {
     }
 
     /// The offset below which the consumer reads.
-    pub fn end_of(self, log: &Log) -> Offset {
+    pub fn end_of(self, log: &LocalLog) -> Offset {
         if self == Self::Committed { log.last_stable() } else { log.high_watermark() }
     }
 }

@@ -48,7 +48,7 @@ struct Watched {
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        self.leader.log.unwatch(self.key);
+        self.leader.log.watchers().remove(self.key);
     }
 }
 
@@ -135,7 +135,7 @@ impl Subscription {
         want: Want,
     ) -> Result<Watched, ErrorCode> {
         let leader = partitions.leader_log(want.log).map_err(|error| error.code)?;
-        Ok(Watched { key: leader.log.watch(self, slot), leader })
+        Ok(Watched { key: leader.log.watchers().add(self, slot), leader })
     }
 
     fn note_progress(&self, isolation: Isolation, want: Want, fetched: &Fetched) {
@@ -252,6 +252,7 @@ async fn fetch(
         let LeaderLog { store, log, epoch, .. } = leader?;
         check_epoch(want.leader_epoch, epoch)?;
         let read = store
+            .reader()
             .read(&log, want.offset, limit)
             .await
             .map_err(|error| ApiError::from(error).code)?;

@@ -52,7 +52,7 @@ impl MarkerWriter {
             let ending = ending.clone();
             self.core.calls.call(self, core, move |writer| {
                 join_all(keys.into_iter().map(|(index, key)| {
-                    let written = writer.recall_and_write_marker(&ending, key);
+                    let written = writer.load_and_write_marker(&ending, key);
                     async move { (index, written.await) }
                 }))
             })
@@ -63,7 +63,7 @@ impl MarkerWriter {
         codes
     }
 
-    fn recall_and_write_marker(
+    fn load_and_write_marker(
         self: &Rc<Self>,
         ending: &Ending,
         key: PartitionKey,
@@ -72,16 +72,16 @@ impl MarkerWriter {
             .partitions
             .leader_log(LogId { topic: key.topic_id, partition: key.partition })
             .ok();
-        let Some(leader) =
-            leader.filter(|leader| leader.store.must_recall(&leader.log, ending.producer_id))
+        let Some(leader) = leader
+            .filter(|leader| leader.store.producers().must_load(&leader.log, ending.producer_id))
         else {
             let written = self.write_marker(ending, &key);
             return Either::Left(async { written?.await });
         };
         let (writer, ending) = (self.clone(), ending.clone());
         Either::Right(Box::pin(async move {
-            let recalled = leader.store.recall(&leader.log, ending.producer_id).await;
-            recalled.map_err(|error| ApiError::from(error).code)?;
+            let loaded = leader.store.producers().load(&leader.log, ending.producer_id).await;
+            loaded.map_err(|error| ApiError::from(error).code)?;
             writer.write_marker(&ending, &key)?.await
         }))
     }
@@ -95,10 +95,10 @@ impl MarkerWriter {
             self.partitions.leader_log(LogId { topic: key.topic_id, partition: key.partition });
         let leader = leader.map_err(|error| error.code)?;
         check_epoch(key.leader_epoch, leader.epoch)?;
-        if leader.log.topic == TRANSACTIONS_TOPIC {
+        if leader.log.topic() == TRANSACTIONS_TOPIC {
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
         }
-        if leader.log.topic != OFFSETS_TOPIC {
+        if leader.log.topic() != OFFSETS_TOPIC {
             let pending = self.append_marker(&leader, ending).map_err(|error| error.code)?;
             let committed = pending.committed(self.core.runtime.now() + COMMIT_TIME_MAX);
             return Ok(Either::Left(async { committed.await.map_err(|error| error.code) }));
@@ -122,7 +122,7 @@ impl MarkerWriter {
             return Err(not_leader());
         }
         leader.check_in_sync()?;
-        let commit = leader.store.append_marker(
+        let commit = leader.store.appender().append_marker(
             &leader.log,
             ending,
             leader.append_context(self.core.runtime.wall_ms()),

@@ -111,7 +111,7 @@ impl TransactionalWriter {
     ) -> impl Future<Output = F::Output> + use<F, W> {
         if !self.queues.has(verification.producer_id)
             && self.unverified(&verification, &logs).is_empty()
-            && self.unrecalled(&verification, &logs).is_none()
+            && self.unloaded(&verification, &logs).is_none()
         {
             return Either::Left(write(self, &verification, Refusals::default()));
         }
@@ -142,9 +142,11 @@ impl TransactionalWriter {
     }
 
     /// One of the logs that has yet to read the producer from disk.
-    fn unrecalled(&self, verification: &Verification, logs: &[LogId]) -> Option<LeaderLog> {
+    fn unloaded(&self, verification: &Verification, logs: &[LogId]) -> Option<LeaderLog> {
         let mut leader = logs.iter().filter_map(|&id| self.partitions.leader_log(id).ok());
-        leader.find(|leader| leader.store.must_recall(&leader.log, verification.producer_id))
+        leader.find(|leader| {
+            leader.store.producers().must_load(&leader.log, verification.producer_id)
+        })
     }
 
     /// What it gives holds only until the next await.
@@ -159,8 +161,8 @@ impl TransactionalWriter {
             if let Some(code) = queue.refusal() {
                 return logs.iter().map(|log| (*log, code)).collect();
             }
-            if let Some(LeaderLog { store, log, .. }) = self.unrecalled(verification, logs) {
-                if store.recall_in_turn(&log, verification.producer_id).await.is_err() {
+            if let Some(LeaderLog { store, log, .. }) = self.unloaded(verification, logs) {
+                if store.producers().load_in_turn(&log, verification.producer_id).await.is_err() {
                     queue.refuse_all(ErrorCode::COORDINATOR_NOT_AVAILABLE);
                 }
                 continue;
@@ -172,7 +174,7 @@ impl TransactionalWriter {
             let response = self.ask_coordinator(verification, unverified.clone()).await;
             let holds = queue.markers() == markers
                 && self.unverified(verification, logs) == unverified
-                && self.unrecalled(verification, logs).is_none()
+                && self.unloaded(verification, logs).is_none()
                 && !self.is_deposed(verification, &unverified, response.coordinator_epoch);
             let retriable = response.codes.iter().find(|code| code.is_retriable());
             if holds && retriable.is_none() {

@@ -9,7 +9,7 @@ use super::report::Problem;
 use crate::io::Disk;
 use crate::record::{BatchHeader, Offset};
 use crate::storage::error::Result;
-use crate::storage::layout::Part;
+use crate::storage::format::layout::Part;
 
 struct Index {
     path: PathBuf,
@@ -46,13 +46,13 @@ impl Indexes {
         }
     }
 
-    /// Entries from offset `unsettled` on may be of batches that are written again after a crash.
-    pub fn problems(self, unsettled: Option<Offset>) -> impl Iterator<Item = Problem> {
+    /// Entries from offset `rewritten_from` on may be of batches that are written again after a crash.
+    pub fn problems(self, rewritten_from: Option<Offset>) -> impl Iterator<Item = Problem> {
         [(self.offsets, 0), (self.times, 8)].into_iter().filter_map(move |(index, delta_at)| {
             let delta = index.rest.get(delta_at..).and_then(|mut rest| rest.try_get_u32().ok());
-            let ahead = delta
-                .zip(unsettled)
-                .is_some_and(|(delta, unsettled)| i64::from(delta) >= unsettled - self.base);
+            let ahead = delta.zip(rewritten_from).is_some_and(|(delta, rewritten_from)| {
+                i64::from(delta) >= rewritten_from - self.base
+            });
             let (position, len) = ((index.size - index.rest.len()) as u64, index.rest.len() as u64);
             let cause = "an entry does not match the segment; an index can be rebuilt without loss";
             (len > 0 && !ahead).then(|| Problem::new(index.path, position, len, cause))

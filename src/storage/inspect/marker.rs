@@ -6,10 +6,10 @@ use bytes::BytesMut;
 use super::Directory;
 use super::partition::{Knowledge, Subject};
 use super::report::Offsets;
-use crate::storage::error::{Damage, Doing, Result};
-use crate::storage::log::LogId;
-use crate::storage::mirror;
-use crate::storage::stored::{Stored, get_all, put_all, stored};
+use crate::storage::error::{Action, Damage, Doing, Result};
+use crate::storage::format::layout::LogId;
+use crate::storage::format::mirror;
+use crate::storage::format::stored::{Stored, get_all, put_all, stored};
 
 const MAGIC: [u8; 4] = *b"CLRP";
 
@@ -52,8 +52,8 @@ pub fn apply(noted: Vec<Noted>, subjects: &mut [Subject]) {
 
 pub async fn remove(directory: &Directory) -> Result<()> {
     for copy in mirror::copies(&directory.layout.repair()) {
-        directory.disk.remove_file(&copy).await.doing("remove", || copy)?;
+        directory.disk.remove_file(&copy).await.doing(Action::Remove, || copy)?;
     }
     let journal = directory.layout.journal();
-    directory.disk.sync_dir(&journal).await.doing("sync", || journal)
+    directory.disk.sync_dir(&journal).await.doing(Action::Sync, || journal)
 }

@@ -13,7 +13,7 @@ use crate::io::Disk;
 use crate::partition::Epochs;
 use crate::record::{Batch, BatchBuilder, Compression, LeaderEpoch, Offset};
 use crate::storage::error::Result;
-use crate::storage::layout::Layout;
+use crate::storage::format::layout::Layout;
 
 /// The most that a segment made from the journal alone is given.
 const NEW_SEGMENT_BYTES: u64 = 1 << 30;
@@ -46,7 +46,7 @@ pub struct Context<'a> {
     pub epochs_below: Offset,
     pub epoch_max: LeaderEpoch,
     /// Whether a clean stop has left nothing to write again.
-    pub settled: bool,
+    pub is_final: bool,
     pub now_ms: i64,
 }
 
@@ -135,7 +135,7 @@ impl Merge {
             }),
         };
         let Some(mut item) = item else { return Ok(None) };
-        self.settle_epoch(context, &mut item);
+        self.resolve_epoch(context, &mut item);
         self.differs |= item.origin != Origin::Segment;
         self.cursor = item.batch.header.next_offset();
         self.bytes += item.batch.header.size() as u64;
@@ -255,7 +255,7 @@ impl Merge {
     }
 
     /// No checksum covers a batch's epoch either.
-    fn settle_epoch(&mut self, context: &mut Context<'_>, item: &mut Item) {
+    fn resolve_epoch(&mut self, context: &mut Context<'_>, item: &mut Item) {
         let header = item.batch.header;
         let (claimed, known) = (header.leader_epoch, context.epochs.at(header.base_offset));
         let least = known.unwrap_or_default();

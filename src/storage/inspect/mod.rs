@@ -23,10 +23,9 @@ use self::partition::{Examined, Knowledge};
 use self::report::Problem;
 use self::salvage::Salvage;
 use self::states::States;
-use super::error::{Doing, Error};
+use super::error::{Action, Damage, Doing, Error};
+use super::format::layout::Layout;
 use super::identity::{self, Identity, IdentityError, Stamp};
-use super::layout::Layout;
-use super::metadata_log::{MetadataLog, MetadataLogError};
 use crate::io::{Disk, Runtime};
 use crate::metadata::Image;
 use crate::protocol::Uuid;
@@ -34,14 +33,16 @@ use crate::record::Batch;
 
 pub use report::Report;
 
+/// Why directories could not be inspected. Damage is no such error: it is in the report.
 #[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what its variant is for")]
 pub enum InspectError {
     #[error("{0} is not a corelog data directory: give the one that --data-dir names")]
     NotDataDirectory(PathBuf),
     #[error(transparent)]
     Identity(#[from] IdentityError),
     #[error(transparent)]
-    Metadata(#[from] MetadataLogError),
+    Metadata(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
     Storage(#[from] Error),
     #[error(
@@ -53,21 +54,54 @@ pub enum InspectError {
     NoSuchPartition(String),
 }
 
+impl InspectError {
+    fn metadata(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Metadata(Box::new(error))
+    }
+}
+
+/// The copies of the metadata log, which share the directories and whose format is the quorum's.
+pub trait MetadataCopies {
+    /// Why they cannot be read or written.
+    type Error: std::error::Error + Send + Sync + 'static;
+
+    /// The newest image, and what is wrong with any copy. It writes nothing.
+    fn examine(
+        drives: &[(Rc<dyn Disk>, PathBuf)],
+    ) -> impl Future<Output = Result<(Image, Vec<Damage>), Self::Error>>;
+
+    /// Writes every copy again from the best one, durably.
+    fn rewrite(
+        drives: &[(Rc<dyn Disk>, PathBuf)],
+        identity: &Identity,
+        random: u64,
+    ) -> impl Future<Output = Result<(), Self::Error>>;
+}
+
 /// A whole batch, and where it was found.
 pub struct Dumped<'a> {
+    /// Its topic's name.
     pub topic: &'a str,
+    /// Its partition's index.
     pub partition: i32,
+    /// The segment or the journal file that has it.
     pub file: &'a Path,
+    /// Where it starts there.
     pub position: u64,
+    /// The batch.
     pub batch: &'a Batch,
 }
 
+/// What a dump calls with each batch.
 pub type Visitor<'a> = dyn FnMut(Dumped<'_>) -> io::Result<()> + 'a;
 
+/// What an inspection is to do.
 pub enum Task<'a> {
+    /// Reads everything, and changes nothing.
     Verify,
     /// Verifies the partition called `TOPIC-N`, and shows each of its batches.
     Dump(&'a str, &'a mut Visitor<'a>),
+    /// Sets the damaged bytes aside, and leaves directories that a broker can start from, durably.
     Repair,
 }
 
@@ -85,13 +119,13 @@ struct Directory {
 
 /// Gives a report for each directory. They must be one broker's, and locked. Only
 /// [`Task::Repair`] writes, and what it has written is durable on return.
-pub async fn inspect(
+pub async fn inspect<M: MetadataCopies>(
     runtime: &Rc<dyn Runtime>,
     drives: &[(Rc<dyn Disk>, PathBuf)],
     mut task: Task<'_>,
 ) -> Result<Vec<Report>, InspectError> {
     let stamps = stamps::read(drives).await?;
-    let (image, metadata_damage) = MetadataLog::examine(drives).await?;
+    let (image, metadata_damage) = M::examine(drives).await.map_err(InspectError::metadata)?;
     let new_id = Uuid::from_random(runtime.random(), runtime.random());
     let (mut reports, mut ids) = (Vec::new(), Vec::new());
     for (drive, found) in drives.iter().zip(&stamps) {
@@ -108,8 +142,9 @@ pub async fn inspect(
         (Task::Repair, Some(&Stamp { cluster_id, node_id, .. })) if !metadata_damage.is_empty() => {
             let directories = ids.iter().map(|stamp| stamp.directory_id).collect();
             let identity = Identity { cluster_id, node_id, directories };
-            // Opening the log rewrites every copy from the best one.
-            MetadataLog::open(drives, &identity, runtime.random()).await?;
+            M::rewrite(drives, &identity, runtime.random())
+                .await
+                .map_err(InspectError::metadata)?;
         }
         _ => {}
     }
@@ -138,7 +173,7 @@ impl Directory {
         };
         let known = image.broker(stamp.node_id).into_iter().flat_map(|it| &it.directories);
         let is_new = !known.map(|known| known.id).any(|id| id == stamp.directory_id);
-        let (runtime, disk, layout) = (runtime.clone(), disk.clone(), Layout(root.clone()));
+        let (runtime, disk, layout) = (runtime.clone(), disk.clone(), Layout::new(root.clone()));
         Ok(Self { runtime, disk, layout, stamp, is_new, repairing: false, clean: false, problems })
     }
 
@@ -170,7 +205,7 @@ impl Directory {
             // It mends a damaged identity, and keeps older releases from what is written next.
             let root = self.layout.root();
             identity::update(&*self.disk, root, self.stamp).await?;
-            self.disk.sync_dir(root).await.doing("sync", || root.to_owned())?;
+            self.disk.sync_dir(root).await.doing(Action::Sync, || root.to_owned())?;
             self.rebuild((image, &states), damaged).await?;
         }
         Ok(report)

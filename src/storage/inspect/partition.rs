@@ -14,9 +14,10 @@ use super::scan::Beyond;
 use super::{Directory, Dumped, Visitor};
 use crate::partition::{Epochs, Producers, Transactions};
 use crate::record::{LeaderEpoch, Offset};
-use crate::storage::error::{Doing, Result};
-use crate::storage::layout::Part;
-use crate::storage::log::{LogId, LogState, Segment};
+use crate::storage::error::{Action, Doing, Result};
+use crate::storage::format::layout::LogId;
+use crate::storage::format::layout::Part;
+use crate::storage::log::{LogState, Segment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Knowledge {
@@ -85,7 +86,7 @@ impl Subject {
             epochs: if partial { Epochs::default() } else { state.epochs.clone() },
             epochs_below: if partial { none } else { state.end },
             epoch_max: self.leader_epoch,
-            settled: directory.clean && self.knowledge == Knowledge::Exact && state.unwritten == 0,
+            is_final: directory.clean && self.knowledge == Knowledge::Exact && state.unwritten == 0,
             now_ms: directory.runtime.wall_ms(),
         }
     }
@@ -235,10 +236,10 @@ impl Examined<'_> {
         }
         let (rewrite, before) = (merge.differs, self.problems.len());
         let is_last = stretch.end.is_none_or(|end| end >= state.written_end());
-        let unsettled = (is_last && !self.context.settled).then_some(merge.cursor);
+        let rewritten_from = (is_last && !self.context.is_final).then_some(merge.cursor);
         let swapping = state.swap == Some(base);
         let checked = indexes.filter(|_| !rewrite && !swapping);
-        self.problems.extend(checked.into_iter().flat_map(|it| it.problems(unsettled)));
+        self.problems.extend(checked.into_iter().flat_map(|it| it.problems(rewritten_from)));
         let reindex = rewrite || swapping || is_last || self.problems.len() > before;
         self.problems.append(&mut merge.problems);
         self.report.lost.append(&mut merge.lost);
@@ -263,7 +264,7 @@ impl Examined<'_> {
         }
         if !report.end_known || header.base_offset >= subject.state.end {
             self.transactions.observe(header, item.batch.marker());
-            self.transactions.settle(header.next_offset());
+            self.transactions.forget_committed(header.next_offset());
         }
         report.records += header.record_count as u64;
         if let Origin::Journal { confirmed } = item.origin {
@@ -272,7 +273,7 @@ impl Examined<'_> {
         }
         let (topic, partition) = (&*subject.state.topic, subject.id.partition);
         visitor(Dumped { topic, partition, file, position: item.position, batch: &item.batch })
-            .doing("print", || file.to_owned())
+            .doing(Action::Print, || file.to_owned())
     }
 
     fn finish(&mut self, subject: &Subject, end: Offset) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bytes::{Bytes, BytesMut};
 
 use crate::io::{Disk, File, Mode, system};
-use crate::storage::error::{Doing, Result};
+use crate::storage::error::{Action, Doing, Result};
 
 pub const WINDOW_BYTES: u64 = 1 << 20;
 
@@ -23,12 +23,12 @@ pub struct Reader {
 impl Reader {
     pub async fn open(disk: &dyn Disk, path: &Path) -> Result<Self> {
         let at = || path.to_owned();
-        let file = match disk.open(path, Mode::Direct).await.doing("open", at) {
+        let file = match disk.open(path, Mode::Direct).await.doing(Action::Open, at) {
             Err(error) if error.is_not_found() => None,
             file => Some(file?),
         };
         let size = match &file {
-            Some(file) => file.size().await.doing("measure", at)?,
+            Some(file) => file.size().await.doing(Action::Measure, at)?,
             None => 0,
         };
         let block = disk.block_size() as u64;
@@ -59,7 +59,7 @@ impl Reader {
                 }
                 bytes => bytes,
             }
-            .doing("read", || self.path.clone())?;
+            .doing(Action::Read, || self.path.clone())?;
             self.window_position = start;
         }
         let within = |at: u64| ((at - self.window_position) as usize).min(self.window.len());
@@ -81,7 +81,7 @@ impl Reader {
 
 /// The names in a directory, or none if it is missing.
 pub async fn list(disk: &dyn Disk, directory: &Path) -> Result<Vec<String>> {
-    match disk.list(directory).await.doing("list", || directory.to_owned()) {
+    match disk.list(directory).await.doing(Action::List, || directory.to_owned()) {
         Err(error) if error.is_not_found() => Ok(Vec::new()),
         names => names,
     }

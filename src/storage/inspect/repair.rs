@@ -20,11 +20,11 @@ use super::{Directory, marker};
 use crate::io::Mode;
 use crate::metadata::Image;
 use crate::record::Offset;
-use crate::storage::Manifest;
-use crate::storage::address::Address;
 use crate::storage::checkpoint::{self, Snapshot};
-use crate::storage::error::{Damage, Doing, Result};
-use crate::storage::layout::Part;
+use crate::storage::error::{Action, Damage, Doing, Result};
+use crate::storage::format::address::Address;
+use crate::storage::format::layout::Part;
+use crate::storage::format::manifest::Manifest;
 use crate::storage::log::LogState;
 use crate::storage::segment::Indexer;
 
@@ -70,7 +70,7 @@ impl Directory {
     async fn create_directories(&self, path: &Path) -> Result<()> {
         let below_root = path.ancestors().take_while(|ancestor| *ancestor != self.layout.root());
         for directory in below_root.collect::<Vec<_>>().into_iter().rev() {
-            self.disk.create_dir(directory).await.doing("create", || directory.to_owned())?;
+            self.disk.create_dir(directory).await.doing(Action::Create, || directory.to_owned())?;
             self.sync_parent(directory).await?;
         }
         Ok(())
@@ -78,7 +78,7 @@ impl Directory {
 
     async fn sync_parent(&self, path: &Path) -> Result<()> {
         let parent = path.parent().expect("it is under the root");
-        self.disk.sync_dir(parent).await.doing("sync", || parent.to_owned())
+        self.disk.sync_dir(parent).await.doing(Action::Sync, || parent.to_owned())
     }
 
     /// Puts a file of all the pieces in place, durably, or leaves the old one.
@@ -89,16 +89,16 @@ impl Directory {
     ) -> Result<()> {
         let staged = path.with_file_name("repair.new");
         let at = || staged.clone();
-        self.disk.remove_file(&staged).await.doing("remove", at)?;
-        let file = self.disk.create(&staged, Mode::Buffered).await.doing("create", at)?;
+        self.disk.remove_file(&staged).await.doing(Action::Remove, at)?;
+        let file = self.disk.create(&staged, Mode::Buffered).await.doing(Action::Create, at)?;
         let mut position = 0;
         while let Some(piece) = next().await? {
             let len = piece.len() as u64;
-            file.write(position, piece).await.doing("write", at)?;
+            file.write(position, piece).await.doing(Action::Write, at)?;
             position += len;
         }
-        file.sync().await.doing("sync", at)?;
-        self.disk.rename(&staged, path).await.doing("rename", at)?;
+        file.sync().await.doing(Action::Sync, at)?;
+        self.disk.rename(&staged, path).await.doing(Action::Rename, at)?;
         self.sync_parent(path).await
     }
 
@@ -192,7 +192,7 @@ impl Directory {
             let within = later.checked_sub(1).map(|index| &plan[index]);
             if within.is_some_and(|it| it.segment.base < base && it.stretch.file.is_none()) {
                 let path = home.join(name);
-                self.disk.remove_file(&path).await.doing("remove", || path.clone())?;
+                self.disk.remove_file(&path).await.doing(Action::Remove, || path.clone())?;
                 self.sync_parent(&path).await?;
             }
         }
@@ -211,7 +211,7 @@ impl Directory {
         let path = |part: Part| home.join(part.file_name(segment.base));
         let (log, at) = (path(Part::Log), || path(Part::Log));
         if let Some(cleaned) = stretch.file.as_ref().filter(|file| **file != log) {
-            self.disk.rename(cleaned, &log).await.doing("rename", at)?;
+            self.disk.rename(cleaned, &log).await.doing(Action::Rename, at)?;
             self.sync_parent(&log).await?;
         }
         let file = stretch.file.as_ref().map(|_| log.clone());
@@ -235,9 +235,9 @@ impl Directory {
         } else {
             while next().await?.is_some() {}
             // A killed broker leaves padding, and bytes that only the page cache has.
-            let file = self.disk.open(&log, Mode::Buffered).await.doing("open", at)?;
-            file.set_size(segment.size.into()).await.doing("trim", at)?;
-            file.sync().await.doing("sync", at)?;
+            let file = self.disk.open(&log, Mode::Buffered).await.doing(Action::Open, at)?;
+            file.set_size(segment.size.into()).await.doing(Action::Trim, at)?;
+            file.sync().await.doing(Action::Sync, at)?;
         }
         if position != segment.size {
             let cause = "it read differently the second time; check the drive and run this again";

@@ -6,16 +6,19 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::record::Offset;
-use crate::storage::Damage;
+use crate::storage::error::Damage;
 
 /// A run of offsets. Both ends are inclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Offsets {
+    /// The lowest.
     pub first: i64,
+    /// The highest.
     pub last: i64,
 }
 
 impl Offsets {
+    /// The run of `start..end`, unless that is empty.
     pub(super) fn between(start: Offset, end: Offset) -> Option<Self> {
         (start < end).then(|| Self { first: start.0, last: end.0 - 1 })
     }
@@ -37,13 +40,17 @@ impl fmt::Display for Offsets {
     }
 }
 
+/// One damaged place.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
+    /// The file that has it.
     pub file: PathBuf,
+    /// The first byte in doubt.
     pub position: u64,
     /// How many bytes from there a repair sets aside. `None` means the rest of the file.
     #[serde(skip)]
     pub(super) bytes: Option<u64>,
+    /// What is wrong, for an operator to read.
     pub cause: String,
     /// `TOPIC-N`, if it concerns one partition.
     pub partition: Option<String>,
@@ -58,6 +65,7 @@ impl From<Damage> for Problem {
 }
 
 impl Problem {
+    /// Damage to so many bytes from `position`.
     pub(super) fn new(file: PathBuf, position: u64, bytes: u64, cause: impl fmt::Display) -> Self {
         Self { bytes: Some(bytes), ..Damage::new(file, position, cause).into() }
     }
@@ -77,36 +85,47 @@ impl fmt::Display for Problem {
 /// A partition as it is, or as a repair leaves it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct PartitionReport {
+    /// The topic's name.
     pub topic: String,
+    /// Its index.
     pub partition: i32,
+    /// The first offset.
     pub start_offset: i64,
     /// Exclusive.
     pub end_offset: i64,
     /// If not, acknowledged records may have followed the end, and their offsets will be reused.
     pub end_known: bool,
+    /// How many whole records it has.
     pub records: u64,
+    /// The size of their batches.
     pub bytes: u64,
     /// Batches that were read from the journal.
     pub journal_batches: u64,
     /// Those among them whose frame could not be checked, so that only their offsets place them.
     pub unconfirmed_batches: u64,
+    /// Whether any problem concerns it.
     pub damaged: bool,
     /// Offsets of which no whole copy is left.
     pub lost: Vec<Offsets>,
 }
 
+/// What one data directory holds.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
+    /// Its path.
     pub directory: PathBuf,
     /// Whether the broker that used it last was stopped, rather than killed.
     pub stopped_cleanly: bool,
+    /// Every damaged place.
     pub problems: Vec<Problem>,
+    /// Every partition, sound or not.
     pub partitions: Vec<PartitionReport>,
     /// Set by a repair: where it has put the damaged bytes.
     pub damaged_bytes_in: Option<PathBuf>,
 }
 
 impl Report {
+    /// Whether it has any problem.
     pub fn is_damaged(&self) -> bool {
         !self.problems.is_empty()
     }

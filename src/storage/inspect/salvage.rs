@@ -8,11 +8,13 @@ use rustc_hash::FxHashMap;
 use super::reader::{self, Reader};
 use crate::io::{Disk, buffer};
 use crate::record::Offset;
-use crate::storage::address::Address;
+use crate::storage::entry::{self, Entry, Frame};
 use crate::storage::error::Result;
-use crate::storage::journal::format::{self, Entry, Frame};
-use crate::storage::layout::Layout;
-use crate::storage::log::{Change, Extent, LogId};
+use crate::storage::format::address::Address;
+use crate::storage::format::address::Extent;
+use crate::storage::format::layout::Layout;
+use crate::storage::format::layout::LogId;
+use crate::storage::log::Change;
 
 /// A batch that the journal knows of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +64,7 @@ pub async fn search(disk: &dyn Disk, layout: &Layout, salts: &[u64]) -> Result<S
             let (entries, len, trust) = match frame {
                 Some(frame) => (frame.entries, frame.header.len as usize, Trust::Confirmed),
                 None => {
-                    let (entries, len) = format::unchecked_entries(bytes);
+                    let (entries, len) = entry::unchecked_entries(bytes);
                     (entries, len, Trust::Lone)
                 }
             };

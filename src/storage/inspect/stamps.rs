@@ -8,7 +8,7 @@ use super::reader::Reader;
 use crate::io::Disk;
 use crate::metadata::Image;
 use crate::protocol::Uuid;
-use crate::storage::Damage;
+use crate::storage::error::Damage;
 use crate::storage::identity::{self, IdentityError, Stamp};
 
 /// A directory's stamp, or why it has none and what is left of its text.

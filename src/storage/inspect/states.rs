@@ -10,9 +10,12 @@ use crate::metadata::Image;
 use crate::record::LeaderEpoch;
 use crate::storage::checkpoint::{self, Snapshot};
 use crate::storage::error::{Damage, Error, Result};
-use crate::storage::layout::Layout;
-use crate::storage::log::{LogId, LogState};
-use crate::storage::{Manifest, mirror, recovery};
+use crate::storage::format::layout::Layout;
+use crate::storage::format::layout::LogId;
+use crate::storage::format::manifest::Manifest;
+use crate::storage::format::mirror;
+use crate::storage::log::LogState;
+use crate::storage::recovery;
 
 type Checked<T> = std::result::Result<T, InspectError>;
 type Logs = BTreeMap<LogId, (LogState, Knowledge)>;
@@ -153,7 +156,7 @@ impl Directory {
         // A fence for want of a log's first entry names the whole directory.
         let bytes = damage.file.extension().map_or(Some(0), |_| None);
         let problem = Problem { bytes, ..Damage { file, ..damage.clone() }.into() };
-        if in_segment || damage.cause.ends_with("fails its checksum") {
+        if in_segment || damage.is_of_batch() {
             let partition = Some(format!("{}-{}", state.topic, id.partition));
             self.note(Problem { partition, bytes: Some(0), ..problem });
             Knowledge::Fenced

@@ -1,93 +1,70 @@
 //! Gathers entries into frames. Each entry's address is known as soon as it is added.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
-use super::format::{self, ENTRY_PREFIX_BYTES, FRAME_HEADER_BYTES, FrameHeader, kind};
+use super::format::{self, FRAME_HEADER_BYTES, FrameHeader};
 use crate::io::buffer;
-use crate::record::{Batch, HEADER_BYTES, Offset};
-use crate::storage::address::Address;
+use crate::record::crc_append;
 use crate::storage::commit::Commit;
-use crate::storage::log::{Change, Log, LogId};
-use crate::storage::manifest::Manifest;
-use crate::storage::stored::Stored;
+use crate::storage::format::address::Address;
+use crate::storage::format::manifest::Geometry;
 
-/// The size of a journal's first file. Each later one is twice as large, up to the limit.
-pub const FIRST_FILE_BYTES: usize = 256 << 10;
 /// Consecutive frames share an allocation of this size.
 const ARENA_BYTES: usize = (2 << 20) - buffer::PAGE;
 
-/// The numbers and sizes of one journal's files.
-#[derive(Clone, Copy)]
-pub struct Geometry {
-    pub manifest: Manifest,
-    pub shard: usize,
-    pub file_max_bytes: usize,
-}
-
-impl Geometry {
-    pub fn first_file(&self) -> u64 {
-        self.manifest.first_file + self.shard as u64
-    }
-
-    pub fn file_after(&self, file: u64) -> u64 {
-        file + u64::from(self.manifest.shards)
-    }
-
-    pub fn file_bytes(&self, file: u64) -> usize {
-        let index = (file - self.first_file()) / u64::from(self.manifest.shards);
-        (FIRST_FILE_BYTES << index.min(12)).min(self.file_max_bytes)
-    }
-}
-
-/// What a frame holds of one log.
-pub struct Touch {
-    pub log: Rc<Log>,
-    pub end: Offset,
-    pub bytes: usize,
-}
-
 /// Who is waiting for a frame.
 #[derive(Default)]
-pub struct Waiters {
+pub struct Waiters<N> {
     pub commit: Commit,
     /// Commits of batches that were meant for a direct write and came here instead.
     pub adopted: Vec<Commit>,
-    pub touches: Vec<Touch>,
+    /// What the journal's owner wants back once the frame is durable.
+    pub note: N,
     pub batches: u32,
 }
 
-/// A frame that is ready for the disk.
-pub struct Sealed {
-    pub address: Address,
-    pub header: FrameHeader,
-    pub bytes: Bytes,
-    pub waiters: Waiters,
+impl<N> Waiters<N> {
+    /// Tells them all whether the frame is on disk.
+    pub fn finish(&self, durable: bool) {
+        self.commit.finish(durable);
+        self.adopted.iter().for_each(|commit| commit.finish(durable));
+    }
 }
 
-pub struct Builder {
-    pub geometry: Geometry,
+/// A frame that is ready for the disk.
+pub struct Sealed<N> {
+    pub address: Address,
+    /// Where the frame after it starts.
+    pub next_address: Address,
+    pub header: FrameHeader,
+    pub bytes: Bytes,
+    pub waiters: Waiters<N>,
+}
+
+/// The open frame, and the sealed ones that no commit has taken yet. It does no I/O.
+pub struct FrameBuilder<N> {
+    geometry: Geometry,
     /// The open frame, which is empty or starts with room for its header.
     buffer: BytesMut,
     crc: u32,
-    pub address: Address,
-    pub sequence: u64,
-    pub waiters: Waiters,
+    address: Address,
+    sequence: u64,
+    waiters: Waiters<N>,
     /// The open frame must be committed by this time. Zero means as soon as possible.
-    pub deadline: Option<Duration>,
-    pub sealed: Vec<Sealed>,
-    pub synced: u64,
-    pub newest_file: u64,
-    pub wall_ms: i64,
-    /// The bytes of every frame sealed so far.
-    pub sealed_bytes: u64,
+    deadline: Option<Duration>,
+    sealed: Vec<Sealed<N>>,
+    synced: u64,
+    newest_file: u64,
+    wall_ms: i64,
+    sealed_bytes: u64,
     /// The bytes left unused at the ends of files.
-    pub skipped_bytes: u64,
+    skipped_bytes: u64,
 }
 
-impl Builder {
+impl<N: Default> FrameBuilder<N> {
+    /// It starts at the front of the journal's first file.
     pub fn new(geometry: Geometry, wall_ms: i64) -> Self {
         Self {
             geometry,
@@ -106,13 +83,74 @@ impl Builder {
         }
     }
 
+    /// Whether the open frame has no entry.
     pub fn is_empty(&self) -> bool {
         self.buffer.len() <= FRAME_HEADER_BYTES
+    }
+
+    /// The address and the sequence of the open frame.
+    pub fn open_frame(&self) -> (Address, u64) {
+        (self.address, self.sequence)
     }
 
     /// No entry so far is at or after this address, and no later one is before it.
     pub fn head(&self) -> Address {
         self.address + self.buffer.len()
+    }
+
+    /// The bytes of every frame sealed so far.
+    pub fn sealed_bytes(&self) -> u64 {
+        self.sealed_bytes
+    }
+
+    /// How much of its files the journal has gone through so far.
+    pub fn used_bytes(&self) -> u64 {
+        self.sealed_bytes + self.skipped_bytes
+    }
+
+    /// Who is waiting for the open frame.
+    pub fn waiters(&mut self) -> &mut Waiters<N> {
+        &mut self.waiters
+    }
+
+    /// When the open frame must be committed, if anyone has asked for that.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.deadline
+    }
+
+    /// False if the deadline was that early already.
+    pub fn advance_deadline(&mut self, deadline: Duration) -> bool {
+        let is_earlier = self.deadline.is_none_or(|set| deadline < set);
+        if is_earlier {
+            self.deadline = Some(deadline);
+        }
+        is_earlier
+    }
+
+    /// Every frame up to this sequence is on disk.
+    pub fn synced(&self) -> u64 {
+        self.synced
+    }
+
+    /// Frames that are sealed from now on vouch for this one, which must be the next in order.
+    pub fn note_synced(&mut self, sequence: u64) {
+        assert_eq!(sequence, self.synced + 1, "frames became durable out of order");
+        self.synced = sequence;
+    }
+
+    /// Frames that are sealed from now on say that this file exists.
+    pub fn note_newest_file(&mut self, file: u64) {
+        self.newest_file = file;
+    }
+
+    /// Whether a commit has anything to take.
+    pub fn has_sealed(&self) -> bool {
+        !self.sealed.is_empty()
+    }
+
+    /// The sealed frames, oldest first.
+    pub fn take_sealed(&mut self) -> Vec<Sealed<N>> {
+        std::mem::take(&mut self.sealed)
     }
 
     /// Bytes of a frame that has not been handed to the disk yet.
@@ -125,49 +163,14 @@ impl Builder {
         Some(frame.bytes.slice(at..at + len))
     }
 
-    /// Adds a batch, and gives the address of its first byte.
-    pub fn append(&mut self, log: &Rc<Log>, batch: &Batch, roll: bool) -> Address {
-        let size = batch.header.size();
-        self.make_room(ENTRY_PREFIX_BYTES + size);
-        let address = self.head() + ENTRY_PREFIX_BYTES;
-        self.put(kind::APPEND + u8::from(roll), log.id, &batch.header.to_bytes());
-        self.buffer.extend_from_slice(&batch.body);
-        self.waiters.batches += 1;
-
-        let (touches, end) = (&mut self.waiters.touches, batch.header.next_offset());
-        match touches.get_mut(log.touch.get()).filter(|touch| Rc::ptr_eq(&touch.log, log)) {
-            Some(touch) => (touch.end, touch.bytes) = (end, touch.bytes + size),
-            None => {
-                log.touch.set(touches.len());
-                touches.push(Touch { log: log.clone(), end, bytes: size });
-            }
-        }
+    /// Adds an entry, and gives its address. The frame's checksum covers `covered` and not `rest`.
+    pub fn add(&mut self, covered: &[&[u8]], rest: &[u8]) -> Address {
+        self.make_room(covered.iter().map(|piece| piece.len()).sum::<usize>() + rest.len());
+        let (address, start) = (self.head(), self.buffer.len());
+        covered.iter().for_each(|piece| self.buffer.extend_from_slice(piece));
+        self.crc = crc_append(self.crc, &self.buffer[start..]);
+        self.buffer.extend_from_slice(rest);
         address
-    }
-
-    pub fn written(&mut self, log: LogId, batch: &Batch, roll: bool) {
-        let (header, mut marker) = (batch.header.to_bytes(), BytesMut::new());
-        if batch.header.is_control() {
-            batch.marker().put(&mut marker);
-        }
-        self.make_room(ENTRY_PREFIX_BYTES + HEADER_BYTES + marker.len());
-        self.put(kind::WRITTEN + u8::from(roll), log, &header);
-        self.buffer.extend_from_slice(&marker);
-        self.crc = crc32c::crc32c_append(self.crc, &marker);
-    }
-
-    pub fn change(&mut self, log: LogId, change: &Change) {
-        let mut payload = BytesMut::new();
-        change.put(&mut payload);
-        self.make_room(ENTRY_PREFIX_BYTES + payload.len());
-        self.put(kind::CHANGE, log, &payload);
-    }
-
-    fn put(&mut self, kind: u8, log: LogId, payload: &[u8]) {
-        let start = self.buffer.len();
-        format::put_prefix(kind, log, &mut self.buffer);
-        self.buffer.extend_from_slice(payload);
-        self.crc = crc32c::crc32c_append(self.crc, &self.buffer[start..]);
     }
 
     fn padded_with(&self, len: usize) -> usize {
@@ -179,7 +182,7 @@ impl Builder {
     /// file to itself.
     fn make_room(&mut self, len: usize) {
         if !self.is_empty() && self.padded_with(len) > self.buffer.capacity() {
-            self.seal();
+            self.seal_as(false);
         }
         let file_bytes = self.geometry.file_bytes(self.address.file());
         let starts_file = self.is_empty() && self.address.position() == 0;
@@ -203,7 +206,8 @@ impl Builder {
     }
 
     /// Closes the open frame, even an empty one.
-    pub fn seal(&mut self) {
+    pub fn seal(&mut self, wall_ms: i64) {
+        self.wall_ms = wall_ms;
         self.seal_as(false);
     }
 
@@ -224,7 +228,7 @@ impl Builder {
         header.finish(self.crc, &mut self.buffer);
         self.buffer.resize(padded, 0);
         let (bytes, waiters) = (self.buffer.split().freeze(), std::mem::take(&mut self.waiters));
-        self.sealed.push(Sealed { address: self.address, header, bytes, waiters });
+        let address = self.address;
         if header.last {
             self.skipped_bytes +=
                 file_bytes.saturating_sub(self.address.position() + padded) as u64;
@@ -233,6 +237,7 @@ impl Builder {
             true => Address::journal(self.geometry.file_after(file), 0),
             false => self.address + padded,
         };
+        self.sealed.push(Sealed { address, next_address: self.address, header, bytes, waiters });
         self.sequence += 1;
         self.sealed_bytes += padded as u64;
         self.deadline = None;

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 
 use crate::io::{File, buffer};
+use crate::storage::error::Action;
 
 /// Beside a larger write than this, a separate sync costs too little to be worth any zeros.
 const SMALL_COMMIT_BYTES: usize = 32 << 10;
@@ -38,6 +39,7 @@ fn choose(frames: usize, (start, end): (usize, usize), written: usize, size: usi
     }
 }
 
+/// A journal file that is open for commits.
 pub struct JournalFile {
     file: Rc<dyn File>,
     size: usize,
@@ -46,14 +48,17 @@ pub struct JournalFile {
 }
 
 impl JournalFile {
+    /// A file that was given `size` bytes, of which the first `written` have been written.
     pub fn new(file: Rc<dyn File>, size: usize, written: usize) -> Self {
         Self { file, size, written: Cell::new(written) }
     }
 
+    /// How much of it has ever been written and synced.
     pub fn written(&self) -> usize {
         self.written.get()
     }
 
+    /// Allocates up to `end`, for an entry larger than the file. That is not durable on return.
     pub async fn stretch(&self, end: usize) -> io::Result<()> {
         self.file.allocate(0, end as u64).await
     }
@@ -64,8 +69,8 @@ impl JournalFile {
         &self,
         mut frames: impl ExactSizeIterator<Item = (usize, Bytes)>,
         (start, end): (usize, usize),
-    ) -> Result<usize, (&'static str, io::Error)> {
-        let failed = |error| ("write", error);
+    ) -> Result<usize, (Action, io::Error)> {
+        let failed = |error| (Action::Write, error);
         let Way::Sync { zeros_bytes } =
             choose(frames.len(), (start, end), self.written(), self.size)
         else {
@@ -84,7 +89,7 @@ impl JournalFile {
         });
         let write = |(position, bytes)| self.file.write(position as u64, bytes);
         try_join_all(frames.chain(zeros).map(write)).await.map_err(failed)?;
-        self.file.sync().await.map_err(|error| ("sync", error))?;
+        self.file.sync().await.map_err(|error| (Action::Sync, error))?;
         self.written.update(|written| written.max(end + zeros_bytes));
         Ok(zeros_bytes)
     }

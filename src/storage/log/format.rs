@@ -2,18 +2,17 @@
 
 use bytes::BytesMut;
 
-use super::{AbortFile, Extent, LogId, LogState, Peak, Segment};
+use super::segment::{AbortFile, Peak, Segment};
+use super::state::LogState;
 use crate::partition::Epochs;
-use crate::storage::stored::{Stored, get_all, put_all, stored};
+use crate::storage::format::stored::{Stored, get_all, put_all, stored};
 
 const UNTIDY: u8 = 1;
 const REPAIRED: u8 = 2;
 
-stored!(LogId: topic, partition);
 stored!(Peak: timestamp, offset);
 stored!(Segment: base, size, written, peak, first_ms, appended_ms, tombstones_due_ms, damaged_from);
 stored!(AbortFile: base, entries, crc, first, last);
-stored!(Extent: base_offset, last_offset_delta, len, address);
 
 impl Stored for LogState {
     fn put(&self, out: &mut BytesMut) {

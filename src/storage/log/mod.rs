@@ -1,198 +1,216 @@
-//! One partition's log on its owning core: the state that survives a restart, and what does not.
+//! One partition's offsets, segments, epochs and producers, in memory.
+//!
+//! Nothing here does I/O or knows how a batch reaches the disk.
 
+mod availability;
+mod faults;
 mod format;
 mod marks;
+mod segment;
 mod state;
+#[cfg(test)]
+mod tests;
+mod totals;
 mod watch;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
-use super::Traffic;
+pub use self::availability::{Availability, Presence};
+use self::marks::Marks;
+pub use self::segment::{AbortFile, Peak, Segment};
+pub use self::state::{Change, LogState};
+pub use self::totals::Totals;
+pub use self::watch::{URGENT, Watcher, Watchers};
 use super::commit::Commit;
-use super::direct::Direct;
-use super::segment::Indexer;
-use crate::config::TopicConfig;
-use crate::io::sync::{Budget, Permit};
+use super::dir::{Status, Traffic};
+use super::format::address::Address;
+use super::format::layout::LogId;
+use crate::config::{Durability, TopicConfig};
 use crate::protocol::Str;
-use crate::record::Offset;
+use crate::record::{BatchHeader, Marker};
 
-pub use state::{AbortFile, Change, Extent, LogId, LogState, Peak, Segment};
-pub use watch::{URGENT, Watcher};
-
+/// A partition's log on its owning core: the [`LogState`] that survives a restart, and the marks,
+/// flags and watchers that do not.
 pub struct Log {
-    pub id: LogId,
-    pub topic: Str,
-    pub(super) state: RefCell<LogState>,
-    pub(super) live: RefCell<Live>,
-    /// Where the open journal frame keeps its note on this log, if it has one.
-    pub(super) touch: Cell<usize>,
-    /// Held to write or rearrange the log's files. Appends and reads go on beside it.
-    lock: Rc<Budget>,
-    watchers: RefCell<watch::Watchers>,
+    id: LogId,
+    topic: Str,
+    config: RefCell<Arc<TopicConfig>>,
+    state: RefCell<LogState>,
+    /// The store's, which this log's state is part of.
+    totals: Rc<Cell<Totals>>,
+    marks: RefCell<Marks>,
+    availability: Availability,
+    files_version: Cell<u64>,
+    rewrites: Cell<u32>,
+    traffic: Cell<Traffic>,
+    watchers: Watchers,
+    /// Whether the state is as [`Log::check_invariants`] last saw it.
+    is_state_checked: Cell<bool>,
 }
 
-/// What the metadata says of a log's place on its drive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Presence {
-    Home,
-    /// It is the replica still, and is being copied to another drive.
-    Leaving,
-    /// It is that copy.
-    Arriving,
-    /// It is about to be removed, and the partition lives on elsewhere.
-    Departed,
-}
-
-pub(super) struct Live {
-    pub config: Arc<TopicConfig>,
-    /// Every batch below this would survive a power cut.
-    pub durable_end: Offset,
-    /// The end of the last batch that was appended while the topic was relaxed.
-    pub relaxed_end: Offset,
-    /// How far other replicas let the high watermark go. A log with none has no such limit.
-    pub ceiling: Option<Offset>,
-    /// Every other replica is known to have what is before this.
-    pub copied_end: Offset,
-
-    /// What has been made durable since the high watermark last moved.
-    pub unpublished_bytes: usize,
-    /// The commit that holds the newest batch.
-    pub last_commit: Option<Commit>,
-    pub direct: Option<Box<Direct>>,
-    /// A moving average of the bytes in this log's commits.
-    pub commit_bytes: usize,
-    /// The partial block at the end of the file, kept for as long as the log stays busy.
-    pub tail_block: Option<(Bytes, Permit)>,
-    pub indexer: Indexer,
-    /// Goes up whenever a file is dropped or replaced, so that a read can tell it was overtaken.
-    pub layout: u64,
-    /// How far the newest file has been preallocated.
-    pub allocated: u64,
-    /// Whether the newest file has been written since it was last synced.
-    pub unsynced: bool,
-    /// Whether the names of the log's directory and files are known to be durable.
-    pub names_synced: bool,
-    /// Whether the log is in the store's list for the next drain.
-    pub listed: bool,
-    /// Whether a task is on its way to write the log's large backlog.
-    pub draining: bool,
-    /// Whether the newest file needs trimming and indexing at a clean stop.
-    pub open_ended: bool,
-    /// Whether the log takes no appends just now, because its end is being moved.
-    pub paused: bool,
-    pub deleted: bool,
-    pub presence: Presence,
-    /// Goes up whenever bytes that a segment had may have changed, so that a copy starts again.
-    pub rewrites: u32,
-    /// About how much a move under way has copied to it.
-    pub arrived_bytes: u64,
-    pub traffic: Traffic,
-}
-
-impl Live {
-    /// Forgets what was known of the file that the log was writing to.
-    pub fn leave_file(&mut self) {
-        (self.indexer, self.tail_block, self.allocated) = (Indexer::resume(None), None, 0);
-    }
+/// Where an appended batch has been put.
+pub struct Placement {
+    /// Whether it starts a segment.
+    pub rolls: bool,
+    pub address: Address,
+    /// What will make it durable.
+    pub commit: Commit,
 }
 
 impl Log {
+    /// A log with a state that is durable. The state is added to `totals`.
     pub(super) fn new(
-        id: LogId,
-        topic: Str,
+        (id, topic): (LogId, Str),
         config: Arc<TopicConfig>,
         mut state: LogState,
-    ) -> Rc<Self> {
+        (status, totals): (Rc<Status>, Rc<Cell<Totals>>),
+    ) -> Self {
         state.high_watermark = state.end;
-        let live = Live {
-            config,
-            durable_end: state.end,
-            relaxed_end: Offset(0),
-            ceiling: None,
-            copied_end: Offset(0),
-            unpublished_bytes: 0,
-            last_commit: None,
-            direct: None,
-            commit_bytes: 0,
-            tail_block: None,
-            indexer: Indexer::resume(state.segments.last()),
-            layout: 0,
-            allocated: 0,
-            unsynced: false,
-            names_synced: false,
-            listed: false,
-            draining: false,
-            open_ended: false,
-            paused: false,
-            deleted: false,
-            presence: Presence::Home,
-            rewrites: 0,
-            arrived_bytes: 0,
-            traffic: Traffic::default(),
-        };
-        Rc::new(Self {
+        totals.update(|totals| totals.moved(Totals::default(), Totals::of(&state)));
+        Self {
             id,
             topic,
+            config: RefCell::new(config),
+            marks: RefCell::new(Marks::at(state.end)),
             state: RefCell::new(state),
-            live: RefCell::new(live),
-            touch: Cell::new(0),
-            lock: Budget::new(1),
-            watchers: RefCell::default(),
-        })
+            totals,
+            availability: Availability::new(&status),
+            files_version: Cell::new(0),
+            rewrites: Cell::new(0),
+            traffic: Cell::default(),
+            watchers: Watchers::default(),
+            is_state_checked: Cell::new(false),
+        }
     }
 
+    /// The topic's id and the partition.
+    pub fn id(&self) -> LogId {
+        self.id
+    }
+
+    /// The topic's name.
+    pub fn topic(&self) -> &Str {
+        &self.topic
+    }
+
+    /// The topic's settings. The borrow must end before the next await.
+    pub fn config(&self) -> Ref<'_, Arc<TopicConfig>> {
+        self.config.borrow()
+    }
+
+    /// Follows the metadata.
+    pub fn set_config(&self, config: Arc<TopicConfig>) {
+        self.config.replace(config);
+    }
+
+    /// Whether batches are acknowledged and served before they are durable.
+    pub(super) fn is_relaxed(&self) -> bool {
+        self.config().durability == Durability::Relaxed
+    }
+
+    /// What a checkpoint would record now. The borrow must end before the next await.
     pub fn state(&self) -> Ref<'_, LogState> {
         self.state.borrow()
     }
 
-    pub fn config(&self) -> Arc<TopicConfig> {
-        self.live.borrow().config.clone()
+    /// Whether the log is paused, deleted or moving.
+    pub fn availability(&self) -> &Availability {
+        &self.availability
     }
 
-    pub fn set_config(&self, config: Arc<TopicConfig>) {
-        self.live.borrow_mut().config = config;
+    /// Those who are told when it changes.
+    pub fn watchers(&self) -> &Watchers {
+        &self.watchers
     }
 
-    pub fn presence(&self) -> Presence {
-        self.live.borrow().presence
+    /// Every change to the state goes through here, which keeps the store's totals true. It changes
+    /// only memory.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut LogState) -> T) -> T {
+        let state = &mut *self.state.borrow_mut();
+        let before = Totals::of(state);
+        let result = change(state);
+        self.totals.update(|totals| totals.moved(before, Totals::of(state)));
+        self.is_state_checked.set(false);
+        result
     }
 
-    pub fn set_presence(&self, presence: Presence) {
-        self.live.borrow_mut().presence = presence;
+    /// Puts a batch at the end. It is not durable until [`Log::note_durable`] says so.
+    pub(super) fn append(
+        &self,
+        (header, marker): (&BatchHeader, Option<Marker>),
+        placement: Placement,
+        now_ms: i64,
+    ) {
+        let (Placement { rolls, address, commit }, end) = (placement, self.state().end);
+        assert!(header.base_offset >= end, "{self} ends at {end}, and was given {header:?}");
+        self.update(|state| state.append((header, marker), rolls, address, now_ms));
+        self.traffic.update(|traffic| Traffic {
+            appended_bytes: traffic.appended_bytes + header.size() as u64,
+            appended_records: traffic.appended_records + header.record_count as u64,
+            ..traffic
+        });
+        self.note_appended(header, commit, self.is_relaxed());
     }
 
-    /// Its size in bytes and its end. A copy has no end until it is whole.
-    pub fn reach(&self) -> (u64, i64) {
-        let (size, arrived) = (self.state().size(), self.live.borrow().arrived_bytes);
-        (if size == 0 { arrived } else { size }, self.state().end.0)
+    /// Goes up whenever a file is dropped or replaced, so that a read can tell it was overtaken.
+    pub(super) fn files_version(&self) -> u64 {
+        self.files_version.get()
+    }
+
+    /// Makes every read of the log's files that is under way start again.
+    pub(super) fn note_files_changed(&self) {
+        self.files_version.update(|version| version + 1);
+    }
+
+    /// Goes up whenever bytes that a segment had may have changed, so that a copy starts again.
+    pub(super) fn rewrites(&self) -> u32 {
+        self.rewrites.get()
+    }
+
+    /// Makes every copy of the log's files that is under way start again.
+    pub(super) fn note_rewrite(&self) {
+        self.rewrites.update(|count| count.wrapping_add(1));
     }
 
     /// Brings what does not survive a restart in line with the state that it has adopted.
     pub(super) fn take_after(&self, source: &Self) {
-        let (mut live, theirs, state) =
-            (self.live.borrow_mut(), source.live.borrow(), self.state());
-        live.leave_file();
-        live.indexer = Indexer::resume(state.segments.last());
-        (live.durable_end, live.relaxed_end, live.last_commit) = (state.end, Offset(0), None);
-        (live.ceiling, live.copied_end, live.traffic) =
-            (theirs.ceiling, theirs.copied_end, theirs.traffic);
-        live.layout += 1;
+        self.marks.borrow_mut().take_after(&source.marks.borrow(), self.state().end);
+        self.traffic.set(source.traffic());
+        self.note_files_changed();
     }
 
+    /// What has gone in and out since the broker started.
     pub fn traffic(&self) -> Traffic {
-        self.live.borrow().traffic
+        self.traffic.get()
     }
 
+    /// Adds to the bytes that consumers have been given.
     pub fn count_fetched(&self, bytes: usize) {
-        self.live.borrow_mut().traffic.fetched_bytes += bytes as u64;
+        let add = |it: Traffic| Traffic { fetched_bytes: it.fetched_bytes + bytes as u64, ..it };
+        self.traffic.update(add);
     }
 
-    pub(super) async fn lock(&self) -> Permit {
-        self.lock.reserve(1).await
+    /// Panics unless the offsets are in order and the parts of the state agree. It takes time in
+    /// step with the state, unless that has not changed since the last call.
+    pub fn check_invariants(&self) {
+        let (state, durable) = (self.state(), self.durable_end());
+        // A fenced state is whatever the disk gave, and a deleted one may be gone in part.
+        if state.damage.is_some() || self.availability.is_deleted() {
+            return;
+        }
+        let (start, mark, end) = (state.start, state.high_watermark, state.end);
+        let acknowledgeable = self.acknowledgeable_end();
+        assert!(
+            start <= mark && mark <= acknowledgeable && durable <= end,
+            "{self}: start {start}, high watermark {mark}, durable {durable}, end {end}"
+        );
+        if !self.is_state_checked.replace(true) {
+            let bytes: u64 = state.unwritten_extents().map(|extent| u64::from(extent.len)).sum();
+            assert_eq!(state.unwritten_bytes, bytes, "{self} has miscounted its unwritten bytes");
+            assert!(state.is_coherent(), "{self} does not add up: {state:?}");
+        }
     }
 }
 

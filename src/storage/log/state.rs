@@ -5,98 +5,12 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::segment::{AbortFile, Peak, Segment};
 use crate::partition::{Epochs, Open, Producers, Refiling, Transactions};
-use crate::protocol::{Str, Uuid};
+use crate::protocol::Str;
 use crate::record::{BatchHeader, LeaderEpoch, Marker, Offset};
-use crate::storage::Damage;
-use crate::storage::address::Address;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct LogId {
-    pub topic: Uuid,
-    pub partition: i32,
-}
-
-/// The largest timestamp of some batches, and the last offset of the first batch that has it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Peak {
-    pub timestamp: i64,
-    pub offset: Offset,
-}
-
-impl Peak {
-    pub const NONE: Self = Self { timestamp: -1, offset: Offset(-1) };
-
-    pub fn observe(&mut self, batch: &BatchHeader) {
-        if batch.max_timestamp > self.timestamp {
-            *self = Self { timestamp: batch.max_timestamp, offset: batch.last_offset() };
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segment {
-    pub base: Offset,
-    /// Its length once every batch is in the file. The file itself may be longer.
-    pub size: u32,
-    /// How much of it is in the file.
-    pub written: u32,
-    pub peak: Peak,
-    /// The time of its first batch, or of that batch's arrival if it has none.
-    pub first_ms: i64,
-    pub appended_ms: i64,
-    /// When compaction can next drop a tombstone from it.
-    pub tombstones_due_ms: Option<i64>,
-    /// Where rot was found. Nothing from there on is served.
-    pub damaged_from: Option<u32>,
-}
-
-impl Segment {
-    pub fn empty(base: Offset, first_ms: i64) -> Self {
-        Self {
-            base,
-            size: 0,
-            written: 0,
-            peak: Peak::NONE,
-            first_ms,
-            appended_ms: first_ms,
-            tombstones_due_ms: None,
-            damaged_from: None,
-        }
-    }
-
-    /// The time by which it expires.
-    pub fn newest_ms(&self) -> i64 {
-        if self.peak.timestamp >= 0 { self.peak.timestamp } else { self.appended_ms }
-    }
-}
-
-/// A recent batch, and where a copy of it is outside its segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extent {
-    pub base_offset: Offset,
-    pub last_offset_delta: i32,
-    pub len: u32,
-    pub address: Address,
-}
-
-impl Extent {
-    pub fn next_offset(&self) -> Offset {
-        self.base_offset + (i64::from(self.last_offset_delta) + 1)
-    }
-}
-
-/// What a segment's `.txnindex` must start with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct AbortFile {
-    pub base: Offset,
-    pub entries: u32,
-    /// `None` if a cut has made the file wrong.
-    pub crc: Option<u32>,
-    /// The entries follow from the batches of `first..=last`, and the last is a marker.
-    pub first: Offset,
-    pub last: Offset,
-}
+use crate::storage::error::Damage;
+use crate::storage::format::address::{Address, Extent};
 
 /// A change to a log other than an append.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,27 +52,38 @@ pub enum Change {
     Refile(Box<Refiling>),
 }
 
+/// Everything about a log that a checkpoint records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LogState {
     /// Empty until the log's first entry.
     pub topic: Str,
     /// The metadata must be at least this new, or it has lost the topic.
     pub metadata_version: u64,
+    /// The first offset that may be read.
     pub start: Offset,
+    /// The offset that the next record gets.
     pub end: Offset,
+    /// Compaction has left no key twice below this.
     pub clean_end: Offset,
     /// Consumers read below this. No entry records it, so after a crash it is the checkpoint's.
     pub high_watermark: Offset,
+    /// In order of offset.
     pub segments: Vec<Segment>,
     /// The newest batches, without a gap. The last `unwritten` are not in their segments yet.
     pub extents: VecDeque<Extent>,
+    /// How many batches are not in their segments yet.
     pub unwritten: usize,
+    /// Their size.
     pub unwritten_bytes: u64,
+    /// The sequences by which retries are recognised.
     pub producers: Producers,
+    /// Those that are open, and the aborted ones that no file has yet.
     pub transactions: Transactions,
     /// In order of their segments.
     pub abort_files: Vec<AbortFile>,
+    /// Where each leader epoch began.
     pub epochs: Epochs,
+    /// Whether the segments may hold acknowledged batches that no entry names yet.
     pub direct: bool,
     /// The next batch starts a segment.
     pub must_roll: bool,
@@ -173,6 +98,7 @@ pub struct LogState {
 }
 
 impl LogState {
+    /// Puts a batch at the end, unwritten. `address` is where a copy of it is.
     pub fn append(
         &mut self,
         (batch, marker): (&BatchHeader, Option<Marker>),
@@ -202,6 +128,7 @@ impl LogState {
         self.transactions.observe(batch, marker);
     }
 
+    /// Makes any other change.
     pub fn apply(&mut self, change: &Change) {
         match *change {
             Change::Create { ref topic, metadata_version } => {
@@ -274,7 +201,7 @@ impl LogState {
         let from = self.segments.partition_point(|old| old.base < segment.base);
         let to = self.segments.partition_point(|old| old.base < end).max(from);
         self.must_roll |= to == self.segments.len();
-        // Replay knows of no drain, but compaction starts only behind what is written and synced.
+        // Replay knows of no flush, but compaction starts only behind what is written and synced.
         self.segments[..from].iter_mut().for_each(|earlier| earlier.written = earlier.size);
         self.drop_extents_before(end);
         // Compaction has removed their records, here and in every earlier segment.
@@ -324,10 +251,12 @@ impl LogState {
         }
     }
 
+    /// The index in `extents` of the oldest batch that is not in its segment.
     pub fn first_unwritten(&self) -> usize {
         self.extents.len() - self.unwritten
     }
 
+    /// The batches from that one on.
     pub fn unwritten_extents(&self) -> impl ExactSizeIterator<Item = &Extent> {
         self.extents.range(self.first_unwritten()..)
     }
@@ -347,7 +276,29 @@ impl LogState {
         self.segments.get(index + 1).map_or(self.end, |next| next.base)
     }
 
-    /// Whether the parts agree, as drains and reads rely on. It is a test for a state from disk.
+    /// The segment that the latest write went to.
+    pub fn newest_written(&self) -> Option<Segment> {
+        self.segments.iter().rfind(|segment| segment.written > 0).copied()
+    }
+
+    /// The segments that hold any offset in `start..end`.
+    pub fn segments_within(&self, start: Offset, end: Offset) -> Vec<Segment> {
+        let from = self.segments.iter().skip(self.segment_of(start));
+        from.take_while(|segment| segment.base < end).copied().collect()
+    }
+
+    /// The exclusive end of the offsets that the segment at `base` may hold.
+    pub fn end_of_segment_at(&self, base: Offset) -> Offset {
+        self.segment_end(self.segment_of(base))
+    }
+
+    /// Whether any transaction is aborted at `offset` or after.
+    pub fn has_aborted_from(&self, offset: Offset) -> bool {
+        let unfiled = self.transactions.aborted.back().map(|aborted| aborted.marker);
+        unfiled.or(self.abort_files.last().map(|file| file.last)) >= Some(offset)
+    }
+
+    /// Whether the parts agree, as flushes and reads rely on. It is a test for a state from disk.
     pub fn is_coherent(&self) -> bool {
         let mut extents = self.unwritten_extents().peekable();
         let mut fits = |(index, segment): (usize, &Segment)| {
@@ -391,6 +342,7 @@ impl LogState {
         self.epochs.latest().filter(|_| self.start < self.end)
     }
 
+    /// The bytes of all its segments, written or not.
     pub fn size(&self) -> u64 {
         self.segments.iter().map(|segment| u64::from(segment.size)).sum()
     }

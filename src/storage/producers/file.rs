@@ -7,16 +7,15 @@ use std::rc::Rc;
 use bytes::BytesMut;
 
 use super::filter::Filter;
-use crate::io::sync::Permit;
+use super::registry::FileRegistry;
 use crate::io::{File, Mode};
 use crate::partition::{Producer, ProducerFile};
 use crate::record::{Offset, crc_append};
-use crate::storage::Store;
-use crate::storage::error::{Damage, Doing, Result};
-use crate::storage::files::Open;
-use crate::storage::layout::Part;
-use crate::storage::log::{Change, Log};
-use crate::storage::stored::Stored;
+use crate::storage::dir::{LogDir, Open};
+use crate::storage::error::{Action, Damage, Doing, Result};
+use crate::storage::format::layout::Part;
+use crate::storage::format::stored::Stored;
+use crate::storage::local::LocalLog;
 
 const MAGIC: [u8; 4] = *b"CLPR";
 pub const PAGE_BYTES: usize = 4096;
@@ -54,17 +53,22 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub async fn open(store: &Store, log: &Log, summary: ProducerFile) -> Result<Self> {
+    /// Opens the file that `summary` describes.
+    pub async fn open(
+        registry: &FileRegistry,
+        log: &LocalLog,
+        summary: ProducerFile,
+    ) -> Result<Self> {
         let part = (Offset(summary.number), Part::Producers);
-        let path = store.path(log, part.0, part.1);
-        let file = match store.open_segment(log, part, Mode::Buffered, Open::Existing).await {
+        let path = log.files().path(part.0, part.1);
+        let file = match log.files().open(part, Mode::Buffered, Open::Existing).await {
             Err(error) if error.is_not_found() => {
                 Err(Damage::new(path.clone(), 0, "it is missing"))?
             }
             file => file?,
         };
-        if !store.archive.needs(store, log, summary.number) {
-            store.files.forget_segment(log.id, part.0);
+        if !registry.needs(log, summary.number) {
+            log.files().forget(part.0);
         }
         Ok(Self { summary, file, path, next_page: 0, ahead: VecDeque::new() })
     }
@@ -72,7 +76,7 @@ impl Reader {
     async fn read(&self, first: u32, count: u32) -> Result<Vec<Producer>> {
         let position = |page: u32| u64::from(page) * PAGE_BYTES as u64;
         let bytes = self.file.read(position(first), count as usize * PAGE_BYTES).await;
-        let bytes = bytes.doing("read", || self.path.clone())?;
+        let bytes = bytes.doing(Action::Read, || self.path.clone())?;
         let (mut pages, mut producers) = (bytes.chunks_exact(PAGE_BYTES), Vec::new());
         for page in first..first + count {
             let parsed = pages.next().and_then(|bytes| parse_page(&self.summary, page, bytes));
@@ -84,6 +88,7 @@ impl Reader {
         Ok(producers)
     }
 
+    /// The entry of one producer, by a binary search of the pages.
     pub async fn search(&self, id: i64) -> Result<Option<Producer>> {
         let (mut low, mut high) = (0, self.summary.pages);
         while low < high {
@@ -117,8 +122,9 @@ impl Reader {
 
 /// A file that is being written. It must end in [`Draft::close`].
 pub struct Draft<'a> {
-    store: &'a Store,
-    log: &'a Log,
+    dir: &'a LogDir,
+    registry: &'a FileRegistry,
+    log: &'a LocalLog,
     file: Rc<dyn File>,
     summary: ProducerFile,
     filter: Option<Filter>,
@@ -131,21 +137,17 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     /// For at most `entries` producers as they stood when the log ended at `end`.
-    pub async fn begin(
-        store: &'a Store,
-        (log, _lock): (&'a Log, &Permit),
+    pub async fn create(
+        (dir, registry): (&'a LogDir, &'a FileRegistry),
+        log: &'a LocalLog,
         entries: usize,
         end: Offset,
     ) -> Result<Self> {
-        store.check_appendable(log)?;
-        if !log.state().untidy {
-            store.record(log, Change::Untidy).durable().await?;
-        }
-        let (number, directory) = ((store.runtime.random() >> 1) as i64, store.directory(log));
-        store.disk.create_dir(&directory).await.doing("create", || directory)?;
-        let path = store.path(log, Offset(number), Part::Producers);
-        let file = store.disk.create(&path, Mode::Buffered).await.doing("create", || path)?;
-        store.archive.drafts.borrow_mut().insert(number, log.id);
+        let (number, directory) = ((dir.runtime().random() >> 1) as i64, log.files().directory());
+        dir.disk().create_dir(&directory).await.doing(Action::Create, || directory)?;
+        let path = log.files().path(Offset(number), Part::Producers);
+        let file = dir.disk().create(&path, Mode::Buffered).await.doing(Action::Create, || path)?;
+        registry.add_draft(number, log.id());
         let summary = ProducerFile {
             number,
             pages: 0,
@@ -157,13 +159,12 @@ impl<'a> Draft<'a> {
             end,
             cut: None,
         };
-        let (filter, (page, pages)) =
-            (store.archive.filters.borrow().make(entries), Default::default());
-        Ok(Self { store, log, file, summary, filter, page, pages, is_kept: false })
+        let (filter, (page, pages)) = (registry.filters().make(entries), Default::default());
+        Ok(Self { dir, registry, log, file, summary, filter, page, pages, is_kept: false })
     }
 
     fn path(&self) -> PathBuf {
-        self.store.path(self.log, Offset(self.summary.number), Part::Producers)
+        self.log.files().path(Offset(self.summary.number), Part::Producers)
     }
 
     /// Producers must come in order of id.
@@ -200,9 +201,12 @@ impl<'a> Draft<'a> {
     }
 
     async fn write_pages(&mut self) -> Result<()> {
-        self.store.check_running(self.log)?;
+        self.log.check_running()?;
         let position = u64::from(self.summary.pages) * PAGE_BYTES as u64 - self.pages.len() as u64;
-        self.file.write(position, self.pages.split().freeze()).await.doing("write", || self.path())
+        self.file
+            .write(position, self.pages.split().freeze())
+            .await
+            .doing(Action::Write, || self.path())
     }
 
     /// The file's bytes are durable on return, and its name is not.
@@ -212,8 +216,8 @@ impl<'a> Draft<'a> {
         }
         self.seal_page(self.page.0.len());
         self.write_pages().await?;
-        self.store.stats.borrow_mut().syncs += 1;
-        self.file.sync().await.doing("sync", || self.path())
+        self.dir.stats().syncs += 1;
+        self.file.sync().await.doing(Action::Sync, || self.path())
     }
 
     /// `None` if it is empty.
@@ -225,15 +229,22 @@ impl<'a> Draft<'a> {
     pub fn keep(&mut self) {
         self.is_kept = self.summary.entries > 0;
         if let Some(filter) = self.filter.take().filter(|_| self.is_kept) {
-            self.store.archive.filters.borrow_mut().insert(self.summary.number, filter);
+            self.registry.filters().insert(self.summary.number, filter);
         }
     }
 
     /// Removes the file unless it has been kept.
     pub async fn close(self) {
         if !self.is_kept {
-            super::remove_file(self.store, self.log, self.summary.number).await;
+            remove_file(self.dir, self.log, self.summary.number).await;
         }
-        self.store.archive.drafts.borrow_mut().remove(&self.summary.number);
+        self.registry.remove_draft(self.summary.number);
     }
+}
+
+/// The log is untidy, so a file that stays is removed later.
+pub async fn remove_file(dir: &LogDir, log: &LocalLog, number: i64) {
+    log.files().forget(Offset(number));
+    let _ = dir.disk().remove_file(&log.files().path(Offset(number), Part::Producers)).await;
+    log.files().forget(Offset(number));
 }

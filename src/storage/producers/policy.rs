@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use crate::partition::{Producer, ProducerFile};
 use crate::record::Offset;
-use crate::storage::LogState;
+use crate::storage::log::LogState;
 
 /// The most producers that go from memory into one file.
 pub const EVICTED_MAX: usize = 8192;
@@ -42,6 +42,15 @@ pub fn next_merge(files: &[ProducerFile]) -> Option<Range<usize>> {
         (is_due && total <= MERGED_ENTRIES_MAX).then_some((total, first))
     });
     runs.min().map(|(_, first)| first..first + FILES_PER_MERGE)
+}
+
+/// One entry for all of a producer's, which come newest first, unless it has expired.
+pub fn join(entries: impl Iterator<Item = Producer>, expired_ms: i64) -> Option<Producer> {
+    let joined = entries.reduce(|mut later, earlier| {
+        later.inherit(&earlier);
+        later
+    });
+    joined.filter(|producer| producer.active_ms >= expired_ms)
 }
 
 #[cfg(test)]

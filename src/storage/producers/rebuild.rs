@@ -2,83 +2,113 @@
 
 use std::rc::Rc;
 
+use super::backlog::ProducerBacklog;
 use super::file::Draft;
-use super::{policy, refile, settle};
-use crate::io::Pacer;
-use crate::io::sync::Permit;
+use super::policy;
+use super::refile::Refiler;
+use crate::io::Mode;
 use crate::partition::{ProducerFile, Producers};
 use crate::record::Offset;
+use crate::storage::dir::LogDir;
 use crate::storage::error::{Damage, Error, Result};
-use crate::storage::layout::Part;
-use crate::storage::{Log, Store};
+use crate::storage::flush::Flusher;
+use crate::storage::format::layout::Part;
+use crate::storage::local::LocalLog;
+use crate::storage::segment::SegmentWriter;
 
-/// It does nothing if the log no longer has the file. It takes the log's lock.
-pub async fn run(store: &Store, log: &Rc<Log>, damage: Box<Damage>) -> Result<()> {
-    let number = damage.file.file_name().and_then(|name| Part::parse(name.to_str()?));
-    let find = || {
-        let is_named =
-            |file: &&ProducerFile| number == Some((Offset(file.number), Part::Producers));
-        log.state().producers.files().iter().find(is_named).copied()
-    };
-    if find().is_none() {
-        return store.check(log);
-    }
-    store.write_through(log).await?;
-    let lock = log.lock().await;
-    let Some(old) = find() else { return Ok(()) };
-    store.check_appendable(log)?;
-    tracing::error!(partition = %log, "{damage}; its producers are read from the log again");
-    store.stats.borrow_mut().damage_found += 1;
-    let mut drafts = Vec::new();
-    let rebuilt = async {
-        scan(store, (log, &lock), &old, &mut drafts).await?;
-        refile(store, (log, &lock), (&[old], &mut drafts), Vec::new).await
-    };
-    let rebuilt = rebuilt.await.inspect_err(|error| settle(store, log, error));
-    for draft in drafts {
-        draft.close().await;
-    }
-    store.archive.list_for_merge(log);
-    rebuilt.map(drop)
+/// Replaces files of producers that fail their checks.
+pub struct Rebuilder {
+    dir: Rc<LogDir>,
+    flusher: Rc<Flusher>,
+    backlog: Rc<ProducerBacklog>,
+    refiler: Rc<Refiler>,
 }
 
-async fn scan<'a>(
-    store: &'a Store,
-    (log, lock): (&'a Log, &Permit),
-    old: &ProducerFile,
-    drafts: &mut Vec<Draft<'a>>,
-) -> Result<()> {
-    let mut file = async |producers: Producers, end| {
-        drafts.push(Draft::begin(store, (log, lock), producers.entries().len(), end).await?);
-        let draft = drafts.last_mut().expect("it was just pushed");
-        for producer in producers.iter() {
-            draft.push(producer).await?;
-        }
-        draft.finish().await
-    };
-    let (end, mut pacer) = (old.uncut_end(), Pacer::new(&*store.runtime));
-    let mut producers = Producers::default();
-    for segment in store.segments_within(log, old.start, end) {
-        let scanned = async {
-            let mut walk = store.walk(log, segment).await?;
-            while let Some(batch) = walk.verified_batch(log).await? {
-                let header = &batch.header;
-                if (old.start..end).contains(&header.base_offset) {
-                    producers.observe(header, batch.marker(), old.active_ms);
-                } else if header.base_offset >= end {
-                    break;
-                }
-                if producers.entries().len() == policy::EVICTED_MAX {
-                    file(std::mem::take(&mut producers), header.next_offset()).await?;
-                }
-                pacer.breathe().await;
-            }
-            Ok(())
-        };
-        match scanned.await {
-            Err(damage @ Error::Damaged(_)) => drop(store.report(log, damage)),
-            scanned => scanned?,
-        }
+impl Rebuilder {
+    /// For the logs of one store.
+    pub fn new(
+        dir: &Rc<LogDir>,
+        flusher: &Rc<Flusher>,
+        backlog: &Rc<ProducerBacklog>,
+        refiler: &Rc<Refiler>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            dir: dir.clone(),
+            flusher: flusher.clone(),
+            backlog: backlog.clone(),
+            refiler: refiler.clone(),
+        })
     }
-    file(producers, end).await
+
+    /// Replaces the damaged file, durably, unless the log no longer has it. It takes the log's lock.
+    pub(super) async fn rebuild(&self, log: &Rc<LocalLog>, damage: Box<Damage>) -> Result<()> {
+        let number = damage.file.file_name().and_then(|name| Part::parse(name.to_str()?));
+        let find = || {
+            let is_named =
+                |file: &&ProducerFile| number == Some((Offset(file.number), Part::Producers));
+            log.state().producers.files().iter().find(is_named).copied()
+        };
+        if find().is_none() {
+            return log.check();
+        }
+        self.flusher.flush_to_end(log).await?;
+        let writer = log.lock().await;
+        let Some(old) = find() else { return Ok(()) };
+        log.check_appendable()?;
+        tracing::error!(partition = %log, "{damage}; its producers are read from the log again");
+        self.dir.stats().damage_found += 1;
+        let mut drafts = Vec::new();
+        let rebuilt = async {
+            self.scan((log, &writer), &old, &mut drafts).await?;
+            self.refiler.refile((log, &writer), (&[old], &mut drafts), Vec::new).await
+        };
+        let rebuilt = rebuilt.await.inspect_err(|error| self.refiler.on_error(log, error));
+        for draft in drafts {
+            draft.close().await;
+        }
+        self.backlog.list_for_merge(log);
+        rebuilt.map(drop)
+    }
+
+    async fn scan<'a>(
+        &'a self,
+        (log, writer): (&'a LocalLog, &SegmentWriter<'_>),
+        old: &ProducerFile,
+        drafts: &mut Vec<Draft<'a>>,
+    ) -> Result<()> {
+        let mut file = async |producers: Producers, end| {
+            drafts.push(self.refiler.begin((log, writer), producers.entries().len(), end).await?);
+            let draft = drafts.last_mut().expect("it was just pushed");
+            for producer in producers.iter() {
+                draft.push(producer).await?;
+            }
+            draft.finish().await
+        };
+        let (end, mut pacer) = (old.uncut_end(), self.dir.pacer());
+        let mut producers = Producers::default();
+        let segments = log.state().segments_within(old.start, end);
+        for segment in segments {
+            let scanned = async {
+                let mut cursor = log.files().cursor(segment, Mode::Buffered).await?;
+                while let Some(batch) = cursor.verified_batch(log).await? {
+                    let header = &batch.header;
+                    if (old.start..end).contains(&header.base_offset) {
+                        producers.observe(header, batch.marker(), old.active_ms);
+                    } else if header.base_offset >= end {
+                        break;
+                    }
+                    if producers.entries().len() == policy::EVICTED_MAX {
+                        file(std::mem::take(&mut producers), header.next_offset()).await?;
+                    }
+                    pacer.breathe().await;
+                }
+                Ok(())
+            };
+            match scanned.await {
+                Err(damage @ Error::Damaged(_)) => drop(log.on_read_error(damage)),
+                scanned => scanned?,
+            }
+        }
+        file(producers, end).await
+    }
 }

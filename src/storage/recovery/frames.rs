@@ -6,12 +6,14 @@ use bytes::Bytes;
 
 use crate::io::sync::Promise;
 use crate::io::{Disk, Mode, Priority, Runtime, buffer};
-use crate::storage::address::Address;
-use crate::storage::error::{Damage, Doing, Result};
-use crate::storage::journal::FIRST_FILE_BYTES;
-use crate::storage::journal::format::{Frame, FrameHeader};
-use crate::storage::layout::Layout;
-use crate::storage::{Manifest, checkpoint};
+use crate::storage::checkpoint;
+use crate::storage::entry::Frame;
+use crate::storage::error::{Action, Damage, Doing, Result};
+use crate::storage::format::address::Address;
+use crate::storage::format::layout::Layout;
+use crate::storage::format::manifest::FIRST_FILE_BYTES;
+use crate::storage::format::manifest::Manifest;
+use crate::storage::journal::format::FrameHeader;
 
 /// A search ends after this many missing files in a row, whatever a frame says is the newest.
 const MISSING_FILES_MAX: usize = 1024;
@@ -19,6 +21,7 @@ const MISSING_FILES_MAX: usize = 1024;
 /// A file's content, or `None` if there is no such file.
 type Content = Option<Bytes>;
 
+/// Reads the frames after a checkpoint in order, and learns from each what had been synced.
 pub struct Frames {
     runtime: Rc<dyn Runtime>,
     disk: Rc<dyn Disk>,
@@ -47,6 +50,7 @@ pub struct Later {
 }
 
 impl Frames {
+    /// It expects the frame that the checkpoint names.
     pub fn new(
         runtime: Rc<dyn Runtime>,
         disk: Rc<dyn Disk>,
@@ -83,12 +87,15 @@ impl Frames {
             (self.disk.clone(), self.layout.journal_file(id), Promise::new());
         let read = async move {
             let at = || path.clone();
-            let file = match disk.open(&path, Mode::Direct).await.doing("open", at) {
+            let file = match disk.open(&path, Mode::Direct).await.doing(Action::Open, at) {
                 Err(error) if error.is_not_found() => return Ok(None),
                 file => file?,
             };
-            let size = file.size().await.doing("measure", at)?.min(u32::MAX.into()) as usize;
-            file.read(0, size.next_multiple_of(disk.block_size())).await.doing("read", at).map(Some)
+            let size = file.size().await.doing(Action::Measure, at)?.min(u32::MAX.into()) as usize;
+            file.read(0, size.next_multiple_of(disk.block_size()))
+                .await
+                .doing(Action::Read, at)
+                .map(Some)
         };
         let promise = content.clone();
         self.runtime
@@ -189,11 +196,11 @@ impl Frames {
             return Ok(None);
         }
         let at = || self.layout.journal_file(id);
-        let size = match self.disk.open(&at(), Mode::Direct).await.doing("open", at) {
+        let size = match self.disk.open(&at(), Mode::Direct).await.doing(Action::Open, at) {
             Err(error) if error.is_not_found() => {
                 return Ok(Some(Damage::new(at(), 0, "it is missing")));
             }
-            file => file?.size().await.doing("measure", at)?,
+            file => file?.size().await.doing(Action::Measure, at)?,
         };
         let given = if self.sized.0 == id { self.sized.1 } else { FIRST_FILE_BYTES };
         Ok((size < given as u64)
@@ -206,7 +213,7 @@ impl Frames {
         let block = self.disk.block_size();
         for frames in self.unvouched.chunk_by(|a, b| a.1.file() == b.1.file()) {
             let at = || self.layout.journal_file(frames[0].1.file());
-            let file = self.disk.open(&at(), Mode::Direct).await.doing("open", at)?;
+            let file = self.disk.open(&at(), Mode::Direct).await.doing(Action::Open, at)?;
             // A copy on a drive with other blocks has been written since any failed sync.
             for (_, address, bytes) in
                 frames.iter().filter(|_| block == self.manifest.block_bytes as usize)
@@ -214,9 +221,11 @@ impl Frames {
                 let mut frame = buffer::aligned(bytes.len().next_multiple_of(block));
                 frame.extend_from_slice(bytes);
                 buffer::pad(&mut frame, block);
-                file.write(address.position() as u64, frame.freeze()).await.doing("write", at)?;
+                file.write(address.position() as u64, frame.freeze())
+                    .await
+                    .doing(Action::Write, at)?;
             }
-            file.sync().await.doing("sync", at)?;
+            file.sync().await.doing(Action::Sync, at)?;
         }
         Ok(())
     }

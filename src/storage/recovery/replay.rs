@@ -13,17 +13,20 @@ use rustc_hash::FxHashMap;
 
 use super::frames::Frames;
 use crate::io::{Disk, Runtime};
-use crate::record::{self, BatchHeader, HEADER_BYTES, Marker};
-use crate::storage::Manifest;
-use crate::storage::address::Address;
+use crate::record::{self, HEADER_BYTES, Marker};
 use crate::storage::checkpoint::{self, Snapshot};
+use crate::storage::entry::{Entry, Frame};
 use crate::storage::error::{Damage, Result};
-use crate::storage::journal::format::{Entry, Frame};
-use crate::storage::layout::Layout;
-use crate::storage::log::{Change, LogId, LogState};
+use crate::storage::format::address::Address;
+use crate::storage::format::layout::Layout;
+use crate::storage::format::layout::LogId;
+use crate::storage::format::manifest::Manifest;
+use crate::storage::log::{Change, LogState};
 
+/// What one journal and its checkpoint say.
 #[derive(Default)]
 pub struct Replayed {
+    /// The state of each of its logs.
     pub logs: Vec<(LogId, LogState)>,
     /// Frames were lost, and any partition that the journal served may have had entries in them.
     pub lost: Option<Box<Damage>>,
@@ -148,19 +151,22 @@ impl Replay<'_> {
         if address < *head {
             return;
         }
-        let offsets = |batch: &BatchHeader| {
-            format!("offsets {} to {}", batch.base_offset, batch.last_offset())
-        };
+        let file = || self.layout.journal_file(address.file());
+        let position = address.position() as u64;
         let problem = match entry {
             Entry::Append { header, .. } | Entry::Written { header, .. }
                 if header.base_offset < state.end =>
             {
-                Some(format!("the batch of {} is behind the end of its log", offsets(header)))
+                let (first, last) = (header.base_offset, header.last_offset());
+                let cause =
+                    format!("the batch of offsets {first} to {last} is behind the end of its log");
+                Some(Damage::new(file(), position, cause))
             }
             Entry::Append { roll, header, at, bytes } => {
                 let marker = Marker::of(header, &bytes[HEADER_BYTES..]).filter(|_| !spoiled);
                 state.append((header, marker), *roll, frame + *at, now_ms);
-                spoiled.then(|| format!("the batch of {} fails its checksum", offsets(header)))
+                let offsets = (header.base_offset, header.last_offset());
+                spoiled.then(|| Damage::of_batch(file(), position, offsets))
             }
             Entry::Written { roll, header, marker } => {
                 state.append((header, *marker), *roll, Address::STAGED, now_ms);
@@ -171,7 +177,7 @@ impl Replay<'_> {
             Entry::Change(Change::Delete) => return drop(self.logs.remove(&id)),
             Entry::Change(change) => return state.apply(change),
         };
-        if let Some(damage) = problem.map(|cause| self.damage(address, cause)) {
+        if let Some(damage) = problem.map(Box::new) {
             self.logs.entry(id).or_default().1.damage.get_or_insert(damage);
         }
     }

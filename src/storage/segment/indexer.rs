@@ -10,6 +10,7 @@ pub const OFFSET_ENTRY_BYTES: usize = 8;
 /// A time entry is a timestamp that no earlier batch reaches, and its batch's last offset.
 pub const TIME_ENTRY_BYTES: usize = 12;
 
+/// The index entries of one segment that have been chosen and not yet written.
 pub struct Indexer {
     /// The position of the newest entry, and of the newest that went to a file.
     indexed: u32,
@@ -17,8 +18,8 @@ pub struct Indexer {
     peak: Peak,
     peak_indexed: bool,
     /// Entries that are not in the files yet, as they will be written.
-    pub offsets: Vec<u8>,
-    pub times: Vec<u8>,
+    offsets: Vec<u8>,
+    times: Vec<u8>,
 }
 
 impl Indexer {
@@ -29,6 +30,7 @@ impl Indexer {
         Self { indexed: 0, flushed: 0, peak, peak_indexed: true, offsets, times }
     }
 
+    /// Notes the batch at `position`, and gives it entries if the last are far enough behind.
     pub fn observe(
         &mut self,
         base: Offset,
@@ -65,6 +67,11 @@ impl Indexer {
     /// How many bytes of the segment have gone by since entries last went to a file.
     pub fn unflushed_bytes(&self) -> u32 {
         self.indexed - self.flushed
+    }
+
+    /// The entries that are not in the files yet, offsets first.
+    pub fn waiting(&self) -> [&[u8]; 2] {
+        [&self.offsets, &self.times]
     }
 
     /// The entries for the files, offsets first.

@@ -1,46 +1,197 @@
-//! Writes batches to their segments, for both routes. Every method here needs the log's lock.
+//! Writes batches to their segments, for both routes.
 //!
 //! Batches are not aligned, so each write starts with the partial block at the end of the file.
 //! That block is rewritten with the same prefix, which no torn write can harm.
 
-use std::path::PathBuf;
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use bytes::{Bytes, BytesMut};
 
+use super::files::SegmentFiles;
+use super::index::{DIRECT_GAP_BYTES, GAP_BYTES, IndexWriter};
+use super::indexer::Indexer;
+use super::txn_index::TxnIndexWriter;
+use crate::io::sync::{Budget, Permit};
 use crate::io::{File, Mode, buffer};
 use crate::record::{BatchHeader, Offset};
-use crate::storage::Store;
-use crate::storage::address::Address;
-use crate::storage::cache::Spans;
-use crate::storage::error::{Damage, Doing, Result};
-use crate::storage::files::Open;
-use crate::storage::layout::Part;
-use crate::storage::log::{Extent, Log, Segment};
+use crate::storage::dir::{LogDir, Open, Share, SpaceAccount};
+use crate::storage::error::{Action, Damage, Doing, Result};
+use crate::storage::format::address::{Address, Extent};
+use crate::storage::format::layout::Part;
+use crate::storage::log::{Log, Segment};
 
 const WRITE_BYTES: usize = 4 << 20;
 const PREALLOCATION_BYTES: u64 = 32 << 20;
 
-/// A write that has completed and is not yet in the log's state.
-pub struct Write {
-    pub file: Rc<dyn File>,
-    pub base: Offset,
-    pub buffer: Bytes,
-    /// How many bytes at the front of the buffer were in the file already.
-    lead: usize,
-    /// How many batches follow them.
-    pub count: usize,
-    /// Where the cache keeps the buffer, if it does.
-    pub address: Option<Address>,
+/// What all the segment writers of one store draw on.
+pub struct WriterResources {
+    dir: Rc<LogDir>,
+    space: Rc<SpaceAccount>,
+    tail_blocks: Rc<Budget>,
 }
 
-impl Store {
+impl WriterResources {
+    /// With the memory for last blocks that the store's limits give.
+    pub fn new(dir: &Rc<LogDir>, space: &Rc<SpaceAccount>) -> Rc<Self> {
+        Rc::new(Self {
+            tail_blocks: Budget::new(dir.limits().tail_block_bytes),
+            dir: dir.clone(),
+            space: space.clone(),
+        })
+    }
+
+    /// The memory that copies of last blocks take.
+    pub fn memory(&self) -> Share {
+        Share::of("tail_blocks", &self.tail_blocks)
+    }
+
+    /// The files of one of the store's logs.
+    pub(super) fn files<'a>(&'a self, log: &'a Log) -> SegmentFiles<'a> {
+        SegmentFiles::new(&self.dir, log)
+    }
+}
+
+/// What is known of the file that a log is writing to.
+#[derive(Default)]
+pub(super) struct ActiveFile {
+    /// The partial block at its end, kept for as long as the log stays busy.
+    tail_block: Option<(Bytes, Permit)>,
+    allocated_bytes: u64,
+    is_unsynced: bool,
+    /// Whether the names of the log's directory and files are known to be durable.
+    are_names_synced: bool,
+    /// Whether it needs trimming and indexing at a clean stop.
+    is_open_ended: bool,
+}
+
+impl ActiveFile {
+    /// Whether it has been written since it was last synced.
+    pub(super) fn is_unsynced(&self) -> bool {
+        self.is_unsynced
+    }
+
+    /// Says whether it needs a sync.
+    pub(super) fn set_unsynced(&mut self, is_unsynced: bool) {
+        self.is_unsynced = is_unsynced;
+    }
+
+    /// Frees the copy of its last block.
+    pub(super) fn drop_tail_block(&mut self) {
+        self.tail_block = None;
+    }
+}
+
+/// How soon the log will write again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WriteMode {
+    /// In a later round, so little is kept in memory for it.
+    Flush,
+    /// At once, so space is allocated ahead, and the last block and index entries stay in memory.
+    Direct,
+}
+
+/// A write that has completed and is not yet in the log's state.
+pub struct Written {
+    file: Rc<dyn File>,
+    base: Offset,
+    buffer: Bytes,
+    /// How many bytes at the front of the buffer were in the file already.
+    lead: usize,
+    batches: usize,
+    mode: WriteMode,
+}
+
+impl Written {
+    /// The blocks that were written.
+    pub fn buffer(&self) -> &Bytes {
+        &self.buffer
+    }
+
+    /// How many batches it has added to the file.
+    pub fn batches(&self) -> usize {
+        self.batches
+    }
+}
+
+/// The sole right to change one log's files, until it is dropped.
+pub struct SegmentWriter<'a> {
+    resources: &'a WriterResources,
+    log: &'a Log,
+    active: &'a RefCell<ActiveFile>,
+    indexer: &'a RefCell<Indexer>,
+    _turn: Permit,
+}
+
+impl<'a> SegmentWriter<'a> {
+    /// For the log's lock to give out.
+    pub(super) fn new(
+        resources: &'a WriterResources,
+        log: &'a Log,
+        (active, indexer): (&'a RefCell<ActiveFile>, &'a RefCell<Indexer>),
+        turn: Permit,
+    ) -> Self {
+        Self { resources, log, active, indexer, _turn: turn }
+    }
+
+    fn files(&self) -> SegmentFiles<'_> {
+        self.resources.files(self.log)
+    }
+
+    fn dir(&self) -> &LogDir {
+        &self.resources.dir
+    }
+
+    /// Writes the offset and time indexes, for as long as the lock is held.
+    pub fn indexes(&self) -> IndexWriter<'_> {
+        IndexWriter::new(self.files())
+    }
+
+    /// Writes the indexes of aborted transactions, for as long as the lock is held.
+    pub fn txn_indexes(&self) -> TxnIndexWriter<'_> {
+        TxnIndexWriter::new(self.files())
+    }
+
+    /// Writes some of the unwritten batches below `end`, at least one. `gather` adds their bytes
+    /// to the buffer. They are not durable on return, nor entered in the log's state.
+    pub async fn write(
+        &self,
+        end: Offset,
+        mode: WriteMode,
+        gather: impl AsyncFnOnce(&[Extent], &mut BytesMut) -> Result<()>,
+    ) -> Result<Written> {
+        let (index, extents) = self.plan(end);
+        let (segment, block) = (self.log.state().segments[index], self.dir().disk().block_size());
+        let file = match segment.written {
+            0 => self.roll(index).await?,
+            _ => self.files().open_written(&segment, Mode::Direct).await?,
+        };
+        let lead = self.last_block(&segment, &*file).await?;
+        let len = lead.len() + extents.iter().map(|extent| extent.len as usize).sum::<usize>();
+        let mut buffer = buffer::aligned(len.next_multiple_of(block));
+        buffer.extend_from_slice(&lead);
+        gather(&extents, &mut buffer).await?;
+        assert_eq!(buffer.len(), len, "{} has gathered other batches than it planned", self.log);
+        buffer::pad(&mut buffer, block);
+
+        let (buffer, position) = (buffer.freeze(), u64::from(segment.written) - lead.len() as u64);
+        if mode == WriteMode::Direct {
+            self.preallocate(&*file, position + buffer.len() as u64).await;
+        }
+        self.active.borrow_mut().is_open_ended = true;
+        let at = || self.files().path(segment.base, Part::Log);
+        file.write(position, buffer.clone()).await.doing(Action::Write, at)?;
+        self.dir().stats().segment_bytes += buffer.len() as u64;
+        let (base, lead, batches) = (segment.base, lead.len(), extents.len());
+        Ok(Written { file, base, buffer, lead, batches, mode })
+    }
+
     /// The oldest unwritten batches below `end` that make one write, and their segment's index.
-    fn plan_write(&self, log: &Log, end: Offset) -> (usize, Vec<Extent>) {
-        let state = log.state();
+    fn plan(&self, end: Offset) -> (usize, Vec<Extent>) {
+        let state = self.log.state();
         let index = state.segment_of(state.written_end());
         let end = end.min(state.segment_end(index));
-        let (mut bytes, limit) = (0, WRITE_BYTES.min(self.limits.write_buffer_bytes));
+        let (mut bytes, limit) = (0, WRITE_BYTES.min(self.dir().limits().write_buffer_bytes));
         let extents = state.unwritten_extents().take_while(|extent| {
             let first = bytes == 0;
             bytes += extent.len as usize;
@@ -49,129 +200,16 @@ impl Store {
         (index, extents.copied().collect())
     }
 
-    /// Writes some of the unwritten batches below `end`, at least one. It is not durable on
-    /// return. Batches that memory has dropped are taken from `loaded`, or else read back.
-    pub(in crate::storage) async fn write_segment(
-        &self,
-        log: &Log,
-        end: Offset,
-        loaded: &Spans,
-    ) -> Result<Write> {
-        let (index, extents) = self.plan_write(log, end);
-        let segment = log.state().segments[index];
-        let (block, at) = (self.disk.block_size(), || self.path(log, segment.base, Part::Log));
-        let file = match segment.written {
-            0 => self.start_segment(log, index).await?,
-            _ => self.open_written(log, &segment, Mode::Direct).await?,
-        };
-        let lead = self.last_block(log, &segment, &*file).await?;
-        let len = lead.len() + extents.iter().map(|extent| extent.len as usize).sum::<usize>();
-        let mut buffer = buffer::aligned(len.next_multiple_of(block));
-        buffer.extend_from_slice(&lead);
-        self.gather(log, &extents, loaded, &mut buffer).await?;
-        buffer::pad(&mut buffer, block);
-
-        let (buffer, position) = (buffer.freeze(), u64::from(segment.written) - lead.len() as u64);
-        self.preallocate(log, &*file, position + buffer.len() as u64).await;
-        log.live.borrow_mut().open_ended = true;
-        file.write(position, buffer.clone()).await.doing("write", at)?;
-        self.stats.borrow_mut().segment_bytes += buffer.len() as u64;
-        let (base, lead, count) = (segment.base, lead.len(), extents.len());
-        Ok(Write { file, base, buffer, lead, count, address: None })
-    }
-
-    async fn gather(
-        &self,
-        log: &Log,
-        extents: &[Extent],
-        loaded: &Spans,
-        out: &mut BytesMut,
-    ) -> Result<()> {
-        let journalled = extents.partition_point(|extent| extent.address != Address::STAGED);
-        let mut reread = Spans::default();
-        for (index, extent) in extents[..journalled].iter().enumerate() {
-            let (address, len) = (extent.address, extent.len as usize);
-            let cached = self.cache.borrow_mut().get_to_drain(address, len);
-            let mut bytes =
-                cached.or_else(|| loaded.get(address, len)).or_else(|| reread.get(address, len));
-            if bytes.is_none() {
-                let rest = extents[index..journalled].iter();
-                let evicted = rest.take_while(|extent| !self.cache.borrow().holds(extent.address));
-                let outcome;
-                (reread, outcome) = self.read_back(evicted.copied().collect()).await;
-                outcome?;
-                bytes = reread.get(address, len);
-            }
-            out.extend_from_slice(&bytes.expect("a durable batch is in memory or was just read"));
-        }
-        if let Some(direct) = &log.live.borrow().direct {
-            let staged = direct.staged.iter().take(extents.len() - journalled);
-            staged.for_each(|(batch, _)| batch.write_to(out));
-        }
-        Ok(())
-    }
-
-    /// Enters a write in the log's state, so that reads may use the file.
-    pub(in crate::storage) fn finish_write(&self, log: &Log, write: Write) {
-        let mut live = log.live.borrow_mut();
-        let (interval, mut at) = (live.config.index_interval_bytes, write.lead);
-        self.update(log, |state| {
-            let first = state.first_unwritten();
-            let start = state.segments[state.segment_of(write.base)].written as usize - write.lead;
-            for extent in state.extents.range_mut(first..first + write.count) {
-                let header = BatchHeader::parse(&write.buffer[at..]).expect("it was parsed before");
-                assert_eq!(header.base_offset, extent.base_offset, "{log} gathered a wrong batch");
-                live.indexer.observe(write.base, (start + at) as u32, &header, interval);
-                if let Some(address) = write.address {
-                    extent.address = address + at;
-                }
-                at += extent.len as usize;
-            }
-            state.mark_written(write.count);
-            self.trim_cache();
-            let cache = self.cache.borrow();
-            state.trim_extents(|extent| !cache.holds(extent.address));
-        });
-        let partial = &write.buffer[at - at % self.disk.block_size()..at];
-        live.tail_block = None;
-        let permit = self.tail_blocks.take_up_to(partial.len());
-        if permit.amount() == partial.len() || live.direct.is_some() {
-            live.tail_block = Some((Bytes::copy_from_slice(partial), permit));
-        }
-        live.unsynced = true;
-    }
-
-    /// Opens a segment's file, and checks that it holds what was written to it.
-    pub(in crate::storage) async fn open_written(
-        &self,
-        log: &Log,
-        segment: &Segment,
-        mode: Mode,
-    ) -> Result<Rc<dyn File>> {
-        let at = || self.path(log, segment.base, Part::Log);
-        let file =
-            match self.open_segment(log, (segment.base, Part::Log), mode, Open::Existing).await {
-                Err(error) if error.is_not_found() => Err(Damage::new(at(), 0, "it is missing"))?,
-                file => file?,
-            };
-        let (size, written) = (file.size().await.doing("measure", at)?, segment.written);
-        if size < written.min(segment.damaged_from.unwrap_or(u32::MAX)).into() {
-            let cause = format!("it has been cut short of the {written} bytes written to it");
-            return Err(Damage::new(at(), size, cause).into());
-        }
-        Ok(file)
-    }
-
-    async fn last_block(&self, log: &Log, segment: &Segment, file: &dyn File) -> Result<Bytes> {
-        let (block, written) = (self.disk.block_size(), segment.written as usize);
+    async fn last_block(&self, segment: &Segment, file: &dyn File) -> Result<Bytes> {
+        let (block, written) = (self.dir().disk().block_size(), segment.written as usize);
         let len = written % block;
-        match &log.live.borrow().tail_block {
+        match &self.active.borrow().tail_block {
             _ if len == 0 => return Ok(Bytes::new()),
             Some((kept, _)) => return Ok(kept.clone()),
             None => {}
         }
-        let at = || self.path(log, segment.base, Part::Log);
-        let bytes = file.read((written - len) as u64, block).await.doing("read", at)?;
+        let at = || self.files().path(segment.base, Part::Log);
+        let bytes = file.read((written - len) as u64, block).await.doing(Action::Read, at)?;
         match bytes.len() >= len {
             true => Ok(bytes.slice(..len)),
             false => Err(Damage::new(at(), written as u64, "it has been cut short").into()),
@@ -179,116 +217,176 @@ impl Store {
     }
 
     /// Closes the segment before the one at `index`, durably, and makes that one's file.
-    async fn start_segment(&self, log: &Log, index: usize) -> Result<Rc<dyn File>> {
-        let base = log.state().segments[index].base;
-        let previous = index.checked_sub(1).map(|index| log.state().segments[index]);
+    async fn roll(&self, index: usize) -> Result<Rc<dyn File>> {
+        let base = self.log.state().segments[index].base;
+        let previous = index.checked_sub(1).map(|index| self.log.state().segments[index]);
         match previous {
             Some(previous) if previous.damaged_from.is_some() => {}
             Some(previous) => {
-                let file = self.close_segment(log, &previous).await?;
-                self.sync_file(log, previous.base, &*file).await?;
+                let file = self.close(&previous).await?;
+                self.sync_file(previous.base, &*file).await?;
             }
             None => {
-                let directory = self.directory(log);
-                self.disk.create_dir(&directory).await.doing("create", || directory)?;
+                let directory = self.files().directory();
+                self.dir()
+                    .disk()
+                    .create_dir(&directory)
+                    .await
+                    .doing(Action::Create, || directory)?;
             }
         }
-        log.live.borrow_mut().leave_file();
-        log.live.borrow_mut().names_synced = false;
-        self.open_segment(log, (base, Part::Log), Mode::Direct, Open::OrCreate).await
+        self.leave_file(None);
+        self.active.borrow_mut().are_names_synced = false;
+        self.files().open((base, Part::Log), Mode::Direct, Open::OrCreate).await
+    }
+
+    /// A write within allocated space needs no kernel worker, and its sync is cheaper.
+    async fn preallocate(&self, file: &dyn File, end: u64) {
+        let allocated = self.active.borrow().allocated_bytes;
+        if end <= allocated {
+            return;
+        }
+        let affordable = self.resources.space.background_bytes() / 256;
+        let ahead = PREALLOCATION_BYTES.min(end * 2).min(affordable);
+        let target = (end + ahead).min(self.log.config().segment_bytes).max(end);
+        let from = allocated.max(end.saturating_sub(2 * WRITE_BYTES as u64));
+        // If there is no space, the write itself will say so.
+        if file.allocate(from, target - from).await.is_ok() {
+            self.active.borrow_mut().allocated_bytes = target;
+        }
+    }
+
+    /// The write, all before it, and the file's name are durable on return.
+    pub async fn sync_written(&self, written: &Written) -> Result<()> {
+        self.sync_file(written.base, &*written.file).await?;
+        self.sync_names().await
+    }
+
+    /// Enters a write in the log's state, so that reads may use the file. `synced_at` is for one
+    /// that has been synced: the address at which the tail cache keeps its buffer.
+    pub fn finish(&self, written: Written, synced_at: Option<Address>) {
+        let Written { base, buffer, lead, batches, mode, .. } = written;
+        let (log, mut indexer, mut at) = (self.log, self.indexer.borrow_mut(), lead);
+        let interval = log.config().index_interval_bytes;
+        log.update(|state| {
+            let first = state.first_unwritten();
+            let start = state.segments[state.segment_of(base)].written as usize - lead;
+            for extent in state.extents.range_mut(first..first + batches) {
+                let header = BatchHeader::parse(&buffer[at..]).expect("it was parsed before");
+                assert_eq!(header.base_offset, extent.base_offset, "{log} gathered a wrong batch");
+                indexer.observe(base, (start + at) as u32, &header, interval);
+                if let Some(address) = synced_at {
+                    extent.address = address + at;
+                }
+                at += extent.len as usize;
+            }
+            state.mark_written(batches);
+        });
+        let partial = &buffer[at - at % self.dir().disk().block_size()..at];
+        let mut active = self.active.borrow_mut();
+        active.tail_block = None;
+        let permit = self.resources.tail_blocks.take_up_to(partial.len());
+        if permit.amount() == partial.len() || mode == WriteMode::Direct {
+            active.tail_block = Some((Bytes::copy_from_slice(partial), permit));
+        }
+        active.is_unsynced = synced_at.is_none();
+    }
+
+    /// Writes the index entries that have built up, if they are worth a write.
+    pub async fn update_indexes(&self, mode: WriteMode) {
+        self.txn_indexes().write_due(false).await;
+        let Some(segment) = self.log.state().newest_written() else { return };
+        let gap = if mode == WriteMode::Direct { DIRECT_GAP_BYTES } else { GAP_BYTES };
+        if self.indexer.borrow().unflushed_bytes() >= gap {
+            self.write_index_entries(segment.base).await;
+        } else if mode == WriteMode::Flush {
+            self.indexer.borrow_mut().discard();
+        }
+    }
+
+    async fn write_index_entries(&self, base: Offset) {
+        let entries = self.indexer.borrow_mut().take();
+        self.indexes().extend(base, entries).await;
+    }
+
+    /// Forgets what was known of the file that the log was writing to. It goes on with `next`, if
+    /// that has batches already.
+    pub fn leave_file(&self, next: Option<&Segment>) {
+        self.indexer.replace(Indexer::resume(next));
+        let mut active = self.active.borrow_mut();
+        (active.tail_block, active.allocated_bytes) = (None, 0);
+    }
+
+    /// Whether the newest file has been written since it was last closed.
+    pub fn is_open_ended(&self) -> bool {
+        self.active.borrow().is_open_ended
     }
 
     /// Trims a fully written segment to its length and completes its indexes, as Kafka's tools
     /// expect. Neither is durable on return, and nothing depends on that.
-    pub(in crate::storage) async fn close_segment(
-        &self,
-        log: &Log,
-        segment: &Segment,
-    ) -> Result<Rc<dyn File>> {
-        let file = self.open_written(log, segment, Mode::Direct).await?;
-        let at = || self.path(log, segment.base, Part::Log);
-        file.set_size(segment.written.into()).await.doing("trim", at)?;
-        log.live.borrow_mut().indexer.close(segment);
-        self.flush_index(log, segment.base).await;
-        let mut live = log.live.borrow_mut();
-        (live.open_ended, live.allocated) = (false, 0);
+    pub async fn close(&self, segment: &Segment) -> Result<Rc<dyn File>> {
+        let file = self.trim(segment).await?;
+        self.indexer.borrow_mut().close(segment);
+        self.write_index_entries(segment.base).await;
+        let mut active = self.active.borrow_mut();
+        (active.is_open_ended, active.allocated_bytes) = (false, 0);
         Ok(file)
     }
 
-    /// A write within allocated space needs no kernel worker, and its sync is cheaper.
-    async fn preallocate(&self, log: &Log, file: &dyn File, end: u64) {
-        let (allocated, segment_bytes) = {
-            let live = log.live.borrow();
-            if live.direct.is_none() || end <= live.allocated {
-                return;
-            }
-            (live.allocated, live.config.segment_bytes)
-        };
-        let ahead = PREALLOCATION_BYTES.min(end * 2).min(self.spare_bytes() / 256);
-        let target = (end + ahead).min(segment_bytes).max(end);
-        let from = allocated.max(end.saturating_sub(2 * WRITE_BYTES as u64));
-        // If there is no space, the write itself will say so.
-        if file.allocate(from, target - from).await.is_ok() {
-            log.live.borrow_mut().allocated = target;
-        }
+    async fn trim(&self, segment: &Segment) -> Result<Rc<dyn File>> {
+        let file = self.files().open_written(segment, Mode::Direct).await?;
+        let at = || self.files().path(segment.base, Part::Log);
+        file.set_size(segment.written.into()).await.doing(Action::Trim, at)?;
+        Ok(file)
     }
 
-    /// The segment that the latest write went to.
-    pub(in crate::storage) fn newest_written(&self, log: &Log) -> Option<Segment> {
-        log.state().segments.iter().rfind(|segment| segment.written > 0).copied()
+    /// Cuts from the newest file whatever is past its written length, durably.
+    pub async fn cut_tail(&self) -> Result<()> {
+        let Some(segment) = self.log.state().newest_written() else { return Ok(()) };
+        self.sync_file(segment.base, &*self.trim(&segment).await?).await
     }
 
-    pub(in crate::storage) async fn release_preallocation(&self, log: &Log) -> Result<()> {
-        let allocated = std::mem::take(&mut log.live.borrow_mut().allocated);
-        let Some(segment) = self.newest_written(log).filter(|_| allocated > 0) else {
-            return Ok(());
-        };
-        let file = self.open_written(log, &segment, Mode::Direct).await?;
-        let at = || self.path(log, segment.base, Part::Log);
-        file.set_size(segment.written.into()).await.doing("trim", at)
+    /// Gives back the space that was allocated ahead. That is not durable on return.
+    pub async fn release_preallocation(&self) -> Result<()> {
+        let allocated = std::mem::take(&mut self.active.borrow_mut().allocated_bytes);
+        let newest = self.log.state().newest_written().filter(|_| allocated > 0);
+        let Some(segment) = newest else { return Ok(()) };
+        self.trim(&segment).await.map(drop)
     }
 
-    pub(in crate::storage) async fn sync_file(
-        &self,
-        log: &Log,
-        base: Offset,
-        file: &dyn File,
-    ) -> Result<()> {
-        self.stats.borrow_mut().syncs += 1;
-        file.sync().await.doing("sync", || self.path(log, base, Part::Log))
+    async fn sync_file(&self, base: Offset, file: &dyn File) -> Result<()> {
+        self.dir().stats().syncs += 1;
+        file.sync().await.doing(Action::Sync, || self.files().path(base, Part::Log))
     }
 
-    pub(in crate::storage) async fn sync_directory(&self, directory: PathBuf) -> Result<()> {
-        self.stats.borrow_mut().syncs += 1;
-        match self.disk.sync_dir(&directory).await {
-            Err(error) if crate::io::system::out_of_descriptors(&error) => {
-                Err(error).doing("open", || directory)
-            }
-            result => result.doing("sync", || directory),
-        }
-    }
-
-    /// Makes the names of the log's directory and files durable.
-    pub(in crate::storage) async fn sync_names(&self, log: &Log) -> Result<()> {
-        if !log.live.borrow().names_synced {
-            self.sync_directory(self.directory(log)).await?;
-            self.sync_directory(self.layout.segments()).await?;
-            log.live.borrow_mut().names_synced = true;
+    async fn sync_names(&self) -> Result<()> {
+        if !self.active.borrow().are_names_synced {
+            self.dir().sync_directory(self.files().directory()).await?;
+            self.dir().sync_directory(self.dir().layout().segments()).await?;
+            self.active.borrow_mut().are_names_synced = true;
         }
         Ok(())
     }
 
-    /// Makes all that has been written to the log's files durable.
-    pub(in crate::storage) async fn sync_log(&self, log: &Log) -> Result<()> {
-        let Some(segment) = self.newest_written(log) else { return Ok(()) };
-        if !log.live.borrow().unsynced {
-            return self.sync_names(log).await;
+    /// For a caller that has made a file in the log's directory. The names of the directory and of
+    /// all its files are durable on return.
+    pub async fn sync_new_names(&self) -> Result<()> {
+        self.active.borrow_mut().are_names_synced = false;
+        self.sync_names().await
+    }
+
+    /// All that has been written to the log's files is durable on return.
+    pub async fn sync(&self) -> Result<()> {
+        let Some(segment) = self.log.state().newest_written() else { return Ok(()) };
+        if !self.active.borrow().is_unsynced {
+            return self.sync_names().await;
         }
         // What is left of a file that has been cut short is synced before that is reported.
-        let file = self.open_written(log, &Segment { written: 0, ..segment }, Mode::Direct).await?;
-        self.sync_file(log, segment.base, &*file).await?;
-        self.sync_names(log).await?;
-        log.live.borrow_mut().unsynced = false;
-        self.open_written(log, &segment, Mode::Direct).await.map(drop)
+        let file =
+            self.files().open_written(&Segment { written: 0, ..segment }, Mode::Direct).await?;
+        self.sync_file(segment.base, &*file).await?;
+        self.sync_names().await?;
+        self.active.borrow_mut().is_unsynced = false;
+        self.files().open_written(&segment, Mode::Direct).await.map(drop)
     }
 }

@@ -44,7 +44,7 @@ pub async fn batches(world: &Rc<World>, node: i32, id: LogId) -> Option<Vec<Batc
         let limit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, reader: Reader::Follower };
         let (mut batches, mut offset) = (Vec::new(), log.state().start);
         while offset < log.state().end {
-            let read = store.read(&log, offset, limit).await.ok()?;
+            let read = store.reader().read(&log, offset, limit).await.ok()?;
             batches.extend(Batches::new(bytes_of(&read)).map(Result::unwrap));
             offset = read.next_offset?;
         }

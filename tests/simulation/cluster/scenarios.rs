@@ -14,7 +14,7 @@ use corelog::protocol::ErrorCode;
 use corelog::protocol::peer::{Hello, VERSIONS, Welcome};
 use corelog::record::Offset;
 use corelog::shard::{Acks, Want};
-use corelog::storage::{Log, LogId};
+use corelog::storage::{LocalLog, LogId};
 use futures_util::future::join;
 
 use crate::cluster::clients::{self, ALL};
@@ -95,7 +95,7 @@ impl Scene {
         Ok(fetched.await.unwrap()?.0.len() as i64)
     }
 
-    fn replica(&self, node: i32) -> Rc<Log> {
+    fn replica(&self, node: i32) -> Rc<LocalLog> {
         self.world.node(node).serving().unwrap().replica(self.log).unwrap().1
     }
 

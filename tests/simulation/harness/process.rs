@@ -13,7 +13,7 @@ use corelog::io::{Network, Runtime};
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::server::{self, Endpoint};
 use corelog::shard::{self, LeaderLog, Shard};
-use corelog::storage::{Log, LogId, Store};
+use corelog::storage::{LocalLog, LogId, Store};
 
 use super::root;
 
@@ -72,14 +72,6 @@ pub struct Process {
     port: OnceCell<Connector>,
 }
 
-/// Runs for each store of a process, after every step of a task on its machine.
-fn check_store(store: &Store) {
-    for log in store.logs() {
-        let state = log.state();
-        assert!(state.start <= state.end, "{log} starts at {}, past {}", state.start, state.end);
-    }
-}
-
 impl Process {
     /// Cores that listen to their mailboxes, and have not booted.
     pub fn start(host: &impl Host, launch: Launch) -> Rc<Self> {
@@ -112,7 +104,7 @@ impl Process {
             checked
                 .iter()
                 .flat_map(|shard| shard.stores().all())
-                .for_each(|store| check_store(&store));
+                .for_each(|store| store.check_invariants());
         }));
         Rc::new(Self { shards, port: OnceCell::new() })
     }
@@ -157,7 +149,7 @@ impl Process {
     }
 
     /// The broker's copy of a partition, whatever its role.
-    pub fn replica(&self, id: LogId) -> Option<(Rc<Store>, Rc<Log>)> {
+    pub fn replica(&self, id: LogId) -> Option<(Rc<Store>, Rc<LocalLog>)> {
         let shard = self.owner(id).ok()?;
         let directory =
             shard.image().partition(id.topic, id.partition)?.directory_on(shard.node_id())?;

@@ -40,7 +40,7 @@ impl Auditor {
 
     pub fn watch_logs(&mut self, machine: &Machine) {
         for (_, led) in machine.logs().into_iter().filter_map(|id| machine.lead(id)) {
-            let (id, state) = (led.log.id, led.log.state());
+            let (id, state) = (led.log.id(), led.log.state());
             if machine.partition(id).pending.is_none() {
                 machine.partition(id).check_start(state.start.0, machine.now_ms());
             }
@@ -124,7 +124,7 @@ pub fn check_drives(machine: &Machine) {
         reach(Mark::DrivesFailed);
     }
     for store in machine.process.shards.iter().flat_map(|shard| shard.stores().all()) {
-        let stats: &Stats = &store.stats.borrow();
+        let stats: &Stats = &store.stats();
         count(Mark::JournalBatches, stats.journal_batches);
         count(Mark::DirectBatches, stats.direct_batches);
         count(Mark::MemoryReads, stats.memory_reads);

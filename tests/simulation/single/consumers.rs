@@ -23,18 +23,18 @@ struct Reading<'a> {
 
 impl<'a> Reading<'a> {
     fn begin(machine: &'a Machine, led: LeaderLog) -> Self {
-        let reshapes = machine.partition(led.log.id).reshapes;
+        let reshapes = machine.partition(led.log.id()).reshapes;
         Self { machine, high_watermark: led.log.high_watermark().0, led, reshapes }
     }
 
     fn is_undisturbed(&self) -> bool {
-        let partition = self.machine.partition(self.led.log.id);
+        let partition = self.machine.partition(self.led.log.id());
         partition.reshapes == self.reshapes && partition.pending.is_none()
     }
 
     /// The offsets that it gave and the next to read, unless it failed or cannot be judged.
     fn check(&self, offset: i64, read: Result<Read, ApiError>) -> Option<(Vec<i64>, i64)> {
-        let (id, now_ms) = (self.led.log.id, self.machine.now_ms());
+        let (id, now_ms) = (self.led.log.id(), self.machine.now_ms());
         match read {
             _ if !self.is_undisturbed() => None,
             Ok(read) => {
@@ -59,7 +59,7 @@ impl<'a> Reading<'a> {
             at_least_one: true,
             reader: Reader::Consumer { may_lend: rng.bool() },
         };
-        let read = self.led.store.read(&self.led.log, Offset(offset), limit).await;
+        let read = self.led.store.reader().read(&self.led.log, Offset(offset), limit).await;
         self.check(offset, read.map_err(ApiError::from))
     }
 }
@@ -67,7 +67,7 @@ impl<'a> Reading<'a> {
 /// Fetches from anywhere in a log, or waits at its end for the next commit.
 pub async fn fetch(machine: &Machine, rng: &mut Rng) {
     let Some((shard, led)) = machine.lead_any(rng) else { return };
-    let (log, reading) = (led.log.id, Reading::begin(machine, led));
+    let (log, reading) = (led.log.id(), Reading::begin(machine, led));
     let (start, end) = (bounds(&reading.led).0, reading.high_watermark);
     let anywhere = rng.i64(start.min(end)..=end);
     let offset = pick(rng, &[end, start.max(end - 10), anywhere]);
@@ -95,7 +95,7 @@ pub async fn fetch(machine: &Machine, rng: &mut Rng) {
 
 pub async fn look_up_time(machine: &Machine, rng: &mut Rng) {
     let Some((_, led)) = machine.lead_any(rng) else { return };
-    let (id, reading) = (led.log.id, Reading::begin(machine, led.clone()));
+    let (id, reading) = (led.log.id(), Reading::begin(machine, led.clone()));
     let time = rng.choice(&machine.partition(id).entries).map(|entry| entry.content().timestamp);
     let time = time.unwrap_or(0) + rng.i64(0..2);
     let found = match led.store.find_time(&led.log, time).await {
@@ -153,7 +153,7 @@ fn values_without_their_tombstone(
     found: &[i64],
     clean_end: i64,
 ) -> Vec<i64> {
-    let partition = reading.machine.partition(reading.led.log.id);
+    let partition = reading.machine.partition(reading.led.log.id());
     let (mut newest_found, mut suspects) = (BTreeMap::new(), Vec::new());
     let start = found.first().copied().filter(|_| partition.policy.compact).unwrap_or(i64::MAX);
     for entry in partition.between(start, reading.high_watermark) {

@@ -32,7 +32,7 @@ pub struct Producer {
 }
 
 fn make_batch(machine: &Machine, led: &LeaderLog, producer: (i64, i32), rng: &mut Rng) -> Rc<Sent> {
-    let topic = machine.plan.topics.iter().find(|topic| *topic.name == *led.log.topic).unwrap();
+    let topic = machine.plan.topics.iter().find(|topic| *topic.name == *led.log.topic()).unwrap();
     let compression = if rng.u8(..16) == 0 { Compression::Snappy } else { Compression::None };
     let mut builder = BatchBuilder::new(compression);
     if let (id @ 0.., sequence) = producer {
@@ -67,7 +67,7 @@ fn send<'a>(
     (shard, led): (&Rc<Shard>, &LeaderLog),
     sent: Rc<Sent>,
 ) -> impl Future<Output = Result<(), ApiError>> + use<'a> {
-    let (id, relaxed, (_, end)) = (led.log.id, is_relaxed(led), bounds(led));
+    let (id, relaxed, (_, end)) = (led.log.id(), is_relaxed(led), bounds(led));
     let answer = shard
         .partitions()
         .append(vec![Append { tag: (), log: id, batch: sent.batch.clone() }], Acks::Leader);
@@ -134,7 +134,7 @@ pub async fn produce_idempotently(machine: &Machine, slot: usize, rng: &mut Rng)
     };
     // The model must know the moment of each append, so none may wait for the disk.
     let Some((_, led)) = machine.lead(producer.log) else { return };
-    if let Err(error) = led.store.recall(&led.log, producer.id).await {
+    if let Err(error) = led.store.producers().load(&led.log, producer.id).await {
         return excuse(machine, producer.log, &error.into());
     }
     let Some((shard, led)) = machine.lead(producer.log) else { return };
@@ -182,12 +182,16 @@ fn is_in_order(machine: &Machine, producer: &Producer) -> bool {
 /// Appends a batch that has its offsets already, sometimes after a gap.
 pub async fn replicate(machine: &Machine, rng: &mut Rng) {
     let Some((_, led)) = machine.lead_any(rng) else { return };
-    let (id, sent) = (led.log.id, make_batch(machine, &led, (-1, -1), rng));
+    let (id, sent) = (led.log.id(), make_batch(machine, &led, (-1, -1), rng));
     let mut batch = sent.batch.clone();
     batch.header.base_offset = led.log.state().end + pick(rng, &[0, 0, 3]);
     batch.header.leader_epoch = led.epoch;
     let (header, now_ms) = (batch.header, machine.now_ms());
-    let commit = match led.store.append_as_follower(&led.log, batch, led.append_context(now_ms)) {
+    let commit = match led.store.appender().append_as_follower(
+        &led.log,
+        batch,
+        led.append_context(now_ms),
+    ) {
         Ok(commit) => commit,
         Err(storage::Error::Refused(error)) if error.code == ErrorCode::REQUEST_TIMED_OUT => return,
         Err(error) => return excuse(machine, id, &error.into()),
@@ -200,5 +204,5 @@ pub async fn replicate(machine: &Machine, rng: &mut Rng) {
         Err(error) => return excuse(machine, id, &error.into()),
     }
     reach(Mark::FollowerAppends);
-    led.store.room().await;
+    led.store.appender().room().await;
 }

@@ -23,23 +23,26 @@ pub async fn reshape(machine: &Machine, rng: &mut Rng) {
 }
 
 async fn move_end(machine: &Machine, led: &LeaderLog, reshape: Reshape) {
-    let (id, LeaderLog { store, log, .. }) = (led.log.id, led);
+    let (id, LeaderLog { store, log, .. }) = (led.log.id(), led);
     tracing::debug!("{log} at {:?}: {reshape:?}", bounds(led));
     machine.partition(id).pending = Some(reshape);
     machine.partition(id).reshapes += 1;
     let outcome = match reshape {
-        Reshape::Cut(offset) => store.cut(log, Offset(offset)).await,
+        Reshape::Cut(offset) => store.truncator().cut(log, Offset(offset)).await,
         Reshape::Restart(offset) => {
-            store.restart_at(log, Offset(offset), led.append_context(machine.now_ms())).await
+            store
+                .truncator()
+                .restart_at(log, Offset(offset), led.append_context(0).metadata_version)
+                .await
         }
     };
     // Only the next start tells what a failed drive has kept.
-    if outcome.is_ok() || store.check(log).is_ok() {
+    if outcome.is_ok() || log.check().is_ok() {
         machine.partition(id).settle(bounds(led), machine.now_ms());
     }
     match (outcome, reshape) {
         (Err(error), _) => excuse(machine, id, error),
-        (Ok(()), _) if store.check(log).is_err() => {}
+        (Ok(()), _) if log.check().is_err() => {}
         (Ok(()), Reshape::Cut(offset)) => {
             assert!(bounds(led).1 <= offset, "{log} was not cut at {offset}");
             reach(Mark::Cuts);
@@ -52,11 +55,11 @@ async fn move_end(machine: &Machine, led: &LeaderLog, reshape: Reshape) {
 }
 
 async fn advance_start(machine: &Machine, led: &LeaderLog, start: i64) {
-    let id = led.log.id;
+    let id = led.log.id();
     tracing::debug!("{} at {:?}: start at {start}", led.log, bounds(led));
     let allowed = machine.partition(id).start_max.max(start);
     machine.partition(id).start_max = allowed;
-    match led.store.advance_start(&led.log, Offset(start)).await {
+    match led.store.truncator().advance_start(&led.log, Offset(start)).await {
         Ok(()) => {
             let mut partition = machine.partition(id);
             partition.start_min = partition.start_min.max(start);

@@ -41,7 +41,8 @@ pub async fn flip_and_read(machine: &Machine, id: LogId, rng: &mut Rng) {
         let reader = pick(rng, &[consumer, consumer, Reader::Follower]);
         let limit =
             ReadLimit { max_bytes: pick(rng, &[5000, 1 << 20]), at_least_one: true, reader };
-        offset = match store.read(log, Offset(offset), limit).await.map_err(ApiError::from) {
+        offset = match store.reader().read(log, Offset(offset), limit).await.map_err(ApiError::from)
+        {
             Ok(read) if read.bytes == 0 => return,
             Ok(read) => {
                 machine.partition(id).check_read(offset, bytes_of(&read), machine.now_ms()).1

@@ -16,7 +16,7 @@ use corelog::protocol::Uuid;
 use corelog::record::{Batch, BatchBuilder, Compression, LeaderEpoch, Offset};
 use corelog::storage::recovery::{self, Recovered};
 use corelog::storage::{
-    self, Leader, Limits, Log, LogId, Presence, Read, ReadLimit, Reader, SharedDrive, Store,
+    self, Leader, Limits, LocalLog, LogId, Presence, Read, ReadLimit, Reader, SharedDrive, Store,
     Transfer,
 };
 
@@ -44,10 +44,11 @@ fn start(sim: &Sim, drive: &Drive, config: &Arc<TopicConfig>, limits: &Limits) -
     let shared = Arc::new(SharedDrive::new(TOPIC, ROOT.into()));
     let started = async {
         let journals = (1, runtime.random());
-        let (old, new) = recovery::plan_generation(&*disk, &shared.layout, journals, false).await?;
+        let (old, new) =
+            recovery::plan_generation(&*disk, shared.layout(), journals, false).await?;
         let mut logs = Vec::new();
         if let Some(old) = old {
-            let replayed = recovery::replay(&runtime, &disk, &shared.layout, (old, 0)).await?;
+            let replayed = recovery::replay(&runtime, &disk, shared.layout(), (old, 0)).await?;
             assert_eq!(replayed.lost, None);
             logs.extend(replayed.logs.into_iter().map(|(id, state)| Recovered {
                 id,
@@ -81,7 +82,7 @@ impl Rig {
         Self::within(self.sim.clone(), self.config.clone(), self.limits.clone())
     }
 
-    fn log(&self, partition: i32) -> Rc<Log> {
+    fn log(&self, partition: i32) -> Rc<LocalLog> {
         self.store.log(LogId { topic: TOPIC, partition }, &"t".into(), &self.config)
     }
 
@@ -92,11 +93,12 @@ impl Rig {
 
     /// Gives the batch's offset once it is durable.
     fn append_batch(&self, partition: i32, batch: Batch) -> i64 {
-        let appended = self.store.append(&self.log(partition), batch, self.leader()).unwrap();
+        let appended =
+            self.store.appender().append(&self.log(partition), batch, self.leader()).unwrap();
         if let Some(commit) = appended.commit {
             self.sim.block_on(commit.durable()).unwrap();
         }
-        self.sim.block_on(self.store.room());
+        self.sim.block_on(self.store.appender().room());
         appended.base_offset.0
     }
 
@@ -128,13 +130,13 @@ impl Rig {
 
     fn read(&self, offset: i64, reader: Reader) -> storage::Result<Read> {
         let limit = ReadLimit { max_bytes: 1 << 20, at_least_one: true, reader };
-        self.sim.block_on(self.store.read(&self.log(0), Offset(offset), limit))
+        self.sim.block_on(self.store.reader().read(&self.log(0), Offset(offset), limit))
     }
 
     fn transfer(&self, partition: i32, target: &Self) -> Transfer {
         let (log, copy) = (self.log(partition), target.log(partition));
-        log.set_presence(Presence::Leaving);
-        copy.set_presence(Presence::Arriving);
-        Transfer::new((self.store.clone(), log), (target.store.clone(), copy), 1)
+        log.availability().set_presence(Presence::Leaving);
+        copy.availability().set_presence(Presence::Arriving);
+        self.store.mover().transfer(log, (target.store.mover(), copy), 1)
     }
 }

@@ -21,7 +21,7 @@ fn batch(rig: &Rig, id: i64, sequence: i32) -> Batch {
 }
 
 fn send_to(rig: &Rig, partition: i32, id: i64, sequence: i32) -> i64 {
-    rig.sim.block_on(rig.store.recall(&rig.log(partition), id)).unwrap();
+    rig.sim.block_on(rig.store.producers().load(&rig.log(partition), id)).unwrap();
     rig.append_batch(partition, batch(rig, id, sequence))
 }
 
@@ -42,7 +42,7 @@ fn new_producers_cost_next_to_no_searches_and_files_stay_few() {
     (0..2000).for_each(|n| _ = send_to(&rig, 0, n % 2 * 1000 + n / 2, 0));
     rig.sim.advance(SECOND);
     assert!(in_memory(&rig, 0) <= 40 && rig.files(".producers").len() < 16);
-    assert!(rig.store.stats.borrow().producer_searches < 100);
+    assert!(rig.store.stats().producer_searches < 100);
 }
 
 #[test]
@@ -68,11 +68,12 @@ fn a_follower_that_becomes_leader_knows_every_retry() {
         let mut batch = batch(&rig, offset % 300, offset as i32 / 300);
         (batch.header.base_offset, batch.header.leader_epoch) =
             (Offset(offset), rig.leader().epoch);
-        let commit = rig.store.append_as_follower(&rig.log(0), batch, rig.leader()).unwrap();
+        let commit =
+            rig.store.appender().append_as_follower(&rig.log(0), batch, rig.leader()).unwrap();
         rig.sim.block_on(commit.durable()).unwrap();
     }
-    assert_eq!(rig.store.stats.borrow().producer_searches, 0);
-    rig.sim.block_on(rig.store.cut(&rig.log(0), Offset(450))).unwrap();
+    assert_eq!(rig.store.stats().producer_searches, 0);
+    rig.sim.block_on(rig.store.truncator().cut(&rig.log(0), Offset(450))).unwrap();
     rig.cut_power();
     (0..600).for_each(|at| assert_eq!(send_to(&rig, 0, at % 300, at as i32 / 300), at));
     assert_eq!(rig.log(0).state().end, Offset(600));
@@ -87,7 +88,7 @@ fn a_damaged_or_missing_file_is_rebuilt_from_the_log() {
     rig.sim.block_on(rig.drive.disk().remove_file(&files[0].0)).unwrap();
     files[1..].iter().for_each(|(path, size)| rig.drive.flip_bit(path, size / 2, 0));
     assert_stored_once(&rig, 300);
-    assert!(rig.store.stats.borrow().damage_found > 1 && !rig.log(0).state().has_damage());
+    assert!(rig.store.stats().damage_found > 1 && !rig.log(0).state().has_damage());
 }
 
 #[test]
@@ -98,7 +99,7 @@ fn a_move_to_another_drive_takes_the_files_along() {
     rig.sim.block_on(rig.transfer(0, &target).catch_up()).unwrap();
     target.cut_power();
     assert_stored_once(&target, 300);
-    assert_eq!(target.store.stats.borrow().damage_found, 0);
+    assert_eq!(target.store.stats().damage_found, 0);
 }
 
 /// A new replica learns of producers from these.
@@ -107,7 +108,7 @@ fn compaction_keeps_the_last_batches_of_producers_in_files() {
     let mut rig =
         rig(TopicConfig { segment_bytes: 4096, cleanup_compact: true, ..Default::default() });
     assert_stored_once(&rig, 300);
-    rig.sim.block_on(rig.store.compact());
+    rig.sim.block_on(rig.store.cleaner().compact());
     assert!(rig.log(0).state().clean_end > Offset(200));
     rig.restart();
     let batches =
@@ -128,7 +129,7 @@ fn files_go_when_their_producers_have_expired() {
 fn a_listing_has_those_in_files_too() {
     let rig = rig(TopicConfig::default());
     assert_stored_once(&rig, 300);
-    let list = |filed_max| rig.sim.block_on(rig.store.list_producers(&rig.log(0), filed_max));
+    let list = |filed_max| rig.sim.block_on(rig.store.producers().list(&rig.log(0), filed_max));
     assert!(list(1000).iter().map(|producer| producer.id).eq(0..300));
     assert_eq!(list(10).len(), in_memory(&rig, 0) + 10);
 }

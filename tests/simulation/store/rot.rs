@@ -71,7 +71,7 @@ fn compaction_does_not_act_on_a_flipped_bit() {
     for place in PLACES {
         let (rig, file, size) = sealed(true);
         rig.drive.flip_bit(&file, 5 * size + place, 1);
-        rig.sim.block_on(rig.store.compact());
+        rig.sim.block_on(rig.store.cleaner().compact());
         assert_eq!(fence(&rig), Some(5 * size), "byte {place}");
     }
 }
@@ -92,7 +92,7 @@ fn a_cut_does_not_go_by_a_flipped_offset() {
     let (rig, file, size) = sealed(false);
     // Batch 4 now claims offset 6.
     rig.drive.flip_bit(&file, 4 * size + 7, 1);
-    assert!(rig.sim.block_on(rig.store.cut(&rig.log(0), Offset(6))).is_err());
+    assert!(rig.sim.block_on(rig.store.truncator().cut(&rig.log(0), Offset(6))).is_err());
     assert!(rig.log(0).state().has_damage());
 }
 

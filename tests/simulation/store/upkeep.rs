@@ -54,7 +54,7 @@ fn an_index_rebuild_outlives_the_fetch_that_began_it() {
     let limit = ReadLimit { max_bytes: 1, at_least_one: true, reader: LENDING };
     let log = rig.log(0);
     rig.sim.block_on(async {
-        select(pin!(rig.store.read(&log, Offset(19), limit)), pin!(is_emptied)).await;
+        select(pin!(rig.store.reader().read(&log, Offset(19), limit)), pin!(is_emptied)).await;
     });
     rig.sim.advance(SECOND);
     assert_eq!(rig.files(".index")[0].1, size);
@@ -84,8 +84,8 @@ fn a_failed_write_of_compaction_takes_the_drive_offline() {
         rig.drive.fail_when(move |kind, path| {
             kind == failing && path.extension().is_some_and(|it| it == "cleaned")
         });
-        rig.sim.block_on(rig.store.compact());
-        assert!(matches!(rig.store.check(&rig.log(0)), Err(Error::Offline)), "{failing:?}");
+        rig.sim.block_on(rig.store.cleaner().compact());
+        assert!(matches!(rig.log(0).check(), Err(Error::Offline)), "{failing:?}");
     }
 }
 
@@ -118,10 +118,11 @@ fn a_discard_that_meets_a_stop_leaves_the_fence() {
     rig.drive.flip_bit(&rig.files(".journal")[0].0, 500, 0);
     rig.cut_power();
     let log = rig.log(0);
-    assert!(matches!(rig.store.check(&log), Err(Error::Damaged(_))));
-    let (stopped, discarded) = rig.sim.block_on(join(rig.store.stop(), rig.store.discard(&log)));
+    assert!(matches!(log.check(), Err(Error::Damaged(_))));
+    let (stopped, discarded) =
+        rig.sim.block_on(join(rig.store.stop(), rig.store.truncator().discard(&log)));
     assert!(stopped.is_ok() && discarded.is_err());
     rig.cut_power();
-    assert!(matches!(rig.store.check(&rig.log(0)), Err(Error::Damaged(_))));
+    assert!(matches!(rig.log(0).check(), Err(Error::Damaged(_))));
     assert!(log.state().has_damage());
 }

@@ -85,12 +85,12 @@ impl ReplicaManager {
         }
         // What a leader may take from its reserve would never commit if its followers might not.
         let is_internal =
-            self.core.image().topic_by_id(replica.log().id.topic).is_some_and(|it| it.internal);
+            self.core.image().topic_by_id(replica.log().id().topic).is_some_and(|it| it.internal);
         let context = Leader {
             essential: is_internal || header.is_control(),
             ..self.follower_context(epoch)
         };
-        let appended = replica.store().append_as_follower(replica.log(), batch, context);
+        let appended = replica.store().appender().append_as_follower(replica.log(), batch, context);
         appended.map(drop).map_err(|error| error.to_string())
     }
 
@@ -147,15 +147,17 @@ impl ReplicaManager {
         replica: &Rc<Replica>,
         truncation: Truncation,
     ) -> impl Future<Output = ()> + use<> {
-        let (manager, replica, context) =
-            (self.clone(), replica.clone(), self.follower_context(LeaderEpoch(0)));
+        let (manager, replica, version) =
+            (self.clone(), replica.clone(), self.core.image().version());
         replica.set_truncating(true);
         self.core.detach(async move {
             let (store, log) = (replica.store(), replica.log());
             let truncated = match truncation {
-                Truncation::Cut(end) => store.cut(log, end).await,
-                Truncation::Restart(start) => store.restart_at(log, start, context).await,
-                Truncation::Discard => store.discard(log).await,
+                Truncation::Cut(end) => store.truncator().cut(log, end).await,
+                Truncation::Restart(start) => {
+                    store.truncator().restart_at(log, start, version).await
+                }
+                Truncation::Discard => store.truncator().discard(log).await,
             };
             replica.set_truncating(false);
             match truncated {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use corelog::io::sim::Sim;
 use corelog::protocol::ErrorCode;
+use corelog::quorum::log::MetadataLog;
 use corelog::shard::Acks;
 use corelog::shard::stats::Detail;
 use corelog::storage::inspect::{self, Task};
@@ -192,7 +193,9 @@ fn a_repaired_replica_never_leads_with_its_hole_while_another_has_the_records() 
                 drive.disk().remove_file(&path).await.unwrap();
             }
             let drives = [(drive.disk(), "/drive0".into())];
-            let reports = inspect::inspect(&world.runtime, &drives, Task::Repair).await.unwrap();
+            let reports = inspect::inspect::<MetadataLog>(&world.runtime, &drives, Task::Repair)
+                .await
+                .unwrap();
             assert!(reports[0].partitions.iter().any(|it| !it.lost.is_empty()));
 
             [1, 2].iter().for_each(|node| start(world.node(*node)));

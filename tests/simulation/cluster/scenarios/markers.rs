@@ -128,7 +128,7 @@ fn an_unclean_election_opens_a_transaction_again_though_its_marker_was_committed
         let (store, log) = world.node(1).serving().unwrap().replica(scene.log).unwrap();
         let reader = Reader::Committed { may_lend: false, stable: log.last_stable() };
         let limit = ReadLimit { max_bytes: 1000, at_least_one: true, reader };
-        let read = store.read(&log, Offset(0), limit).await.unwrap();
+        let read = store.reader().read(&log, Offset(0), limit).await.unwrap();
         assert!(read.next_offset > Some(Offset(first)) && read.aborted.is_empty(), "{read:?}");
     });
 }

@@ -117,7 +117,7 @@ async fn read_replica(world: &Rc<World>, node: i32, id: LogId, end: Offset) -> O
         let (mut all, mut offset) = (Found::new(), 0);
         while offset < end.0 {
             let (found, next) =
-                filter(&store.read(&log, Offset(offset), limit).await.ok()?, offset)?;
+                filter(&store.reader().read(&log, Offset(offset), limit).await.ok()?, offset)?;
             (next > offset).then_some(())?;
             all.extend(found);
             offset = next;

@@ -1,0 +1,15 @@
+//! The write path: from an append to its acknowledgement.
+//!
+//! The [`Appender`] gives a batch its offsets and puts it on its log's route. The [`Committer`] makes
+//! the journal's batches durable, and the [`DirectWriter`] those that skip it. `policy.rs` chooses
+//! the route.
+
+mod appender;
+mod committer;
+mod direct;
+mod policy;
+mod rules;
+
+pub use appender::{Appended, Appender, Leader};
+pub use committer::Committer;
+pub use direct::DirectWriter;
