@@ -25,6 +25,7 @@ impl Committed {
     }
 }
 
+/// One topic's committed offsets.
 pub type Partitions = Map<i32, Committed>;
 
 /// One group's committed offsets, by topic and partition.

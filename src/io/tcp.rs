@@ -24,6 +24,7 @@ const READ_BYTES_MIN: usize = 16 << 10;
 /// A frame's length is believed only this far beyond what has arrived of it.
 const READ_AHEAD_BYTES: usize = 8 << 20;
 
+/// The real network between nodes.
 pub struct Tcp {
     listener: Option<Rc<Listener>>,
     /// With these, both ends of each link must show a certificate.

@@ -24,6 +24,7 @@ const WRITE_TIME_MAX: Duration = Duration::from_secs(5);
 /// Far more than any cluster has. It bounds what strangers can make a node remember.
 const HEARD_MAX: usize = 4096;
 
+/// When each other member was last heard from.
 #[derive(Default)]
 pub(super) struct Contacts {
     heard: BTreeMap<u64, Heard>,

@@ -12,6 +12,7 @@ use crate::quorum::log::{Ballot, MetadataLog, Update};
 /// How long a node whose log has failed keeps quiet, which lets the others carry on without it.
 const FAILURE_REST: Duration = Duration::from_secs(3);
 
+/// Why the engine must take no input.
 #[derive(Clone, Copy)]
 pub(super) enum Halt {
     Failed,

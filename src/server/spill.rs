@@ -36,6 +36,7 @@ pub struct SpillPermit {
     _bytes: Permit,
 }
 
+/// A file that has taken a slow client's bytes, and its share of the limits.
 pub type Stored = (Arc<OwnedFd>, SpillPermit);
 
 /// An empty file that may grow to `len` bytes.

@@ -23,6 +23,7 @@ pub struct Spans {
 }
 
 impl Spans {
+    /// Adds a buffer whose address is past all the others.
     pub fn push(&mut self, address: Address, bytes: Bytes, unflushed: u32) {
         self.bytes += bytes.len();
         self.spans.push_back(Span { address, bytes, unflushed });
@@ -34,6 +35,7 @@ impl Spans {
         (at + len <= self.spans[index].bytes.len()).then_some((index, at))
     }
 
+    /// A shared slice, if one buffer has all of it.
     pub fn get(&self, address: Address, len: usize) -> Option<Bytes> {
         self.find(address, len).map(|(index, at)| self.spans[index].bytes.slice(at..at + len))
     }
@@ -71,6 +73,7 @@ impl TailCache {
         }
     }
 
+    /// The size of all that it holds.
     pub fn bytes(&self) -> usize {
         self.journal.bytes + self.direct.bytes
     }
@@ -79,6 +82,7 @@ impl TailCache {
         if address.is_journal() { &self.journal } else { &self.direct }
     }
 
+    /// A shared slice, if one frame or direct write has all of it.
     pub fn get(&self, address: Address, len: usize) -> Option<Bytes> {
         self.spans(address).get(address, len)
     }
@@ -96,6 +100,7 @@ impl TailCache {
         Some(span.bytes.slice(at..at + len))
     }
 
+    /// Keeps a frame, of which so many batches have yet to be flushed.
     pub fn add_frame(&mut self, address: Address, bytes: Bytes, batches: u32) {
         self.journal.push(address, bytes, batches);
     }

@@ -160,6 +160,7 @@ pub async fn establish(
     Ok(Identity { cluster_id, node_id, directories: ids.into_iter().collect::<Result<_, _>>()? })
 }
 
+/// Fails unless the directories are distinct, and all of this node and one cluster.
 pub(super) fn check_together(
     claimed: &[(&PathBuf, Stamp)],
     node_id: i32,
@@ -238,6 +239,7 @@ fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Identi
     move |source| IdentityError::Io { action, path: path.to_owned(), source }
 }
 
+/// The value on a `key=value` line.
 pub(super) fn value<T: std::str::FromStr>(text: &str, key: &str) -> Option<T> {
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))?.parse().ok()
 }

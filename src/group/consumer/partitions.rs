@@ -10,6 +10,7 @@ use crate::protocol::consumer_group_heartbeat::TopicPartitions;
 /// A topic's id and an index.
 pub type Partition = (Uuid, i32);
 
+/// A set of partitions, in order.
 pub type Partitions = BTreeSet<Partition>;
 
 /// Partitions, each with the epoch at which its member was given it.

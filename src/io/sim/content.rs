@@ -35,6 +35,7 @@ impl Image {
     }
 }
 
+/// A file's bytes as they are read, and as a power cut would leave them.
 #[derive(Default)]
 pub(super) struct Content {
     visible: Image,

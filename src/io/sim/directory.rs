@@ -9,9 +9,12 @@ use fastrand::Rng;
 use super::content::{Content, Stamp};
 use super::loss::Loss;
 
+/// A file, held by its names and its open handles.
 pub(super) type SharedContent = Rc<RefCell<Content>>;
+/// A directory, held by its parent.
 pub(super) type SharedDirectory = Rc<RefCell<Directory>>;
 
+/// What a name stands for.
 #[derive(Clone)]
 pub(super) enum Node {
     File(SharedContent),
@@ -31,6 +34,7 @@ fn apply(entries: &mut Entries, change: Change) {
     }
 }
 
+/// A directory's names as they are listed, and as a power cut would leave them.
 #[derive(Default)]
 pub(super) struct Directory {
     visible: Entries,

@@ -41,6 +41,7 @@ struct InFlight {
     finish: Finish,
 }
 
+/// All of one simulated drive, which its handles share.
 pub(super) struct State {
     pub root: PathBuf,
     /// Counts crashes, so that files opened before one are closed after it.

@@ -51,8 +51,10 @@ impl Wake for Signal {
 /// When an event is due, and an id that keeps simultaneous ones apart.
 type EventKey = (Duration, u64);
 
+/// Says whose tasks a crash ends.
 pub(super) type MachineId = usize;
 
+/// Runs every task of a simulation in a seeded order, on a virtual clock.
 pub(super) struct Executor {
     rng: RefCell<Rng>,
     now: Cell<Duration>,
@@ -287,6 +289,7 @@ impl Drop for Sleep {
     }
 }
 
+/// The runtime of one simulated machine.
 pub(super) struct Core(pub Rc<Executor>, pub MachineId);
 
 impl Runtime for Core {

@@ -65,8 +65,10 @@ pub(super) enum Fate {
     Interrupt(super::Loss),
 }
 
+/// Picks the operations that a fault applies to.
 pub(super) type Predicate = Box<dyn FnMut(OpKind, &Path) -> bool>;
 
+/// What a test has told a drive to get wrong.
 #[derive(Default)]
 pub(super) struct Faults {
     pub health: Health,

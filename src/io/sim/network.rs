@@ -58,6 +58,7 @@ struct End {
     incoming: Rc<Pipe>,
 }
 
+/// One machine's way into the simulated network.
 #[derive(Clone)]
 pub(super) struct Port(Net, Rc<Host>);
 

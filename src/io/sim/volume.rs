@@ -29,6 +29,7 @@ fn names(path: &Path) -> Vec<String> {
     names.collect()
 }
 
+/// A simulated file system, with its capacity.
 pub(super) struct Volume {
     pub rng: Rng,
     pub capacity_bytes: Option<u64>,

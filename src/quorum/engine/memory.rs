@@ -13,6 +13,7 @@ use crate::quorum::log::State;
 const KEPT_ENTRIES: usize = 256;
 const KEPT_BYTES: usize = 1 << 20;
 
+/// The Raft log as the engine reads it.
 pub struct Memory {
     /// What is on disk. The entries may be ahead of it.
     pub durable: State,

@@ -21,12 +21,14 @@ const LEASE_TICKS: usize = 14;
 /// It is fixed, so that the engine draws no random number. The host varies the length of a tick.
 pub const ELECTION_TICKS: usize = 20;
 
+/// One member's Raft state machine. It does no I/O and reads no clock.
 pub struct Engine {
     node: RawNode<Memory>,
     /// The ballot of the newest write, which may not be durable yet.
     ballot: Ballot,
 }
 
+/// What must be durable before the engine's next messages may be sent.
 pub struct Write {
     /// `None` if only the writes before it are waited for.
     pub update: Option<Update>,

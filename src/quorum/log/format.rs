@@ -54,6 +54,7 @@ impl History {
     }
 }
 
+/// One snapshot or entry of a copy, and where it is.
 pub struct Frame {
     pub position: u64,
     pub mark: Mark,
@@ -70,6 +71,7 @@ pub struct Scan {
     pub state: State,
 }
 
+/// How much of a copy can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Whole,

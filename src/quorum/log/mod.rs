@@ -31,6 +31,7 @@ use crate::storage::inspect::MetadataCopies;
 
 pub use state::{Ballot, MemberChanges, State, Update};
 
+/// Why the metadata log cannot be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum MetadataLogError {
     #[error(
@@ -69,6 +70,7 @@ impl From<MetadataLogError> for ApiError {
     }
 }
 
+/// A node's Raft log and ballot, with two copies on every drive.
 pub struct MetadataLog {
     replicas: Vec<Replica>,
     state: State,

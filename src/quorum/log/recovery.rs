@@ -13,6 +13,7 @@ use super::replica::Replica;
 use super::state::{self, Update};
 use crate::metadata::Image;
 
+/// The newest log that the drives have between them.
 pub struct Recovered {
     /// The drives that could be read. One that could not may hold a newer log, so it is left alone.
     pub replicas: Vec<Replica>,

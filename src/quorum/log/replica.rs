@@ -20,6 +20,7 @@ pub const ENTRY_BYTES_MIN: u64 = 256 << 10;
 /// Many times the size that a million partitions reach.
 const FILE_BYTES_MAX: u64 = 4 << 30;
 
+/// The metadata log's files on one drive.
 pub struct Replica {
     disk: Rc<dyn Disk>,
     root: PathBuf,

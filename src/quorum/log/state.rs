@@ -36,6 +36,7 @@ messages! {
     }
 }
 
+/// What the log's updates add up to.
 #[derive(Clone)]
 pub struct State {
     pub ballot: Ballot,

@@ -35,6 +35,7 @@ const EXPANSION_MAX: usize = 16;
 
 /// Where in the response a batch's outcome goes, and whether the broker stamps its time.
 pub type Tag = (u32, u32, bool);
+/// The batches that have passed, for each core that owns any.
 pub type ByOwner = SmallVec<[(usize, Vec<Append<Tag>>); 2]>;
 
 /// Says when a connection may start its next request.
@@ -79,6 +80,7 @@ pub enum Interruption {
     LargeBatch(Option<Bytes>, Rules),
 }
 
+/// One produce on its way through the checks.
 pub struct Validation {
     request: ProduceRequest,
     image: Rc<Image>,

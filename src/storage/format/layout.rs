@@ -45,6 +45,7 @@ impl Part {
         }
     }
 
+    /// Its name for the segment at `base`, as in Kafka.
     pub fn file_name(self, base: Offset) -> String {
         format!("{:020}.{}", base.0, self.extension())
     }
@@ -66,34 +67,42 @@ impl Layout {
         Self(root)
     }
 
+    /// The data directory itself.
     pub fn root(&self) -> &Path {
         &self.0
     }
 
+    /// The directory of the partitions' directories.
     pub fn segments(&self) -> PathBuf {
         self.0.join("segments")
     }
 
+    /// A partition's directory.
     pub fn partition(&self, topic: &str, partition: i32) -> PathBuf {
         self.segments().join(format!("{topic}-{partition}"))
     }
 
+    /// The directory of journals, checkpoints and the manifest.
     pub fn journal(&self) -> PathBuf {
         self.0.join("journal")
     }
 
+    /// The journal file with this number.
     pub fn journal_file(&self, id: u64) -> PathBuf {
         self.journal().join(format!("{id:010}.journal"))
     }
 
+    /// The number in a journal file's name.
     pub fn parse_journal_file(name: &str) -> Option<u64> {
         name.strip_suffix(".journal")?.parse().ok()
     }
 
+    /// The file that names the generation in force.
     pub fn manifest(&self) -> PathBuf {
         self.journal().join("manifest")
     }
 
+    /// The checkpoint of one journal.
     pub fn checkpoint(&self, generation: u32, shard: usize) -> PathBuf {
         self.journal().join(format!("checkpoint-{generation}-{shard}"))
     }

@@ -9,6 +9,7 @@ use crate::io::{Disk, Mode};
 use crate::record::crc_append;
 use crate::storage::error::{Action, Damage, Doing, Result};
 
+/// The paths of a file and of its copy.
 pub fn copies(path: &Path) -> [PathBuf; 2] {
     [path.to_owned(), path.with_extension("copy")]
 }
@@ -54,6 +55,7 @@ pub async fn read(disk: &dyn Disk, path: &Path) -> Result<Option<Bytes>> {
     problem.map_or(Ok(None), Err)
 }
 
+/// The checked content of one of the two.
 pub async fn read_copy(disk: &dyn Disk, path: &Path) -> Result<Bytes> {
     let at = || path.to_owned();
     let file = disk.open(path, Mode::Buffered).await.doing(Action::Open, at)?;

@@ -133,6 +133,7 @@ impl Stored for Str {
     }
 }
 
+/// Writes a count, and the items.
 pub fn put_all<'a, T: Stored + 'a>(
     items: impl ExactSizeIterator<Item = &'a T>,
     out: &mut BytesMut,
@@ -141,6 +142,7 @@ pub fn put_all<'a, T: Stored + 'a>(
     items.for_each(|item| item.put(out));
 }
 
+/// Reads a count, and that many items.
 pub fn get_all<T: Stored>(input: &mut &[u8]) -> Option<Vec<T>> {
     let mut items: Vec<T> = (0..u32::get(input)?).map(|_| T::get(input)).collect::<Option<_>>()?;
     items.shrink_to_fit();

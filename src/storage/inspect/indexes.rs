@@ -18,6 +18,7 @@ struct Index {
     rest: Bytes,
 }
 
+/// Compares a segment's offset and time indexes with its batches.
 pub struct Indexes {
     base: Offset,
     offsets: Index,
@@ -25,6 +26,7 @@ pub struct Indexes {
 }
 
 impl Indexes {
+    /// Reads the indexes of the segment at `base`.
     pub async fn open(disk: &dyn Disk, segment: &Path, base: Offset) -> Result<Self> {
         let open = async |part: Part| {
             let path = segment.with_file_name(part.file_name(base));
@@ -34,6 +36,7 @@ impl Indexes {
         Ok(Self { base, offsets: open(Part::Index).await?, times: open(Part::TimeIndex).await? })
     }
 
+    /// Takes the segment's next batch.
     pub fn observe(&mut self, position: u64, batch: &BatchHeader) {
         let delta = ((batch.last_offset() - self.base) as u32).to_be_bytes();
         let (position, time) = ((position as u32).to_be_bytes(), batch.max_timestamp.to_be_bytes());

@@ -18,6 +18,7 @@ pub type Noted = (LogId, Vec<Offsets>);
 
 stored!(Offsets: first, last);
 
+/// Says, durably, that a repair has begun and what it will lose.
 pub async fn write(directory: &Directory, logs: impl Iterator<Item = Noted>) -> Result<()> {
     let mut bytes = BytesMut::from(&MAGIC[..]);
     for (id, lost) in logs {
@@ -27,6 +28,7 @@ pub async fn write(directory: &Directory, logs: impl Iterator<Item = Noted>) -> 
     mirror::write(&*directory.disk, &directory.layout.repair(), vec![bytes.freeze()]).await
 }
 
+/// What an interrupted repair had noted, if there was one.
 pub async fn read(directory: &Directory) -> Result<Option<Vec<Noted>>> {
     let path = directory.layout.repair();
     let Some(bytes) = mirror::read(&*directory.disk, &path).await? else { return Ok(None) };
@@ -50,6 +52,7 @@ pub fn apply(noted: Vec<Noted>, subjects: &mut [Subject]) {
     }
 }
 
+/// Says that the repair is complete.
 pub async fn remove(directory: &Directory) -> Result<()> {
     for copy in mirror::copies(&directory.layout.repair()) {
         directory.disk.remove_file(&copy).await.doing(Action::Remove, || copy)?;

@@ -50,6 +50,7 @@ pub struct Context<'a> {
     pub now_ms: i64,
 }
 
+/// Which kind of file had a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Segment,
@@ -57,6 +58,7 @@ pub enum Origin {
     Lost,
 }
 
+/// A whole batch, and where it was found.
 pub struct Item {
     pub batch: Batch,
     pub origin: Origin,
@@ -64,6 +66,7 @@ pub struct Item {
     journal_file: Option<PathBuf>,
 }
 
+/// Gives the batches of one stretch of a log in order, from its segment or else the journal.
 pub struct Merge {
     stretch: Stretch,
     scan: Option<Scan>,
@@ -81,6 +84,7 @@ pub struct Merge {
 }
 
 impl Merge {
+    /// Starts at the front of the stretch.
     pub async fn open(context: &Context<'_>, stretch: &Stretch) -> Result<Self> {
         let mut merge = Self {
             stretch: stretch.clone(),
@@ -113,6 +117,7 @@ impl Merge {
         item.journal_file.as_deref().or(self.stretch.file.as_deref())
     }
 
+    /// The next whole batch. What it passes over is noted in `context`.
     pub async fn next(&mut self, context: &mut Context<'_>) -> Result<Option<Item>> {
         if self.waiting.is_none() {
             self.read_file(context).await?;

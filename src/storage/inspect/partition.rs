@@ -19,6 +19,7 @@ use crate::storage::format::layout::LogId;
 use crate::storage::format::layout::Part;
 use crate::storage::log::{LogState, Segment};
 
+/// How far a partition's recovered state can be relied on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Knowledge {
     /// Entries or a checkpoint are lost.
@@ -49,6 +50,7 @@ pub struct Planned {
     pub reindex: bool,
 }
 
+/// What is wrong with one partition, and what a repair would write.
 pub struct Examined<'a> {
     pub context: Context<'a>,
     pub plan: Vec<Planned>,
@@ -59,6 +61,7 @@ pub struct Examined<'a> {
 }
 
 impl Subject {
+    /// `TOPIC-N`.
     pub fn name(&self) -> String {
         format!("{}-{}", self.state.topic, self.id.partition)
     }
@@ -130,6 +133,7 @@ impl Subject {
         Ok(bases.iter().enumerate().map(stretch).collect())
     }
 
+    /// Reads all of the partition, and changes nothing.
     pub async fn examine<'a>(
         &self,
         directory: &'a Directory,

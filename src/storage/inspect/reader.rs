@@ -21,6 +21,7 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// A file that is missing reads as empty.
     pub async fn open(disk: &dyn Disk, path: &Path) -> Result<Self> {
         let at = || path.to_owned();
         let file = match disk.open(path, Mode::Direct).await.doing(Action::Open, at) {
@@ -35,6 +36,7 @@ impl Reader {
         Ok(Self { path: at(), size, file, block, window: Bytes::new(), window_position: 0 })
     }
 
+    /// Whether there is no such file.
     pub fn is_missing(&self) -> bool {
         self.file.is_none()
     }
@@ -44,6 +46,7 @@ impl Reader {
         self.read_ahead(position, len, WINDOW_BYTES).await
     }
 
+    /// Up to `len` bytes. If that takes a read, it reads at least `ahead`.
     pub async fn read_ahead(&mut self, position: u64, len: u64, ahead: u64) -> Result<Bytes> {
         let end = position.saturating_add(len).min(self.size);
         let Some(file) = self.file.clone().filter(|_| position < end) else {

@@ -27,6 +27,7 @@ pub struct Copy {
     pub trust: Trust,
 }
 
+/// How sure it is that a batch in the journal belongs where it says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trust {
     /// A checksum covers its place.
@@ -44,14 +45,17 @@ impl From<&Extent> for Copy {
     }
 }
 
+/// What they have of one.
 #[derive(Default)]
 pub struct Salvaged {
     pub copies: Vec<Copy>,
     pub start: Offset,
 }
 
+/// What the journal files still have of each log.
 pub type Salvage = FxHashMap<LogId, Salvaged>;
 
+/// Looks through every journal file, whether or not replay would reach it.
 pub async fn search(disk: &dyn Disk, layout: &Layout, salts: &[u64]) -> Result<Salvage> {
     let mut salvage = Salvage::default();
     let names = reader::list(disk, &layout.journal()).await?;

@@ -20,6 +20,7 @@ pub enum Beyond {
     Salvage,
 }
 
+/// Finds the whole batches of a segment file, also those after damage.
 pub struct Scan {
     reader: Reader,
     vouched: u64,
@@ -34,6 +35,7 @@ pub struct Scan {
 }
 
 impl Scan {
+    /// Starts at the front of a file whose first `vouched` bytes must be sound.
     pub fn new(
         reader: Reader,
         (vouched, beyond): (u32, Beyond),

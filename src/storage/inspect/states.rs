@@ -20,6 +20,7 @@ use crate::storage::recovery;
 type Checked<T> = std::result::Result<T, InspectError>;
 type Logs = BTreeMap<LogId, (LogState, Knowledge)>;
 
+/// The logs that a directory's checkpoints and journals describe.
 #[derive(Default)]
 pub struct States {
     pub subjects: Vec<Subject>,
@@ -46,6 +47,7 @@ impl Directory {
         Ok(None)
     }
 
+    /// Adds a problem, unless its place has one already.
     pub(super) fn note(&mut self, problem: Problem) {
         let place = (problem.position, problem.file.as_os_str());
         if !self.problems.iter().any(|known| (known.position, known.file.as_os_str()) == place) {
@@ -70,6 +72,7 @@ impl Directory {
         Ok(())
     }
 
+    /// Replays the directory's journals without writing, and notes what is damaged.
     pub(super) async fn load(&mut self, image: &Image) -> Checked<States> {
         let names = reader::list(&*self.disk, &self.layout.journal()).await?;
         let files = names.iter().filter_map(|name| Layout::parse_journal_file(name));

@@ -13,6 +13,7 @@ const PROBES: u64 = 7;
 /// What a filter takes beyond its bits.
 const OVERHEAD_BYTES: usize = 80;
 
+/// Says of most ids that one file does not have them.
 pub struct Filter(Box<[u8]>);
 
 impl Filter {
@@ -24,6 +25,7 @@ impl Filter {
         (0..PROBES).map(bit).map(|bit| (bit as usize / 8, 1 << (bit % 8)))
     }
 
+    /// Adds an id that the file has.
     pub fn insert(&mut self, id: i64) {
         self.probes(id).for_each(|(byte, mask)| self.0[byte] |= mask);
     }
@@ -41,6 +43,7 @@ pub struct Filters {
 }
 
 impl Filters {
+    /// It keeps at most `limit_bytes` of filters.
     pub fn new(limit_bytes: usize) -> Self {
         Self { filters: LinkedHashMap::default(), bytes: 0, limit_bytes }
     }
@@ -51,6 +54,7 @@ impl Filters {
         (bytes <= self.limit_bytes / 2).then(|| Filter(vec![0; bytes].into()))
     }
 
+    /// Keeps the filter of a file, and drops the oldest if they pass the limit.
     pub fn insert(&mut self, number: i64, filter: Filter) {
         self.bytes += filter.bytes();
         self.filters.insert(number, filter);
@@ -61,10 +65,12 @@ impl Filters {
         }
     }
 
+    /// Forgets the filter of a file.
     pub fn remove(&mut self, number: i64) {
         self.bytes -= self.filters.remove(&number).map_or(0, |filter| filter.bytes());
     }
 
+    /// False only if the file is sure not to have the id.
     pub fn may_have(&self, number: i64, id: i64) -> bool {
         let passes = |it: &Filter| it.probes(id).all(|(byte, mask)| it.0[byte] & mask != 0);
         self.filters.get(&number).is_none_or(passes)

@@ -24,7 +24,7 @@ pub struct Contents {
     pub paths: BTreeSet<Names>,
     pub words: BTreeSet<String>,
     pub types: BTreeSet<String>,
-    /// The types that it has an `impl` block for.
+    /// The types that it gives methods of their own, rather than a trait's.
     pub implemented: BTreeSet<String>,
     pub public: Vec<Public>,
 }
@@ -131,6 +131,7 @@ fn implemented_type(header: &[TokenTree]) -> Option<String> {
     for (index, token) in header.iter().enumerate() {
         match token {
             TokenTree::Ident(word) if word == "where" => break,
+            TokenTree::Ident(word) if word == "for" && depth == 0 => return None,
             TokenTree::Ident(word) if depth == 0 => last = Some(word.to_string()),
             _ if is(header, index, "<") => depth += 1,
             _ if is(header, index, ">") && !is(header, index - 1, "-") => depth -= 1,
@@ -203,7 +204,8 @@ fn the_scanner_sees_types_their_blocks_and_their_docs() {
         #[derive(Clone)] pub struct Bare;
         /// A doc.
         #[derive(Clone)] pub(super) enum Told {}
-        impl<F: Fn() -> u8> Trait<F> for module::Far<F> where F: Other { pub async fn run() {} }
+        impl<F: Fn() -> u8> module::Far<F> where F: Other { pub async fn run() {} }
+        impl Trait for Bare {}
     "#;
     let contents = Contents::of(source, &[]);
     let public: Vec<_> =

@@ -17,7 +17,7 @@ use corelog::protocol::incremental_alter_configs::{
 };
 use corelog::protocol::peer::{AutoCreateRequest, TransferRequest};
 use corelog::record::Offset;
-use corelog::shard::Question;
+use corelog::shard::ControllerRequest;
 use corelog::storage::LogId;
 use fastrand::Rng;
 
@@ -28,10 +28,16 @@ pub const PREFERRED: i8 = 0;
 pub const UNCLEAN: i8 = 1;
 
 /// The answer, if it is known to be committed.
-async fn ask<Q: Question>(world: &Rc<World>, question: Q, version: i16) -> Option<Q::Answer> {
+async fn ask<Q: ControllerRequest>(
+    world: &Rc<World>,
+    question: Q,
+    version: i16,
+) -> Option<Q::Answer> {
     let node = world.any_node(&mut world.rng()).id;
     let (answer, committed) = world
-        .call(node, async move |_, process| process.shards[0].ask(question, version).await)
+        .call(node, async move |_, process| {
+            process.shards[0].controller().forward(question, version).await
+        })
         .await?;
     committed.ok().map(|()| answer)
 }

@@ -12,7 +12,7 @@ use corelog::protocol::offset_commit::{
 use corelog::protocol::offset_fetch::OffsetFetchRequestGroup;
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::record::{LeaderEpoch, Offset};
-use corelog::shard::{Acks, Append, Isolation, Poll, Turn, Want};
+use corelog::shard::{Acks, Append, CoordinatorAccess, Isolation, Poll, Want};
 use corelog::storage::LogId;
 use fastrand::Rng;
 use futures_util::future::join_all;
@@ -43,7 +43,10 @@ pub fn send<'a>(
         Ok((
             led.epoch,
             end,
-            process.owner(id)?.append(vec![Append { tag: (), log: id, batch: sent.batch }], acks),
+            process
+                .owner(id)?
+                .partitions()
+                .append(vec![Append { tag: (), log: id, batch: sent.batch }], acks),
         ))
     });
     async move {
@@ -80,7 +83,7 @@ pub async fn produce(
 pub async fn new_producer_id(world: &Rc<World>, node: i32) -> Option<i64> {
     let id = world
         .call(node, async |_, process| {
-            process.shards[process.shards.len() - 1].new_producer_id().await
+            process.shards[process.shards.len() - 1].producer_ids().generate().await
         })
         .await?
         .ok()?;
@@ -223,8 +226,9 @@ pub async fn commit_offset(world: &Rc<World>, group: &'static str, topic: &'stat
         let fetch =
             OffsetFetchRequestGroup { group_id: group.into(), topics: None, ..Default::default() };
         // In one turn, because only a coordinator that can still commit is sure to be current.
-        let both =
-            process.owner(log).ok()?.coordinate(log.partition, move |turn: &mut Turn<'_>| {
+        let both = process.owner(log).ok()?.groups().coordinate(
+            log.partition,
+            move |turn: &mut CoordinatorAccess<'_>| {
                 let fetched =
                     turn.coordinator.handle_offset_fetch_group(&fetch, context(turn.topics));
                 let response =
@@ -232,7 +236,8 @@ pub async fn commit_offset(world: &Rc<World>, group: &'static str, topic: &'stat
                 let stored =
                     fetched.topics.first().map_or(0, |topic| topic.partitions[0].committed_offset);
                 response.topics[0].partitions[0].error_code.is_ok().then_some(stored)
-            });
+            },
+        );
         let stored = both.await.ok()??;
         assert!((promised..=sent).contains(&stored), "{group} is at {stored}, not {promised}");
         let history = &mut world.history.borrow_mut();

@@ -429,7 +429,10 @@ fn a_busy_cluster_on_slow_drives_holds_no_election() {
     play(&[], async |scene, _| {
         let world = &scene.world;
         let state = || {
-            (world.node(1).serving().unwrap().shards[0].metadata_term(), world.image().version())
+            (
+                world.node(1).serving().unwrap().shards[0].controller().metadata_term(),
+                world.image().version(),
+            )
         };
         let before = state();
         world

@@ -17,7 +17,7 @@ use corelog::protocol::offset_commit::{
 use corelog::protocol::offset_fetch::OffsetFetchRequestGroup;
 use corelog::protocol::peer::AutoCreateRequest;
 use corelog::protocol::{ErrorCode, Uuid};
-use corelog::shard::{Question, Turn};
+use corelog::shard::{ControllerRequest, CoordinatorAccess};
 use fastrand::Rng;
 
 use crate::single::machine::Machine;
@@ -51,13 +51,13 @@ impl Topics {
 }
 
 /// Whether the change was acknowledged.
-async fn change<Q: Question>(
+async fn change<Q: ControllerRequest>(
     machine: &Machine,
     rng: &mut Rng,
     question: Q,
     code: fn(Q::Answer) -> ErrorCode,
 ) -> bool {
-    let (answer, stored) = machine.any_shard(rng).ask(question, 5).await;
+    let (answer, stored) = machine.any_shard(rng).controller().forward(question, 5).await;
     let code = code(answer);
     let acknowledged = code == ErrorCode::NONE && stored.is_ok();
     assert!(acknowledged || machine.is_troubled(), "a change was refused: {code}, {stored:?}");
@@ -146,7 +146,7 @@ async fn alter(machine: &Machine, (topic, id): (&TopicPlan, Uuid), rng: &mut Rng
         note_settings(machine, &topic.name);
         let logs = machine.logs().into_iter().filter(|log| log.topic == id);
         for (shard, led) in logs.filter_map(|log| machine.lead(log)) {
-            assert_eq!(led.log.config(), shard.image().topic_by_id(id).unwrap().config);
+            assert_eq!(*led.log.config(), shard.image().topic_by_id(id).unwrap().config);
         }
         reach(Mark::ConfigsChanged);
     }
@@ -166,7 +166,7 @@ fn context<'a>(topics: &'a Image) -> Context<'a> {
 /// Checks the group's offset and commits the next. Gives whether both were answered.
 pub async fn commit_offset(machine: &Machine, group: usize) -> bool {
     let (group_id, name) = (format!("group{group}"), machine.plan.topics[0].name.as_str());
-    let Ok((partition, core)) = machine.process.shards[0].locate_group(&group_id) else {
+    let Ok((partition, core)) = machine.process.shards[0].groups().locate(&group_id) else {
         return false;
     };
     let shard = &machine.process.shards[core];
@@ -175,7 +175,7 @@ pub async fn commit_offset(machine: &Machine, group: usize) -> bool {
         topics: None,
         ..Default::default()
     };
-    let fetch = move |turn: &mut Turn<'_>| {
+    let fetch = move |turn: &mut CoordinatorAccess<'_>| {
         turn.coordinator.handle_offset_fetch_group(&request, context(turn.topics))
     };
     let Ok(fetched) = shard.groups().coordinate(partition, fetch).await else { return false };
@@ -190,7 +190,7 @@ pub async fn commit_offset(machine: &Machine, group: usize) -> bool {
     let topics =
         vec![OffsetCommitRequestTopic { name: name.into(), partitions, ..Default::default() }];
     let request = OffsetCommitRequest { group_id: group_id.into(), topics, ..Default::default() };
-    let commit = move |turn: &mut Turn<'_>| {
+    let commit = move |turn: &mut CoordinatorAccess<'_>| {
         let response =
             turn.coordinator.handle_offset_commit(&request, context(turn.topics), turn.now);
         response.topics[0].partitions[0].error_code

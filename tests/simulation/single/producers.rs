@@ -32,7 +32,7 @@ pub struct Producer {
 }
 
 fn make_batch(machine: &Machine, led: &LeaderLog, producer: (i64, i32), rng: &mut Rng) -> Rc<Sent> {
-    let topic = machine.plan.topics.iter().find(|topic| *topic.name == *led.log.topic()).unwrap();
+    let topic = machine.plan.topics.iter().find(|topic| *topic.name == **led.log.topic()).unwrap();
     let compression = if rng.u8(..16) == 0 { Compression::Snappy } else { Compression::None };
     let mut builder = BatchBuilder::new(compression);
     if let (id @ 0.., sequence) = producer {
@@ -118,7 +118,7 @@ pub async fn produce(machine: &Machine, rng: &mut Rng) {
 }
 
 async fn new_producer(machine: &Machine, rng: &mut Rng) -> Option<Producer> {
-    let id = machine.any_shard(rng).new_producer_id().await;
+    let id = machine.any_shard(rng).producer_ids().generate().await;
     let id = id.inspect_err(|error| assert!(machine.is_troubled(), "{error}")).ok()?;
     assert!(machine.model.borrow_mut().producer_ids.insert(id), "producer id {id} came twice");
     let log = rng.choice(machine.logs())?;

@@ -14,6 +14,7 @@ const GROUP_DENIED: ErrorCode = ErrorCode::GROUP_AUTHORIZATION_FAILED;
 const CLUSTER_DENIED: ErrorCode = ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
 const DENIED: Option<Str> = Some(Str::from_static("No ACL allows this."));
 
+/// What the ACLs make of a request.
 pub enum Verdict<T> {
     Pass,
     /// What is left of the request goes on, and this then completes or filters its response.
@@ -21,6 +22,7 @@ pub enum Verdict<T> {
     Refuse(T),
 }
 
+/// A request that has a rule for who may send it.
 pub trait Guarded: Request {
     /// Takes out of the request whatever its client may not do.
     fn screen(&mut self, call: &Call) -> Verdict<Self::Response>;

@@ -1,10 +1,10 @@
 //! Races with a transaction coordinator whose own log is slow to commit.
 
 use corelog::metadata::TRANSACTIONS_TOPIC;
-use corelog::protocol::peer::{Claim, Ending};
+use corelog::protocol::peer::{Ending, Verification};
 use corelog::protocol::{ErrorCode, Str};
 use corelog::record::{BatchBuilder, Compression};
-use corelog::shard::{Append, Turn};
+use corelog::shard::{Append, CoordinatorAccess};
 use corelog::transaction::{Coordinator, End, Identity};
 use futures_util::future::{join, join3};
 
@@ -18,11 +18,13 @@ const ID: &str = "x";
 impl Scene {
     async fn ask<T: Send + 'static>(
         &self,
-        handle: impl Fn(&mut Turn<'_, Coordinator>, &Str) -> Result<T, ErrorCode> + Send + 'static,
+        handle: impl Fn(&mut CoordinatorAccess<'_, Coordinator>, &Str) -> Result<T, ErrorCode>
+        + Send
+        + 'static,
     ) -> Result<T, ErrorCode> {
         let node = self.world.partition(log_for(&self.world, TRANSACTIONS_TOPIC, ID)).leader;
         let asked = self.world.call(node, async move |_, process| {
-            process.shards[0].transact(&ID.into(), handle).await
+            process.shards[0].transactions().transact(&ID.into(), handle).await
         });
         asked.await.unwrap()
     }
@@ -59,14 +61,19 @@ impl Scene {
         let mut batch = BatchBuilder::new(Compression::None).producer(id, epoch, 0).transactional();
         batch.push(0, None, None, &[]);
         let append = Append { tag: (), log: self.log, batch: batch.finish() };
-        let claim = Claim {
+        let claim = Verification {
             transactional_id: ID.into(),
             producer_id: id,
             producer_epoch: epoch,
             adds: false,
         };
         let written = self.world.call(1, async move |_, process| {
-            process.owner(append.log).unwrap().append_in_transaction(claim, vec![append], ALL).await
+            process
+                .owner(append.log)
+                .unwrap()
+                .transactional_writer()
+                .append(claim, vec![append], ALL)
+                .await
         });
         written.await.unwrap().remove(0).1.map(drop).map_err(|error| error.code)
     }

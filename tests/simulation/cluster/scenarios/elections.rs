@@ -160,7 +160,8 @@ fn neither_a_fail_over_nor_an_admin_call_waits_for_a_deletion() {
         let refused = clients::produce(world, 2, again, Acks::Leader).await;
         assert_eq!(refused, Some(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)), "the deletion is over");
         let request = admin::creation(admin::assigned("v", &[3], &[]));
-        let asked = world.call(2, async |_, process| process.shards[0].ask(request, 7).await.1);
+        let asked = world
+            .call(2, async |_, process| process.shards[0].controller().forward(request, 7).await.1);
         assert_eq!(asked.await, Some(Ok(())));
 
         drive.set_latency(Duration::from_micros(200));

@@ -27,7 +27,7 @@ impl Scene {
         batch.push(self.world.runtime.wall_ms(), Some(b"key"), Some(b"value"), &[]);
         let append = Append { tag: (), log: self.log, batch: batch.finish() };
         let written = self.world.call(node, async move |_, process| {
-            process.owner(append.log).unwrap().append(vec![append], ALL).await
+            process.owner(append.log).unwrap().partitions().append(vec![append], ALL).await
         });
         written.await.unwrap().remove(0).1.unwrap().base_offset.0
     }
@@ -35,7 +35,7 @@ impl Scene {
     pub(super) async fn mark(&self, node: i32, leader_epoch: i32, ending: Ending) -> ErrorCode {
         let key = PartitionKey { topic_id: self.log.topic, partition: 0, leader_epoch };
         let written = self.world.call(node, async move |_, process| {
-            process.shards[0].write_markers(ending, vec![key]).await
+            process.shards[0].marker_writer().write(ending, vec![key]).await
         });
         written.await.unwrap()[0]
     }

@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use corelog::group::partition_for;
 use corelog::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use corelog::protocol::peer::Claim;
+use corelog::protocol::peer::Verification;
 use corelog::protocol::txn_offset_commit::{
     TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
 use corelog::protocol::{ErrorCode, Str};
 use corelog::record::{BatchBuilder, Compression};
-use corelog::shard::{Append, Turn};
+use corelog::shard::{Append, CoordinatorAccess};
 use corelog::storage::LogId;
 use corelog::transaction::{Coordinator, End, Identity};
 use fastrand::Rng;
@@ -84,10 +84,13 @@ async fn persist<T: 'static>(
 async fn transact<T: Send + 'static>(
     world: &Rc<World>,
     id: &'static str,
-    handle: impl Fn(&mut Turn<'_, Coordinator>, &Str) -> Result<T, ErrorCode> + Clone + Send + 'static,
+    handle: impl Fn(&mut CoordinatorAccess<'_, Coordinator>, &Str) -> Result<T, ErrorCode>
+    + Clone
+    + Send
+    + 'static,
 ) -> Outcome<T> {
     let request = async move |_: &World, process: &Process| {
-        process.shards[0].transact(&id.into(), handle).await
+        process.shards[0].transactions().transact(&id.into(), handle).await
     };
     persist(world, log_for(world, TRANSACTIONS_TOPIC, id), request).await
 }
@@ -115,7 +118,7 @@ impl Sender {
         let (mut batch, value) = (batch.transactional(), format!("{} {}", entry.0, entry.1));
         batch.push(world.runtime.wall_ms(), Some(&[key_of(entry)]), Some(value.as_bytes()), &[]);
         let batch = batch.finish();
-        let claim = Claim {
+        let claim = Verification {
             transactional_id: self.id.into(),
             producer_id,
             producer_epoch,

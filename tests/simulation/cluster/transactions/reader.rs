@@ -89,13 +89,15 @@ async fn stable_offset(world: &Rc<World>, group: &'static str) -> Option<i64> {
     };
     let fetched =
         world.call(world.rumoured_leader(log, &mut world.rng())?, async move |_, process| {
-            let fetched = process.owner(log).ok()?.coordinate(log.partition, move |turn| {
-                let context =
-                    Context { version: 8, client_id: "", client_host: "", topics: turn.topics };
-                let mut response = turn.coordinator.handle_offset_fetch_group(&request, context);
-                turn.coordinator.withhold_unstable(&mut response, turn.topics);
-                response.topics.remove(0).partitions.remove(0)
-            });
+            let fetched =
+                process.owner(log).ok()?.groups().coordinate(log.partition, move |turn| {
+                    let context =
+                        Context { version: 8, client_id: "", client_host: "", topics: turn.topics };
+                    let mut response =
+                        turn.coordinator.handle_offset_fetch_group(&request, context);
+                    turn.coordinator.withhold_unstable(&mut response, turn.topics);
+                    response.topics.remove(0).partitions.remove(0)
+                });
             fetched.await.ok()
         });
     let found = fetched.await??;
