@@ -54,7 +54,7 @@ async fn delete_before(
     (offset, timeout): (i64, Duration),
 ) -> Result<Offset, ErrorCode> {
     let LeaderLog { store, log, .. } = &leader;
-    let config = log.config();
+    let config = log.config().clone();
     let start = match offset {
         _ if config.cleanup_compact && !config.cleanup_delete => {
             return Err(ErrorCode::POLICY_VIOLATION);
