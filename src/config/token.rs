@@ -10,7 +10,7 @@ use ring::hmac;
 use super::ConfigError;
 use crate::io::text::{self, TextError};
 
-const FILE_BYTES_MAX: u64 = 4096;
+const FILE_BYTES_MAX: u64 = 1 << 20;
 
 /// Whoever has it is taken for a node. It is never shown by `Debug`.
 #[derive(Clone, PartialEq, Eq)]

@@ -27,16 +27,29 @@ pub fn decode(source: impl Read) -> impl Read {
 
 /// A whole file, whose text may take up to `limit_bytes` in UTF-8.
 pub fn read(path: &Path, limit_bytes: u64) -> Result<String, TextError> {
-    let mut bytes = Vec::new();
-    decode(File::open(path)?).take(limit_bytes + 1).read_to_end(&mut bytes)?;
-    checked(bytes, limit_bytes)
+    read_with(File::open(path)?, limit_bytes, |text, bytes| text.read_to_end(bytes))
 }
 
 /// The first line, with its ending. What follows it need not be text, nor have arrived.
 pub fn first_line(source: impl Read, limit_bytes: u64) -> Result<String, TextError> {
-    let mut bytes = Vec::new();
-    BufReader::new(decode(source).take(limit_bytes + 1)).read_until(b'\n', &mut bytes)?;
-    checked(bytes, limit_bytes)
+    read_with(source, limit_bytes, |text, bytes| text.read_until(b'\n', bytes))
+}
+
+fn read_with(
+    source: impl Read,
+    limit_bytes: u64,
+    read: impl FnOnce(&mut dyn BufRead, &mut Vec<u8>) -> io::Result<usize>,
+) -> Result<String, TextError> {
+    let (mut source, mut bytes) = (BufReader::new(source), Vec::new());
+    // UTF-8 never has these, and the decoder would wait for three bytes before it gave any.
+    if !matches!(source.fill_buf()?.first(), Some(0xfe | 0xff)) {
+        read(&mut source.take(limit_bytes + 1), &mut bytes)?;
+        return checked(bytes, limit_bytes);
+    }
+    read(&mut BufReader::new(decode(source).take(limit_bytes + 1)), &mut bytes)?;
+    // The decoder puts this for what is not UTF-16, such as a line that `echo >>` has added.
+    let text = checked(bytes, limit_bytes)?;
+    if text.contains(char::REPLACEMENT_CHARACTER) { Err(TextError::NotText) } else { Ok(text) }
 }
 
 fn checked(bytes: Vec<u8>, limit_bytes: u64) -> Result<String, TextError> {
@@ -87,10 +100,23 @@ mod tests {
 
     #[test]
     fn other_encodings_are_refused_and_not_guessed() {
-        for saved in [&b"caf\xe9"[..], b"\xef\xbb\xbfcaf\xe9", b"a\0b\0", b"\xff\xfe\0\0a\0\0\0"] {
+        for saved in [
+            &b"caf\xe9"[..],
+            b"\xef\xbb\xbfcaf\xe9",
+            b"a\0b\0",
+            b"\xff\xfe\0\0a\0\0\0",
+            b"\xff\xfea\0\n",
+        ] {
             assert!(matches!(read_saved(saved, 100), Err(TextError::NotText)), "{saved:x?}");
         }
         assert_eq!(first_line(&b"a\ncaf\xe9"[..], 100).unwrap(), "a\n");
+    }
+
+    #[test]
+    fn a_short_line_is_given_while_its_pipe_stays_open() {
+        let (reader, mut writer) = io::pipe().unwrap();
+        io::Write::write_all(&mut writer, b"x\n").unwrap();
+        assert_eq!(first_line(reader, 100).unwrap(), "x\n");
     }
 
     #[test]
