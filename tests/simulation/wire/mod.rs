@@ -82,6 +82,12 @@ impl Link {
         })
     }
 
+    /// As the partition's owner on that broker has it.
+    fn leader_epoch(&self, log: LogId) -> Option<i32> {
+        let image = self.process.owner(log).ok()?.image();
+        Some(image.partition(log.topic, log.partition)?.leader_epoch.0)
+    }
+
     /// The next reply. After `None`, the link is fit only to be dropped.
     async fn receive<R: Request>(&mut self, brokers: &impl Brokers) -> Option<R::Response> {
         let reply = brokers.runtime().timeout(PATIENCE, self.connection.receive::<R>()).await;
