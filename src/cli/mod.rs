@@ -80,6 +80,7 @@ enum Command {
     Engine(engine::Arguments),
 }
 
+/// Runs the command that the arguments name.
 pub fn main() -> ExitCode {
     crate::io::heap::start_in_small_pages();
     let result = match Arguments::parse().command {

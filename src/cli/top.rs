@@ -68,7 +68,9 @@ fn fetch(address: &Address, interval: Duration) -> anyhow::Result<Activity> {
     const REMEDY: &str = "give the address that `corelog serve` was given with --metrics";
     let reply = match http_get(address, &format!("/top?interval_ms={}", interval.as_millis())) {
         Err(error) if is_not_http(&error) => bail!("{address} does not speak HTTP; {REMEDY}"),
-        reply => reply.with_context(|| format!("no answer from {address} ({REMEDY})"))?,
+        reply => reply
+            .map_err(ureq::Error::into_io)
+            .with_context(|| format!("no answer from {address} ({REMEDY})"))?,
     };
     let (status, body) = (reply.status(), reply.body());
     ensure!(status != StatusCode::SERVICE_UNAVAILABLE, "{address}: {}", name(body.trim()));

@@ -35,14 +35,21 @@ mod write;
 
 pub use commit::Commit;
 pub use dir::{Distribution, Levels, Limits, Share, SharedDrive, Stats, Traffic};
-pub use edit::{LogRemover, Truncator};
 pub use error::{Action, Damage, Error, Result};
 pub use format::layout::LogId;
 pub use format::manifest::Manifest;
 pub use local::LocalLog;
-pub use log::{Log, LogState, Presence, URGENT, Watcher};
-pub use maintenance::{Cleaner, Mover, Retention, Scrubber, Transfer};
-pub use producers::ProducerLoader;
-pub use read::{Found, LogReader, Read, ReadLimit, Reader};
+pub use log::{LogState, Presence, URGENT, Watcher};
+pub use maintenance::Transfer;
+pub use read::{Found, Read, ReadLimit, Reader};
 pub use store::Store;
-pub use write::{Appended, Appender, Leader};
+pub use write::Leader;
+#[cfg(feature = "unstable-internals")]
+pub use {
+    edit::{LogRemover, Truncator},
+    log::Log,
+    maintenance::{Cleaner, Mover, Retention, Scrubber},
+    producers::ProducerLoader,
+    read::LogReader,
+    write::{Appended, Appender},
+};

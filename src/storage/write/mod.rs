@@ -10,6 +10,8 @@ mod direct;
 mod policy;
 mod rules;
 
-pub use appender::{Appended, Appender, Leader};
+#[cfg(feature = "unstable-internals")]
+pub use appender::Appended;
+pub use appender::{Appender, Leader};
 pub use committer::Committer;
 pub use direct::DirectWriter;
