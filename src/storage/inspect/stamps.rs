@@ -14,6 +14,7 @@ use crate::storage::identity::{self, IdentityError, Stamp};
 /// A directory's stamp, or why it has none and what is left of its text.
 pub type Found = Result<Stamp, (Damage, Vec<u8>)>;
 
+/// What each directory says of whose it is.
 pub async fn read(drives: &[(Rc<dyn Disk>, PathBuf)]) -> Result<Vec<Found>, InspectError> {
     let mut found = Vec::new();
     for (disk, root) in drives {
