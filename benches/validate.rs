@@ -5,7 +5,6 @@ use std::hint::black_box;
 
 use bytes::{Bytes, BytesMut};
 use corelog::record::{BatchBuilder, Compression, Rules, validate};
-use crc_fast::{CrcAlgorithm, Digest};
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 
 const NOW_MS: i64 = 1_800_000_000_000;
@@ -51,24 +50,5 @@ fn validation(criterion: &mut Criterion) {
     group.finish();
 }
 
-/// Why `crc_append` has two paths.
-fn checksum(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("crc");
-    for len in [40, 128, 512, BATCH_BYTES] {
-        let bytes = vec![7; len];
-        group.bench_function(BenchmarkId::new("instruction", len), |bencher| {
-            bencher.iter(|| crc32c::crc32c_append(1, black_box(&bytes)));
-        });
-        group.bench_function(BenchmarkId::new("folding", len), |bencher| {
-            bencher.iter(|| {
-                let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, 1);
-                digest.update(black_box(&bytes));
-                digest.finalize()
-            });
-        });
-    }
-    group.finish();
-}
-
-criterion_group!(benches, validation, checksum);
+criterion_group!(benches, validation);
 criterion_main!(benches);

@@ -29,14 +29,7 @@ const fn multiply(mut left: u32, mut right: u32) -> u32 {
 
 /// The CRC of some bytes and then `bytes`, given the CRC of the first.
 pub fn crc_append(crc: u32, bytes: &[u8]) -> u32 {
-    // Carry-less multiplication is several times faster, once there is enough to repay its set-up.
-    if bytes.len() < 512 {
-        return crc32c::crc32c_append(crc, bytes);
-    }
-    let mut digest =
-        crc_fast::Digest::new_with_init_state(crc_fast::CrcAlgorithm::Crc32Iscsi, (!crc).into());
-    digest.update(bytes);
-    digest.finalize() as u32
+    crc32c::crc32c_append(crc, bytes)
 }
 
 fn of_header(header: &BatchHeader) -> u32 {
