@@ -24,8 +24,13 @@ pub async fn create_topics(world: &World, min_in_sync: i16) -> Rc<wire::Model> {
 
 /// What was acknowledged must reach the consumers, and be on every replica.
 pub async fn check_at_rest(world: &Rc<World>, model: &Rc<wire::Model>) {
-    let checked = world.runtime.timeout(PATIENCE, wire::check_at_rest(&**world, model)).await;
-    assert!(checked.is_some(), "the clients on sockets make no progress");
+    let mut check = std::pin::pin!(wire::check_at_rest(&**world, model));
+    let mut delivered = model.delivered();
+    // A consumer may ask for one batch at a time, of a broker that it picks at random.
+    while world.runtime.timeout(PATIENCE, &mut check).await.is_none() {
+        let before = std::mem::replace(&mut delivered, model.delivered());
+        assert!(delivered > before, "the clients on sockets make no progress");
+    }
     for log in model.logs() {
         audit::check_replicas(world, log).await;
     }

@@ -104,6 +104,11 @@ impl Model {
             .extend(sent.records.clone().map(|it| (it, (log, connection))));
     }
 
+    /// How many records all consumers have been given.
+    pub fn delivered(&self) -> i64 {
+        self.progress.borrow().values().map(|it| it.position).sum()
+    }
+
     /// The offset that a consumer must be given next.
     pub(super) fn position(&self, consumer: usize, log: LogId) -> i64 {
         self.progress.borrow().get(&(consumer, log)).map_or(0, |it| it.position)
