@@ -23,8 +23,10 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const VERSION: i16 = 7;
 const ROUNDS: i64 = 100;
 const VALUE_BYTES: usize = 10;
-/// For a produce of one small batch, its commit, and the fetch of it.
-const ROUND_ALLOCATIONS_MAX: usize = 80;
+/// For a produce of one small batch with a commit of its own, and for a fetch of it with no session.
+const ALLOCATIONS_MAX: [usize; 2] = [20, 36];
+/// What each may add if another core owns the partition.
+const CROSSING_ALLOCATIONS_MAX: usize = 12;
 
 fn encode<R: Request>(request: &R) -> Bytes {
     let mut encoder = Encoder::new();
@@ -42,8 +44,12 @@ fn call(stream: &mut TcpStream, request: &[u8], buffer: &mut [u8]) -> usize {
     len
 }
 
-/// The allocations of one produce and one fetch of a batch of `records`, once warm.
-fn allocations_per_round(stream: &mut TcpStream, records: i64, compression: Compression) -> usize {
+/// The allocations of one produce and of one fetch of a batch of `records`, once warm.
+fn allocations_per_request(
+    stream: &mut TcpStream,
+    records: i64,
+    compression: Compression,
+) -> [usize; 2] {
     let (name, mut buffer) = (format!("{records}-{}", compression.name()), vec![0; 1 << 20]);
     let topic = CreatableTopic {
         name: name.as_str().into(),
@@ -78,27 +84,33 @@ fn allocations_per_round(stream: &mut TcpStream, records: i64, compression: Comp
     let fetches: Vec<_> = (0..2 * ROUNDS).map(fetch).collect();
 
     let mut count = |fetches: &[Bytes]| {
-        let region = Region::new(ALLOCATOR);
+        let mut totals = [0, 0];
         for fetch in fetches {
-            call(stream, &produce, &mut buffer);
-            assert!(call(stream, fetch, &mut buffer) > batch_bytes, "the batch did not come back");
+            for (total, request, least_bytes) in [(0, &produce, 0), (1, fetch, batch_bytes)] {
+                let region = Region::new(ALLOCATOR);
+                assert!(
+                    call(stream, request, &mut buffer) > least_bytes,
+                    "the batch did not come back"
+                );
+                totals[total] += region.change().allocations + region.change().reallocations;
+            }
         }
-        region.change().allocations + region.change().reallocations
+        totals.map(|total| total / ROUNDS as usize)
     };
     let (warm_up, measured) = fetches.split_at(ROUNDS as usize);
     count(warm_up);
-    count(measured) / ROUNDS as usize
+    count(measured)
 }
 
 /// The allocator counts for the whole process, so one test runs at a time.
-fn with_broker(test: impl FnOnce(&mut TcpStream)) {
+fn with_broker(cores: usize, test: impl FnOnce(&mut TcpStream)) {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let mut config = Config::default();
     corelog::config::set_data_dirs(&mut config, vec![directory.path().to_owned()]);
     config.set("listen", "127.0.0.1:0").unwrap();
-    config.set("cores", "1").unwrap();
+    config.set("cores", &cores.to_string()).unwrap();
     let broker = Broker::start(config).unwrap();
     let mut stream = TcpStream::connect(broker.address()).unwrap();
     stream.set_nodelay(true).unwrap();
@@ -108,22 +120,39 @@ fn with_broker(test: impl FnOnce(&mut TcpStream)) {
 
 #[test]
 fn a_request_has_a_bound_and_two_thousand_records_cost_no_more_allocations_than_one() {
-    with_broker(|stream| {
+    with_broker(1, |stream| {
         for compression in [Compression::None, Compression::Lz4] {
             let [one, many] =
-                [1, 2000].map(|records| allocations_per_round(stream, records, compression));
+                [1, 2000].map(|records| allocations_per_request(stream, records, compression));
             // A larger frame takes a buffer of its own, and may take more turns of the reactor.
+            let is_bounded =
+                |it: usize| (1..=ALLOCATIONS_MAX[it]).contains(&one[it]) && many[it] < one[it] + 20;
             assert!(
-                (1..=ROUND_ALLOCATIONS_MAX).contains(&one) && many < one + 40,
-                "{many} allocations against {one} with {compression:?}"
+                is_bounded(0) && is_bounded(1),
+                "{many:?} allocations against {one:?} with {compression:?}"
             );
         }
     });
 }
 
 #[test]
+fn a_request_that_crosses_cores_has_a_bound_too() {
+    with_broker(2, |stream| {
+        // The two topics go to different cores.
+        let mut counts =
+            [1, 2].map(|records| allocations_per_request(stream, records, Compression::None));
+        counts.sort_unstable();
+        let [local, crossing] = counts;
+        let is_bounded = |it: usize| {
+            (local[it] + 1..=local[it] + CROSSING_ALLOCATIONS_MAX).contains(&crossing[it])
+        };
+        assert!(is_bounded(0) && is_bounded(1), "{crossing:?} allocations against {local:?}");
+    });
+}
+
+#[test]
 fn a_fetch_session_keeps_no_room_for_a_partition_that_was_named_many_times() {
-    with_broker(|stream| {
+    with_broker(1, |stream| {
         let (partitions, mut buffer) = (vec![FetchPartition::default(); 200_000], [0; 1000]);
         let topics = vec![FetchTopic { topic: "t".into(), partitions, ..Default::default() }];
         let fetch = encode(&FetchRequest { session_epoch: 0, topics, ..Default::default() });

@@ -69,8 +69,7 @@ impl Engine {
         Ok(started.elapsed())
     }
 
-    /// Times `rounds` of empty calls from the first core to the last. With one at a time each
-    /// wakes a sleeping core. With many, the cores stay awake.
+    /// Times `rounds` of empty calls from the first core to the last, so many at a time.
     pub fn call(&self, rounds: u64, at_once: u64) -> anyhow::Result<Duration> {
         let last = self.cores - 1;
         self.broker.on_first_core(async move |shard| {
@@ -82,6 +81,21 @@ impl Engine {
                 }
             }
             started.elapsed()
+        })
+    }
+
+    /// Times `rounds` such calls, each after a pause in which both cores fall asleep.
+    pub fn call_idle(&self, rounds: u64) -> anyhow::Result<Duration> {
+        let last = self.cores - 1;
+        self.broker.on_first_core(async move |shard| {
+            let mut total = Duration::ZERO;
+            for _ in 0..rounds {
+                shard.runtime.sleep(Duration::from_micros(500)).await;
+                let started = Instant::now();
+                shard.call(last, |_| async {}).await;
+                total += started.elapsed();
+            }
+            total
         })
     }
 }

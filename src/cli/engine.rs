@@ -29,11 +29,13 @@ pub fn run(Arguments { data_dir, cores, rounds }: Arguments) -> anyhow::Result<(
         Ok(engine.call(CALL_ROUNDS, at_once)?.as_secs_f64() * 1e6 / (CALL_ROUNDS * at_once) as f64)
     };
     let (lone_call_us, busy_call_us) = (call_us(1)?, call_us(256)?);
+    let idle_call_us = engine.call_idle(CALL_ROUNDS)?.as_secs_f64() * 1e6 / CALL_ROUNDS as f64;
     engine.append(rounds)?;
     let seconds = engine.append(rounds)?.as_secs_f64();
     let report = serde_json::json!({
         "mb_per_s": rounds as f64 * engine.round_bytes() as f64 / MB / seconds,
         "lone_call_us": lone_call_us,
+        "idle_call_us": idle_call_us,
         "busy_call_us": busy_call_us,
     });
     Ok(writeln!(io::stdout(), "{report}")?)

@@ -124,11 +124,11 @@ settings! {
     "memory" => memory: Option<u64> = "auto", Auto(&Size(32 * MIB, LONG));
     /// The most that the journals on one drive may hold; by default, from the drive's size.
     "journal.max.bytes" => journal_max_bytes: Option<u64> = "auto", Auto(&Size(4 * MIB, LONG));
-    /// A partition that gathers this much for one commit is written straight to its segments.
+    /// A partition that gathers this much for one commit is written straight to its segments. With little memory, a quarter of it may do.
     "journal.direct.bytes" => journal_direct_bytes: u64 = "256KiB", Size(1, LONG);
     /// The longest time between checkpoints while there are writes.
     "checkpoint.interval.ms" => checkpoint_interval: Duration = "5min", Millis(1, LONG);
-    /// How much recent data each core keeps in memory for consumers.
+    /// How much recent data each core keeps in memory for consumers, up to a sixth of its memory.
     "tail.cache.bytes" => tail_cache_bytes: u64 = "32MiB", Size(0, LONG);
     /// Writes are refused when a drive has less than this free; by default, from its size.
     "disk.reserve.bytes" => disk_reserve_bytes: Option<u64> = "auto", Auto(&Size(0, LONG));

@@ -23,7 +23,7 @@ pub enum Mode {
     /// Past the page cache: positions and lengths are multiples of [`Disk::block_size`], and
     /// buffers come from [`super::buffer::aligned`].
     Direct,
-    /// Through the page cache, at any position.
+    /// Through the page cache, at any position. The kernel reads nothing ahead.
     Buffered,
 }
 
@@ -48,8 +48,8 @@ pub trait Disk {
     fn create_dir(&self, path: &Path) -> Op<()>;
     /// Removes a file's name. It is no error if there is none, and open handles keep working.
     fn remove_file(&self, path: &Path) -> Op<()>;
-    /// Removes a directory and all that it holds. It is no error if there is none.
-    fn remove_dir(&self, path: &Path) -> Op<()>;
+    /// Likewise for a file, or a directory and all that it holds, whose space may come back a little later.
+    fn discard(&self, path: &Path) -> Op<()>;
     /// Renames a file within its directory, replacing `to` atomically.
     fn rename(&self, from: &Path, to: &Path) -> Op<()>;
     /// The names in a directory, sorted.
@@ -82,6 +82,10 @@ pub trait File {
     fn allocate(&self, position: u64, len: u64) -> Op<()>;
     /// Brings a range of a buffered file into the page cache.
     fn prefetch(&self, position: u64, len: usize) -> Op<()>;
+    /// Starts to bring it there, and does not wait for the drive.
+    fn read_ahead(&self, position: u64, len: usize) -> Op<()>;
+    /// Whether the page cache has all of a range of a buffered file.
+    fn is_cached(&self, position: u64, len: usize) -> bool;
     /// Goes up whenever a read or a prefetch finds that the page cache lacks part of its range.
     fn cache_misses(&self) -> u64;
     /// Drops the file's pages from the page cache.

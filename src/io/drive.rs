@@ -16,6 +16,7 @@ use io_uring::{opcode, types};
 use super::file::RingFile;
 use super::privacy::{self, DIRECTORY_MODE, FILE_MODE};
 use super::ring::Ring;
+use super::trash::Trash;
 use super::{Disk, File, Mode, Op, Space, blocking, buffer, check};
 
 /// Why a data directory cannot be used.
@@ -47,6 +48,8 @@ pub struct Drive {
     /// Whether the file system takes O_DIRECT. Without it, writes go through the page cache.
     pub direct: bool,
     block_size: usize,
+    /// A directory that is only read has none.
+    trash: Option<Arc<Trash>>,
     lock: fs::File,
     /// The directory itself, under a second lock that lasts until every write has ended.
     pub(super) fence: Option<fs::File>,
@@ -84,7 +87,8 @@ impl Drive {
             probe.and_then(|file| file.write_all_at(&block, 0)),
             Err(error) if error.raw_os_error() == Some(libc::EINVAL)
         );
-        Ok(Self { path, direct, block_size, lock, fence })
+        let trash = Some(Arc::new(Trash::open(&path)));
+        Ok(Self { path, direct, block_size, trash, lock, fence })
     }
 
     /// Locks a directory without changing it. Its files are opened for reading only.
@@ -101,7 +105,7 @@ impl Drive {
         }
         let block_size = direct_alignment(&lock).max(buffer::PAGE).next_power_of_two();
         let probe = OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(&lock_path);
-        Ok(Self { path, direct: probe.is_ok(), block_size, lock, fence: None })
+        Ok(Self { path, direct: probe.is_ok(), block_size, trash: None, lock, fence: None })
     }
 
     pub fn space(&self) -> io::Result<Space> {
@@ -193,7 +197,15 @@ impl RingDisk {
     fn open_file(&self, path: &Path, mode: Mode, flags: i32) -> Op<Rc<dyn File>> {
         let flags = if self.drive.fence.is_some() { libc::O_RDWR | flags } else { libc::O_RDONLY };
         let file = self.open_with(path, mode, flags);
-        Box::pin(async move { Ok(Rc::new(file.await?) as Rc<dyn File>) })
+        Box::pin(async move {
+            let file = file.await?;
+            if mode == Mode::Buffered {
+                // The kernel's read-ahead would run on the core, within `sendfile`.
+                // SAFETY: the descriptor is open, and the call takes no pointer.
+                unsafe { libc::posix_fadvise(file.fd.as_raw_fd(), 0, 0, libc::POSIX_FADV_RANDOM) };
+            }
+            Ok(Rc::new(file) as Rc<dyn File>)
+        })
     }
 }
 
@@ -229,9 +241,10 @@ impl Disk for RingDisk {
         blocking(move || allow(fs::remove_file(path), io::ErrorKind::NotFound))
     }
 
-    fn remove_dir(&self, path: &Path) -> Op<()> {
-        let path = path.to_owned();
-        blocking(move || allow(fs::remove_dir_all(path), io::ErrorKind::NotFound))
+    fn discard(&self, path: &Path) -> Op<()> {
+        let (path, trash) = (path.to_owned(), self.drive.trash.clone());
+        let take = move || trash.ok_or(io::ErrorKind::ReadOnlyFilesystem)?.take(&path);
+        blocking(move || allow(take(), io::ErrorKind::NotFound))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Op<()> {

@@ -1,36 +1,36 @@
-//! A pinned thread with a glommio executor, a file ring and a few threads for blocking calls.
+//! A pinned thread with a glommio executor, a reactor and a few threads for blocking calls.
 
 use std::cell::RefCell;
-use std::future::Future;
+use std::future::poll_fn;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
+use std::panic::Location;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-use glommio::io::PollableFd;
-use glommio::{
-    Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, Task, TaskQueueHandle,
-};
+use glommio::{LocalExecutorBuilder, Placement, Task, TaskQueueHandle};
 use slab::Slab;
 
 use super::drive::{Drive, RingDisk};
+use super::reactor::Reactor;
 use super::ring::Ring;
-use super::timers::Timers;
-use super::{Disk, LocalFuture, Priority, Runtime, cpu, mailbox};
+use super::threads::BlockingThreads;
+use super::{Disk, LocalFuture, Priority, Runtime, cpu, memlock};
 
-/// A `syncfs` or a large unlink holds one for a long time, and cold reads must get past both.
-const BLOCKING_THREADS: usize = 4;
+/// glommio's three rings carry nothing, and some kernels count their size as locked memory.
+const GLOMMIO_RING_DEPTH: usize = 8;
+/// Preemption would only give glommio's reactor a turn, in which it has nothing to do.
+const NEVER: Duration = Duration::from_secs(1 << 31);
 
 /// The executor of the current thread.
 pub struct Core {
-    ring: Ring,
+    reactor: Rc<Reactor>,
+    /// Tasks may still ask for them while they are being cancelled.
+    _threads: Rc<BlockingThreads>,
     started: Instant,
-    timers: Rc<Timers>,
-    background: TaskQueueHandle,
-    /// Always writable, so waiting on it takes exactly one turn of the reactor.
-    always_ready: Rc<PollableFd<OwnedFd>>,
     random: RefCell<fastrand::Rng>,
     /// Unfinished tasks. glommio would leak them, and their sockets and files, when it ends.
     tasks: Rc<RefCell<Slab<Option<Task<()>>>>>,
@@ -38,51 +38,55 @@ pub struct Core {
 
 impl Core {
     /// Runs `main` on a new thread pinned to `cpu`.
+    #[track_caller]
     pub fn spawn<F: Future<Output = io::Result<()>> + 'static>(
         name: String,
         cpu: usize,
         main: impl FnOnce(Rc<Core>) -> F + Send + 'static,
     ) -> io::Result<JoinHandle<io::Result<()>>> {
+        let task = (Location::caller(), Priority::Foreground);
         std::thread::Builder::new().name(name).spawn(move || {
             // Before anything is allocated, and inherited by the blocking threads.
             cpu::pin(cpu)?;
+            let first_fd = memlock::next_descriptor()?;
             let executor = LocalExecutorBuilder::new(Placement::Unbound)
                 .io_memory(0)
-                .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
+                .ring_depth(GLOMMIO_RING_DEPTH)
+                .preempt_timer(NEVER)
                 .make()?;
             executor.run(async move {
-                let core = Rc::new(Self::new(cpu)?);
-                let output = main(core.clone()).await;
-                let tasks: Vec<_> = core
-                    .tasks
-                    .borrow_mut()
-                    .iter_mut()
-                    .filter_map(|(_, task)| task.take())
-                    .collect();
-                for task in tasks {
-                    task.cancel().await;
-                }
+                memlock::unpin_glommio_buffer(first_fd);
+                let core = Self::start(cpu)?;
+                let mut main = pin!(main(core.clone()));
+                let output =
+                    poll_fn(|context| core.reactor.step(task, main.as_mut(), context)).await;
+                core.cancel_tasks().await;
                 output
             })
         })
     }
 
-    fn new(cpu: usize) -> io::Result<Self> {
-        let (shares, latency) = (Shares::Static(100), Latency::NotImportant);
-        let (ring, driver) = Ring::start(cpu)?;
-        let mut tasks = Slab::new();
-        let timers = Rc::new(Timers::default());
-        tasks.insert(Some(driver));
-        tasks.insert(Some(glommio::spawn_local(timers.clone().drive())));
-        Ok(Self {
-            ring,
-            timers,
-            tasks: Rc::new(RefCell::new(tasks)),
+    fn start(cpu: usize) -> io::Result<Rc<Self>> {
+        let (reactor, threads) = (Reactor::new(cpu)?, BlockingThreads::new()?);
+        let core = Rc::new(Self {
+            reactor: reactor.clone(),
+            _threads: threads.clone(),
+            tasks: Rc::default(),
             started: Instant::now(),
-            background: glommio::executor().create_task_queue(shares, latency, "background"),
-            always_ready: Rc::new(PollableFd::new(mailbox::event_fd()?)?),
             random: RefCell::new(fastrand::Rng::with_seed(super::system::entropy()?)),
-        })
+        });
+        core.tasks.borrow_mut().insert(Some(spawn_later(reactor.run())));
+        Runtime::spawn(&*core, Priority::Foreground, Box::pin(threads.deliver()));
+        Ok(core)
+    }
+
+    /// The reactor is the first, so nothing sleeps meanwhile.
+    async fn cancel_tasks(&self) {
+        let tasks: Vec<_> =
+            self.tasks.borrow_mut().iter_mut().filter_map(|(_, task)| task.take()).collect();
+        for task in tasks {
+            task.cancel().await;
+        }
     }
 
     /// This core's handles on all of the drives that it will use.
@@ -90,11 +94,16 @@ impl Core {
         let fences: Vec<_> =
             drives.iter().filter_map(|drive| Some(drive.fence.as_ref()?.as_raw_fd())).collect();
         if !fences.is_empty() {
-            self.ring.keep_open(&fences)?;
+            Ring::current().keep_open(&fences)?;
         }
-        let open = |drive| Ok(Rc::new(RingDisk::new(self.ring.clone(), drive)?) as Rc<dyn Disk>);
+        let open = |drive| Ok(Rc::new(RingDisk::new(Ring::current(), drive)?) as Rc<dyn Disk>);
         drives.into_iter().map(open).collect()
     }
+}
+
+/// glommio's plain spawn would run the task at once.
+fn spawn_later(task: impl Future<Output = ()> + 'static) -> Task<()> {
+    glommio::spawn_local_into(task, TaskQueueHandle::default()).expect("that queue always exists")
 }
 
 impl Runtime for Core {
@@ -107,27 +116,21 @@ impl Runtime for Core {
     }
 
     fn sleep(&self, duration: Duration) -> LocalFuture<()> {
-        Box::pin(self.timers.sleep(duration))
+        Box::pin(self.reactor.sleep(duration))
     }
 
-    fn spawn(&self, priority: Priority, task: LocalFuture<()>) {
-        let queue = match priority {
-            Priority::Foreground => TaskQueueHandle::default(),
-            Priority::Background => self.background,
-        };
+    fn spawn(&self, priority: Priority, mut task: LocalFuture<()>) {
         let (key, tasks) = (self.tasks.borrow_mut().insert(None), self.tasks.clone());
+        let (kind, reactor) = ((Location::caller(), priority), self.reactor.clone());
         let tracked = async move {
-            task.await;
+            poll_fn(|context| reactor.step(kind, task.as_mut(), context)).await;
             tasks.borrow_mut().remove(key).map(Task::detach);
         };
-        let task =
-            glommio::spawn_local_into(tracked, queue).expect("task queues are never removed");
-        self.tasks.borrow_mut()[key] = Some(task);
+        self.tasks.borrow_mut()[key] = Some(spawn_later(tracked));
     }
 
     fn yield_now(&self) -> LocalFuture<()> {
-        let ready = self.always_ready.clone();
-        Box::pin(async move { drop(ready.writable().await) })
+        Box::pin(self.reactor.clone().next_turn())
     }
 
     fn random(&self) -> u64 {

@@ -162,6 +162,22 @@ impl File for RingFile {
         Box::pin(async move { residency::read_in(range).await.map(drop) })
     }
 
+    fn read_ahead(&self, position: u64, len: usize) -> Op<()> {
+        if self.is_cached(position, len) {
+            return Box::pin(std::future::ready(Ok(())));
+        }
+        self.cache_misses.fetch_add(1, Relaxed);
+        let range = self.range(position, len);
+        blocking(move || {
+            residency::start_reading(&range);
+            Ok(())
+        })
+    }
+
+    fn is_cached(&self, position: u64, len: usize) -> bool {
+        residency::is_resident(&self.range(position, len))
+    }
+
     fn cache_misses(&self) -> u64 {
         self.cache_misses.load(Relaxed)
     }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use mimalloc::sys::{mi_option_arena_purge_min_size, mi_option_purge_delay, mi_option_t};
@@ -17,6 +17,8 @@ const MARGIN_MIN_BYTES: usize = 48 << 20;
 const PURGE_MIN_KIB: libc::c_long = 64;
 
 static LIMIT: OnceLock<ResidentLimit> = OnceLock::new();
+/// Where the heap is in small pages, for as long as it is.
+static SMALL_PAGES: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
 static IS_NEAR_BUDGET: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -31,6 +33,7 @@ struct ResidentLimit {
     high_bytes: usize,
     /// How much a core may allocate between checks.
     step_bytes: usize,
+    spare_bytes: usize,
     eager_purge: Mutex<Option<EagerPurge>>,
 }
 
@@ -51,6 +54,9 @@ impl ResidentLimit {
             }
             Some(bytes) if bytes < self.high_bytes / 2 => *eager_purge = None,
             _ => {}
+        }
+        if self.high_bytes > 32 * SPARSE_BYTES {
+            end_small_pages();
         }
         IS_NEAR_BUDGET.store(eager_purge.is_some(), Relaxed);
     }
@@ -90,6 +96,7 @@ pub fn keep_within(budget_bytes: usize, cores: usize) -> std::io::Result<()> {
         page_bytes,
         high_bytes,
         step_bytes,
+        spare_bytes: budget_bytes / 24 / cores,
         eager_purge: None.into(),
     });
     Ok(())
@@ -98,6 +105,11 @@ pub fn keep_within(budget_bytes: usize, cores: usize) -> std::io::Result<()> {
 /// Whether the process is near its budget.
 pub(super) fn is_near_budget() -> bool {
     IS_NEAR_BUDGET.load(Relaxed)
+}
+
+/// If it is, how much each core may keep of free buffers.
+pub(super) fn spare_bytes_near_budget() -> Option<usize> {
+    LIMIT.get().filter(|_| is_near_budget()).map(|limit| limit.spare_bytes)
 }
 
 /// Call it before allocating a buffer for records, which is what makes the heap grow fast.
@@ -118,6 +130,22 @@ pub fn start_in_small_pages() {
     let start = (&raw const *first).map_addr(|address| address & !(HUGE_PAGE_BYTES - 1));
     // SAFETY: this advice changes no memory's contents, and is refused where nothing is mapped.
     unsafe { libc::madvise(start.cast_mut().cast(), SPARSE_BYTES, libc::MADV_NOHUGEPAGE) };
+    SMALL_PAGES.store(start.cast_mut(), Relaxed);
+}
+
+/// Once the broker has a load, buffers would land there too, and each write of theirs takes longer.
+fn end_small_pages() {
+    const MADV_COLLAPSE: libc::c_int = 25;
+    let start = AtomicPtr::new(SMALL_PAGES.swap(std::ptr::null_mut(), Relaxed));
+    if !start.load(Relaxed).is_null() {
+        // SAFETY: neither advice changes any memory's contents.
+        let advise = move |advice| unsafe {
+            libc::madvise(start.load(Relaxed).cast(), SPARSE_BYTES, advice)
+        };
+        // It takes a few milliseconds, and nothing depends on it.
+        let _ = std::thread::Builder::new()
+            .spawn(move || [libc::MADV_HUGEPAGE, MADV_COLLAPSE].map(advise));
+    }
 }
 
 /// While it lives, the process is given no new huge pages.

@@ -1,20 +1,21 @@
-//! The way into a core: a lock-free queue, and a doorbell that rings only when the core sleeps.
+//! The way into a core: a lock-free queue and a doorbell.
 //!
 //! The queue has no limit of its own. Senders hold a share of the memory budget for each request
 //! that has a message in it.
 
+use std::future::poll_fn;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::task::Poll;
 
 use crossbeam_queue::SegQueue;
-use glommio::io::PollableFd;
 
-use super::check;
+use super::doorbell::Doorbell;
+use super::reactor::Reactor;
 
-enum Doorbell {
-    /// Wakes another thread's executor.
-    Event(OwnedFd),
+enum Signal {
+    /// Reaches another thread's reactor.
+    Doorbell(Arc<Doorbell>),
     /// Wakes a task of the same executor.
     #[cfg(any(test, feature = "unstable-internals"))]
     Task(futures_util::task::AtomicWaker),
@@ -23,77 +24,43 @@ enum Doorbell {
 /// Messages from any core to one. Those of one sender arrive in order.
 pub struct Mailbox<T> {
     queue: SegQueue<T>,
-    asleep: AtomicBool,
-    doorbell: Doorbell,
-}
-
-pub(super) fn event_fd() -> io::Result<OwnedFd> {
-    // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it makes.
-    unsafe {
-        let fd = check(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) as isize)?;
-        Ok(OwnedFd::from_raw_fd(fd as i32))
-    }
+    signal: Signal,
 }
 
 impl<T> Mailbox<T> {
     /// A mailbox for a [`super::Core`].
     pub fn between_threads() -> io::Result<Self> {
-        Ok(Self::with(Doorbell::Event(event_fd()?)))
+        Ok(Self { queue: SegQueue::new(), signal: Signal::Doorbell(Arc::new(Doorbell::new()?)) })
     }
 
     /// A mailbox for simulated cores, which share one executor.
     #[cfg(any(test, feature = "unstable-internals"))]
     pub fn between_tasks() -> Self {
-        Self::with(Doorbell::Task(Default::default()))
-    }
-
-    fn with(doorbell: Doorbell) -> Self {
-        Self { queue: SegQueue::new(), asleep: AtomicBool::new(false), doorbell }
+        Self { queue: SegQueue::new(), signal: Signal::Task(Default::default()) }
     }
 
     pub fn send(&self, message: T) {
         self.queue.push(message);
-        if self.asleep.swap(false, Ordering::SeqCst) {
-            match &self.doorbell {
-                // SAFETY: the descriptor is open, and the call takes no pointer.
-                Doorbell::Event(fd) => _ = unsafe { libc::eventfd_write(fd.as_raw_fd(), 1) },
-                #[cfg(any(test, feature = "unstable-internals"))]
-                Doorbell::Task(waker) => waker.wake(),
-            }
+        match &self.signal {
+            Signal::Doorbell(doorbell) => doorbell.ring(),
+            #[cfg(any(test, feature = "unstable-internals"))]
+            Signal::Task(waker) => waker.wake(),
         }
     }
 
     /// The next message. Only the owning core calls this, from one task.
     pub async fn receive(&self) -> T {
-        loop {
+        poll_fn(|context| {
             if let Some(message) = self.queue.pop() {
-                return message;
+                return Poll::Ready(message);
             }
-            self.asleep.swap(true, Ordering::SeqCst);
-            if self.queue.is_empty() {
-                self.sleep().await;
+            match &self.signal {
+                Signal::Doorbell(doorbell) => Reactor::current().listen(doorbell, context.waker()),
+                #[cfg(any(test, feature = "unstable-internals"))]
+                Signal::Task(waker) => waker.register(context.waker()),
             }
-        }
-    }
-
-    async fn sleep(&self) {
-        match &self.doorbell {
-            Doorbell::Event(fd) => {
-                if let Ok(ready) = PollableFd::new(fd.as_raw_fd()) {
-                    let _ = ready.readable().await;
-                }
-                // SAFETY: the descriptor is open, and the count is written to a live `u64`.
-                unsafe { libc::eventfd_read(fd.as_raw_fd(), &mut 0) };
-            }
-            #[cfg(any(test, feature = "unstable-internals"))]
-            Doorbell::Task(waker) => {
-                use std::task::Poll;
-                std::future::poll_fn(|context| {
-                    waker.register(context.waker());
-                    if self.asleep.load(Ordering::SeqCst) { Poll::Pending } else { Poll::Ready(()) }
-                })
-                .await;
-            }
-        }
+            Poll::Pending
+        })
+        .await
     }
 }

@@ -9,35 +9,44 @@ pub mod buffer;
 pub mod chunk;
 pub mod cpu;
 pub mod disk;
+mod distribution;
+mod doorbell;
 pub mod drive;
 mod executor;
 mod file;
 pub mod handshakes;
 pub mod heap;
 pub mod mailbox;
+mod memlock;
 pub mod net;
 pub mod network;
+mod pool;
 #[cfg(feature = "unstable-internals")]
 pub mod power_cut;
 mod privacy;
 pub mod probe;
 pub mod process;
+mod reactor;
 pub mod recheck;
 mod residency;
 mod ring;
 pub mod runtime;
 #[cfg(any(test, feature = "unstable-internals"))]
 pub mod sim;
+mod stalls;
 mod stream;
 pub mod sync;
 pub mod system;
 pub mod tcp;
 pub mod text;
+mod threads;
 mod timers;
 pub mod tls;
+mod trash;
 
 pub use chunk::{Chunk, FileRange};
 pub use disk::{Disk, File, Mode, Op, Space};
+pub use distribution::Distribution;
 pub use executor::Core;
 pub use network::{Link, Network};
 pub use runtime::{LocalFuture, Pacer, Priority, Runtime};
@@ -59,6 +68,11 @@ pub fn blocking<T: Send + 'static>(
             delay.await;
             return call();
         }
-        glommio::executor().spawn_blocking(call).await
+        threads::BlockingThreads::current().run(call).await
     })
+}
+
+/// The times that this thread's core has gone without polling, in microseconds.
+pub fn poll_gaps() -> Distribution {
+    reactor::Reactor::current().poll_gaps()
 }

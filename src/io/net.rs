@@ -9,7 +9,6 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
-use glommio::io::PollableFd;
 use smallvec::SmallVec;
 use socket2::{Domain, SockRef, Type};
 
@@ -21,6 +20,8 @@ use super::{Accepted, Acceptor, ByteStream, Chunk, FileRange, Op, Runtime, check
 
 /// The most of a file that is checked for residency, or read in, at a time.
 const FILE_STEP_BYTES: usize = 4 << 20;
+/// A socket lets the rest of its core have a turn after sending this much.
+const TURN_BYTES: usize = 512 << 10;
 const VECTORS_MAX: usize = 128;
 
 /// Binds without SO_REUSEPORT, so that a second broker on the port is refused.
@@ -34,11 +35,11 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// A listening TCP socket, on the core that accepts from it.
-pub struct Listener(PollableFd<TcpListener>);
+pub struct Listener(Rc<TcpListener>);
 
 impl Listener {
-    pub fn new(listener: TcpListener) -> io::Result<Self> {
-        Ok(Self(PollableFd::new(listener)?))
+    pub fn new(listener: TcpListener) -> Self {
+        Self(Rc::new(listener))
     }
 }
 
@@ -47,9 +48,9 @@ impl Acceptor for Listener {
 
     async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         loop {
-            match self.0.get_ref().accept() {
+            match self.0.accept() {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    self.0.readable().await?
+                    Ring::current().readiness(&self.0, libc::POLLIN).await?
                 }
                 result => return result,
             }
@@ -76,6 +77,7 @@ pub struct Socket {
     /// How much of the file range at the front of the queue is known to be in the page cache.
     resident_bytes: usize,
     warming: Option<Op<usize>>,
+    turn_bytes: usize,
     tls: Option<Box<Session>>,
     tls_memory: Option<Permit>,
 }
@@ -93,6 +95,7 @@ impl Socket {
             more_to_read: true,
             resident_bytes: 0,
             warming: None,
+            turn_bytes: 0,
             tls,
             tls_memory: None,
         })
@@ -140,7 +143,10 @@ impl Socket {
     fn send_file(&mut self, range: &FileRange) -> io::Result<usize> {
         let step = FileRange { len: self.resident_bytes, ..range.clone() };
         let result = match &mut self.tls {
-            None => residency::send_file(self.stream.as_raw_fd(), &step),
+            None => residency::send_file(
+                self.stream.as_raw_fd(),
+                &FileRange { len: step.len.min(TURN_BYTES), ..step.clone() },
+            ),
             Some(tls) if tls.is_mid_write() => tls.write(&self.stream, &[]),
             Some(tls) => {
                 let plain = residency::copy(&step, tls.step_bytes())?;
@@ -154,13 +160,20 @@ impl Socket {
 
     fn send_memory(&mut self, queue: &VecDeque<Chunk>) -> io::Result<usize> {
         let slices = queue.iter().take(VECTORS_MAX).map_while(|chunk| match chunk {
-            Chunk::Memory(bytes) => Some(IoSlice::new(bytes)),
+            Chunk::Memory(bytes) => Some(&bytes[..]),
             Chunk::File(_) => None,
         });
-        let slices: SmallVec<[_; 16]> = slices.collect();
         if let Some(tls) = &mut self.tls {
-            return tls.write(&self.stream, &slices);
+            return tls
+                .write(&self.stream, &slices.map(IoSlice::new).collect::<SmallVec<[_; 16]>>());
         }
+        let mut room = TURN_BYTES;
+        let within_turn = slices.map_while(|bytes| {
+            let part = (room > 0).then(|| &bytes[..bytes.len().min(room)])?;
+            room -= part.len();
+            Some(IoSlice::new(part))
+        });
+        let slices: SmallVec<[_; 16]> = within_turn.collect();
         let more = if slices.len() < queue.len() { libc::MSG_MORE } else { 0 };
         let socket = SockRef::from(&*self.stream);
         socket.send_vectored_with_flags(&slices, libc::MSG_NOSIGNAL | more)
@@ -259,6 +272,13 @@ impl ByteStream for Socket {
             match result {
                 Ok(sent) => {
                     advance(queue, sent);
+                    self.turn_bytes = if queue.is_empty() { 0 } else { self.turn_bytes + sent };
+                    if self.turn_bytes >= TURN_BYTES {
+                        // This wait too is as long as the reader likes.
+                        (self.turn_bytes, self.resident_bytes) = (0, 0);
+                        self.writable =
+                            Some(Ring::current().readiness(&self.stream, libc::POLLOUT));
+                    }
                     return Poll::Ready(Ok(sent));
                 }
                 Err(error) if retriable(&error) => {

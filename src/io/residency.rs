@@ -5,6 +5,10 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use super::{FileRange, Op, blocking, check};
 
+const SYS_CACHESTAT: libc::c_long = 451;
+/// The kernel cuts advice short at the device's limits, which are hardly ever less.
+const ADVICE_BYTES: usize = 128 << 10;
+
 pub fn send_file(target: RawFd, range: &FileRange) -> io::Result<usize> {
     let mut position = range.position as i64;
     // SAFETY: the range holds its descriptor open, and the position is a live integer.
@@ -32,12 +36,18 @@ fn moved(result: isize) -> io::Result<usize> {
     }
 }
 
-/// Whether every page of the range is in memory and up to date.
+/// Whether every page of the range is in memory, or on its way there.
 pub fn is_resident(range: &FileRange) -> bool {
     // SAFETY: `sysconf` takes no pointer.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     let lead = range.position as usize % page;
     let (start, len) = (range.position as i64 - lead as i64, range.len + lead);
+    let (span, mut counts) = ([start as u64, len as u64], [0_u64; 5]);
+    // SAFETY: the call reads two live integers and writes five, the first of them the cached pages.
+    if unsafe { libc::syscall(SYS_CACHESTAT, range.file.as_raw_fd(), &span, &mut counts, 0) } == 0 {
+        return counts[0] >= len.div_ceil(page) as u64;
+    }
+    // Before Linux 6.5, the range must be mapped to ask.
     let mut pages = vec![0u8; len.div_ceil(page)];
     let fd = range.file.as_raw_fd();
     // SAFETY: the mapping is never read and is gone on return; `pages` has a byte for each page.
@@ -53,16 +63,23 @@ pub fn is_resident(range: &FileRange) -> bool {
     }
 }
 
+/// Asks the drive for the range, without waiting for it. It may block.
+pub fn start_reading(range: &FileRange) {
+    for skipped in (0..range.len).step_by(ADVICE_BYTES) {
+        let (position, len) =
+            (range.position + skipped as u64, ADVICE_BYTES.min(range.len - skipped));
+        let (fd, advice) = (range.file.as_raw_fd(), libc::POSIX_FADV_WILLNEED);
+        // SAFETY: the range holds its descriptor open, and the call takes no pointer.
+        unsafe { libc::posix_fadvise(fd, position as i64, len as i64, advice) };
+    }
+}
+
 /// Brings the range into the page cache on a blocking thread, and gives its length.
-///
-/// Sending to `/dev/null` waits for the pages without copying them, and drives the kernel's
-/// read-ahead just as the real send would.
 pub fn read_in(mut range: FileRange) -> Op<usize> {
     blocking(move || {
+        // Sending to this waits for the pages without copying them.
         let (sink, len) = (std::fs::File::options().write(true).open("/dev/null")?, range.len);
-        // This doubles the read-ahead, which keeps the drive busy while the range is sent.
-        // SAFETY: the range holds its descriptor open, and the call takes no pointer.
-        unsafe { libc::posix_fadvise(range.file.as_raw_fd(), 0, 0, libc::POSIX_FADV_SEQUENTIAL) };
+        start_reading(&range);
         while range.len > 0 {
             let sent = send_file(sink.as_raw_fd(), &range)?;
             range.position += sent as u64;

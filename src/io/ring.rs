@@ -1,28 +1,23 @@
-//! A core's io_uring for files and sockets, driven by one task on its executor.
+//! A core's io_uring, for files and sockets. The core also sleeps in it.
 //!
 //! glommio's own files take only buffers that cannot leave their core. This ring takes `Bytes`,
-//! so the buffer that was written is the one that later fetches are served from. A turn of it is
-//! also at most one system call, where one of glommio's reactor is several.
+//! so the buffer that was written is the one that later fetches are served from.
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::future::{Future, poll_fn};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use glommio::io::{PollState, PollableFd};
-use io_uring::{IoUring, opcode, squeue, types};
+use io_uring::{EnterFlags, IoUring, opcode, squeue, types};
 use slab::Slab;
 
 const DEPTH: u32 = 128;
 /// How many syncs and opens a core may have under way. Syncs that overlap share a flush of the drive.
 const WORKERS_MAX: u32 = 32;
-/// How long a busy ring may keep glommio's timers, doorbells and background tasks waiting.
-const SLICE: Duration = Duration::from_micros(500);
 
 thread_local! {
     static CURRENT: RefCell<Weak<RefCell<State>>> = const { RefCell::new(Weak::new()) };
@@ -43,7 +38,6 @@ struct State {
     /// Entries that did not fit the submission queue, oldest first.
     overflow: Vec<squeue::Entry>,
     in_flight: usize,
-    driver: Option<Waker>,
 }
 
 /// A handle on one core's io_uring.
@@ -51,30 +45,26 @@ struct State {
 pub struct Ring(Rc<RefCell<State>>);
 
 impl Ring {
-    /// Makes a ring whose kernel workers run on `cpu`, and the task that drives it.
-    pub fn start(cpu: usize) -> io::Result<(Self, glommio::Task<()>)> {
+    /// Makes this thread's ring, whose kernel workers run on `cpu`.
+    pub fn new(cpu: usize) -> io::Result<Self> {
         let mut builder = IoUring::builder();
         builder.setup_cqsize(DEPTH * 4);
-        // From Linux 5.19, a completion can wait for the core's next system call to be posted
-        // instead of interrupting it.
-        let ring = builder.clone().setup_coop_taskrun().setup_taskrun_flag().build(DEPTH);
-        let ring = ring.or_else(|_| builder.build(DEPTH))?;
+        // From Linux 5.19 a completion waits for the core's next system call instead of interrupting
+        // it. From 6.1 it waits for the ring's own, and a sleeping core is woken once for many.
+        let mut waits = builder.clone();
+        waits.setup_coop_taskrun().setup_taskrun_flag();
+        let ring = waits.clone().setup_single_issuer().setup_defer_taskrun().build(DEPTH);
+        let ring = ring.or_else(|_| waits.build(DEPTH)).or_else(|_| builder.build(DEPTH))?;
         if let Some(set) = super::cpu::set_of(cpu) {
             // Without it the workers run on any CPU, which is slower but correct.
             let _ = ring.submitter().register_iowq_aff(&set);
         }
         // A thread's first ring sets the limit by its size, and glommio probes with a ring of one.
         ring.submitter().register_iowq_max_workers(&mut [WORKERS_MAX, 0])?;
-        let ready = PollableFd::new(ring.as_raw_fd())?;
-        let state =
-            State { ring, slots: Slab::new(), overflow: Vec::new(), in_flight: 0, driver: None };
+        let state = State { ring, slots: Slab::new(), overflow: Vec::new(), in_flight: 0 };
         let this = Self(Rc::new(RefCell::new(state)));
         CURRENT.set(Rc::downgrade(&this.0));
-        let driver = this.clone();
-        let (mut poll, mut slice_end) = (PollState::new(), Instant::now());
-        let drive =
-            poll_fn(move |context| driver.drive(context, &ready, &mut poll, &mut slice_end));
-        Ok((this, glommio::spawn_local(drive)))
+        Ok(this)
     }
 
     /// The ring of the core that this thread is.
@@ -109,57 +99,45 @@ impl Ring {
         let slot = state.slots.insert(Slot::Waiting(None));
         state.overflow.push(entry.user_data(slot as u64));
         state.in_flight += 1;
-        if let Some(driver) = state.driver.take() {
-            driver.wake();
-        }
         Submitted { ring: self.clone(), slot, resources: Some(resources) }
     }
 
-    /// Runs after the tasks that queued work, so that one system call submits it all. While
-    /// operations keep finishing it runs again after their tasks, without glommio's reactor.
-    fn drive(
-        &self,
-        context: &mut Context<'_>,
-        ready: &PollableFd<i32>,
-        poll: &mut PollState,
-        slice_end: &mut Instant,
-    ) -> Poll<()> {
+    /// Submits what is queued, and wakes the owners of what has finished. It says whether any has.
+    pub fn poll(&self) -> bool {
         let mut state = self.0.borrow_mut();
-        loop {
-            state.enter();
-            let woke = Instant::now() < *slice_end && state.reap();
-            if !state.overflow.is_empty() || !state.ring.submission().is_empty() {
-                // A full completion queue is one reason for the kernel to refuse entries.
-                state.reap();
-            } else if !woke {
-                state.driver = Some(context.waker().clone());
-                if state.in_flight == 0 || ready.poll_readable(context, poll).is_pending() {
-                    return Poll::Pending;
-                }
-                *slice_end = Instant::now() + SLICE;
-                continue;
-            }
-            context.waker().wake_by_ref();
-            return Poll::Pending;
+        if state.fill_queue() {
+            // A refusal (EBUSY, EAGAIN, EINTR) leaves the entries queued for the next turn.
+            let _ = state.ring.submit();
         }
+        state.reap()
+    }
+
+    /// Like [`Ring::poll`], in the same one system call, but it waits up to `patience` for something
+    /// to finish.
+    pub fn wait(&self, patience: Duration) {
+        let mut state = self.0.borrow_mut();
+        state.fill_queue();
+        let wanted = usize::from(state.overflow.is_empty());
+        let timeout = types::Timespec::from(patience);
+        // Or else an idle core would show as waiting for a drive.
+        let is_idle = state.ring.params().is_feature_no_iowait();
+        let flags = if is_idle { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
+        let arguments = types::SubmitArgs::new().timespec(&timeout);
+        let _ = state.ring.submitter().submit_with_args_and_flags(wanted, &arguments, flags);
+        state.reap();
     }
 }
 
 impl State {
-    /// Hands the kernel what is queued, and has it post what it has finished.
-    fn enter(&mut self) {
+    /// Moves entries to the submission queue, and says whether a system call has anything to do.
+    fn fill_queue(&mut self) -> bool {
         let mut queue = self.ring.submission();
         let count = self.overflow.len().min(queue.capacity() - queue.len());
         // SAFETY: the callers of `submit` keep what these entries name alive until completion.
         if unsafe { queue.push_multiple(&self.overflow[..count]) }.is_ok() {
             self.overflow.drain(..count);
         }
-        let enter = !queue.is_empty() || queue.cq_overflow() || queue.taskrun();
-        drop(queue);
-        if enter {
-            // A refusal (EBUSY, EAGAIN, EINTR) leaves the entries queued for the next turn.
-            let _ = self.ring.submit();
-        }
+        !queue.is_empty() || queue.cq_overflow() || queue.taskrun()
     }
 
     /// Wakes the owners of finished operations, and says whether there were any.
@@ -181,10 +159,9 @@ impl Drop for State {
     /// Buffers of abandoned operations must outlive the kernel's use of them.
     fn drop(&mut self) {
         while self.in_flight > 0 {
-            self.enter();
-            if !self.reap() {
-                let _ = self.ring.submit_and_wait(1);
-            }
+            self.fill_queue();
+            let _ = self.ring.submit_and_wait(usize::from(self.overflow.is_empty()));
+            self.reap();
         }
     }
 }

@@ -25,7 +25,9 @@ pub trait Runtime {
     /// Milliseconds since the Unix epoch. It may step backwards.
     fn wall_ms(&self) -> i64;
     fn sleep(&self, duration: Duration) -> LocalFuture<()>;
-    /// Starts a detached task. It does not run before the caller next awaits.
+    /// Starts a detached task. It does not run before the caller next awaits. The caller's line is its
+    /// name in the log.
+    #[track_caller]
     fn spawn(&self, priority: Priority, task: LocalFuture<()>);
     /// Lets every runnable task run, and sockets and disks be polled, before it resolves.
     fn yield_now(&self) -> LocalFuture<()>;

@@ -19,6 +19,10 @@ impl Notify {
         self.0.take().into_iter().for_each(Waker::wake);
     }
 
+    pub fn has_waiters(&self) -> bool {
+        !self.0.borrow().is_empty()
+    }
+
     pub fn register(&self, waker: &Waker) {
         let mut wakers = self.0.borrow_mut();
         // Looking at the last few keeps a task that is polled again and again from piling up.
@@ -178,6 +182,11 @@ impl Permit {
 
     pub fn is_contended(&self) -> bool {
         self.budget.is_contended()
+    }
+
+    /// Whether anyone is in its budget's queue.
+    pub fn is_awaited(&self) -> bool {
+        !self.budget.waiting.borrow().is_empty()
     }
 
     /// Changes the share to what turned out to be needed, past the limit if need be.

@@ -11,11 +11,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use glommio::io::PollableFd;
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
 
 use super::net::{Listener, Socket};
 use super::network::{DetachedLink, Link, Network, SILENCE_MAX};
+use super::ring::Ring;
 use super::tls::{Certificates, Session};
 use super::{Acceptor, ByteStream, Chunk, Op, blocking};
 
@@ -32,8 +32,8 @@ pub struct Tcp {
 }
 
 impl Tcp {
-    pub fn new(listener: Option<TcpListener>, tls: Option<Arc<Certificates>>) -> io::Result<Self> {
-        Ok(Self { listener: listener.map(Listener::new).transpose()?.map(Rc::new), tls })
+    pub fn new(listener: Option<TcpListener>, tls: Option<Arc<Certificates>>) -> Self {
+        Self { listener: listener.map(Listener::new).map(Rc::new), tls }
     }
 }
 
@@ -76,7 +76,8 @@ async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     socket.set_nonblocking(true)?;
     match socket.connect(&address.into()) {
         Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => {
-            let waited = PollableFd::new(socket.try_clone()?)?.writable().await;
+            let waited =
+                Ring::current().readiness(&Rc::new(socket.try_clone()?), libc::POLLOUT).await;
             socket.take_error()?.map_or(Ok(()), Err)?;
             waited?;
         }

@@ -1,19 +1,11 @@
-//! A core's timers, in order of deadline behind a single one of glommio's.
-//!
-//! glommio looks at every one of its timers on each turn of its reactor, and every connection has
-//! a timer, so with its own the cost of a request would grow with the number of connections.
+//! A core's timers, in order of deadline.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::future::{Future, poll_fn};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
-
-use glommio::timer::Timer;
-
-use super::sync::Notify;
 
 type Key = (Instant, u64);
 
@@ -22,9 +14,6 @@ type Key = (Instant, u64);
 pub struct Timers {
     waiting: RefCell<BTreeMap<Key, Waker>>,
     made: Cell<u64>,
-    /// When the driver will next look. It is not put back for a timer that is dropped.
-    alarm: Cell<Option<Instant>>,
-    driver: Notify,
 }
 
 impl Timers {
@@ -35,26 +24,19 @@ impl Timers {
         Sleep { timers: self.clone(), key: (deadline, self.made.get()), registered: false }
     }
 
-    /// Wakes the timers as they fall due, for ever.
-    pub async fn drive(self: Rc<Self>) {
-        loop {
-            let now = Instant::now();
-            let later = self.waiting.borrow_mut().split_off(&(now, u64::MAX));
-            let alarm = later.first_key_value().map(|(key, _)| key.0);
-            self.alarm.set(alarm);
-            self.waiting.replace(later).into_values().for_each(Waker::wake);
-            let mut timer = alarm.map(|alarm| Timer::new(alarm - now));
-            poll_fn(|context| {
-                let rang =
-                    timer.as_mut().is_some_and(|timer| Pin::new(timer).poll(context).is_ready());
-                if rang || self.alarm.get() != alarm {
-                    return Poll::Ready(());
-                }
-                self.driver.register(context.waker());
-                Poll::Pending
-            })
-            .await;
+    /// Wakes the timers that are due, and says whether there were any.
+    pub fn fire(&self, now: Instant) -> bool {
+        let (mut waiting, mut has_fired) = (self.waiting.borrow_mut(), false);
+        while let Some(due) = waiting.first_entry().filter(|first| first.key().0 <= now) {
+            due.remove().wake();
+            has_fired = true;
         }
+        has_fired
+    }
+
+    /// When the next is due.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.waiting.borrow().first_key_value().map(|(key, _)| key.0)
     }
 }
 
@@ -70,7 +52,7 @@ impl Future for Sleep {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let registered = std::mem::replace(&mut self.registered, true);
-        let Timers { waiting, alarm, driver, .. } = &*self.timers;
+        let waiting = &self.timers.waiting;
         if registered {
             let mut waiting = waiting.borrow_mut();
             let Some(waker) = waiting.get_mut(&self.key) else { return Poll::Ready(()) };
@@ -78,10 +60,6 @@ impl Future for Sleep {
             return Poll::Pending;
         }
         waiting.borrow_mut().insert(self.key, context.waker().clone());
-        if alarm.get().is_none_or(|alarm| self.key.0 < alarm) {
-            alarm.set(Some(self.key.0));
-            driver.notify();
-        }
         Poll::Pending
     }
 }

@@ -130,7 +130,7 @@ impl Broker {
             ports.watch_certificates(&shard);
             shard::boot(&shard).await?;
             for (socket, gate) in ports.clients {
-                let socket = Listener::new(socket)?;
+                let socket = Listener::new(socket);
                 shard.spawn(listener::serve(shard.clone(), socket, gate, endpoint.clone()));
             }
             Ok(())
@@ -206,7 +206,7 @@ impl Broker {
             let disks = core.disks(drives)?;
             let shard = Shard::new(index, node, core, disks);
             if !shard.settings().voters.is_empty() {
-                shard.attach(Rc::new(Tcp::new(peer_socket, peer_tls)?));
+                shard.attach(Rc::new(Tcp::new(peer_socket, peer_tls)));
             }
             let _ = ready.send(());
             shard.run().await;

@@ -47,6 +47,7 @@ fn start_scrub(core: &CoreContext, store: Rc<Store>) {
 }
 
 /// Does `work` after each `pause`, which follows the settings in force.
+#[track_caller]
 fn repeat(
     core: &Rc<CoreContext>,
     store: &Rc<Store>,

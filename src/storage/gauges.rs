@@ -7,6 +7,7 @@ use super::cache::TailCache;
 use super::dir::{Levels, Limits, Share, SpaceAccount};
 use super::flush::Flusher;
 use super::local::LogTable;
+use super::read::ReadAhead;
 use super::recorder::Recorder;
 use super::segment::WriterResources;
 use super::write::DirectWriter;
@@ -16,6 +17,7 @@ pub struct Gauges {
     space: Rc<SpaceAccount>,
     recorder: Rc<Recorder>,
     cache: Rc<RefCell<TailCache>>,
+    ahead: Rc<ReadAhead>,
     writers: Rc<WriterResources>,
     logs: Rc<LogTable>,
     flusher: Rc<Flusher>,
@@ -27,7 +29,7 @@ impl Gauges {
     pub(super) fn new(
         space: &Rc<SpaceAccount>,
         recorder: &Rc<Recorder>,
-        cache: &Rc<RefCell<TailCache>>,
+        (cache, ahead): (&Rc<RefCell<TailCache>>, &Rc<ReadAhead>),
         writers: &Rc<WriterResources>,
         logs: &Rc<LogTable>,
         flusher: &Rc<Flusher>,
@@ -37,6 +39,7 @@ impl Gauges {
             space: space.clone(),
             recorder: recorder.clone(),
             cache: cache.clone(),
+            ahead: ahead.clone(),
             writers: writers.clone(),
             logs: logs.clone(),
             flusher: flusher.clone(),
@@ -58,7 +61,7 @@ impl Gauges {
             journal_limit_bytes: limits.journal_bytes,
             undrained_bytes: self.logs.totals().unwritten_bytes,
             direct_logs: self.direct.count(),
-            memory: [cache, self.flusher.memory(), self.writers.memory()],
+            memory: [cache, self.flusher.memory(), self.writers.memory(), self.ahead.memory()],
         }
     }
 

@@ -23,6 +23,7 @@ mod lifecycle;
 mod local;
 mod log;
 mod maintenance;
+mod pipeline;
 mod producers;
 mod read;
 mod recorder;
@@ -34,7 +35,7 @@ mod testing;
 mod write;
 
 pub use commit::Commit;
-pub use dir::{Distribution, Levels, Limits, Share, SharedDrive, Stats, Traffic};
+pub use dir::{Levels, Limits, Share, SharedDrive, Stats, Traffic};
 pub use error::{Action, Damage, Error, Result};
 pub use format::layout::LogId;
 pub use format::manifest::Manifest;

@@ -21,7 +21,7 @@ use super::maintenance::{Cleaner, Mover, Retention, Scrubber, SegmentRewriter};
 use super::producers::{
     Evictor, FileRegistry, Merger, ProducerBacklog, ProducerLoader, Rebuilder, Refiler,
 };
-use super::read::{Found, LogReader, RecordScanner, TimeLookup, TimeQuery};
+use super::read::{Found, LogReader, ReadAhead, RecordScanner, TimeLookup, TimeQuery};
 use super::recorder::Recorder;
 use super::recovery::Recovered;
 use super::segment::WriterResources;
@@ -72,7 +72,7 @@ impl Store {
         let writers = &WriterResources::new(dir, space);
         let logs = &LogTable::new(dir.status(), writers);
         let recorder = &Recorder::new(journal, logs);
-        let decompressor = &Decompressor::new(dir);
+        let (decompressor, ahead) = (&Decompressor::new(dir), &ReadAhead::new(dir));
 
         let backlog = &Backlog::new(dir, journal, logs, cache);
         let flusher = &Flusher::new(dir, space, journal, cache, logs, backlog);
@@ -94,7 +94,7 @@ impl Store {
             logs: logs.clone(),
             flusher: flusher.clone(),
             appender: Appender::new(dir, space, recorder, backlog, unfiled),
-            reader: LogReader::new(dir, journal, cache),
+            reader: LogReader::new(dir, journal, cache, ahead),
             lookup: TimeLookup::new(dir, decompressor),
             scanner: RecordScanner::new(dir, decompressor),
             producers: producers.clone(),
@@ -104,7 +104,7 @@ impl Store {
             cleaner: Cleaner::new(dir, logs, recorder, flusher, decompressor, rewriter),
             scrubber: Scrubber::new(dir, logs),
             mover: Mover::new(dir, space, recorder, flusher, editor, truncator),
-            gauges: Gauges::new(space, recorder, cache, writers, logs, flusher, direct),
+            gauges: Gauges::new(space, recorder, (cache, ahead), writers, logs, flusher, direct),
             lifecycle: Lifecycle {
                 startup: Startup::new(dir, space, recorder, logs, backlog, checkpointer, editor),
                 committer: Committer::new(dir, space, journal, logs, backlog, flusher, direct),

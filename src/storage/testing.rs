@@ -56,10 +56,11 @@ impl Fixture {
 
     /// Commits what the journal has, and gives the notes of its frames.
     pub fn commit<N: Default>(&self, journal: &Journal<N>) -> Vec<N> {
-        let commit = journal.commit_now();
-        let notes = self.sim.block_on(journal.commit_next()).unwrap();
-        assert!(commit.is_finished());
-        notes.into_vec()
+        let (commit, mut notes) = (journal.commit_now(), Vec::new());
+        while !commit.is_finished() {
+            notes.extend(self.sim.block_on(journal.commit_next()).unwrap());
+        }
+        notes
     }
 
     pub fn log(&self, config: TopicConfig) -> Log {

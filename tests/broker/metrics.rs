@@ -127,6 +127,7 @@ fn the_counters_match_a_known_load() {
     assert!(page.sum("commits_total", "") >= 20.0 && page.sum("syncs_total", "") >= 20.0);
     assert!(page.sum("written_bytes_total", r#"kind="journal""#) >= 20.0 * 4096.0);
     assert!(page.sum("core_messages_total", "") >= 20.0);
+    assert!(page.sum("core_poll_gap_seconds_count", "") >= 20.0);
     broker.stop();
 }
 

@@ -30,8 +30,8 @@ fn follow(mut client: Client, topic: &Topic, count: i64) {
     }
 }
 
-/// A read brings the file's last block, and whatever read-ahead finds after it, into the page
-/// cache, just as an O_DIRECT write replaces the zeros there.
+/// A read brings the file's last block into the page cache, just as an O_DIRECT write replaces the
+/// zeros there.
 #[test]
 fn a_reader_just_behind_a_direct_writer_never_sees_stale_zeros() {
     const RECORDS: i64 = 2000;

@@ -203,3 +203,19 @@ fn a_start_waits_for_the_writes_of_a_killed_broker() {
     fence.unlock().unwrap();
     waiting.ready().stop();
 }
+
+#[test]
+fn sixty_four_cores_serve_under_the_usual_memlock_limit() {
+    let broker = Launch::unprivileged().cores(64).ulimit("-l 8192").start();
+    let mut client = broker.client();
+    let topic = client.create_topic("wide", 64, &[]);
+    for partition in 0..64 {
+        client.append(&topic, partition, batch::of(["a"]));
+        assert_eq!(client.read_values(&topic, partition), ["a"]);
+    }
+    // Kernels that count the rings against the limit have room for them only if nothing else is locked.
+    let status = fs::read_to_string(broker.proc_directory().join("status")).unwrap();
+    let pinned = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
+    assert_eq!(pinned.trim(), "0 kB");
+    broker.stop();
+}

@@ -123,6 +123,10 @@ impl Drive {
         self.0.volume.borrow().files()
     }
 
+    pub(super) fn is_file(&self, path: &Path) -> bool {
+        self.0.volume.borrow().file(path).is_ok()
+    }
+
     /// What a read of the whole file would give, if there is such a file.
     pub fn contents(&self, path: impl AsRef<Path>) -> Option<Bytes> {
         let content = self.0.volume.borrow().file(path.as_ref()).ok()?;

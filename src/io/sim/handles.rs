@@ -72,8 +72,11 @@ impl Disk for Drive {
         self.on_path(OpKind::RemoveFile, path, Volume::remove_file)
     }
 
-    fn remove_dir(&self, path: &Path) -> Op<()> {
-        self.on_path(OpKind::RemoveDir, path, Volume::remove_dir)
+    fn discard(&self, path: &Path) -> Op<()> {
+        match self.is_file(path) {
+            true => self.remove_file(path),
+            false => self.on_path(OpKind::RemoveDir, path, Volume::remove_dir),
+        }
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Op<()> {
@@ -231,6 +234,15 @@ impl File for OpenFile {
 
     fn prefetch(&self, _: u64, _: usize) -> Op<()> {
         self.submit(OpKind::Read, atomic(|_| Ok(())))
+    }
+
+    fn read_ahead(&self, _: u64, _: usize) -> Op<()> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+
+    /// Every other page passes for cached, so that both ways to read are taken.
+    fn is_cached(&self, position: u64, _: usize) -> bool {
+        (position / PAGE as u64).is_multiple_of(2)
     }
 
     fn cache_misses(&self) -> u64 {

@@ -266,7 +266,7 @@ fn drives_that_ran_apart_are_refused_until_one_log_is_moved_away() {
         machine.run(&[0], [1]);
         machine.run(&[1], apart.to_vec());
         machine.assert_refused(&[0, 1], "have diverged");
-        machine.sim.block_on(machine.drives[1].disk().remove_dir("/b/metadata".as_ref())).unwrap();
+        machine.sim.block_on(machine.drives[1].disk().discard("/b/metadata".as_ref())).unwrap();
         assert_eq!(machine.topics(&[0, 1]), Ok(vec![0, 1]));
     }
 }

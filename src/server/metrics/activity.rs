@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::collect::{Core, Snapshot, Source, Unanswered, written_bytes};
+use crate::io::Distribution;
 use crate::shard::stats::{Detail, Usage};
-use crate::storage::{Distribution, Traffic};
+use crate::storage::Traffic;
 
 /// The most topics, partitions and groups that are listed.
 const ROWS_MAX: usize = 50;

@@ -7,13 +7,14 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::cluster::Cluster;
-use crate::io::{Space, cpu};
+use crate::io::Distribution;
+use crate::io::{Space, cpu, poll_gaps};
 use crate::metadata::Image;
 use crate::protocol::{ApiKey, ErrorCode, Str};
 use crate::server::Endpoint;
 use crate::shard::stats::{CoreReport, Detail, Lag, Subscriber, Usage};
 use crate::shard::{Node, Shard};
-use crate::storage::{Distribution, Stats};
+use crate::storage::Stats;
 
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(10);
 
@@ -49,6 +50,7 @@ pub struct Snapshot {
 pub struct Core {
     pub report: CoreReport,
     pub cpu_time: Duration,
+    pub poll_gap_micros: Distribution,
     pub connections: usize,
 }
 
@@ -129,7 +131,7 @@ impl Source {
     /// Everything but the cluster's state and the groups' lag, which cost more.
     pub(super) fn counters(&self, detail: Detail) -> Result<Snapshot, Unanswered> {
         let reports = self.on_cores(std::iter::repeat(detail), async |shard, detail| {
-            (shard.stats().report(detail).await, cpu::thread_time())
+            (shard.stats().report(detail).await, cpu::thread_time(), poll_gaps())
         })?;
         let mut snapshot = Snapshot {
             cluster_id: self.node.storage().cluster_id.to_string(),
@@ -143,9 +145,15 @@ impl Source {
             topics: BTreeMap::new(),
             lags: BTreeMap::new(),
         };
-        for ((report, cpu_time), connections) in reports.into_iter().zip(&self.endpoint.connections)
+        for ((report, cpu_time, poll_gap_micros), connections) in
+            reports.into_iter().zip(&self.endpoint.connections)
         {
-            snapshot.add(Core { report, cpu_time, connections: connections.load(Relaxed) });
+            snapshot.add(Core {
+                report,
+                cpu_time,
+                poll_gap_micros,
+                connections: connections.load(Relaxed),
+            });
         }
         Ok(snapshot)
     }

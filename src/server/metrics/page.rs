@@ -9,9 +9,9 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::collect::{Snapshot, written_bytes};
+use crate::io::Distribution;
 use crate::io::cpu;
 use crate::shard::stats::StoreReport;
-use crate::storage::Distribution;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -111,6 +111,8 @@ fn cores(out: &mut Page, all: &Snapshot) -> fmt::Result {
     metrics! { out, core in Rows::from_iter(rows);
         counter "core_cpu_seconds" = core.cpu_time.as_secs_f64(),
             "CPU time of the core's thread.";
+        histogram "core_poll_gap_seconds" = (&core.poll_gap_micros, MICROSECONDS),
+            "How long the core worked between two polls of its sockets, files and mailbox.";
         counter "core_messages" = core.report.messages_sent, "Messages sent to other cores.";
         counter "replica_cut_records" = core.report.cut_records,
             "Records dropped to follow the leader of an unclean election.";

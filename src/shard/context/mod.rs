@@ -159,12 +159,14 @@ impl CoreContext {
     }
 
     /// Starts a task that a client may be waiting for.
+    #[track_caller]
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.runtime.spawn(Priority::Foreground, Box::pin(task));
     }
 
     /// Runs `task` to its end even if the future of its output is dropped. Work that writes files
     /// needs this: dropped midway, it would give up its lock with a write still in flight.
+    #[track_caller]
     pub fn detach<F: Future + 'static>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
         let output = Promise::new();
         let promise = output.clone();

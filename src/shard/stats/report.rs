@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use crate::io::Distribution;
 use crate::protocol::{ApiKey, ErrorCode, Str};
-use crate::storage::{Distribution, Levels, LogId, Share, Stats, Traffic};
+use crate::storage::{Levels, LogId, Share, Stats, Traffic};
 
 /// How many cheap steps a walk takes between looks at the clock.
 pub(super) const STRIDE: usize = 64;

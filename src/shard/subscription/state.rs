@@ -19,6 +19,9 @@ use crate::shard::partitions::{LeaderLog, PartitionHost};
 use crate::shard::replica::check_epoch;
 use crate::storage::{Read, ReadLimit, Reader, URGENT, Watcher};
 
+/// After a smaller read than this, the clock is not worth a look.
+const LARGE_READ_BYTES: usize = 64 << 10;
+
 /// One connection's partitions on this core, and which of them have news.
 #[derive(Default)]
 pub struct Subscription {
@@ -228,8 +231,9 @@ impl Subscription {
                 }
             }
             held.resize(held_bytes);
+            let is_large = one.bytes() >= LARGE_READ_BYTES;
             fetched.push(one);
-            if fetched.len() % 64 == 0 {
+            if is_large || fetched.len() % 64 == 0 {
                 pacer.breathe().await;
             }
         }

@@ -30,6 +30,10 @@ pub struct Limits {
     pub write_buffer_bytes: usize,
     /// For copies of the partial blocks at the ends of segments.
     pub tail_block_bytes: usize,
+    /// For what is read ahead of consumers that are behind.
+    pub read_ahead_bytes: usize,
+    /// A consumer with less than this left in a segment that is not cached gets no reading ahead.
+    pub read_ahead_min_bytes: usize,
     /// Appended bytes that are not on disk yet.
     pub unsynced_bytes: usize,
     /// For the map of keys that compaction builds.
@@ -78,16 +82,21 @@ impl Limits {
         let automatic = (space.total / 8).min(space.available / 4).min((16 << 30) * cores as u64);
         let journal_bytes = settings.journal_max_bytes.unwrap_or(automatic) / cores as u64;
         let journal_bytes = journal_bytes.max(4 * FIRST_FILE_BYTES as u64);
+        let direct_bytes = settings.journal_direct_bytes as usize;
         let file_bytes = (journal_bytes as usize / 8).min(percent(10));
         Self {
             journal_bytes,
             journal_file_bytes: 1 << file_bytes.clamp(FIRST_FILE_BYTES, 32 << 20).ilog2(),
-            direct_bytes: settings.journal_direct_bytes as usize,
+            // Little memory means little in flight, so no log's commits would ever be that large.
+            direct_bytes: (memory / 800).clamp(direct_bytes.div_ceil(4), direct_bytes),
             checkpoint_interval: settings.checkpoint_interval,
             cache_bytes: percent(50),
-            tail_bytes: settings.tail_cache_bytes as usize / settings.data_dirs.len().max(1),
+            tail_bytes: (settings.tail_cache_bytes as usize / settings.data_dirs.len().max(1))
+                .min(percent(25)),
             write_buffer_bytes: percent(6),
             tail_block_bytes: percent(5),
+            read_ahead_bytes: percent(2),
+            read_ahead_min_bytes: (percent(2) / 8).min(256 << 10),
             unsynced_bytes: percent(5),
             key_map_bytes: percent(6),
             extents: percent(14) / EXTENT_BYTES,

@@ -1,5 +1,6 @@
 //! One core's hold on one data directory: what every part of a store is given.
 
+mod background;
 mod limits;
 mod open_files;
 mod shared;
@@ -11,12 +12,14 @@ use std::cell::RefMut;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
+pub use self::background::BackgroundBudget;
 pub use self::limits::Limits;
 pub use self::open_files::{FileKey, Open, OpenFiles};
 pub use self::shared::SharedDrive;
 pub use self::space::{SpaceAccount, drop_ballast};
-pub use self::stats::{Distribution, Levels, Share, Stats, Traffic};
+pub use self::stats::{Levels, Share, Stats, Traffic};
 pub use self::status::Status;
 use super::error::{Action, Doing, Result};
 use super::format::layout::Layout;
@@ -30,6 +33,7 @@ pub struct LogDir {
     limits: Limits,
     status: Rc<Status>,
     files: OpenFiles,
+    background: BackgroundBudget,
 }
 
 impl LogDir {
@@ -41,7 +45,9 @@ impl LogDir {
         limits: Limits,
     ) -> Rc<Self> {
         let files = OpenFiles::new(disk.clone(), limits.cached_files);
-        Rc::new(Self { runtime, disk, limits, status: Status::new(drive), files })
+        let status = Status::new(drive);
+        let background = BackgroundBudget::new(&runtime, &status);
+        Rc::new(Self { runtime, disk, limits, status, files, background })
     }
 
     /// The core's clock and executor.
@@ -79,12 +85,25 @@ impl LogDir {
         &self.files
     }
 
+    /// What I/O that no producer waits for must go through.
+    pub fn background(&self) -> &BackgroundBudget {
+        &self.background
+    }
+
+    /// Counts a commit that began at `started`, and has just become durable.
+    pub fn observe_commit(&self, bytes: usize, started: Duration) {
+        let now = self.runtime.now();
+        self.stats().observe_commit(bytes, now - started);
+        self.background.observe_commit(bytes, now - started, now);
+    }
+
     /// For a long loop, which must let the core do other work.
     pub fn pacer(&self) -> Pacer<'_> {
         Pacer::new(&*self.runtime)
     }
 
     /// Starts a task in the foreground queue.
+    #[track_caller]
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.runtime.spawn(Priority::Foreground, Box::pin(task));
     }

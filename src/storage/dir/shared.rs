@@ -15,6 +15,7 @@ pub struct SharedDrive {
     failed: AtomicBool,
     has_ballast: AtomicBool,
     had_torn_tail: AtomicBool,
+    slow_commits: AtomicU64,
     /// Bytes that the stores have acknowledged and have yet to write to segments.
     promised_bytes: AtomicU64,
     /// Bytes that replicas on their way to the drive have yet to bring.
@@ -33,6 +34,7 @@ impl SharedDrive {
             failed,
             has_ballast,
             had_torn_tail: AtomicBool::new(false),
+            slow_commits: AtomicU64::new(0),
             promised_bytes,
             booked_bytes,
             inherited,
@@ -68,6 +70,16 @@ impl SharedDrive {
     /// Says that it has.
     pub fn note_torn_tail(&self) {
         self.had_torn_tail.store(true, Ordering::Release);
+    }
+
+    /// Tells the background work of every core that a commit has been delayed.
+    pub(super) fn note_slow_commit(&self) {
+        self.slow_commits.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// How often that has happened.
+    pub(super) fn slow_commits(&self) -> u64 {
+        self.slow_commits.load(Ordering::Relaxed)
     }
 
     /// Gives what was the case before.

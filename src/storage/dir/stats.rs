@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::io::Distribution;
 use crate::io::sync::Budget;
 
 /// The counters of one store.
@@ -17,6 +18,10 @@ pub struct Stats {
     pub journal_reads: u64,
     /// Those served from a segment.
     pub segment_reads: u64,
+    /// Writes that began while an earlier one to their file was not durable yet.
+    pub pipelined_writes: u64,
+    /// Reads of a segment that went past the page cache, ahead of their fetch.
+    pub reads_ahead: u64,
     /// Checkpoints that have become durable.
     pub checkpoints: u64,
     /// Syncs of a file, a directory or the file system.
@@ -52,35 +57,6 @@ impl Stats {
     pub(in crate::storage) fn observe_commit(&mut self, bytes: usize, took: Duration) {
         self.commit_bytes.record(bytes as u64);
         self.commit_micros.record(took.as_micros() as u64);
-    }
-}
-
-/// Values counted by powers of two. Its sum is exact, and recording never allocates.
-#[derive(Clone, Debug, Default)]
-pub struct Distribution {
-    /// Entry `n` counts the values above `2^(n-1)` and up to `2^n`. The last has no upper bound.
-    pub counts: [u64; 32],
-    /// The sum of all values.
-    pub sum: u64,
-}
-
-impl Distribution {
-    /// Counts one value.
-    pub fn record(&mut self, value: u64) {
-        let power = u64::BITS - value.saturating_sub(1).leading_zeros();
-        self.counts[(power as usize).min(self.counts.len() - 1)] += 1;
-        self.sum = self.sum.wrapping_add(value);
-    }
-
-    /// How many values it has counted.
-    pub fn count(&self) -> u64 {
-        self.counts.iter().sum()
-    }
-
-    /// Counts another's values too.
-    pub fn add(&mut self, other: &Self) {
-        self.counts.iter_mut().zip(other.counts).for_each(|(count, more)| *count += more);
-        self.sum = self.sum.wrapping_add(other.sum);
     }
 }
 
@@ -124,20 +100,6 @@ pub struct Levels {
     pub undrained_bytes: u64,
     /// How many logs are on the direct route.
     pub direct_logs: usize,
-    /// The cache, the write buffers and the last blocks.
-    pub memory: [Share; 3],
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_power_of_two_is_the_inclusive_top_of_its_bucket() {
-        for (value, bucket) in [(0, 0), (1, 0), (2, 1), (3, 2), (4, 2), (5, 3), (u64::MAX, 31)] {
-            let mut distribution = Distribution::default();
-            distribution.record(value);
-            assert_eq!((distribution.counts[bucket], distribution.sum), (1, value));
-        }
-    }
+    /// The cache, the write buffers, the last blocks and what has been read ahead.
+    pub memory: [Share; 4],
 }

@@ -110,16 +110,17 @@ impl LogEditor {
             if part == Part::Cleaned && swap == Some(base) {
                 is_swapping = true;
             } else if !self.is_needed(log, (base, part), swap) {
-                // Closed first, so that the unlink and not the close frees the blocks.
                 files.forget(base);
                 let path = files.path(base, part);
-                disk.remove_file(&path).await.doing(Action::Remove, || path)?;
+                disk.discard(&path).await.doing(Action::Remove, || path)?;
                 forget_replaced(log, base);
             }
         }
         if let Some(base) = swap.filter(|_| is_swapping) {
             let (from, to) = (files.path(base, Part::Cleaned), files.path(base, Part::Log));
             files.forget(base);
+            // Or else the rename would free the old segment, with the log locked.
+            disk.discard(&to).await.doing(Action::Remove, || to.clone())?;
             disk.rename(&from, &to).await.doing(Action::Rename, || from)?;
             forget_replaced(log, base);
         }

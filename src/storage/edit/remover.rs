@@ -66,7 +66,7 @@ impl LogRemover {
             log.state().segments.iter().for_each(|segment| files.forget(segment.base));
             log.state().producers.files().iter().for_each(|it| files.forget(Offset(it.number)));
             let directory = files.directory();
-            self.dir.disk().remove_dir(&directory).await.doing(Action::Remove, || directory)?;
+            self.dir.disk().discard(&directory).await.doing(Action::Remove, || directory)?;
         }
         match stored.is_empty() {
             true => Ok(()),

@@ -17,10 +17,20 @@ use crate::storage::format::address::{Address, Extent};
 use crate::storage::journal::JournalReader;
 use crate::storage::local::{LocalLog, LogTable};
 use crate::storage::recorder::LogJournal;
-use crate::storage::segment::{SegmentWriter, Written};
+use crate::storage::segment::{SegmentWrite, SegmentWriter};
+
+/// Whether a flush gives way to commits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// Each write waits for the drive's background budget.
+    Gentle,
+    /// Something is waiting for it, or soon will be.
+    Hurried,
+}
 
 /// Writes batches to their segments. It syncs nothing: the journal has them until a checkpoint does.
 pub struct Flusher {
+    dir: Rc<LogDir>,
     journal: Rc<LogJournal>,
     reader: JournalReader,
     cache: Rc<RefCell<TailCache>>,
@@ -43,6 +53,7 @@ impl Flusher {
         let write_buffers = Budget::new(dir.limits().write_buffer_bytes);
         let reader = JournalReader::new(dir);
         Rc::new(Self {
+            dir: dir.clone(),
             journal: journal.clone(),
             reader,
             cache: cache.clone(),
@@ -60,7 +71,7 @@ impl Flusher {
 
     /// Writes the logs' durable batches to their segments. It takes their locks. False means that
     /// one met a shortage, and has been listed for the next round.
-    pub async fn flush(&self, logs: &[Rc<LocalLog>]) -> bool {
+    pub async fn flush(&self, logs: &[Rc<LocalLog>], urgency: Urgency) -> bool {
         let ahead = |log: &Rc<LocalLog>| log.state().unwritten_bytes.min(READ_AHEAD_BYTES) as usize;
         let _memory = self.write_buffers.reserve(2 * logs.iter().map(ahead).sum::<usize>()).await;
         let mut evicted = Vec::new();
@@ -75,17 +86,12 @@ impl Flusher {
         }
         // Whatever is wrong with a batch comes up again when its own log needs it.
         let (loaded, _) = self.reader.read(evicted).await;
-        let flushed = join_all(logs.iter().map(|log| self.flush_log(log, &loaded))).await;
+        let flushed = join_all(logs.iter().map(|log| self.flush_log(log, &loaded, urgency))).await;
         flushed.into_iter().all(|is_complete| is_complete)
     }
 
-    async fn flush_log(&self, log: &Rc<LocalLog>, loaded: &Spans) -> bool {
-        let end = log.durable_end();
-        if log.state().written_end() >= end {
-            return true;
-        }
-        let writer = log.lock().await;
-        let Err(error) = self.write_below(log, &writer, end, loaded).await else { return true };
+    async fn flush_log(&self, log: &Rc<LocalLog>, loaded: &Spans, urgency: Urgency) -> bool {
+        let Err(error) = self.write_durable(log, loaded, urgency).await else { return true };
         log.on_write_error(&error);
         if error.is_shortage() {
             self.logs.mark_dirty(log);
@@ -101,7 +107,7 @@ impl Flusher {
             self.journal.sync().await?;
             commit.durable().await?;
         }
-        match self.flush(std::slice::from_ref(log)).await {
+        match self.flush(std::slice::from_ref(log), Urgency::Hurried).await {
             true => log.check(),
             false => Err(Error::Full),
         }
@@ -109,42 +115,76 @@ impl Flusher {
 
     /// Writes all of the log's durable batches, for a caller that has its writer.
     pub async fn flush_locked(&self, log: &LocalLog, writer: &SegmentWriter<'_>) -> Result<()> {
-        self.write_below(log, writer, Offset(i64::MAX), &Spans::default()).await
+        while log.state().written_end() < log.durable_end() {
+            self.write_next(log, writer, (log.durable_end(), usize::MAX), &Spans::default())
+                .await?;
+        }
+        Ok(())
     }
 
-    async fn write_below(
+    /// A gentle flush takes the lock for each write, so that it never holds it while it waits.
+    async fn write_durable(&self, log: &LocalLog, loaded: &Spans, urgency: Urgency) -> Result<()> {
+        let (wanted, mut held) = (log.durable_end(), None);
+        // A cut may lower it.
+        let end = || wanted.min(log.durable_end());
+        while log.state().written_end() < end() {
+            let mut admitted = None;
+            if urgency == Urgency::Gentle {
+                let bytes = log.state().unwritten_bytes as usize;
+                held = None;
+                admitted = Some(self.dir.background().admit_up_to(bytes).await);
+            }
+            let max_bytes = admitted.as_ref().map_or(usize::MAX, |it| it.bytes());
+            // Whoever has the lock may keep it for long, and readers would wait behind this turn.
+            admitted.take_if(|_| log.writer_lock().is_held());
+            let writer = match &mut held {
+                Some(writer) => writer,
+                none => none.insert(log.lock().await),
+            };
+            if log.state().written_end() < end() {
+                self.write_next(log, writer, (end(), max_bytes), loaded).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_next(
         &self,
         log: &LocalLog,
         writer: &SegmentWriter<'_>,
-        end: Offset,
+        bounds: (Offset, usize),
         loaded: &Spans,
     ) -> Result<()> {
-        while log.state().written_end() < end.min(log.durable_end()) {
-            log.check()?;
-            let written = self.write_next(log, writer, end.min(log.durable_end()), loaded).await?;
-            writer.finish(written, None);
-            self.forget_written(log);
+        log.check()?;
+        let write = self.prepare(log, writer, bounds, loaded).await?;
+        writer.write(&write, None).await?;
+        writer.finish(&write, log.write_mode(), None);
+        let is_small_part = write.end() < bounds.0 && bounds.1 != usize::MAX;
+        drop(write);
+        self.forget_written(log);
+        // Or else each part would be too little to be worth its index entries.
+        if !is_small_part {
             writer.update_indexes(log.write_mode()).await;
         }
         Ok(())
     }
 
-    /// Makes one write of the oldest unwritten batches below `end`, for the caller to finish. Those
-    /// that memory has dropped are taken from `loaded`, or else read back from the journal.
-    pub async fn write_next(
+    /// Gathers the oldest unwritten batches for one write, within an offset and a size. Those that
+    /// memory has dropped are taken from `loaded`, or else read back from the journal.
+    pub async fn prepare(
         &self,
         log: &LocalLog,
         writer: &SegmentWriter<'_>,
-        end: Offset,
+        bounds: (Offset, usize),
         loaded: &Spans,
-    ) -> Result<Written> {
+    ) -> Result<SegmentWrite> {
         let gather = async |extents: &[Extent], out: &mut BytesMut| {
             let journalled = extents.partition_point(|extent| extent.address != Address::STAGED);
             self.gather(&extents[..journalled], loaded, out).await?;
-            log.route().copy_staged(extents.len() - journalled, out);
+            log.route().copy_staged(0..extents.len() - journalled, out);
             Ok(())
         };
-        writer.write(end, log.write_mode(), gather).await
+        writer.prepare(bounds, log.write_mode(), gather).await
     }
 
     async fn gather(&self, extents: &[Extent], loaded: &Spans, out: &mut BytesMut) -> Result<()> {

@@ -12,5 +12,5 @@ mod scheduler;
 
 pub use backlog::Backlog;
 pub use checkpointer::Checkpointer;
-pub use flusher::Flusher;
+pub use flusher::{Flusher, Urgency};
 pub use scheduler::FlushScheduler;

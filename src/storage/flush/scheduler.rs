@@ -8,7 +8,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::backlog::Backlog;
 use super::checkpointer::Checkpointer;
-use super::flusher::Flusher;
+use super::flusher::{Flusher, Urgency};
 use super::policy::{GENTLE_REST, Progress, WAVES_IN_FLIGHT};
 use crate::storage::dir::{LogDir, SpaceAccount};
 use crate::storage::error::{Error, Result};
@@ -155,7 +155,8 @@ impl FlushScheduler {
                 let sizes = rest.iter().map(|log| log.state().unwritten_bytes);
                 let wave;
                 (wave, rest) = rest.split_at(policy.wave_len(sizes, hurry));
-                waves.push(self.flusher.flush(wave));
+                let urgency = if hurry { Urgency::Hurried } else { Urgency::Gentle };
+                waves.push(self.flusher.flush(wave, urgency));
             } else {
                 is_complete &= waves.next().await.unwrap_or(true);
                 self.dir.status().room().notify();

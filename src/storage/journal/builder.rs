@@ -43,6 +43,13 @@ pub struct Sealed<N> {
     pub waiters: Waiters<N>,
 }
 
+impl<N> Sealed<N> {
+    /// The position in its file after its padding.
+    pub fn end(&self) -> usize {
+        self.address.position() + self.bytes.len()
+    }
+}
+
 /// The open frame, and the sealed ones that no commit has taken yet. It does no I/O.
 pub struct FrameBuilder<N> {
     geometry: Geometry,
@@ -143,14 +150,20 @@ impl<N: Default> FrameBuilder<N> {
         self.newest_file = file;
     }
 
-    /// Whether a commit has anything to take.
-    pub fn has_sealed(&self) -> bool {
-        !self.sealed.is_empty()
+    /// The size of the open frame.
+    pub fn open_bytes(&self) -> usize {
+        self.buffer.len()
     }
 
-    /// The sealed frames, oldest first.
-    pub fn take_sealed(&mut self) -> Vec<Sealed<N>> {
-        std::mem::take(&mut self.sealed)
+    /// The oldest frame that no commit has taken.
+    pub fn oldest_sealed(&self) -> Option<&Sealed<N>> {
+        self.sealed.first()
+    }
+
+    /// Takes the oldest sealed frames for as long as `wanted` says so.
+    pub fn take_sealed(&mut self, wanted: impl Fn(&Sealed<N>) -> bool) -> Vec<Sealed<N>> {
+        let count = self.sealed.iter().take_while(|frame| wanted(frame)).count();
+        self.sealed.drain(..count).collect()
     }
 
     /// Bytes of a frame that has not been handed to the disk yet.

@@ -10,16 +10,17 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
+use smallvec::SmallVec;
 
 use crate::io::{File, buffer};
-use crate::storage::error::Action;
 
 /// Beside a larger write than this, a separate sync costs too little to be worth any zeros.
 const SMALL_COMMIT_BYTES: usize = 32 << 10;
 const ZEROS_BYTES: usize = 512 << 10;
 
-#[derive(Debug, PartialEq, Eq)]
-enum Way {
+/// How a commit is made durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
     DurableWrite,
     /// Write the frames and this many zeros after them, and sync.
     Sync {
@@ -63,35 +64,37 @@ impl JournalFile {
         self.file.allocate(0, end as u64).await
     }
 
-    /// Writes frames that follow each other and the last commit's. They are durable on
-    /// return. It gives how many zeros went along, or an error and what had failed.
-    pub async fn commit(
+    /// How to commit `frames` frames in `start..end`. `is_alone` says that no write is in flight.
+    pub fn way(&self, frames: usize, span: (usize, usize), is_alone: bool) -> Way {
+        let alone = is_alone.then(|| choose(frames, span, self.written(), self.size));
+        alone.unwrap_or(Way::Sync { zeros_bytes: 0 })
+    }
+
+    /// Writes frames that follow each other and the last commit's. They are durable on return only
+    /// if `way` says so.
+    pub async fn write(
         &self,
-        mut frames: impl ExactSizeIterator<Item = (usize, Bytes)>,
-        (start, end): (usize, usize),
-    ) -> Result<usize, (Action, io::Error)> {
-        let failed = |error| (Action::Write, error);
-        let Way::Sync { zeros_bytes } =
-            choose(frames.len(), (start, end), self.written(), self.size)
-        else {
-            let (position, bytes) = frames.next().expect("there is one frame");
-            return self
-                .file
-                .write_durably(position as u64, bytes)
-                .await
-                .map(|()| 0)
-                .map_err(failed);
+        mut frames: SmallVec<[(usize, Bytes); 2]>,
+        way: Way,
+    ) -> io::Result<()> {
+        let (position, last) = frames.last().cloned().expect("a commit has a frame");
+        let Way::Sync { zeros_bytes } = way else {
+            return self.file.write_durably(position as u64, last).await;
         };
-        let zeros = (zeros_bytes > 0).then(|| {
+        if zeros_bytes > 0 {
             let mut zeros = buffer::aligned(zeros_bytes);
             zeros.resize(zeros_bytes, 0);
-            (end, zeros.freeze())
-        });
+            frames.push((position + last.len(), zeros.freeze()));
+        }
         let write = |(position, bytes)| self.file.write(position as u64, bytes);
-        try_join_all(frames.chain(zeros).map(write)).await.map_err(failed)?;
-        self.file.sync().await.map_err(|error| (Action::Sync, error))?;
-        self.written.update(|written| written.max(end + zeros_bytes));
-        Ok(zeros_bytes)
+        try_join_all(frames.into_iter().map(write)).await.map(drop)
+    }
+
+    /// The writes that have completed, which reach `end`, are durable on return.
+    pub async fn sync(&self, end: usize) -> io::Result<()> {
+        self.file.sync().await?;
+        self.written.update(|written| written.max(end));
+        Ok(())
     }
 }
 

@@ -1,7 +1,8 @@
 //! The journal: one write and one sync make any number of entries durable.
 //!
-//! It knows nothing of logs. One commit runs at a time and the next fills meanwhile, so there is no
-//! linger, and what is durable is always an unbroken prefix.
+//! It knows nothing of logs. A commit starts as soon as the last has ended, and the next fills
+//! meanwhile, so there is no linger. One that has grown large does not wait even for that. What is
+//! acknowledged is always an unbroken prefix.
 
 mod builder;
 mod file;
@@ -10,8 +11,10 @@ mod pool;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::future::poll_fn;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -19,9 +22,11 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use self::builder::{FrameBuilder, Sealed};
+use self::file::JournalFile;
 use self::format::FRAME_HEADER_BYTES;
 pub use self::pool::FilePool;
 pub use self::reader::JournalReader;
+use self::writer::{JournalWrite, JournalWriter};
 use super::cache::TailCache;
 use super::commit::Commit;
 use super::dir::{LogDir, SpaceAccount};
@@ -32,6 +37,7 @@ use crate::io::sync::Notify;
 
 /// How long after the last commit an empty frame is written to vouch for it.
 const VOUCH_DELAY: Duration = Duration::from_millis(100);
+const LARGE_FRAME_BYTES: usize = 256 << 10;
 
 /// One core's journal on one drive. Its owner may keep a note of type `N` with each frame.
 pub struct Journal<N> {
@@ -39,6 +45,7 @@ pub struct Journal<N> {
     cache: Rc<RefCell<TailCache>>,
     files: Rc<FilePool>,
     builder: RefCell<FrameBuilder<N>>,
+    writer: RefCell<JournalWriter<N>>,
     durable: Cell<Address>,
     durable_bytes: Cell<u64>,
     /// When an empty frame is due, to vouch for the last commit.
@@ -62,6 +69,7 @@ impl<N: Default> Journal<N> {
             files: FilePool::new(dir, space, geometry),
             durable: Cell::new(builder.head()),
             builder: RefCell::new(builder),
+            writer: RefCell::new(JournalWriter::new(dir)),
             durable_bytes: Cell::new(0),
             vouch_at: Cell::new(None),
             wake: dir.status().new_signal(),
@@ -99,6 +107,9 @@ impl<N: Default> Journal<N> {
         let address = builder.add(front, records);
         builder.waiters().batches += 1;
         annotate(&mut builder.waiters().note);
+        if builder.open_bytes() >= self.large_frame_bytes() {
+            self.wake.notify();
+        }
         address
     }
 
@@ -175,27 +186,35 @@ impl<N: Default> Journal<N> {
         self.builder.borrow().bytes_at(address, len).filter(|_| address.is_journal())
     }
 
-    /// Waits until a commit is due, and makes it. Its frames are durable on return, and it gives
-    /// their notes. One call runs at a time. An error takes the drive offline and fails every commit.
+    /// Waits until a commit is due, and makes it. It gives the notes of the frames that have become
+    /// durable, and later ones may be in flight still. One call runs at a time. An error takes the drive
+    /// offline and fails every commit.
     pub async fn commit_next(&self) -> Result<SmallVec<[N; 1]>> {
-        let frames = self.next_frames().await;
-        let started = self.dir.runtime().now();
-        if let Err(error) = self.write(&frames).await {
-            self.dir.status().fail(&error);
-            self.close(frames);
-            return Err(error);
-        }
-        let now = self.dir.runtime().now();
-        let has_entries = frames.iter().any(|frame| frame.header.len > FRAME_HEADER_BYTES as u32);
-        self.vouch_at.set(has_entries.then(|| now + VOUCH_DELAY));
-        let bytes = frames.iter().map(|frame| frame.bytes.len()).sum();
-        self.dir.stats().observe_commit(bytes, now - started);
-        Ok(frames.into_iter().map(|frame| self.finish(frame)).collect())
+        let writes = self.next_durable().await.inspect_err(|error| self.close(error))?;
+        let frames = || writes.iter().flat_map(|write| &write.frames);
+        let has_entries = frames().any(|frame| frame.header.len > FRAME_HEADER_BYTES as u32);
+        self.vouch_at.set(has_entries.then(|| self.dir.runtime().now() + VOUCH_DELAY));
+        self.dir.observe_commit(frames().map(|frame| frame.bytes.len()).sum(), writes[0].started);
+        Ok(writes.into_iter().flat_map(|write| write.frames).map(|it| self.finish(it)).collect())
     }
 
-    async fn next_frames(&self) -> Vec<Sealed<N>> {
-        let runtime = self.dir.runtime();
-        let is_ready = || self.builder.borrow().has_sealed() || self.dir.status().has_failed();
+    async fn next_durable(&self) -> Result<SmallVec<[JournalWrite<N>; 1]>> {
+        if self.writer.borrow().is_idle() {
+            let (id, end) = self.until_sealed().await?;
+            self.start_write((id, self.files.writable(id, end).await?), end);
+        }
+        poll_fn(|context| {
+            self.wake.register(context.waker());
+            self.join_writes();
+            self.writer.borrow_mut().poll_durable(context)
+        })
+        .await
+    }
+
+    /// Gives the file of the oldest sealed frame, and how much of it is needed.
+    async fn until_sealed(&self) -> Result<(u64, usize)> {
+        let (runtime, status) = (self.dir.runtime(), self.dir.status());
+        let is_ready = || self.builder.borrow().oldest_sealed().is_some() || status.has_failed();
         loop {
             let (now, deadline) = (runtime.now(), self.builder.borrow().deadline());
             let due = deadline.or(self.vouch_at.get().filter(|_| self.builder.borrow().is_empty()));
@@ -212,33 +231,41 @@ impl<N: Default> Journal<N> {
                 None => changed.await,
             }
         }
-        let frames = self.builder.borrow_mut().take_sealed();
+        let builder = self.builder.borrow();
+        let oldest =
+            builder.oldest_sealed().filter(|_| !status.has_failed()).ok_or(Error::Offline)?;
+        let id = oldest.address.file();
+        Ok((id, oldest.end().max(self.files.geometry().file_bytes(id))))
+    }
+
+    /// A frame of this size is written even while others are in flight.
+    fn large_frame_bytes(&self) -> usize {
+        self.dir.limits().direct_bytes.min(LARGE_FRAME_BYTES)
+    }
+
+    fn join_writes(&self) {
+        let Some(file) = self.writer.borrow().open_file() else { return };
+        let mut builder = self.builder_mut();
+        if builder.deadline() == Some(Duration::ZERO)
+            && builder.open_bytes() >= self.large_frame_bytes()
+        {
+            builder.seal(self.dir.runtime().wall_ms());
+        }
+        drop(builder);
+        let end = self.files.geometry().file_bytes(file.0);
+        self.start_write(file, end);
+    }
+
+    /// Takes the sealed frames that fit in `file` up to `end`, if there are any.
+    fn start_write(&self, file: (u64, Rc<JournalFile>), end: usize) {
+        let fits = |frame: &Sealed<N>| frame.address.file() == file.0 && frame.end() <= end;
+        let frames = self.builder.borrow_mut().take_sealed(fits);
         for Sealed { address, bytes, waiters, .. } in &frames {
             self.cache.borrow_mut().add_frame(*address, bytes.clone(), waiters.batches);
         }
-        frames
-    }
-
-    async fn write(&self, frames: &[Sealed<N>]) -> Result<()> {
-        if self.dir.status().has_failed() {
-            return Err(Error::Offline);
+        if !frames.is_empty() {
+            self.writer.borrow_mut().push(file, frames);
         }
-        for frames in frames.chunk_by(|a, b| a.address.file() == b.address.file()) {
-            let last = &frames[frames.len() - 1];
-            let (id, end) = (last.address.file(), last.address.position() + last.bytes.len());
-            let (file, start) = (self.files.writable(id, end).await?, frames[0].address.position());
-            let frames = frames.iter().map(|frame| (frame.address.position(), frame.bytes.clone()));
-            let zeros_bytes =
-                file.commit(frames, (start, end)).await.map_err(|(action, source)| Error::Io {
-                    action,
-                    path: self.dir.layout().journal_file(id),
-                    source,
-                })?;
-            let mut stats = self.dir.stats();
-            stats.syncs += 1;
-            stats.journal_bytes += zeros_bytes as u64;
-        }
-        Ok(())
     }
 
     fn finish(&self, frame: Sealed<N>) -> N {
@@ -254,11 +281,12 @@ impl<N: Default> Journal<N> {
         waiters.note
     }
 
-    fn close(&self, mut frames: Vec<Sealed<N>>) {
+    fn close(&self, error: &Error) {
+        self.dir.status().fail(error);
         self.is_closed.set(true);
+        self.writer.borrow_mut().fail();
         let mut builder = self.builder.borrow_mut();
-        frames.append(&mut builder.take_sealed());
-        frames.iter().for_each(|frame| frame.waiters.finish(false));
+        builder.take_sealed(|_| true).iter().for_each(|frame| frame.waiters.finish(false));
         builder.waiters().finish(false);
     }
 }

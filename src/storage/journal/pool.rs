@@ -153,7 +153,7 @@ impl FilePool {
         for file in self.take_unwanted(replay_from, needed, spare_bytes) {
             self.files.borrow_mut().written.remove(&file);
             let path = self.dir.layout().journal_file(file);
-            self.dir.disk().remove_file(&path).await.doing(Action::Remove, || path)?;
+            self.dir.disk().discard(&path).await.doing(Action::Remove, || path)?;
         }
         Ok(())
     }

@@ -2,7 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
+use std::task::Waker;
 
 use bytes::BytesMut;
 
@@ -30,6 +32,8 @@ struct Direct {
     staged: VecDeque<Staged>,
     /// What the batches that no write has taken yet wait for.
     commit: Commit,
+    /// Their size.
+    waiting_bytes: usize,
     /// The newest journal entry that must be durable before the log's files are written.
     journalled: Commit,
     is_leaving: bool,
@@ -70,7 +74,8 @@ impl Route {
     /// Starts the direct route. No file may be written until `journalled` is durable.
     pub fn enter_direct(&self, journalled: Commit) {
         let (staged, commit, changed) = Default::default();
-        let direct = Direct { staged, commit, journalled, is_leaving: false, changed };
+        let direct =
+            Direct { staged, commit, waiting_bytes: 0, journalled, is_leaving: false, changed };
         assert!(self.direct.replace(Some(Box::new(direct))).is_none(), "a log went direct twice");
     }
 
@@ -118,6 +123,7 @@ impl Route {
     /// Holds a batch for the next direct write, and gives that write's commit.
     pub fn stage(&self, batch: Batch, rolls: bool) -> Commit {
         self.with_direct(|direct| {
+            direct.waiting_bytes += batch.header.size();
             direct.staged.push_back((batch, rolls));
             direct.changed.notify();
             direct.commit.clone()
@@ -126,7 +132,20 @@ impl Route {
 
     /// The commit of what is staged now. Later batches get another.
     pub fn take_commit(&self) -> Commit {
-        self.with_direct(|direct| std::mem::take(&mut direct.commit))
+        self.with_direct(|direct| {
+            direct.waiting_bytes = 0;
+            std::mem::take(&mut direct.commit)
+        })
+    }
+
+    /// The size of what has been staged since.
+    pub fn waiting_bytes(&self) -> usize {
+        self.with_direct(|direct| direct.waiting_bytes)
+    }
+
+    /// Wakes `waker` when that grows.
+    pub fn watch(&self, waker: &Waker) {
+        self.with_direct(|direct| direct.changed.register(waker));
     }
 
     /// What must be durable before the next direct write.
@@ -156,10 +175,10 @@ impl Route {
         Some(staged[staged.len() - from_end].0.clone())
     }
 
-    /// Adds the bytes of the oldest `count` staged batches to `out`.
-    pub fn copy_staged(&self, count: usize, out: &mut BytesMut) {
+    /// Adds the bytes of some staged batches to `out`. The oldest has the index 0.
+    pub fn copy_staged(&self, indexes: Range<usize>, out: &mut BytesMut) {
         if let Some(direct) = &*self.direct.borrow() {
-            direct.staged.iter().take(count).for_each(|(batch, _)| batch.write_to(out));
+            direct.staged.range(indexes).for_each(|(batch, _)| batch.write_to(out));
         }
     }
 

@@ -95,7 +95,8 @@ impl Scrubber {
             file => file?,
         };
         let mut cursor =
-            SegmentCursor::new(file, path.clone(), (segment, end), self.dir.disk().block_size());
+            SegmentCursor::new(file, path.clone(), (segment, end), self.dir.disk().block_size())
+                .in_background(&self.dir);
         loop {
             let Some(Batch { header, .. }) = cursor.verified_batch(log).await? else {
                 return Ok(());

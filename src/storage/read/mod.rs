@@ -3,6 +3,7 @@
 //! A fetch is served from memory if the batches are recent, from the journal if that alone has them,
 //! and otherwise from a segment, as a verified range or a copy.
 
+mod ahead;
 mod lookup;
 mod recent;
 mod request;
@@ -14,6 +15,7 @@ mod verifier;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+pub use self::ahead::ReadAhead;
 pub use self::lookup::{Found, TimeLookup, TimeQuery};
 use self::recent::RecentReader;
 pub use self::request::{Read, ReadLimit, Reader};
@@ -41,9 +43,10 @@ impl LogReader {
         dir: &Rc<LogDir>,
         journal: &Rc<LogJournal>,
         cache: &Rc<RefCell<TailCache>>,
+        ahead: &Rc<ReadAhead>,
     ) -> Self {
         let recent = RecentReader::new(dir, journal, cache);
-        Self { recent, segments: SegmentReader::new(dir), dir: dir.clone() }
+        Self { recent, segments: SegmentReader::new(dir, ahead), dir: dir.clone() }
     }
 
     /// Batches from the one that holds `offset`. Only a follower, or a consumer of a relaxed topic,

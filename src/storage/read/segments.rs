@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 
+use super::ahead::{Access, ReadAhead};
 use super::request::{COPY_MAX_BYTES, Read, ReadLimit, Reader};
 use super::seek::{Target, cursor_near};
 use super::verifier::{Sound, Verifier};
-use crate::record::{BatchHeader, Offset};
+use crate::io::Mode;
+use crate::record::{BatchHeader, HEADER_BYTES, Offset};
 use crate::storage::dir::LogDir;
 use crate::storage::error::Result;
 use crate::storage::local::LocalLog;
@@ -27,12 +29,17 @@ pub enum Outcome {
 pub struct SegmentReader {
     dir: Rc<LogDir>,
     verifier: Verifier,
+    ahead: Rc<ReadAhead>,
 }
 
 impl SegmentReader {
     /// For the logs of one store.
-    pub fn new(dir: &Rc<LogDir>) -> Self {
-        Self { verifier: Verifier::new(dir.runtime().clone()), dir: dir.clone() }
+    pub fn new(dir: &Rc<LogDir>, ahead: &Rc<ReadAhead>) -> Self {
+        Self {
+            verifier: Verifier::new(dir.runtime().clone()),
+            dir: dir.clone(),
+            ahead: ahead.clone(),
+        }
     }
 
     /// Batches of one segment. The answer holds only if the log's files have not changed meanwhile.
@@ -62,7 +69,10 @@ impl SegmentReader {
                 };
             };
             let written_end = written_end.min(log.state().segment_end(index));
-            let mut cursor = cursor_near(&self.dir, log, segment, Target::Offset(offset)).await?;
+            let mut cursor = match self.ahead.resume(log, segment, offset).await? {
+                Some(cursor) => cursor,
+                None => cursor_near(&self.dir, log, segment, Target::Offset(offset)).await?,
+            };
             let from = cursor.position();
             let found = cursor.find(&**self.dir.runtime(), wanted).await?;
             if found.map_or(written_end, |first| first.base_offset) > offset {
@@ -86,7 +96,7 @@ impl SegmentReader {
     /// start of the read, and `written_end` is how far the segment went when it was opened.
     async fn read_segment(
         &self,
-        log: &LocalLog,
+        log: &Rc<LocalLog>,
         mut cursor: SegmentCursor,
         (first, offset): (BatchHeader, Offset),
         (written_end, end): (Offset, Offset),
@@ -102,7 +112,25 @@ impl SegmentReader {
             limit.reader,
             Reader::Consumer { may_lend: true } | Reader::Committed { may_lend: true, .. }
         );
-        let max_bytes = limit.max_bytes.min(if may_lend { LEND_MAX_BYTES } else { COPY_MAX_BYTES });
+        let mut max_bytes =
+            limit.max_bytes.min(if may_lend { LEND_MAX_BYTES } else { COPY_MAX_BYTES });
+        let (mut copy_max_bytes, mut held) = (COPY_MAX_BYTES, cursor.held());
+        let access = self.ahead.classify(log, &cursor, max_bytes);
+        let bypasses_cache = access == Access::PastCache;
+        let ahead_bytes =
+            bypasses_cache.then(|| self.ahead.read_bytes(limit.max_bytes, first.size()));
+        if let Some(ahead_bytes) = ahead_bytes {
+            if cursor.is_buffered() {
+                cursor = log.files().cursor(segment, Mode::Direct).await?;
+                held.clear();
+            }
+            // What was read ahead is given as it is, rather than read again with more.
+            let is_ready = held.len() >= first.size() + HEADER_BYTES;
+            copy_max_bytes = if is_ready { held.len() } else { ahead_bytes };
+            max_bytes = limit.max_bytes.min(copy_max_bytes);
+            cursor = cursor.in_background(&self.dir);
+            cursor.resume(start);
+        }
         let mut stop = segment.written.min(segment.damaged_from.unwrap_or(u32::MAX));
         let mut reach = written_end;
         if end < written_end || limit.must_filter(log, offset) {
@@ -117,21 +145,40 @@ impl SegmentReader {
         let available = stop.saturating_sub(start.position) as usize;
         let len = |most: usize| available.min(max_bytes).min(most).max(first.size());
         cursor.resume(start);
+        if bypasses_cache {
+            cursor.supply(start.position as usize, held);
+        }
         let lent = match may_lend && len(usize::MAX) >= LEND_MIN_BYTES {
             true => self.verifier.lend(log, &mut cursor, len(usize::MAX)).await?,
             false => None,
         };
         let Sound { chunk, next_offset, problem } = match lent {
             Some(lent) => lent,
-            None => self.verifier.copy(log, &mut cursor, len(COPY_MAX_BYTES)).await?,
+            None => self.verifier.copy(log, &mut cursor, len(copy_max_bytes)).await?,
         };
-        if let Some(problem) = problem.filter(|_| log.files_version() == version) {
-            log.on_read_error(problem);
+        match (problem, ahead_bytes) {
+            _ if log.files_version() != version => {}
+            (Some(problem), _) => drop(log.on_read_error(problem)),
+            (None, Some(len)) => self.ahead.read_on(log, &cursor, len, limit.max_bytes.min(len)),
+            (None, None) if access == Access::First => {}
+            (None, None) => self.read_into_cache(&cursor, chunk.len()),
         }
         read.next_offset = next_offset.or(read.next_offset);
         read.more = chunk.len() < available || reach < end;
         read.push(chunk);
         self.dir.stats().segment_reads += 1;
         Ok(read)
+    }
+
+    /// Starts on what the next fetch will want, if this one has taken `len` and much is left.
+    fn read_into_cache(&self, cursor: &SegmentCursor, len: usize) {
+        let (file, position) = (cursor.file().clone(), u64::from(cursor.position()));
+        let left = cursor.segment().written.saturating_sub(cursor.position()) as usize;
+        let min_bytes = self.dir.limits().read_ahead_min_bytes;
+        let len = (len + HEADER_BYTES).min(left);
+        if cursor.is_buffered() && left >= min_bytes && !file.is_cached(position, len) {
+            let reading = file.read_ahead(position, (2 * len).max(min_bytes).min(left));
+            self.dir.spawn(async { drop(reading.await) });
+        }
     }
 }

@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
 use hashlink::LruCache;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -133,6 +134,10 @@ impl Verifier {
             bytes.truncate((cursor.position() - start.position) as usize);
             if bytes.is_empty() {
                 return outcome.and(Err(cursor.damage("the file has been cut short")));
+            }
+            // A small slice must not keep a large read alive.
+            if bytes.len() * 2 + (8 << 10) < cursor.window_bytes() {
+                bytes = Bytes::copy_from_slice(&bytes);
             }
             let next_offset = Some(cursor.bookmark().floor);
             return Ok(Sound { chunk: Chunk::Memory(bytes), next_offset, problem: outcome.err() });

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use crate::io::{Disk, File, Mode, Pacer, Runtime};
 use crate::record::{Batch, BatchHeader, HEADER_BYTES, Offset};
+use crate::storage::dir::LogDir;
 use crate::storage::error::{Action, Damage, Doing, Error, Result};
 use crate::storage::log::{Log, Segment};
 
@@ -33,6 +34,8 @@ pub struct SegmentCursor {
     read_end: usize,
     /// While the cursor goes through the page cache, the way to open the file past it.
     disk: Option<Rc<dyn Disk>>,
+    /// If its reads wait for the background budget, the directory that has that.
+    background: Option<Rc<LogDir>>,
 }
 
 /// Where a cursor stands.
@@ -58,6 +61,7 @@ impl SegmentCursor {
             window_position: 0,
             read_end: usize::MAX,
             disk: None,
+            background: None,
             file,
             path,
             segment,
@@ -74,6 +78,11 @@ impl SegmentCursor {
         disk: Rc<dyn Disk>,
     ) -> Self {
         Self { disk: Some(disk), ..Self::new(file, path, span, 1) }
+    }
+
+    /// Makes its reads give way to commits.
+    pub fn in_background(self, dir: &Rc<LogDir>) -> Self {
+        Self { background: Some(dir.clone()), ..self }
     }
 
     /// The segment's file, as it is being read.
@@ -109,6 +118,19 @@ impl SegmentCursor {
     /// Gives the cursor bytes of the file that have been read for another purpose.
     pub fn supply(&mut self, position: usize, bytes: Bytes) {
         (self.window_position, self.window) = (position, bytes);
+    }
+
+    /// The size of its last read.
+    pub fn window_bytes(&self) -> usize {
+        self.window.len()
+    }
+
+    /// The bytes that it has read from the next batch on.
+    pub fn held(&self) -> Bytes {
+        let at = (self.position as usize).checked_sub(self.window_position);
+        at.filter(|at| *at <= self.window.len())
+            .map(|at| self.window.slice(at..))
+            .unwrap_or_default()
     }
 
     /// Whether it reads through the page cache.
@@ -167,8 +189,16 @@ impl SegmentCursor {
             let end = ahead.min(self.read_end).max(position + len);
             // Freed first, so that the read can have the same memory.
             self.window = Bytes::new();
-            let read = self.file.read(start as u64, end.next_multiple_of(self.alignment) - start);
-            self.window = read.await.doing(Action::Read, || self.path.clone())?;
+            let len = end.next_multiple_of(self.alignment) - start;
+            let _admitted = match &self.background {
+                Some(dir) => Some(dir.background().admit(len).await),
+                None => None,
+            };
+            self.window = self
+                .file
+                .read(start as u64, len)
+                .await
+                .doing(Action::Read, || self.path.clone())?;
             self.window_position = start;
         }
         let at = (position - self.window_position).min(self.window.len());
@@ -182,7 +212,11 @@ impl SegmentCursor {
 
     /// The header of the next batch, which stays the next.
     pub async fn header(&mut self) -> Result<Option<BatchHeader>> {
-        self.header_reading(HEADERS_READ_BYTES).await
+        // The kernel reads nothing ahead, so a walk over small batches reads more each time.
+        let (position, len) = (self.position as usize, self.window.len());
+        let is_walking = (self.window_position..self.window_position + 2 * len).contains(&position);
+        let read_bytes = if is_walking { 2 * len } else { 0 };
+        self.header_reading(read_bytes.clamp(HEADERS_READ_BYTES, BATCHES_READ_BYTES)).await
     }
 
     async fn header_reading(&mut self, read_bytes: usize) -> Result<Option<BatchHeader>> {

@@ -33,6 +33,11 @@ impl WriterLock {
         SegmentWriter::new(&self.resources, log, (&self.active, &self.indexer), permit)
     }
 
+    /// Whether [`WriterLock::lock`] would wait.
+    pub fn is_held(&self) -> bool {
+        self.turn.is_contended()
+    }
+
     /// The log's files, for reading.
     pub fn files<'a>(&'a self, log: &'a Log) -> SegmentFiles<'a> {
         self.resources.files(log)

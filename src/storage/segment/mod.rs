@@ -9,6 +9,7 @@ mod index;
 mod indexer;
 mod lock;
 mod txn_index;
+mod write;
 mod writer;
 
 pub use cursor::{Bookmark, SegmentCursor};
@@ -17,4 +18,5 @@ pub use index::IndexReader;
 pub use indexer::Indexer;
 pub use lock::WriterLock;
 pub use txn_index::{is_txn_index_full, read_txn_index};
-pub use writer::{SegmentWriter, WriteMode, WriterResources, Written};
+pub use write::SegmentWrite;
+pub use writer::{SegmentWriter, WriteMode, WriterResources};

@@ -1,7 +1,4 @@
 //! Writes batches to their segments, for both routes.
-//!
-//! Batches are not aligned, so each write starts with the partial block at the end of the file.
-//! That block is rewritten with the same prefix, which no torn write can harm.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -12,9 +9,11 @@ use super::files::SegmentFiles;
 use super::index::{DIRECT_GAP_BYTES, GAP_BYTES, IndexWriter};
 use super::indexer::Indexer;
 use super::txn_index::TxnIndexWriter;
+use super::write::SegmentWrite;
 use crate::io::sync::{Budget, Permit};
 use crate::io::{File, Mode, buffer};
 use crate::record::{BatchHeader, Offset};
+use crate::storage::commit::Commit;
 use crate::storage::dir::{LogDir, Open, Share, SpaceAccount};
 use crate::storage::error::{Action, Damage, Doing, Result};
 use crate::storage::format::address::{Address, Extent};
@@ -91,36 +90,13 @@ pub enum WriteMode {
     Direct,
 }
 
-/// A write that has completed and is not yet in the log's state.
-pub struct Written {
-    file: Rc<dyn File>,
-    base: Offset,
-    buffer: Bytes,
-    /// How many bytes at the front of the buffer were in the file already.
-    lead: usize,
-    batches: usize,
-    mode: WriteMode,
-}
-
-impl Written {
-    /// The blocks that were written.
-    pub fn buffer(&self) -> &Bytes {
-        &self.buffer
-    }
-
-    /// How many batches it has added to the file.
-    pub fn batches(&self) -> usize {
-        self.batches
-    }
-}
-
 /// The sole right to change one log's files, until it is dropped.
 pub struct SegmentWriter<'a> {
     resources: &'a WriterResources,
     log: &'a Log,
     active: &'a RefCell<ActiveFile>,
     indexer: &'a RefCell<Indexer>,
-    _turn: Permit,
+    turn: Permit,
 }
 
 impl<'a> SegmentWriter<'a> {
@@ -131,7 +107,7 @@ impl<'a> SegmentWriter<'a> {
         (active, indexer): (&'a RefCell<ActiveFile>, &'a RefCell<Indexer>),
         turn: Permit,
     ) -> Self {
-        Self { resources, log, active, indexer, _turn: turn }
+        Self { resources, log, active, indexer, turn }
     }
 
     fn files(&self) -> SegmentFiles<'_> {
@@ -140,6 +116,11 @@ impl<'a> SegmentWriter<'a> {
 
     fn dir(&self) -> &LogDir {
         &self.resources.dir
+    }
+
+    /// Whether another task is waiting for the lock.
+    pub fn is_wanted(&self) -> bool {
+        self.turn.is_awaited()
     }
 
     /// Writes the offset and time indexes, for as long as the lock is held.
@@ -152,52 +133,120 @@ impl<'a> SegmentWriter<'a> {
         TxnIndexWriter::new(self.files())
     }
 
-    /// Writes some of the unwritten batches below `end`, at least one. `gather` adds their bytes
-    /// to the buffer. They are not durable on return, nor entered in the log's state.
-    pub async fn write(
+    /// Gathers the oldest unwritten batches below `end` for one write: at least one, and at most
+    /// `max_bytes`. `gather` adds their bytes to the buffer.
+    pub async fn prepare(
         &self,
-        end: Offset,
+        (end, max_bytes): (Offset, usize),
         mode: WriteMode,
         gather: impl AsyncFnOnce(&[Extent], &mut BytesMut) -> Result<()>,
-    ) -> Result<Written> {
-        let (index, extents) = self.plan(end);
-        let (segment, block) = (self.log.state().segments[index], self.dir().disk().block_size());
+    ) -> Result<SegmentWrite> {
+        let index = self.log.state().segment_of(self.log.state().written_end());
+        let (extents, segment) =
+            (self.plan(index, 0, end, max_bytes), self.log.state().segments[index]);
         let file = match segment.written {
             0 => self.roll(index).await?,
             _ => self.files().open_written(&segment, Mode::Direct).await?,
         };
-        let lead = self.last_block(&segment, &*file).await?;
-        let len = lead.len() + extents.iter().map(|extent| extent.len as usize).sum::<usize>();
-        let mut buffer = buffer::aligned(len.next_multiple_of(block));
-        buffer.extend_from_slice(&lead);
+        let mut buffer = self.begin_buffer(&self.last_block(&segment, &*file).await?, &extents);
         gather(&extents, &mut buffer).await?;
-        assert_eq!(buffer.len(), len, "{} has gathered other batches than it planned", self.log);
-        buffer::pad(&mut buffer, block);
-
-        let (buffer, position) = (buffer.freeze(), u64::from(segment.written) - lead.len() as u64);
+        let write = self.seal((file, segment.base, segment.written.into()), buffer, &extents);
         if mode == WriteMode::Direct {
-            self.preallocate(&*file, position + buffer.len() as u64).await;
+            self.preallocate(&*write.file, write.position + write.buffer.len() as u64).await;
         }
-        self.active.borrow_mut().is_open_ended = true;
-        let at = || self.files().path(segment.base, Part::Log);
-        file.write(position, buffer.clone()).await.doing(Action::Write, at)?;
-        self.dir().stats().segment_bytes += buffer.len() as u64;
-        let (base, lead, batches) = (segment.base, lead.len(), extents.len());
-        Ok(Written { file, base, buffer, lead, batches, mode })
+        Ok(write)
     }
 
-    /// The oldest unwritten batches below `end` that make one write, and their segment's index.
-    fn plan(&self, end: Offset) -> (usize, Vec<Extent>) {
-        let state = self.log.state();
-        let index = state.segment_of(state.written_end());
+    /// Likewise for the batches behind those of `previous` and the writes before it, which are
+    /// `skipped` in all. `gather` is told how many it is to add. `None` if they start a segment, or
+    /// need more space: where allocating means setting the length, it could cut off a write in flight.
+    pub fn prepare_after(
+        &self,
+        (previous, skipped): (&SegmentWrite, usize),
+        end: Offset,
+        gather: impl FnOnce(usize, &mut BytesMut),
+    ) -> Option<SegmentWrite> {
+        let index = self.log.state().segment_of(previous.base);
+        let extents =
+            Some(self.plan(index, skipped, end, usize::MAX)).filter(|it| !it.is_empty())?;
+        let written = previous.position + previous.added.end as u64;
+        let reach = written + extents.iter().map(|extent| u64::from(extent.len)).sum::<u64>();
+        if reach.next_multiple_of(self.block_bytes() as u64) > self.active.borrow().allocated_bytes
+        {
+            return None;
+        }
+        let mut buffer = self.begin_buffer(previous.last_block(self.block_bytes()), &extents);
+        gather(extents.len(), &mut buffer);
+        Some(self.seal((previous.file.clone(), previous.base, written), buffer, &extents))
+    }
+
+    fn block_bytes(&self) -> usize {
+        self.dir().disk().block_size()
+    }
+
+    /// The unwritten batches of the segment at `index` that make one write, but for the oldest `skipped`.
+    fn plan(&self, index: usize, skipped: usize, end: Offset, max_bytes: usize) -> Vec<Extent> {
+        let (state, mut bytes) = (self.log.state(), 0);
         let end = end.min(state.segment_end(index));
-        let (mut bytes, limit) = (0, WRITE_BYTES.min(self.dir().limits().write_buffer_bytes));
-        let extents = state.unwritten_extents().take_while(|extent| {
+        let limit = max_bytes.min(WRITE_BYTES).min(self.dir().limits().write_buffer_bytes);
+        let extents = state.unwritten_extents().skip(skipped).take_while(|extent| {
             let first = bytes == 0;
             bytes += extent.len as usize;
             extent.base_offset < end && (first || bytes <= limit)
         });
-        (index, extents.copied().collect())
+        extents.copied().collect()
+    }
+
+    fn begin_buffer(&self, lead: &[u8], extents: &[Extent]) -> BytesMut {
+        let len = lead.len() + extents.iter().map(|extent| extent.len as usize).sum::<usize>();
+        let mut buffer = buffer::aligned(len.next_multiple_of(self.block_bytes()));
+        buffer.extend_from_slice(lead);
+        buffer
+    }
+
+    /// `written` is where in the file the first of `extents` goes.
+    fn seal(
+        &self,
+        (file, base, written): (Rc<dyn File>, Offset, u64),
+        mut buffer: BytesMut,
+        extents: &[Extent],
+    ) -> SegmentWrite {
+        let lead = written as usize % self.block_bytes();
+        let added = lead..lead + extents.iter().map(|extent| extent.len as usize).sum::<usize>();
+        assert_eq!(
+            buffer.len(),
+            added.end,
+            "{} has gathered other batches than it planned",
+            self.log
+        );
+        buffer::pad(&mut buffer, self.block_bytes());
+        SegmentWrite {
+            position: written - lead as u64,
+            buffer: buffer.freeze(),
+            batches: extents.len(),
+            end: extents[extents.len() - 1].next_offset(),
+            ended: Commit::default(),
+            file,
+            base,
+            added,
+        }
+    }
+
+    /// Makes a write, which `previous` may still be in flight before. It is not durable on return,
+    /// nor entered in the log's state.
+    pub fn write<'s>(
+        &'s self,
+        write: &SegmentWrite,
+        previous: Option<&SegmentWrite>,
+    ) -> impl Future<Output = Result<()>> + use<'s, 'a> {
+        let (write, previous) = (write.clone(), previous.map(|previous| previous.ended.clone()));
+        async move {
+            self.active.borrow_mut().is_open_ended = true;
+            let at = || self.files().path(write.base, Part::Log);
+            write.perform(self.block_bytes(), previous).await.doing(Action::Write, at)?;
+            self.dir().stats().segment_bytes += write.buffer.len() as u64;
+            Ok(())
+        }
     }
 
     async fn last_block(&self, segment: &Segment, file: &dyn File) -> Result<Bytes> {
@@ -256,21 +305,29 @@ impl<'a> SegmentWriter<'a> {
         }
     }
 
-    /// The write, all before it, and the file's name are durable on return.
-    pub async fn sync_written(&self, written: &Written) -> Result<()> {
-        self.sync_file(written.base, &*written.file).await?;
-        self.sync_names().await
+    /// A write that has completed, all before it, and the file's name are durable on return.
+    pub fn sync_through<'s>(
+        &'s self,
+        write: &SegmentWrite,
+    ) -> impl Future<Output = Result<()>> + use<'s, 'a> {
+        let (base, file) = (write.base, write.file.clone());
+        async move {
+            self.sync_file(base, &*file).await?;
+            self.sync_names().await
+        }
     }
 
-    /// Enters a write in the log's state, so that reads may use the file. `synced_at` is for one
-    /// that has been synced: the address at which the tail cache keeps its buffer.
-    pub fn finish(&self, written: Written, synced_at: Option<Address>) {
-        let Written { base, buffer, lead, batches, mode, .. } = written;
+    /// Enters the oldest write in the log's state, so that reads may use the file. `synced_at` is for
+    /// one that has been synced: the address at which the tail cache keeps its buffer.
+    pub fn finish(&self, write: &SegmentWrite, mode: WriteMode, synced_at: Option<Address>) {
+        let (base, buffer, batches, lead) =
+            (write.base, &write.buffer, write.batches, write.added.start);
         let (log, mut indexer, mut at) = (self.log, self.indexer.borrow_mut(), lead);
         let interval = log.config().index_interval_bytes;
         log.update(|state| {
             let first = state.first_unwritten();
             let start = state.segments[state.segment_of(base)].written as usize - lead;
+            assert_eq!(start as u64, write.position, "{log} has finished its writes out of order");
             for extent in state.extents.range_mut(first..first + batches) {
                 let header = BatchHeader::parse(&buffer[at..]).expect("it was parsed before");
                 assert_eq!(header.base_offset, extent.base_offset, "{log} gathered a wrong batch");
@@ -282,7 +339,7 @@ impl<'a> SegmentWriter<'a> {
             }
             state.mark_written(batches);
         });
-        let partial = &buffer[at - at % self.dir().disk().block_size()..at];
+        let partial = write.last_block(self.block_bytes());
         let mut active = self.active.borrow_mut();
         active.tail_block = None;
         let permit = self.resources.tail_blocks.take_up_to(partial.len());

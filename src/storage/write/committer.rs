@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::direct::DirectWriter;
 use super::policy::{Activity, Choice, RoutePolicy};
 use crate::storage::dir::{LogDir, SpaceAccount};
-use crate::storage::flush::{Backlog, Flusher};
+use crate::storage::flush::{Backlog, Flusher, Urgency};
 use crate::storage::local::{LocalLog, LogTable};
 use crate::storage::log::URGENT;
 use crate::storage::recorder::{LogJournal, LogShare};
@@ -84,16 +84,16 @@ impl Committer {
         };
         match self.policy.choose(&activity) {
             Choice::Journal => {}
-            Choice::FlushEarly => self.flush_early(log),
+            Choice::FlushEarly(urgency) => self.flush_early(log, urgency),
             Choice::Direct => self.direct.take_on(log),
         }
     }
 
-    fn flush_early(&self, log: &Rc<LocalLog>) {
+    fn flush_early(&self, log: &Rc<LocalLog>, urgency: Urgency) {
         if !log.route().set_flushing_early(true) {
             let (flusher, log) = (self.flusher.clone(), log.clone());
             self.dir.spawn(async move {
-                flusher.flush(std::slice::from_ref(&log)).await;
+                flusher.flush(std::slice::from_ref(&log), urgency).await;
                 log.route().set_flushing_early(false);
             });
         }

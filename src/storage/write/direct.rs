@@ -1,22 +1,30 @@
 //! The direct route: a busy log's batches go straight to its segments, and so are written once.
 //!
 //! A durable journal entry names the log first, so that recovery knows whose files to scan. Each
-//! batch is acknowledged after its own file's sync, and a later frame vouches for it.
+//! batch is acknowledged after its own file's sync, and a later frame vouches for it. A few writes are in
+//! flight at once, so that the drive has work while a sync ends and the next buffer is gathered.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::task::Waker;
+use std::time::Duration;
 
-use super::policy::{DIRECT_IDLE_MAX, RoutePolicy};
+use super::policy::{DIRECT_IDLE_MAX, DIRECT_IN_FLIGHT_BYTES, RoutePolicy};
+use crate::io::sync::{Budget, Permit};
 use crate::record::Offset;
 use crate::storage::cache::{Spans, TailCache};
+use crate::storage::commit::Commit;
 use crate::storage::dir::LogDir;
 use crate::storage::error::Result;
 use crate::storage::flush::{Backlog, Flusher};
 use crate::storage::format::address::{Address, Extent};
 use crate::storage::local::LocalLog;
 use crate::storage::log::Change;
+use crate::storage::pipeline::Pipeline;
 use crate::storage::recorder::Recorder;
-use crate::storage::segment::{SegmentWriter, WriteMode};
+use crate::storage::segment::{SegmentWrite, SegmentWriter, WriteMode};
 
 /// The most that recovery may have to scan for want of a frame that vouches for it.
 const UNVOUCHED_BYTES: usize = 8 << 20;
@@ -30,12 +38,23 @@ pub struct DirectWriter {
     flusher: Rc<Flusher>,
     policy: RoutePolicy,
     tasks: Cell<usize>,
+    /// The bytes of all logs' groups that have been taken and are not durable yet.
+    in_flight: Rc<Budget>,
 }
 
 /// One log's time on the direct route.
 struct Task {
     log: Rc<LocalLog>,
     unvouched_bytes: Cell<usize>,
+}
+
+/// The batches that were staged at one moment, which are acknowledged together.
+struct Group {
+    commit: Commit,
+    end: Offset,
+    started: Duration,
+    bytes: usize,
+    _in_flight: Permit,
 }
 
 impl DirectWriter {
@@ -56,6 +75,7 @@ impl DirectWriter {
             flusher: flusher.clone(),
             policy,
             tasks: Cell::new(0),
+            in_flight: Budget::new(DIRECT_IN_FLIGHT_BYTES),
         })
     }
 
@@ -80,11 +100,14 @@ impl DirectWriter {
             if !is_busy || !self.policy.stays_direct(route.commit_bytes()) || route.is_leaving() {
                 break writer;
             }
-            if let Err(error) = self.commit(&task, &writer).await {
+            let mut groups = VecDeque::new();
+            if let Err(error) = self.commit(&task, &writer, &mut groups).await {
+                // The batches are still staged: the journal takes them, or fails them.
                 log.on_write_error(&error);
+                self.recorder.journal_staged(log, &writer);
+                groups.into_iter().for_each(|group| self.recorder.journal().adopt(group.commit));
                 break writer;
             }
-            writer.update_indexes(WriteMode::Direct).await;
         };
         self.recorder.journal_staged(log, &writer);
         route.end_direct();
@@ -98,48 +121,97 @@ impl DirectWriter {
         self.dir.status().room().notify();
     }
 
-    /// What is staged now is durable on return.
-    async fn commit(&self, task: &Task, writer: &SegmentWriter<'_>) -> Result<()> {
-        let (log, runtime) = (&task.log, self.dir.runtime());
+    /// What is staged now is durable on return, and so is what has joined it meanwhile. After an
+    /// error no write is in flight, and `groups` has those that are not durable.
+    async fn commit(
+        &self,
+        task: &Task,
+        writer: &SegmentWriter<'_>,
+        groups: &mut VecDeque<Group>,
+    ) -> Result<()> {
+        let (log, mut pipeline) = (&task.log, Pipeline::default());
         log.route().journalled().durable().await?;
         log.check()?;
-        let (commit, end, started) = (log.route().take_commit(), log.state().end, runtime.now());
-        match self.write_staged(task, writer, end).await {
-            Ok(bytes) => {
-                self.dir.stats().observe_commit(bytes, runtime.now() - started);
-                log.route().observe_commit(bytes);
-                log.note_durable(end, bytes);
-                commit.finish(true);
-                self.backlog.note_commit();
-                Ok(())
+        groups.push_back(self.take_group(log));
+        loop {
+            self.acknowledge(log, groups);
+            writer.update_indexes(WriteMode::Direct).await;
+            let Some(Group { end, .. }) = groups.back() else { return Ok(()) };
+            if pipeline.is_empty() {
+                // It starts at the file's written end, so it takes along what the journal alone had.
+                let write = self
+                    .flusher
+                    .prepare(log, writer, (*end, usize::MAX), &Spans::default())
+                    .await?;
+                pipeline.push(Box::pin(writer.write(&write, None)), write);
             }
-            Err(error) => {
-                // The batches are still staged: the journal takes them, or fails them.
-                log.on_write_error(&error);
-                self.recorder.journal_staged(log, writer);
-                self.recorder.journal().adopt(commit);
-                Err(error)
+            let durable = poll_fn(|context| {
+                while self
+                    .add_write((log, writer), &mut pipeline, groups, context.waker())
+                    .is_some()
+                {}
+                pipeline.poll_durable(context, |newest| Box::pin(writer.sync_through(newest)))
+            });
+            for write in durable.await? {
+                let address = self.cache.borrow_mut().add_direct(write.buffer().clone());
+                let bytes = self.vouch(task, write.batches());
+                let group = groups.iter_mut().find(|group| group.end >= write.end());
+                group.expect("each write is part of a group").bytes += bytes;
+                writer.finish(&write, WriteMode::Direct, Some(address));
+                self.flusher.forget_written(log);
             }
         }
     }
 
-    /// Each write starts at the file's written end, so it takes along what the journal alone had.
-    async fn write_staged(
+    fn take_group(&self, log: &LocalLog) -> Group {
+        let _in_flight = self.in_flight.take(log.route().waiting_bytes());
+        let (commit, started) = (log.route().take_commit(), self.dir.runtime().now());
+        Group { commit, end: log.state().end, started, bytes: 0, _in_flight }
+    }
+
+    /// Starts a write behind those in flight, if one is worth it. Whoever waits for the log's lock
+    /// gets it once those have ended.
+    fn add_write<'w>(
         &self,
-        task: &Task,
-        writer: &SegmentWriter<'_>,
-        end: Offset,
-    ) -> Result<usize> {
-        let (log, mut bytes) = (&task.log, 0);
-        while log.state().written_end() < end {
-            let written = self.flusher.write_next(log, writer, end, &Spans::default()).await?;
-            writer.sync_written(&written).await?;
-            let address = self.cache.borrow_mut().add_direct(written.buffer().clone());
-            bytes += self.vouch(task, written.batches());
-            writer.finish(written, Some(address));
-            self.flusher.forget_written(log);
+        (log, writer): (&LocalLog, &'w SegmentWriter<'_>),
+        pipeline: &mut Pipeline<'w, SegmentWrite>,
+        groups: &mut VecDeque<Group>,
+        waker: &Waker,
+    ) -> Option<()> {
+        let (previous, route, in_flight) =
+            (pipeline.newest()?, log.route(), pipeline.items().len());
+        if previous.end() >= groups.back()?.end {
+            route.watch(waker);
+            let may_go_on = !self.in_flight.is_contended()
+                && !writer.is_wanted()
+                && !route.is_leaving()
+                && log.check().is_ok();
+            (may_go_on && self.policy.adds_write(in_flight, route.waiting_bytes())).then_some(())?;
+            groups.push_back(self.take_group(log));
         }
-        Ok(bytes)
+        self.policy.adds_write(in_flight, usize::MAX).then_some(())?;
+        let skipped: usize = pipeline.items().map(SegmentWrite::batches).sum();
+        // Batches that are in the journal may have to be read back, so they wait for an empty pipeline.
+        let first = (skipped + route.staged_count()).checked_sub(log.state().unwritten)?;
+        let gather = |count, out: &mut _| route.copy_staged(first..first + count, out);
+        let write = writer.prepare_after((previous, skipped), groups.back()?.end, gather)?;
+        let step = writer.write(&write, Some(previous));
+        pipeline.push(Box::pin(step), write);
+        self.dir.stats().pipelined_writes += 1;
+        Some(())
+    }
+
+    fn acknowledge(&self, log: &LocalLog, groups: &mut VecDeque<Group>) {
+        let written_end = log.state().written_end();
+        while let Some(Group { commit, end, started, bytes, .. }) =
+            groups.pop_front_if(|it| it.end <= written_end)
+        {
+            self.dir.observe_commit(bytes, started);
+            log.route().observe_commit(bytes);
+            log.note_durable(end, bytes);
+            commit.finish(true);
+            self.backlog.note_commit();
+        }
     }
 
     /// Journals the headers of the staged batches among the oldest `count` unwritten ones.

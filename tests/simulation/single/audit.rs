@@ -130,6 +130,8 @@ pub fn check_drives(machine: &Machine) {
         count(Mark::MemoryReads, stats.memory_reads);
         count(Mark::JournalReads, stats.journal_reads);
         count(Mark::SegmentReads, stats.segment_reads);
+        count(Mark::PipelinedWrites, stats.pipelined_writes);
+        count(Mark::ReadsAhead, stats.reads_ahead);
         count(Mark::Checkpoints, stats.checkpoints);
         count(Mark::ProducersEvicted, stats.producers_evicted);
         count(Mark::ProducerSearches, stats.producer_searches);

@@ -10,7 +10,7 @@ marks! {
     RecordsChecked, MemoryReads, JournalReads, SegmentReads, TimeLookups,
     Cuts, Restarts, StartsAdvanced, Expiries, CompactionPasses, KeyMapsFilled,
     ValuesCompacted, TombstonesCompacted, TopicsDeleted, ConfigsChanged, OffsetsCommitted,
-    ProducersEvicted, ProducerSearches, FlipsFenced,
+    ProducersEvicted, ProducerSearches, FlipsFenced, PipelinedWrites, ReadsAhead,
 }
 
 /// The marks that are known only from words in the log.

@@ -2,6 +2,7 @@
 
 mod journal;
 mod producers;
+mod read_ahead;
 mod rot;
 mod upkeep;
 

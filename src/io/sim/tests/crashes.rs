@@ -150,7 +150,7 @@ fn a_removed_directory_may_come_back_whole_or_emptied() {
     assert_outcomes(&["file -", "file topic -", "file topic a"], |rig| {
         nested_file(rig);
         rig.ok(rig.drive.sync_all());
-        rig.ok(rig.drive.remove_dir(path("/data/topic")));
+        rig.ok(rig.drive.discard(path("/data/topic")));
         rig.sim.power_cut();
         rig.ok(rig.drive.list(path("/data"))).join(" ") + " " + &rig.letters("/data/topic/log")
     });

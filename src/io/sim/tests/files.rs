@@ -50,7 +50,7 @@ fn names_follow_the_contract_of_the_disk_trait() {
     assert_eq!(rig.ok(rig.ok(disk.create(path(FILE), Mode::Direct)).size()), SECTOR as u64);
     rig.ok(disk.create_dir(path("/data")));
     rig.ok(disk.remove_file(path("/data/none/file")));
-    rig.ok(disk.remove_dir(path("/data/none")));
+    rig.ok(disk.discard(path("/data/none")));
     assert_eq!(rig.error(disk.create_dir(path("/data/none/child"))), Some(libc::ENOENT));
     assert_eq!(rig.error(disk.open(path("/data"), Mode::Direct)), Some(libc::EISDIR));
     assert_eq!(rig.drive.files(), [(FILE.into(), SECTOR as u64)]);

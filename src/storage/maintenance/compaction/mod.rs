@@ -121,7 +121,8 @@ impl Cleaner {
         let segments = log.state().segments_within(start, end);
         for segment in segments.into_iter().filter(|_| start < end) {
             let aborted = AbortedTransactions::of(&self.dir, log, &segment).await?;
-            let mut cursor = log.files().cursor(segment, Mode::Direct).await?;
+            let mut cursor =
+                log.files().cursor(segment, Mode::Direct).await?.in_background(&self.dir);
             while let Some(batch) = cursor.verified_batch(log).await? {
                 log.check_running()?;
                 if batch.header.last_offset() < start

@@ -28,6 +28,7 @@ use crate::storage::segment::Indexer;
 const WRITE_BYTES: usize = 256 << 10;
 
 struct Output {
+    dir: Rc<LogDir>,
     file: Rc<dyn File>,
     segment: Segment,
     indexer: Indexer,
@@ -60,6 +61,7 @@ impl Output {
         let full = std::mem::replace(&mut self.buffer, buffer::aligned(WRITE_BYTES));
         let position = self.position;
         self.position += full.len() as u64;
+        let _admitted = self.dir.background().admit(full.len()).await;
         self.file.write(position, full.freeze()).await
     }
 }
@@ -142,7 +144,7 @@ impl SegmentRewriter {
                 return Ok(None);
             }
             self.recorder.record(log, Change::Untidy).durable().await?;
-            self.dir.disk().remove_file(&path).await.doing(Action::Remove, at)?;
+            self.dir.disk().discard(&path).await.doing(Action::Remove, at)?;
             self.dir.disk().create(&path, Mode::Direct).await.doing(Action::Create, at)?
         };
         let written = self.write_run(log, (run, end), filter, file).await;
@@ -159,7 +161,7 @@ impl SegmentRewriter {
                 {
                     log.on_write_error(error);
                 }
-                self.dir.disk().remove_file(&path).await.doing(Action::Remove, at)?;
+                self.dir.disk().discard(&path).await.doing(Action::Remove, at)?;
                 return if overtaken() {
                     Ok(None)
                 } else {
@@ -189,11 +191,13 @@ impl SegmentRewriter {
         let (peak, appended_ms) = (Peak::NONE, last.appended_ms);
         let segment = Segment { size: 0, peak, appended_ms, tombstones_due_ms: None, ..first };
         let (indexer, buffer) = (Indexer::resume(None), buffer::aligned(WRITE_BYTES));
-        let mut output = Output { file, segment, indexer, buffer, position: 0 };
+        let mut output =
+            Output { dir: self.dir.clone(), file, segment, indexer, buffer, position: 0 };
         let mut pacer = self.dir.pacer();
         for segment in run {
             let aborted = AbortedTransactions::of(&self.dir, log, segment).await?;
-            let mut cursor = log.files().cursor(*segment, Mode::Direct).await?;
+            let mut cursor =
+                log.files().cursor(*segment, Mode::Direct).await?.in_background(&self.dir);
             while let Some(batch) = cursor.verified_batch(log).await? {
                 log.check_running()?;
                 // The last batch stays even when empty, so that a reader can reach its end.
