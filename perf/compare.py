@@ -13,6 +13,7 @@ from pathlib import Path
 
 import commits
 import footprint
+import jetstream
 import latency
 import replication
 import report
@@ -23,26 +24,35 @@ from rig import Rig, expand_cpus
 
 SCENARIOS = {
     "large": throughput.large,
+    "one-partition": throughput.one_partition,
     "tmpfs": throughput.tmpfs,
     "kafka-tools": throughput.kafka_tools,
     "tls": throughput.tls,
     "small": throughput.small,
     "transactions": commits.transactions,
     "partitions": throughput.partitions,
+    "sustained": throughput.sustained,
     "10000": footprint.ten_thousand,
     "100000": throughput.hundred_thousand,
     "steady": latency.steady,
+    "steady-tmpfs": latency.steady_on_tmpfs,
     "disturbed": latency.disturbed,
+    "disturbed-tmpfs": latency.disturbed_on_tmpfs,
     "catch-up": throughput.catch_up,
     "start": footprint.start_empty,
     "budget": footprint.budget,
+    "near-budget": throughput.near_budget,
     "growth": footprint.growth,
     "engine": scaling.engine,
     "messages": scaling.messages,
+    "idle-cores": scaling.idle_cores,
     "replicated": replication.replicated,
     "fail-over": replication.wide_fail_over,
     "cores": throughput.cores,
 }
+# These run only when they are named.
+OPTIONAL = {"nats": jetstream.durable_peer}
+KNOWN = SCENARIOS | OPTIONAL
 QUICK = ("large", "small", "partitions", "steady")
 SAMPLES = CACHE / "perf-samples.json"
 
@@ -50,7 +60,7 @@ SAMPLES = CACHE / "perf-samples.json"
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="perf/run", description=__doc__)
     add, cpus = parser.add_argument, sorted(os.sched_getaffinity(0))
-    add("scenarios", nargs="*", metavar="SCENARIO", help=f"run only these: {', '.join(SCENARIOS)}")
+    add("scenarios", nargs="*", metavar="SCENARIO", help=f"run only these: {', '.join(KNOWN)}")
     add("--quick", action="store_true", help="short runs of the main rows; writes no page")
     add("--repeats", type=int, default=3, metavar="N", help="runs of each workload (default 3)")
     add("--broker-cpus", default=str(cpus[0]), metavar="LIST", help="where the brokers run")
@@ -58,8 +68,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--drive", type=Path, action="append", metavar="DIR", help="a directory on each drive")
     add("--binary", type=Path, help="a corelog to measure instead of a fresh release build")
     arguments = parser.parse_args()
-    if unknown := set(arguments.scenarios) - set(SCENARIOS):
-        parser.error(f"there is no scenario {min(unknown)}; choose from {', '.join(SCENARIOS)}")
+    if unknown := set(arguments.scenarios) - set(KNOWN):
+        parser.error(f"there is no scenario {min(unknown)}; choose from {', '.join(KNOWN)}")
     if set(expand_cpus(arguments.broker_cpus)) & set(expand_cpus(arguments.load_cpus)):
         parser.error("the brokers and the load need different CPUs")
     if arguments.repeats < 1:
@@ -77,7 +87,7 @@ def main() -> None:
     kept = json.loads(SAMPLES.read_text()) if keeps else {}
     for name in arguments.scenarios or (QUICK if arguments.quick else SCENARIOS):
         print(f"Measuring {name}", file=sys.stderr)
-        SCENARIOS[name](rig)
+        KNOWN[name](rig)
         if not arguments.quick:
             SAMPLES.write_text(json.dumps(kept | rig.samples))
     print(html.unescape(report.table(rig.samples)))

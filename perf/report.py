@@ -34,7 +34,7 @@ def verdict(row: Row, ratio: float) -> str:
 
 
 def has_every_row(samples: Samples) -> bool:
-    return all(row.ours in samples for row in ROWS)
+    return all(row.ours in samples for row in ROWS if not row.is_optional)
 
 
 def table(samples: Samples) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -87,14 +88,22 @@ class Rig:
             *flags,
         ]
 
-    def bench(self, broker: Broker, topic: str, *flags: str, peers: Sequence[Broker] = ()) -> Load:
+    def bench(
+        self,
+        broker: Broker,
+        topic: str,
+        *flags: str,
+        peers: Sequence[Broker] = (),
+        syncs: bool = True,
+    ) -> Load:
         """The CPU of `peers`, the cluster's other brokers, counts too."""
         # Each sync charges the write-back of dirty pages to the run that dirtied them.
-        os.sync()
+        sync = os.sync if syncs else lambda: None
+        sync()
         meter = CpuMeter(*(each.process_id for each in (broker, *peers)))
         command = [*self.bench_command(broker, topic, flags), f"--broker-pid={broker.process_id}"]
         result = json.loads(run(command, timeout_seconds=3600))
-        os.sync()
+        sync()
         cpu = meter.read()
         if result["log_growth_records"] not in (None, result["records_acked"]):
             raise HarnessError(f"{broker.name} does not hold the records that it acknowledged")
@@ -107,7 +116,8 @@ class Rig:
         """
         run([self.binary, "topic", "delete", "--bootstrap", broker.address, topic])
         deadline = time.monotonic() + 120
-        while any(broker.segment_directory.glob(f"{topic}-*")):
+        directory = broker.segment_directory
+        while any(directory.glob(f"{topic}-*")) or any(directory.parent.glob(".corelog-deleted/*")):
             if time.monotonic() > deadline:
                 raise broker.failure(f"did not remove the files of {topic}")
             time.sleep(0.1)
@@ -129,6 +139,26 @@ class Rig:
             job: Mapping[str, Any] = json.loads(run(command))["jobs"][0]
         os.sync()
         return job
+
+    def fio_at_its_best(self, files: int, gigabytes: float) -> float:
+        """Its megabytes a second at the best depth up to 4.
+
+        Four producers with five requests each keep 20 batches of a partition in flight. Half of
+        them are being written while the other half arrive, so its writes are of ten batches.
+        """
+        size = f"--size={round(gigabytes * self.scale * 1000 / files)}M"
+        engines = [
+            ["--ioengine=psync"],
+            *(["--ioengine=io_uring", f"--iodepth={it}"] for it in (2, 4)),
+        ]
+        jobs = [self.fio(f"--numjobs={files}", "--bs=640k", size, *engine) for engine in engines]
+        return float(max(job["write"]["bw_bytes"] for job in jobs) / 1e6)
+
+
+def metrics_page(address: str) -> str:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{address}/metrics") as reply:
+        return str(reply.read().decode())
 
 
 def drop_from_page_cache(broker: Broker, topic: str) -> None:

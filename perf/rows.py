@@ -15,6 +15,8 @@ class Row:
     # Bounds on ours divided by the other. A row with neither is there to inform.
     at_least: float | None = None
     at_most: float | None = None
+    # The page is written without it, if it has not been measured.
+    is_optional: bool = False
 
 
 def versus_kafka(
@@ -27,9 +29,9 @@ def versus_kafka(
     return Row(workload, measure, f"{name}.corelog", f"{name}.Kafka", "Kafka", at_least, at_most)
 
 
-def tenfold(what: str, label: str, name: str, measure: str) -> Row:
+def tenfold(what: str, label: str, name: str, measure: str, at_most: float = 12) -> Row:
     samples = f"{what}.{name}"
-    return Row(label, measure, f"{samples}.tenfold", f"{samples}.once", "a tenth", at_most=12)
+    return Row(label, measure, f"{samples}.tenfold", f"{samples}.once", "a tenth", at_most=at_most)
 
 
 def under_tls(workload: str, what: str) -> list[Row]:
@@ -39,15 +41,52 @@ def under_tls(workload: str, what: str) -> list[Row]:
     ]
 
 
+def at_a_fixed_rate(steady: str, disturbed: str, suffix: str) -> list[Row]:
+    calm, busy = f"steady{suffix}", f"disturbed{suffix}"
+    ack, end_to_end, probe = "ack p99, ms", "end-to-end p99, ms", "synced writes beside it"
+    allowed = (f"{calm}.end_to_end_ms.allowed", "Kafka plus two syncs")
+    return [
+        Row(steady, ack, f"{calm}.ack_ms.corelog", f"{calm}.probe_ms.corelog", probe, at_most=3),
+        Row(steady, "ms stalled by the VM's host", f"{calm}.stolen_ms.corelog", 1000, "in each"),
+        versus_kafka(steady, end_to_end, f"{calm}.end_to_end_ms"),
+        Row(steady, end_to_end, f"{calm}.end_to_end_ms.corelog", *allowed, at_most=1),
+        Row(
+            disturbed,
+            ack,
+            f"{busy}.ack_ms.corelog",
+            f"{busy}.ack_ms.calm",
+            "undisturbed",
+            at_most=1.5,
+        ),
+        Row(disturbed, ack, f"{busy}.ack_ms.corelog", f"{busy}.probe_ms.corelog", probe),
+        Row(
+            disturbed,
+            "longest gap between polls, ms",
+            f"{busy}.poll_gap_ms.corelog",
+            2.048,
+            "limit",
+            at_most=1,
+        ),
+    ]
+
+
+def versus_fio(workload: str, ours: str, fio: str, at_least: float) -> Row:
+    return Row(workload, "MB/s", ours, f"{fio}.mb_per_s.fio", "fio", at_least)
+
+
+def versus_nats(workload: str, measure: str, name: str) -> Row:
+    return Row(workload, measure, f"{name}.corelog", f"{name}.NATS", "NATS", is_optional=True)
+
+
 LARGE = "1 KiB records, 64 KiB batches, 12 partitions"
 TAILING = "The same with a tailing consumer"
-TMPFS = "The same on tmpfs, produce alone"
+TMPFS = "12 partitions on tmpfs, produce alone"
 TOOL = "The same from Kafka's ProducerPerformance"
 TRANSACTIONS = "Transactions of 12 records in 3 partitions, 16 Java producers"
 KEYED = "Keyed 1 KiB records, 4 KiB batches, 50 partitions a request, 1,000 partitions"
 TEN_THOUSAND = "The same at 10,000 partitions"
 WIDEST = "The same at 100,000, twice round a 6 GB journal"
-STEADY = "20,000 records a second, 100 producers"
+STEADY = "1,000 records a second, 100 producers"
 COLD = "Catch-up read of a cold backlog"
 PARTITIONS = "100,000 partitions against 10,000"
 CONNECTIONS = "10,000 connections against 1,000"
@@ -62,14 +101,23 @@ AT_100 = ("keyed-100.mb_per_s.corelog", "itself at 100")
 
 ROWS = [
     versus_kafka(LARGE, "CPU s/GB", "large.cpu", at_most=0.5),
-    versus_kafka(LARGE, "MB/s", "large.mb_per_s"),
-    Row(LARGE, "MB/s", "large.mb_per_s.corelog", "large.mb_per_s.fio", "fio", at_least=0.8),
+    versus_kafka(LARGE, "MB/s", "large.mb_per_s", at_least=1),
+    versus_fio(LARGE, "large.mb_per_s.corelog", "large", 0.9),
     versus_kafka(TAILING, "CPU s/GB", "tailing.cpu", at_most=0.5),
-    versus_kafka(TAILING, "MB/s", "tailing.mb_per_s"),
-    Row(TAILING, "MB/s", "tailing.mb_per_s.corelog", "large.mb_per_s.fio", "fio", at_least=0.8),
+    versus_kafka(TAILING, "MB/s", "tailing.mb_per_s", at_least=1),
+    versus_fio(TAILING, "tailing.mb_per_s.corelog", "large", 0.9),
+    Row(
+        "The same near the budget, `memory=128MiB`",
+        "MB/s",
+        "tight.mb_per_s.corelog",
+        "tight.mb_per_s.ample",
+        "the default",
+        at_least=0.85,
+    ),
+    versus_fio("The same on 1 partition, produce alone", "one.mb_per_s.corelog", "one", 0.9),
     versus_kafka(TMPFS, "CPU s/GB", "tmpfs.cpu", at_most=0.5),
     versus_kafka(TMPFS, "MB/s", "tmpfs.mb_per_s"),
-    versus_kafka(TOOL, "CPU s/GB", "tool.cpu", at_most=0.5),
+    versus_kafka(TOOL, "CPU s/GB", "tool.cpu", at_most=0.35),
     versus_kafka(TOOL, "MB/s", "tool.mb_per_s"),
     versus_kafka(TOOL, "peak MiB", "tool.peak_mib", at_most=0.2),
     *under_tls("64 KiB batches over TLS, produce", "produce"),
@@ -78,8 +126,10 @@ ROWS = [
         "100 B records, one a request, 64 connections, 5 in flight",
         "requests/s",
         "small.requests",
-        at_least=4,
+        at_least=10,
     ),
+    versus_nats("The same against a peer that syncs", "requests/s", "nats.small"),
+    versus_nats("64 KiB batches against it", "MB/s", "nats.large"),
     versus_kafka(TRANSACTIONS, "commits/s", "transactions-16.commits", at_least=1),
     versus_kafka("The same from one producer", "commits/s", "transactions-1.commits", at_least=1),
     Row(
@@ -93,35 +143,15 @@ ROWS = [
     versus_kafka(KEYED, "MB/s", "keyed-1000.mb_per_s"),
     Row(TEN_THOUSAND, "MB/s", "keyed-10000.mb_per_s.corelog", *AT_100, at_least=0.8),
     versus_kafka(TEN_THOUSAND, "MB/s", "keyed-10000.mb_per_s", at_least=1),
-    Row(WIDEST, "MB/s", "keyed-100000.mb_per_s.corelog", *AT_100, at_least=0.5),
+    Row(WIDEST, "MB/s", "keyed-100000.mb_per_s.corelog", *AT_100, at_least=0.85),
     Row(WIDEST, "peak MiB", "keyed-100000.peak_mib.corelog", 1024, "limit", at_most=1),
     Row(WIDEST, "descriptors", "keyed-100000.descriptors.corelog", 4096, "limit", at_most=1),
-    Row(
-        STEADY,
-        "ack p99, ms",
-        "steady.ack_ms.corelog",
-        "steady.ack_ms.fio",
-        "fio's write and sync",
-        at_most=3,
+    versus_fio(
+        "1,000 partitions, twice round a 2 GB journal", "sustained-1000.mb_per_s", "sustained", 0.45
     ),
-    Row(STEADY, "ms stalled by the VM's host", "steady.stolen_ms.corelog", 1000, "in each"),
-    versus_kafka(STEADY, "end-to-end p99, ms", "steady.end_to_end_ms"),
-    Row(
-        STEADY,
-        "end-to-end p99, ms",
-        "steady.end_to_end_ms.corelog",
-        "steady.end_to_end_ms.allowed",
-        "Kafka plus two syncs",
-        at_most=1,
-    ),
-    Row(
-        "The same during a cold read, retention and compaction",
-        "ack p99, ms",
-        "disturbed.ack_ms.corelog",
-        "disturbed.ack_ms.calm",
-        "undisturbed",
-        at_most=2,
-    ),
+    versus_fio("The same at 10,000", "sustained-10000.mb_per_s", "sustained", 0.45),
+    *at_a_fixed_rate(STEADY, "The same during a cold read, retention and compaction", ""),
+    *at_a_fixed_rate("The fixed rate on tmpfs", "The same during that work", "-tmpfs"),
     versus_kafka(COLD, "MB/s", "catch_up.mb_per_s", at_least=1),
     versus_kafka(COLD, "CPU s/GB", "catch_up.cpu", at_most=1),
     versus_kafka("Start to first acknowledgement, empty", "s", "start.seconds", at_most=1 / 20),
@@ -140,7 +170,7 @@ ROWS = [
     ),
     tenfold("partitions", PARTITIONS, "create_ms", "create, ms"),
     tenfold("partitions", PARTITIONS, "metadata_ms", "Metadata, ms"),
-    tenfold("partitions", PARTITIONS, "fetch_ms", "fetch of all, ms"),
+    tenfold("partitions", PARTITIONS, "fetch_ms", "fetch of all, ms", 11),
     tenfold("partitions", PARTITIONS, "restart_ms", "restart, ms"),
     tenfold("partitions", PARTITIONS, "mib", "MiB"),
     tenfold("connections", CONNECTIONS, "connect_ms", "connect all, ms"),
@@ -171,7 +201,10 @@ ROWS = [
         at_most=1,
     ),
     Row(ENGINE, "MB/s", "engine.mb_per_s.2", "engine.mb_per_s.1", "one core", at_least=1.8),
+    Row(CALL, "&micro;s, one after another", "engine.lone_call_us.2", 15, "limit", at_most=1),
+    Row(CALL, "&micro;s, when both sleep", "engine.idle_call_us.2", 15, "limit", at_most=1),
     Row(CALL, "&micro;s, 256 at once", "engine.busy_call_us.2", "engine.lone_call_us.2", "alone"),
+    Row("64 idle cores", "CPU ms", "idle.64_cores_ms", 1000, "in each"),
     Row(MESSAGES, "a request of 1 partition", "messages.small", 2, "there and back"),
     Row(MESSAGES, "a request of 50 partitions", "messages.keyed", 2, "there and back"),
 ]

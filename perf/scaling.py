@@ -2,12 +2,13 @@
 
 import json
 import re
-import urllib.request
+import time
 from dataclasses import replace
 
 from brokers import Corelog, free_addresses, pinned, run
-from rig import Rig, expand_cpus
+from rig import Rig, expand_cpus, metrics_page
 from throughput import KEYED, SMALL
+from usage import CpuMeter
 
 
 def two_cpus(rig: Rig) -> str:
@@ -23,14 +24,13 @@ def engine(rig: Rig) -> None:
             result = json.loads(run(pinned(two_cpus(rig), command)))
             rig.note(f"engine.mb_per_s.{cores}", result["mb_per_s"])
             rig.note(f"engine.lone_call_us.{cores}", result["lone_call_us"])
+            rig.note(f"engine.idle_call_us.{cores}", result["idle_call_us"])
             rig.note(f"engine.busy_call_us.{cores}", result["busy_call_us"])
 
 
 def counters(address: str) -> tuple[float, float]:
     """The messages between cores and the produce requests so far."""
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://{address}/metrics") as reply:
-        page = reply.read().decode()
+    page = metrics_page(address)
 
     def total(series: str) -> float:
         return sum(map(float, re.findall(rf"^corelog_{series}.* (\S+)$", page, re.M)))
@@ -51,3 +51,16 @@ def messages(rig: Rig) -> None:
                 rig.bench(broker, name, *shape, "--duration=1s")
                 after = counters(address)
                 rig.note(f"messages.{name}", (after[0] - before[0]) / (after[1] - before[1]))
+
+
+def idle_cores(rig: Rig) -> None:
+    """What 64 cores cost once a load has ended, however few CPUs they have."""
+    seconds = 10 * rig.scale
+    with replace(rig, broker_cpus=two_cpus(rig)).broker(Corelog.name, {"cores": "64"}) as broker:
+        broker.start()
+        rig.bench(broker, "wide", *KEYED, "--partitions=128", "--duration=1s")
+        time.sleep(2)
+        for _ in range(rig.repeats):
+            meter = CpuMeter(broker.process_id)
+            time.sleep(seconds)
+            rig.note("idle.64_cores_ms", meter.read().process / seconds * 1e3)

@@ -61,15 +61,34 @@ def tailing_and_fio(rig: Rig, brokers: list[Broker], gigabytes: float) -> None:
         )
         rig.note(f"tailing.mb_per_s.{broker.name}", load.result["mb_per_s"])
         rig.note(f"tailing.cpu.{broker.name}", load.cpu_seconds_per_gigabyte())
-    # Four producers with five requests each keep 20 batches of a partition in flight. Half of
-    # them are being written while the other half arrive.
-    size = f"--size={round(gigabytes * rig.scale * 1000 / 12)}M"
-    job = rig.fio("--numjobs=12", "--bs=640k", "--ioengine=psync", size)
-    rig.note("large.mb_per_s.fio", job["write"]["bw_bytes"] / 1e6)
+    rig.note("large.mb_per_s.fio", rig.fio_at_its_best(12, gigabytes))
 
 
 def large(rig: Rig) -> None:
     large_batches(rig, "large", 3)
+
+
+def one_partition(rig: Rig) -> None:
+    shape, gigabytes = ("--partitions=1", *LARGE[1:]), 2
+    with rig.broker(Corelog.name) as broker:
+        broker.start()
+        for _ in range(rig.repeats):
+            load = rig.bench(broker, "one", *shape, f"--bytes={rig.gigabytes(gigabytes)}")
+            rig.note("one.mb_per_s.corelog", load.result["mb_per_s"])
+            rig.empty_topic(broker, "one")
+            rig.note("one.mb_per_s.fio", rig.fio_at_its_best(1, gigabytes))
+
+
+def near_budget(rig: Rig) -> None:
+    """Large batches with a consumer, in a process that is always close to its `memory`."""
+    shape = (*LARGE, "--consumers=1", f"--bytes={rig.gigabytes(2)}")
+    for _ in range(rig.repeats):
+        for name, settings in (("ample", {}), ("corelog", {"memory": "128MiB"})):
+            with rig.broker(Corelog.name, settings) as broker:
+                broker.start()
+                rig.note(
+                    f"tight.mb_per_s.{name}", rig.bench(broker, "large", *shape).result["mb_per_s"]
+                )
 
 
 def tmpfs(rig: Rig) -> None:
@@ -91,6 +110,8 @@ def tls(rig: Rig) -> None:
                     rig.empty_topic(broker, "tls")
                     broker.address = address
                     loads = {"produce": rig.bench(broker, "tls", *LARGE, size, *flags)}
+                    for path in broker.segment_directory.glob("tls-*/*.log"):
+                        path.read_bytes()
                     for _ in range(2):
                         loads["fetch"] = rig.bench(broker, "tls", "--mode=consume", *flags)
                     broker.address = plain
@@ -141,6 +162,20 @@ def partitions(rig: Rig) -> None:
                 for broker in brokers:
                     keyed(rig, broker, f"keyed-{count}", count)
             keyed(rig, brokers[1], "synced", 1000, 4)
+
+
+def sustained(rig: Rig) -> None:
+    """Keyed batches for twice the journal's size, so that the flushes are paid for."""
+    journal_gigabytes = 2
+    settings = {"journal.max.bytes": rig.gigabytes(journal_gigabytes)}
+    twice_round = f"--bytes={rig.gigabytes(2 * journal_gigabytes)}"
+    for _ in range(rig.repeats):
+        for count in (1000, 10_000):
+            with rig.broker(Corelog.name, settings) as broker:
+                broker.start()
+                load = rig.bench(broker, "keyed", *KEYED, f"--partitions={count}", twice_round)
+                rig.note(f"sustained-{count}.mb_per_s", load.result["mb_per_s"])
+        rig.note("sustained.mb_per_s.fio", rig.fio_at_its_best(12, journal_gigabytes))
 
 
 def hundred_thousand(rig: Rig) -> None:
