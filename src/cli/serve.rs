@@ -11,7 +11,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::config::{self, Config, Durability, Values};
-use crate::io::system::StopSignals;
+use crate::io::system::{self, StopSignals};
 use crate::server::{Broker, loggers};
 
 /// The flags that give a node its settings, which `serve` and `import` share.
@@ -116,6 +116,7 @@ impl Arguments {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let signals = StopSignals::block();
+    system::reserve_descriptor_table();
     start_logging(arguments.log_format);
     let config = arguments.config()?;
     abort_on_panic();

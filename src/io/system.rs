@@ -63,6 +63,15 @@ pub fn descriptor_limit() -> u64 {
     raise_limit(libc::RLIMIT_NOFILE)
 }
 
+/// Grows the kernel's table of descriptors now. Call it before there is a second thread: from then
+/// on, whoever opens the descriptor that makes it double waits 10 to 20 ms.
+pub fn reserve_descriptor_table() {
+    const DESCRIPTORS_MAX: u64 = 1 << 18;
+    let last = descriptor_limit().clamp(1, DESCRIPTORS_MAX) as libc::c_int - 1;
+    // SAFETY: neither call takes a pointer, and nothing else owns the copy. A failure gives -1.
+    unsafe { libc::close(libc::fcntl(libc::STDERR_FILENO, libc::F_DUPFD_CLOEXEC, last)) };
+}
+
 fn raise_limit(resource: libc::__rlimit_resource_t) -> u64 {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: each call reads or writes one live `rlimit`.

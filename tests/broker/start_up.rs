@@ -219,3 +219,10 @@ fn sixty_four_cores_serve_under_the_usual_memlock_limit() {
     assert_eq!(pinned.trim(), "0 kB");
     broker.stop();
 }
+
+#[test]
+fn the_table_of_descriptors_need_not_grow_under_a_core() {
+    let broker = Launch::new().ulimit("-n 4096").start();
+    let status = std::fs::read_to_string(broker.proc_directory().join("status")).unwrap();
+    assert!(status.contains("FDSize:\t4096\n"), "{status}");
+}
