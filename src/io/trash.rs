@@ -19,6 +19,8 @@ use super::{check, drive, system};
 const DIRECTORY: &str = ".corelog-deleted";
 /// A smaller file is freed quickly enough wherever that happens.
 const LARGE_BYTES: u64 = 1 << 20;
+/// In memory that goes for larger ones too. Their pages are then used again while the core has them.
+const LARGE_IN_MEMORY_BYTES: u64 = 32 << 20;
 /// A cut within a folio of the page cache would zero the rest of it, which a socket may still be
 /// sending. No folio has more pages than this.
 const STEP_PAGES: u64 = 2048;
@@ -55,8 +57,10 @@ impl Trash {
     /// Takes a file or a directory away from its name. It may block.
     pub fn take(&self, path: &Path) -> io::Result<()> {
         let metadata = fs::symlink_metadata(path)?;
+        let is_slow =
+            metadata.is_dir() || (is_large(&metadata) && !is_quick_to_free(path, &metadata));
         // A full disk may have no room for one more name.
-        if (metadata.is_dir() || is_large(&metadata)) && self.move_in(path).is_ok() {
+        if is_slow && self.move_in(path).is_ok() {
             return self.wake();
         }
         if metadata.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
@@ -95,6 +99,20 @@ impl Drop for Trash {
 
 fn is_large(metadata: &fs::Metadata) -> bool {
     metadata.is_file() && metadata.blocks() * 512 >= LARGE_BYTES
+}
+
+/// Whether it is in memory and not very large, and nobody else would be left to free it.
+fn is_quick_to_free(path: &Path, metadata: &fs::Metadata) -> bool {
+    let is_in_memory = |file: &File| {
+        // SAFETY: all zeros are a `statfs`, and the call fills it in for an open descriptor.
+        unsafe {
+            let mut system: libc::statfs = std::mem::zeroed();
+            libc::fstatfs(file.as_raw_fd(), &mut system) == 0 && system.f_type == libc::TMPFS_MAGIC
+        }
+    };
+    metadata.blocks() * 512 < LARGE_IN_MEMORY_BYTES
+        && File::open(path)
+            .is_ok_and(|file| is_in_memory(&file) && check_sole_holder(&file).is_ok())
 }
 
 fn run(directory: &Path, woken: &Receiver<()>) {
