@@ -25,6 +25,7 @@ mod versions;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 
 pub use self::client::Client;
 use self::guard::{Guarded, Verdict};
@@ -212,9 +213,9 @@ fn respond<R: Guarded + 'static, F: Future<Output = Answer<R>> + 'static>(
             }));
         }
     };
-    let answer = handler(call, request);
-    Ok(Box::pin(async move {
-        match answer.await {
+    // An async block would hold the handler's future twice, and copy it from one place to the other.
+    Ok(Box::pin(handler(call, request).map(move |answer| {
+        match answer {
             Ok(mut response) => {
                 amend.into_iter().for_each(|amend| amend(&mut response));
                 encode(response);
@@ -223,5 +224,5 @@ fn respond<R: Guarded + 'static, F: Future<Output = Answer<R>> + 'static>(
             Err(Some(close)) => return Err(close),
         }
         Ok(())
-    }))
+    })))
 }

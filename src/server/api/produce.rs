@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::validation::{ByOwner, Interruption, Tag, Validation, refuse};
 use super::{Answer, Call};
+use crate::io::LocalFuture;
 use crate::io::sync::Promise;
 use crate::protocol::peer::Verification;
 use crate::protocol::produce::{ProduceRequest, ProduceResponse, TopicProduceResponse};
@@ -95,21 +96,22 @@ fn append(
     appends: Vec<Append<Tag>>,
     verification: &Option<Box<Verification>>,
     Terms { awaited, .. }: Terms,
-) -> impl Future<Output = Outcomes<Tag>> + use<> {
+) -> LocalFuture<Outcomes<Tag>> {
     let verification = verification.clone();
-    call.shard().call(core, move |shard| match verification {
+    // It is large, and would be copied at each step of its way into the connection.
+    Box::pin(call.shard().call(core, move |shard| match verification {
         None => Either::Left(shard.partitions().append(appends, awaited)),
         Some(verification) => Either::Right(Box::pin(shard.transactional_writer().append(
             *verification,
             appends,
             awaited,
         ))),
-    })
+    }))
 }
 
 #[expect(clippy::manual_async_fn, reason = "an async fn would hold its arguments twice")]
-fn respond<F: Future<Output = Outcomes<Tag>>>(
-    calls: SmallVec<[F; 1]>,
+fn respond(
+    calls: SmallVec<[LocalFuture<Outcomes<Tag>>; 1]>,
     mut responses: Vec<TopicProduceResponse>,
     Terms { version, wants_reply, throttle_time_ms, .. }: Terms,
 ) -> impl Future<Output = Answer<ProduceRequest>> {
