@@ -52,6 +52,8 @@ pub struct Progress {
     pub window_bytes: u64,
     pub started_logs: u64,
     pub logs: u64,
+    /// Whether its last wave was hurried.
+    pub has_hurried: bool,
 }
 
 /// The limits that the decisions are made within.
@@ -138,9 +140,11 @@ impl FlushPolicy {
         round.window_bytes / 4 + ahead
     }
 
-    /// Whether a round must go at full speed to end in time.
+    /// Whether a round must go at full speed to end in time. One that is still hurrying once it is
+    /// well under way goes on so: the drive is the limit then, and each rest would leave it idle.
     pub fn must_hurry(&self, round: &Progress, lag: &Lag) -> bool {
-        lag.grown_bytes * round.logs > round.started_logs * (round.window_bytes * 3 / 4)
+        (round.has_hurried && round.started_logs * 16 >= round.logs)
+            || lag.grown_bytes * round.logs > round.started_logs * (round.window_bytes * 3 / 4)
             || lag.extents > self.extents * 3 / 4
             || self.is_behind(lag)
     }
@@ -230,10 +234,21 @@ mod tests {
             (50, 25 * M, true, 36 * M),
             (100, 48 * M, false, 16 * M),
         ] {
-            let round = Progress { window_bytes: 64 * M, started_logs, logs: 100 };
+            let round =
+                Progress { window_bytes: 64 * M, started_logs, logs: 100, has_hurried: false };
             let lag = Lag { grown_bytes, ..Lag::default() };
             let decided = (POLICY.must_hurry(&round, &lag), POLICY.withheld_bytes(&round));
             assert_eq!(decided, (hurry, withheld), "{round:?}, {lag:?}");
+        }
+    }
+
+    #[test]
+    fn a_round_that_has_had_to_hurry_beyond_its_first_logs_does_not_rest_again() {
+        for (started_logs, has_hurried, hurry) in
+            [(9, true, false), (10, true, true), (99, false, false)]
+        {
+            let round = Progress { window_bytes: 64 * M, started_logs, logs: 160, has_hurried };
+            assert_eq!(POLICY.must_hurry(&round, &Lag::default()), hurry, "{round:?}");
         }
     }
 

@@ -142,12 +142,17 @@ impl FlushScheduler {
             (Reverse((log.state().unwritten_bytes | 1).ilog2() / 2), log.id())
         });
         let (mut rest, mut waves, mut is_complete) = (&logs[..], FuturesUnordered::new(), true);
+        let mut hurry = false;
         while !rest.is_empty() || !waves.is_empty() {
             let started_logs = (logs.len() - rest.len()) as u64;
-            let progress = Progress { window_bytes, started_logs, logs: logs.len() as u64 };
+            let progress = Progress {
+                window_bytes,
+                started_logs,
+                logs: logs.len() as u64,
+                has_hurried: hurry,
+            };
             backlog.withhold(policy.withheld_bytes(&progress));
-            let hurry =
-                policy.must_hurry(&progress, &backlog.lag()) || self.dir.status().has_ended();
+            hurry = policy.must_hurry(&progress, &backlog.lag()) || self.dir.status().has_ended();
             if !rest.is_empty() && (waves.is_empty() || (hurry && waves.len() < WAVES_IN_FLIGHT)) {
                 if !hurry && started_logs > 0 {
                     self.dir.runtime().sleep(GENTLE_REST).await;
