@@ -30,6 +30,10 @@ pub struct Gather<'a> {
     urgent: bool,
 }
 
+fn is_urgent(answer: &Fetched) -> bool {
+    answer.read.as_ref().map_or(true, |read| read.more)
+}
+
 impl<'a> Gather<'a> {
     pub fn new(shard: &'a Rc<Shard>, session: &Session, changes: Changes, terms: Terms) -> Self {
         let cores = session.subscribed.len();
@@ -51,13 +55,16 @@ impl<'a> Gather<'a> {
     /// `failed` has the answers for the partitions that have no owner.
     pub async fn run(mut self, failed: Vec<Fetched>) -> Vec<Fetched> {
         let deadline = self.shard.runtime.now() + self.terms.max_wait;
-        self.add(failed);
-        self.read_all().await;
-        if !self.suffices() && !self.terms.max_wait.is_zero() && !self.owners.is_empty() {
-            match self.terms.min_bytes {
-                1 => self.wait_for_any(deadline).await,
-                _ => self.wait_for_enough(deadline).await,
-            }
+        let first = self.read_all(failed).await;
+        let bytes: usize = first.iter().map(Fetched::bytes).sum();
+        let may_wait = !self.terms.max_wait.is_zero() && !self.owners.is_empty();
+        if !may_wait || bytes >= self.terms.min_bytes || first.iter().any(is_urgent) {
+            return first;
+        }
+        self.add(first);
+        match self.terms.min_bytes {
+            1 => self.wait_for_any(deadline).await,
+            _ => self.wait_for_enough(deadline).await,
         }
         self.fetched.into_iter().map(|(_, fetched)| fetched).collect()
     }
@@ -69,7 +76,7 @@ impl<'a> Gather<'a> {
     fn add(&mut self, answers: Vec<Fetched>) {
         self.fetched.reserve(answers.len().saturating_sub(self.fetched.len()));
         for mut answer in answers {
-            self.urgent |= answer.read.as_ref().map_or(true, |read| read.more);
+            self.urgent |= is_urgent(&answer);
             if let Some(earlier) = self.fetched.get_mut(&answer.slot) {
                 self.bytes -= earlier.bytes();
                 answer.follow(earlier);
@@ -98,11 +105,16 @@ impl<'a> Gather<'a> {
         async move { (core, answers.await) }
     }
 
-    async fn read_all(&mut self) {
+    /// Adds to `answers` what each core has ready.
+    async fn read_all(&mut self, mut answers: Vec<Fetched>) -> Vec<Fetched> {
         let calls = (0..self.owners.len()).map(|index| self.poll(self.owners[index], 0));
         for call in Vec::from_iter(calls) {
-            self.add(call.await.1.unwrap_or_default());
+            match call.await.1.unwrap_or_default() {
+                found if answers.is_empty() => answers = found,
+                found => answers.extend(found),
+            }
         }
+        answers
     }
 
     /// Each core reads as soon as it has anything, so that a record costs no further message.
@@ -138,7 +150,8 @@ impl<'a> Gather<'a> {
             let arrival = self.arrival_of(self.terms.min_bytes - self.bytes);
             runtime.timeout(deadline.saturating_sub(runtime.now()), arrival).await;
             is_in_time = runtime.now() < deadline;
-            self.read_all().await;
+            let answers = self.read_all(Vec::new()).await;
+            self.add(answers);
         }
     }
 
