@@ -322,7 +322,7 @@ impl Image {
         self.partitions_made
     }
 
-    pub(super) fn next_producer_id(&self) -> i64 {
+    pub fn next_producer_id(&self) -> i64 {
         self.next_producer_id
     }
 

@@ -1,6 +1,7 @@
 //! Fetch: asks each owning core for what is ready, parks until there is enough, and fits the
 //! answers to the request's limits.
 
+mod doubt;
 mod gather;
 mod session;
 
@@ -68,6 +69,9 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     let client = call.client.clone();
     drop(call);
     let mut answers = Gather::new(&shard, &session, changes, terms).run(failed).await;
+    if answers.iter().any(|it| it.doubted_epoch.is_some()) {
+        Box::pin(doubt::settle(&shard, &session, &mut answers)).await;
+    }
     session.withhold_revoked(&client, answers.iter_mut());
     let responses = respond(&mut session, answers, terms);
     let session_id = if session.entries.is_empty() { 0 } else { session.id };

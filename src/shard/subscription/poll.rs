@@ -1,7 +1,7 @@
 //! What a fetch asks of a partition's owner, and what it gets back.
 
 use crate::protocol::ErrorCode;
-use crate::record::Offset;
+use crate::record::{LeaderEpoch, Offset};
 use crate::storage::{LocalLog, LogId, Read};
 
 /// The core that made it, and a number that that core never uses again.
@@ -71,6 +71,9 @@ pub struct Fetched {
     pub last_stable: Offset,
     /// Likewise.
     pub log_start: Offset,
+    /// If the offset is past the end, and only the leader's own belief says that no other has taken
+    /// over and gone further: the epoch in which it believes that it leads.
+    pub doubted_epoch: Option<LeaderEpoch>,
     /// Whether it has only what follows the slot's last answer to the same fetch.
     pub(super) resumed: bool,
 }
@@ -79,7 +82,8 @@ impl Fetched {
     /// The answer for a slot that cannot be read.
     pub fn error(slot: usize, code: ErrorCode) -> Self {
         let [high_watermark, last_stable, log_start] = [Offset(-1); 3];
-        Self { slot, read: Err(code), high_watermark, last_stable, log_start, resumed: false }
+        let (read, doubted_epoch) = (Err(code), None);
+        Self { slot, read, high_watermark, last_stable, log_start, doubted_epoch, resumed: false }
     }
 
     /// The size of its records.

@@ -252,6 +252,9 @@ async fn fetch(
     want: Want,
     limit: ReadLimit,
 ) -> Fetched {
+    // A client that names an epoch shows a deposed leader that there is a later one.
+    let doubted = leader.as_ref().ok().filter(|it| want.leader_epoch < 0 && it.is_replicated());
+    let doubted_epoch = doubted.filter(|it| want.offset > it.log.state().end).map(|it| it.epoch);
     let read = async {
         let LeaderLog { store, log, epoch, .. } = leader?;
         check_epoch(want.leader_epoch, epoch)?;
@@ -272,9 +275,10 @@ async fn fetch(
                 high_watermark,
                 last_stable,
                 log_start: log.state().start,
+                doubted_epoch: None,
                 resumed: false,
             }
         }
-        Err(code) => Fetched::error(slot, code),
+        Err(code) => Fetched { doubted_epoch, ..Fetched::error(slot, code) },
     }
 }

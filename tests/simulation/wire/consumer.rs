@@ -26,8 +26,6 @@ pub struct Consumer {
     index: usize,
     link: Option<Link>,
     session: Session,
-    /// The newest leader epoch of any broker that has answered for each partition.
-    epochs: BTreeMap<LogId, i32>,
 }
 
 /// What the broker must remember between fetches.
@@ -46,9 +44,6 @@ struct Entry {
     /// The high watermark and the log start that were last reported.
     told: Option<(i64, i64)>,
     has_failed: bool,
-    /// Whether the broker had an older leader epoch than that when it was last asked. These fetches
-    /// name no epoch, so a deposed leader cannot tell why their offsets are past its end.
-    is_broker_behind: bool,
 }
 
 pub fn records_of(data: &PartitionData) -> Bytes {
@@ -62,8 +57,7 @@ pub fn records_of(data: &PartitionData) -> Bytes {
 impl Consumer {
     /// It goes on from where the last consumer with this index stopped.
     pub fn new(model: &Rc<Model>, index: usize) -> Self {
-        let (link, session, epochs) = Default::default();
-        Self { model: model.clone(), index, link, session, epochs }
+        Self { model: model.clone(), index, link: None, session: Session::default() }
     }
 
     /// One fetch.
@@ -87,14 +81,8 @@ impl Consumer {
             link.process.replica(*log).is_some_and(|(_, log)| log.high_watermark().0 > position)
         };
         let unread: Vec<_> = wanted.iter().copied().filter(has_unread).collect();
-        for (log, entry) in &mut self.session.entries {
-            entry.is_broker_behind = link.leader_epoch(*log) < self.epochs.get(log).copied();
-        }
         link.connection.send(self.session.version, &request);
         let reply = link.receive::<FetchRequest>(brokers).await?;
-        for (log, epoch) in wanted.iter().filter_map(|log| Some((*log, link.leader_epoch(*log)?))) {
-            self.epochs.entry(log).and_modify(|known| *known = epoch.max(*known)).or_insert(epoch);
-        }
         if reply.error_code == ErrorCode::FETCH_SESSION_ID_NOT_FOUND
             && self.session.id != 0
             && link.process.shards[0].node.memory_bytes < AMPLE_MEMORY_BYTES
@@ -254,12 +242,7 @@ impl Consumer {
         let has_news = entry.told.replace(bounds) != Some(bounds) || !bytes.is_empty();
         entry.has_failed = !code.is_ok();
         if entry.has_failed {
-            let is_deposed = code == ErrorCode::OFFSET_OUT_OF_RANGE && entry.is_broker_behind;
-            assert!(
-                (brokers.explains(code) || is_deposed) && bytes.is_empty(),
-                "{log:?} at {} got {data:?}",
-                entry.offset
-            );
+            assert!(brokers.explains(code) && bytes.is_empty(), "{log:?} got {data:?}");
             count(Mark::SessionPartitionsFailed, was_served.into());
             return 0;
         }

@@ -20,12 +20,12 @@ use corelog::protocol::{ErrorCode, Request};
 use corelog::storage::LogId;
 use fastrand::Rng;
 
+pub use connection::{Connection, RELIABLE};
 pub use consumer::Consumer;
 pub use marks::MARKS;
 pub use model::Model;
 pub use producer::Producer;
 
-use self::connection::Connection;
 use self::marks::{Mark, reach};
 use crate::harness::history::History;
 use crate::harness::{Process, pick};
@@ -80,12 +80,6 @@ impl Link {
             process,
             may_reset: profile.reset_chance > 0.0,
         })
-    }
-
-    /// As the partition's owner on that broker has it.
-    fn leader_epoch(&self, log: LogId) -> Option<i32> {
-        let image = self.process.owner(log).ok()?.image();
-        Some(image.partition(log.topic, log.partition)?.leader_epoch.0)
     }
 
     /// The next reply. After `None`, the link is fit only to be dropped.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use corelog::io::sim::Sim;
 use corelog::protocol::ErrorCode;
+use corelog::protocol::fetch::{FetchPartition, FetchRequest, FetchTopic};
 use corelog::quorum::log::MetadataLog;
 use corelog::shard::Acks;
 use corelog::shard::stats::Detail;
@@ -15,6 +16,7 @@ use crate::cluster::admin;
 use crate::cluster::clients::{self, ALL};
 use crate::cluster::world::{Layout, World};
 use crate::harness::node::Node;
+use crate::wire::{Connection, RELIABLE};
 
 fn three_nodes(sim: &Sim) -> Rc<World> {
     let world = World::new(sim, &Layout { nodes: 3, voters: 3, drives: 1 }, &[]);
@@ -73,6 +75,29 @@ fn a_crash_is_not_trusted_of_a_replica_that_has_acknowledged_without_a_sync() {
             world.until_whole().await;
         });
     }
+}
+
+#[test]
+fn only_the_true_leader_says_that_an_offset_is_past_the_end() {
+    play(&[], async |scene, _| {
+        let world = &scene.world;
+        let ask = async |node: i32, fetch_offset| {
+            let socket = world.node(node).serving().unwrap().connect(&world.runtime, RELIABLE);
+            let mut connection = Connection::new(socket.unwrap());
+            let partitions = vec![FetchPartition { fetch_offset, ..Default::default() }];
+            let topics = vec![FetchTopic { topic: "t".into(), partitions, ..Default::default() }];
+            connection.send(12, &FetchRequest { topics, ..Default::default() });
+            connection.receive::<FetchRequest>().await.unwrap().responses[0].partitions[0]
+                .error_code
+        };
+        assert_eq!(ask(1, scene.end(1) + 1).await, ErrorCode::OFFSET_OUT_OF_RANGE);
+        world.isolate(1);
+        world.until("another leader", || world.partition(scene.log).leader > 1).await;
+        scene.commit().await;
+        let leader = world.partition(scene.log).leader;
+        assert_eq!(ask(1, scene.end(leader)).await, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        assert_eq!(ask(leader, scene.end(leader) + 1).await, ErrorCode::OFFSET_OUT_OF_RANGE);
+    });
 }
 
 #[test]
