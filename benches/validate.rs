@@ -18,6 +18,7 @@ const RULES: Rules = Rules {
     timestamp_before_max_ms: i64::MAX,
     timestamp_after_max_ms: 3_600_000,
     allow_zstd: true,
+    codec: None,
 };
 
 /// A batch of values made of a few words, which every codec can shrink, and its plain size.

@@ -37,6 +37,7 @@ pub fn batch(input: &[u8]) {
         timestamp_before_max_ms: if flag(4) { 1000 } else { i64::MAX },
         timestamp_after_max_ms: if flag(5) { 1000 } else { i64::MAX },
         allow_zstd: true,
+        codec: None,
     };
     let Ok(batch) = record::validate(Some(bytes.into()), &rules, NOW_MS) else { return };
     let count = batch.header.record_count as usize;

@@ -81,7 +81,7 @@ struct Counters {
 impl Counters {
     fn scrape(address: &Address) -> anyhow::Result<Self> {
         let unreadable = || format!("cannot read corelog's metrics at {address}");
-        let page = http_get(address, "/metrics").with_context(unreadable)?.into_body();
+        let page = http_get(address, None, "/metrics").with_context(unreadable)?.into_body();
         let sum = |name| {
             let samples = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
             let values = samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());

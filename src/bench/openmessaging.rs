@@ -28,9 +28,10 @@ pub struct WorkloadFile {
 
 impl WorkloadFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let read = text::read(path, FILE_BYTES_MAX)
-            .map_err(Into::into)
-            .and_then(|text| Self::parse(&text, path));
+        let read = text::read(path, FILE_BYTES_MAX).map_err(Into::into).and_then(|text| {
+            Self::parse(&text, path)
+                .map_err(|error| anyhow::anyhow!("{error:#}{}", text::odd_space_note(&text)))
+        });
         read.with_context(|| format!("cannot use the workload file {}", path.display()))
     }
 

@@ -20,7 +20,13 @@ type Cpus = Vec<usize>;
 #[command(next_help_heading = "Broker")]
 pub struct BrokerFlags {
     /// The broker to measure [default: start a temporary corelog]
-    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    #[arg(
+        short,
+        long,
+        value_name = "HOST:PORT",
+        value_delimiter = ',',
+        alias = "bootstrap-server"
+    )]
     bootstrap: Vec<Address>,
     /// That broker's process, if it is local: adds its CPU, memory and disk writes
     #[arg(long, value_name = "PID", requires = "bootstrap")]
@@ -60,8 +66,16 @@ impl BrokerFlags {
         let (mut cpus, generator_cpus) =
             split_cpus(self.broker_cpus.clone().or(pinned), self.generator_cpus.clone());
         let security = self.credentials.load()?;
-        if !self.bootstrap.is_empty() {
-            let (bootstrap, metrics) = (self.bootstrap.clone(), self.broker_metrics.clone());
+        let (bootstrap, metrics) =
+            (self.credentials.bootstrap(&self.bootstrap)?, self.broker_metrics.clone());
+        if !bootstrap.is_empty() {
+            anyhow::ensure!(
+                self.data_dir.is_none()
+                    && self.settings.is_empty()
+                    && self.disk_cap.is_none()
+                    && cores.is_none(),
+                "--command-config names a broker, and other flags are for a temporary one: leave out one or the other"
+            );
             return Ok((
                 Target {
                     bootstrap,

@@ -5,10 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::command_config::CommandConfig;
 use super::output::escape;
 use crate::client::Security;
+use crate::config::Address;
+use crate::io::Secret;
 use crate::io::text::{self, TextError};
-use crate::io::tls::Files;
+use crate::io::tls::{Identity, Profile};
 use crate::security::scram::Hash;
 use crate::security::{Login, Mechanism};
 
@@ -19,6 +22,9 @@ const PASSWORD_BYTES_MAX: usize = 1024;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Security")]
 pub struct Credentials {
+    /// Kafka's client.properties, for its brokers, TLS and login; the other flags override it
+    #[arg(long, global = true, value_name = "FILE")]
+    command_config: Option<PathBuf>,
     /// Connect with TLS; each of the other --tls flags implies it
     #[arg(long, global = true)]
     tls: bool,
@@ -43,16 +49,47 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    fn file(&self) -> Result<CommandConfig> {
+        Ok(self.command_config.as_deref().map(CommandConfig::read).transpose()?.unwrap_or_default())
+    }
+
+    /// The brokers that a flag has given, or else those of the file.
+    pub fn bootstrap(&self, given: &[Address]) -> Result<Vec<Address>> {
+        Ok(if given.is_empty() { self.file()?.bootstrap } else { given.to_vec() })
+    }
+
+    pub fn tls_profile(&self) -> Result<Option<Profile>> {
+        let has_flag = self.tls || self.tls_ca.is_some() || self.tls_cert.is_some();
+        let Some(file) = self.file()?.tls.or(has_flag.then(Profile::default)) else {
+            return Ok(None);
+        };
+        let identity =
+            self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| Identity {
+                certificates: certificate.into(),
+                key: key.into(),
+                key_password: Secret::default(),
+            });
+        let authorities = self.tls_ca.clone().map(Into::into);
+        Ok(Some(Profile {
+            identity: identity.or(file.identity),
+            authorities: authorities.or(file.authorities),
+            ..file
+        }))
+    }
+
     pub fn load(&self) -> Result<Security> {
-        let identity = self.tls_cert.clone().zip(self.tls_key.clone());
-        let files = Files { identity, authorities: self.tls_ca.clone() };
-        let tls = (self.tls || files != Files::default()).then(|| files.connector()).transpose()?;
-        let mechanism = self.mechanism.unwrap_or(Mechanism::Scram(Hash::Sha512));
-        let login = self
-            .user
-            .clone()
-            .map(|user| self.password().map(|password| Login { mechanism, user, password }));
-        Ok(Security { tls, login: login.transpose()? })
+        let tls = self.tls_profile()?.map(|it| it.connector()).transpose()?;
+        let CommandConfig { login, tokens, .. } = self.file()?;
+        let Some(user) = self.user.clone() else { return Ok(Security { tls, login, tokens }) };
+        let mechanism = self
+            .mechanism
+            .or(login.map(|it| it.mechanism))
+            .unwrap_or(Mechanism::Scram(Hash::Sha512));
+        Ok(Security {
+            tls,
+            login: Some(Login { mechanism, user, password: self.password()? }),
+            tokens,
+        })
     }
 
     fn password(&self) -> Result<String> {
@@ -74,6 +111,7 @@ impl Credentials {
     pub fn words(&self) -> Vec<String> {
         let path = |path: &Option<PathBuf>| path.as_ref().map(|it| it.display().to_string());
         let valued = [
+            ("--command-config", path(&self.command_config)),
             ("--tls-ca", path(&self.tls_ca)),
             ("--tls-cert", path(&self.tls_cert)),
             ("--tls-key", path(&self.tls_key)),
@@ -100,5 +138,7 @@ pub fn read_password(source: impl Read) -> Result<String> {
 }
 
 fn parse_mechanism(text: &str) -> Result<Mechanism, &'static str> {
-    Mechanism::named(&text.to_uppercase()).ok_or("expected PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+    Mechanism::named(&text.to_uppercase())
+        .filter(|it| *it != Mechanism::OAuthBearer)
+        .ok_or("expected PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
 }

@@ -18,7 +18,13 @@ pub struct Arguments {
     #[arg(long = "data-dir", value_name = "DIR")]
     data_dirs: Vec<PathBuf>,
     /// Check that this broker, and every address that it advertises, can be reached
-    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    #[arg(
+        short,
+        long,
+        value_name = "HOST:PORT",
+        value_delimiter = ',',
+        alias = "bootstrap-server"
+    )]
     bootstrap: Vec<Address>,
     /// How long each of a drive's three measurements takes; 0s skips them
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
@@ -36,6 +42,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { mut data_dirs, bootstrap, duration, max_size, json, credentials } = arguments;
     ensure!(max_size >= 4 << 20, "--max-size must be 4MiB or more");
+    let bootstrap = credentials.bootstrap(&bootstrap)?;
     if data_dirs.is_empty() && bootstrap.is_empty() {
         data_dirs = Settings::default().data_dirs;
     }

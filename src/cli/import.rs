@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 
 use super::output::{Output, counted, escape};
 use super::serve::Setup;
-use crate::config::Values;
+use crate::config::{Problems, Values};
 use crate::import::{self, Summary};
 
 const PROGRESS_PAUSE: Duration = Duration::from_secs(2);
@@ -28,7 +28,9 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { sources, setup, json }: Arguments) -> Result<()> {
-    let (flags, config, mut due) = (setup.flags(), setup.config()?, Instant::now());
+    let mut problems = Problems::default();
+    let (flags, config, mut due) = (setup.flags(), setup.config(&mut problems), Instant::now());
+    problems.finish()?;
     // A file may only be repeating corelog's defaults, but a flag is meant.
     let mut told = Values::shared(config.settings());
     flags.iter().for_each(|(name, _)| told.adopt(name, &flags));

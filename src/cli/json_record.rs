@@ -60,6 +60,9 @@ fn write_bytes<M: SerializeMap>(
     }
 }
 
+/// In seconds, these are the years from 1973 to 2286.
+const SECONDS: std::ops::Range<i64> = 100_000_000..10_000_000_000;
+
 type Nullable = Option<Vec<u8>>;
 
 /// A record as `produce --json` has read it.
@@ -75,7 +78,8 @@ pub fn parse(line: &[u8]) -> Result<ParsedRecord> {
     const FORM: &str = r#"expected one object a line, such as {"key": "k", "value": "v"}"#;
     let line = str::from_utf8(line).context("it is not UTF-8; put other bytes in value_base64")?;
     if let Err(error) = serde_json::from_str::<IgnoredAny>(line) {
-        bail!("{}; {FORM}", error.to_string().replace(" line 1 column", " column"));
+        let cause = error.to_string().replace(" line 1 column", " column");
+        bail!("{cause}{}; {FORM}", crate::io::text::odd_space_note(line));
     }
     let mut object = Object::of(line.trim()).context(FORM)?;
     let timestamp = object.take("timestamp")?.map(|text| {
@@ -90,13 +94,20 @@ pub fn parse(line: &[u8]) -> Result<ParsedRecord> {
 
     // These three say where `consume` found the record. Alone, one would read as an instruction.
     let (topic, partition) = (object.take("topic")?, object.take("partition")?);
+    let (timestamp_ms, was_consumed) =
+        (timestamp.transpose()?.flatten(), object.take("offset")?.is_some());
+    if let Some(seconds) = timestamp_ms.filter(|time| !was_consumed && SECONDS.contains(time)) {
+        bail!(
+            "timestamp {seconds} looks like seconds, and as milliseconds is in 1970: write {seconds}000"
+        );
+    }
     ensure!(
-        object.take("offset")?.is_some() || topic.or(partition).is_none(),
+        was_consumed || topic.or(partition).is_none(),
         "a record cannot choose its topic or partition; use the TOPIC argument and --partition"
     );
     object.finish("key, value, headers and timestamp (to send whole lines, leave out --json)")?;
     Ok(ParsedRecord {
-        timestamp_ms: timestamp.transpose()?.flatten(),
+        timestamp_ms,
         key: key.flatten(),
         value: value.context(r#"it has no value; for a tombstone, write "value": null"#)?,
         headers: headers.unwrap_or_default(),

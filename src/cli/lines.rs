@@ -28,7 +28,15 @@ impl Lines {
             let mut is_first = true;
             while let Some(line) = read_line(&mut input, is_first).transpose() {
                 let failed = line.is_err();
-                run.push(line);
+                match line {
+                    Ok((text, false)) if is_first && str::from_utf8(&text).is_ok() => {
+                        // The whole input is text without an LF, so any CR in it ends a line.
+                        let lines =
+                            text.strip_suffix(b"\r").unwrap_or(&text).split(|it| *it == b'\r');
+                        run.extend(lines.map(|line| Ok(line.to_vec())));
+                    }
+                    line => run.push(line.map(|(line, _)| line)),
+                }
                 is_first = false;
                 if !failed && input.buffer().contains(&b'\n') {
                     continue;
@@ -50,7 +58,8 @@ impl Lines {
     }
 }
 
-fn read_line(input: &mut impl BufRead, is_first: bool) -> Result<Option<Vec<u8>>> {
+/// It also says whether the line has ended in an LF.
+fn read_line(input: &mut impl BufRead, is_first: bool) -> Result<Option<(Vec<u8>, bool)>> {
     let mut line = Vec::new();
     let mut bounded = input.take(LINE_BYTES_MAX as u64 + 1);
     bounded.read_until(b'\n', &mut line).context("cannot read standard input")?;
@@ -63,8 +72,9 @@ fn read_line(input: &mut impl BufRead, is_first: bool) -> Result<Option<Vec<u8>>
     if line.is_empty() {
         return Ok(None);
     }
-    if line.pop_if(|last| *last == b'\n').is_some() {
+    let has_ended = line.pop_if(|last| *last == b'\n').is_some();
+    if has_ended {
         line.pop_if(|last| *last == b'\r');
     }
-    Ok(Some(line))
+    Ok(Some((line, has_ended)))
 }

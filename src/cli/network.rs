@@ -7,16 +7,16 @@ use anyhow::anyhow;
 use super::credentials::Credentials;
 use super::output::{Output, PipeClosed, escape};
 use crate::client::Cluster;
-use crate::config::{Address, parse_duration};
+use crate::config::{Address, Settings, parse_duration};
 use crate::protocol::Str;
 
 /// The flags that say how to reach a cluster.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Network {
-    /// Brokers to try first, separated by commas
+    /// Brokers to try first, separated by commas [default: 127.0.0.1:9092]
     #[arg(short, long, global = true, value_name = "HOST:PORT", value_delimiter = ',')]
-    #[arg(default_value = "127.0.0.1:9092")]
+    #[arg(alias = "bootstrap-server")]
     bootstrap: Vec<Address>,
     /// How long to wait for a reply, and to keep retrying
     #[arg(long, global = true, value_name = "TIME", default_value = "30s")]
@@ -33,7 +33,9 @@ impl Network {
         command: impl FnOnce(Cluster, &mut Output) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut output = Output::new();
-        let connected = Cluster::connect(&self.bootstrap, &self.credentials.load()?, self.timeout)
+        let mut bootstrap = self.credentials.bootstrap(&self.bootstrap)?;
+        bootstrap.extend(bootstrap.is_empty().then(|| Settings::default().listen));
+        let connected = Cluster::connect(&bootstrap, &self.credentials.load()?, self.timeout)
             .map_err(Into::into);
         let outcome = connected.and_then(|cluster| command(cluster, &mut output));
         match outcome.and(output.flush()) {

@@ -5,21 +5,24 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
-use anyhow::Context;
+use anyhow::anyhow;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::config::{self, Config, Durability, Values};
+use crate::config::{self, Config, Durability, Problems, Role, Values};
 use crate::io::system::{self, StopSignals};
-use crate::server::{Broker, loggers};
+use crate::server::{Broker, loggers, preflight};
 
 /// The flags that give a node its settings, which `serve` and `import` share.
 #[derive(clap::Args)]
 pub struct Setup {
-    /// A TOML file of settings; flags override it
+    /// A file of settings: TOML, or Kafka's server.properties; flags override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Take settings from variables such as PREFIX_NODE_ID, as Kafka's image does; they override the file
+    #[arg(long, value_name = "PREFIX")]
+    env: Option<String>,
     /// Where to keep data; repeat it for each drive [default: ./corelog-data]
     #[arg(long = "data-dir", value_name = "DIR")]
     data_dirs: Vec<PathBuf>,
@@ -36,6 +39,9 @@ pub struct Setup {
 pub struct Arguments {
     #[command(flatten)]
     setup: Setup,
+    /// Start nothing: list every error in the settings, or print what they say
+    #[arg(long)]
+    check: bool,
     /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:9092]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
@@ -78,25 +84,32 @@ impl Setup {
         Values::known(pairs.map(|(key, value)| (key.trim(), value)))
     }
 
-    pub fn config(self) -> anyhow::Result<Config> {
-        let mut config = self.config.map(Config::from_file).transpose()?.unwrap_or_default();
+    /// It has all that could be understood, even if there are problems.
+    pub fn config(self, problems: &mut Problems) -> Config {
+        let mut config = Config::default();
+        problems.note(self.config.map(|path| config.add_file(&path)).transpose());
+        problems.note(
+            self.env.map(|prefix| config.add_environment(&prefix, std::env::vars_os())).transpose(),
+        );
         for setting in &self.settings {
-            let (key, value) = setting.split_once('=').with_context(|| {
-                format!("--set takes KEY=VALUE, not {}", config::quote(setting))
-            })?;
-            config.set(key, value)?;
+            match setting.split_once('=') {
+                Some((key, value)) => drop(problems.note(config.set(key, value))),
+                None => {
+                    problems.add(format!("--set takes KEY=VALUE, not {}", config::quote(setting)))
+                }
+            }
         }
-        self.node_id.map(|id| config.set("node.id", &id)).transpose()?;
+        problems.note(self.node_id.map(|id| config.set("node.id", &id)).transpose());
         if !self.data_dirs.is_empty() {
             config::set_data_dirs(&mut config, self.data_dirs);
         }
-        Ok(config)
+        config
     }
 }
 
 impl Arguments {
-    fn config(self) -> anyhow::Result<Config> {
-        let mut config = self.setup.config()?;
+    fn config(self, problems: &mut Problems) -> Config {
+        let mut config = self.setup.config(problems);
         let flags = [
             ("listen", self.listen),
             ("advertise", self.advertise),
@@ -108,9 +121,9 @@ impl Arguments {
             ("cpus", self.cpus),
         ];
         for (key, value) in flags {
-            value.map(|value| config.set(key, &value)).transpose()?;
+            problems.note(value.map(|value| config.set(key, &value)).transpose());
         }
-        Ok(config)
+        config
     }
 }
 
@@ -118,9 +131,15 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let signals = StopSignals::block();
     system::reserve_descriptor_table();
     start_logging(arguments.log_format);
-    let config = arguments.config()?;
+    let (mut problems, only_checks) = (Problems::default(), arguments.check);
+    let config = arguments.config(&mut problems);
+    let settings = preflight::check(&config, &mut problems);
+    problems.finish().map_err(|error| anyhow!(error.to_string().replace('\n', "\nerror: ")))?;
+    if only_checks {
+        return super::check::print(&settings, &config.without_effect());
+    }
     abort_on_panic();
-    let awaits_others = Arc::new(AtomicBool::new(!config.settings().voters.is_empty()));
+    let awaits_others = Arc::new(AtomicBool::new(!settings.voters.is_empty()));
     let stop = watch(signals, awaits_others.clone());
     let broker = Broker::start(config)?;
     awaits_others.store(false, Ordering::SeqCst);
@@ -131,6 +150,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     }
     let defaults = broker.topic_defaults()?;
     let durability = match defaults.durability {
+        _ if settings.kraft.role == Role::Controller => {
+            "for other nodes alone, as a controller".to_owned()
+        }
         Durability::Fsync => "every write is on disk before it is acknowledged".to_owned(),
         Durability::Relaxed => {
             format!(
@@ -146,7 +168,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         let _ = writeln!(std::io::stdout(), "corelog's listener {name} is on {address}");
     }
     if let Some(address) = broker.metrics_address() {
-        let _ = writeln!(std::io::stdout(), "corelog metrics are on http://{address}/metrics");
+        let scheme = if settings.metrics_tls { "https" } else { "http" };
+        let _ = writeln!(std::io::stdout(), "corelog metrics are on {scheme}://{address}/metrics");
     }
     let _ = stop.recv();
     tracing::info!(

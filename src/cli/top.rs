@@ -6,10 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use ureq::http::StatusCode;
 
+use super::credentials::Credentials;
 use super::table::{self, Align};
 use crate::client::http_get;
 use crate::config::{Address, parse_duration};
 use crate::io::system;
+use crate::io::tls::Profile;
 use crate::server::metrics::TOP_INTERVAL_MS;
 use crate::server::metrics::activity::{Activity, Latency, Rates};
 
@@ -30,6 +32,8 @@ pub struct Arguments {
     /// Print a line of JSON for each interval
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 fn parse_interval(text: &str) -> Result<Duration, String> {
@@ -38,11 +42,14 @@ fn parse_interval(text: &str) -> Result<Duration, String> {
     if allowed { Ok(interval) } else { Err("expected a time from 100ms to 10s".to_owned()) }
 }
 
-pub fn run(Arguments { metrics, interval, count, json }: Arguments) -> anyhow::Result<()> {
+pub fn run(
+    Arguments { metrics, interval, count, json, credentials }: Arguments,
+) -> anyhow::Result<()> {
+    let tls = credentials.tls_profile()?;
     let live = io::stdout().is_terminal() && !json && count.is_none();
     for screen in 0..count.unwrap_or(u64::MAX) {
         let size = system::terminal_size().filter(|_| live);
-        let text = match fetch(&metrics, interval) {
+        let text = match fetch(&metrics, tls.as_ref(), interval) {
             Ok(activity) if json => serde_json::to_string(&activity)? + "\n",
             Ok(activity) => draw(&activity, size),
             // Somebody who is watching wants to see the broker come back.
@@ -64,9 +71,10 @@ pub fn run(Arguments { metrics, interval, count, json }: Arguments) -> anyhow::R
     Ok(())
 }
 
-fn fetch(address: &Address, interval: Duration) -> anyhow::Result<Activity> {
-    const REMEDY: &str = "give the address that `corelog serve` was given with --metrics";
-    let reply = match http_get(address, &format!("/top?interval_ms={}", interval.as_millis())) {
+fn fetch(address: &Address, tls: Option<&Profile>, interval: Duration) -> anyhow::Result<Activity> {
+    const REMEDY: &str = "give the address that `corelog serve` was given with --metrics, and --tls only if it has metrics.ssl.enable";
+    let reply = match http_get(address, tls, &format!("/top?interval_ms={}", interval.as_millis()))
+    {
         Err(error) if is_not_http(&error) => bail!("{address} does not speak HTTP; {REMEDY}"),
         reply => reply
             .map_err(ureq::Error::into_io)

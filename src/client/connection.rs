@@ -68,6 +68,8 @@ pub struct Connection {
     address: Address,
     versions: Versions,
     correlation_id: i32,
+    /// When to log in again, and how.
+    renewal: Option<(Instant, Security)>,
     pub(super) interrupt: Interrupt,
 }
 
@@ -87,7 +89,8 @@ impl Connection {
         let stream =
             stream.map_err(|cause| ClientError::Connect { address: address.clone(), cause })?;
         let (address, versions) = (address.clone(), Versions::default());
-        let mut connection = Self { stream, address, versions, correlation_id: 0, interrupt };
+        let mut connection =
+            Self { stream, address, versions, correlation_id: 0, renewal: None, interrupt };
         let request = ApiVersionsRequest {
             client_software_name: CLIENT_ID.into(),
             client_software_version: env!("CARGO_PKG_VERSION").into(),
@@ -101,14 +104,22 @@ impl Connection {
         }
         check(reply.error_code, None)?;
         connection.versions = Versions::negotiate(&reply.api_keys);
-        if let Some(login) = &security.login {
-            login::log_in(&mut connection, login, timeout)?;
-        }
+        connection.log_in(security, timeout)?;
         Ok(connection)
+    }
+
+    fn log_in(&mut self, security: &Security, timeout: Duration) -> Result<()> {
+        let (began, lifetime) = (Instant::now(), login::log_in(self, security, timeout)?);
+        self.renewal =
+            lifetime.and_then(|it| Some((began.checked_add(it / 4 * 3)?, security.clone())));
+        Ok(())
     }
 
     /// Sends a request in the negotiated version and waits for its reply.
     pub fn call<R: Request>(&mut self, request: &R, timeout: Duration) -> Result<R::Response> {
+        if let Some((_, security)) = self.renewal.take_if(|(due, _)| *due <= Instant::now()) {
+            self.log_in(&security, timeout)?;
+        }
         self.exchange(request, self.versions.get(R::KEY)?, timeout)
     }
 

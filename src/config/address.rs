@@ -46,6 +46,19 @@ pub struct Voter {
     pub address: Address,
 }
 
+impl Voter {
+    /// Stands for the id of one that the settings know only by its address.
+    pub const UNKNOWN_ID: i32 = -1;
+
+    /// Whether it is the node with this id, which others reach at `address`.
+    pub fn is(&self, node_id: i32, address: &str) -> bool {
+        match self.node_id {
+            Self::UNKNOWN_ID => self.address.to_string() == address,
+            known => known == node_id,
+        }
+    }
+}
+
 pub(super) fn parse_voters(items: &[&str]) -> Result<Vec<Voter>, String> {
     const FORM: &str = "expected a list of ID@HOST:PORT, such as 1@10.0.0.1:9093,2@10.0.0.2:9093";
     let mut voters = Vec::<Voter>::new();
@@ -66,7 +79,10 @@ pub(super) fn parse_voters(items: &[&str]) -> Result<Vec<Voter>, String> {
 
 impl fmt::Display for Voter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}", self.node_id, self.address)
+        match self.node_id {
+            Self::UNKNOWN_ID => self.address.fmt(f),
+            id => write!(f, "{id}@{}", self.address),
+        }
     }
 }
 

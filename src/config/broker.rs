@@ -8,8 +8,11 @@ use super::kind::{Description, INT, Input, KIB, LONG, MIB, MINUTE_MS, Source, Va
 use super::listener::{NamedListeners, SecurityProtocol};
 use super::units::CPUS_MAX;
 use super::{
-    Address, ConfigError, JoinToken, Overrides, TopicConfig, Voter, bad_value, kafka, topic_table,
+    Address, ConfigError, JoinToken, Kraft, Overrides, Problems, TopicConfig, Voter, bad_value,
+    kafka, topic_table,
 };
+use crate::io::Secret;
+use crate::io::shared_port::ADDRESS_SUFFIX;
 use crate::io::tls::ClientAuth;
 
 /// A row of the table of the broker's settings.
@@ -35,6 +38,8 @@ macro_rules! settings {
             pub named_listeners: NamedListeners,
             /// What `join.token.file` holds, once the broker has read it.
             pub join_token: Option<JoinToken>,
+            /// What Kafka's settings say of the node that none of corelog's can.
+            pub kraft: Kraft,
         }
 
         impl Default for Settings {
@@ -44,6 +49,7 @@ macro_rules! settings {
                     topic_defaults: Overrides::default(),
                     named_listeners: NamedListeners::default(),
                     join_token: None,
+                    kraft: Kraft::default(),
                 }
             }
         }
@@ -70,16 +76,60 @@ settings! {
     "security.protocol" => security_protocol: SecurityProtocol = "PLAINTEXT", SecurityProtocol::KIND;
     /// A PEM file of the certificate that clients are shown, and then its chain.
     "ssl.certificate.file" => certificate_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
-    /// A PEM file of that certificate's private key, unencrypted.
+    /// A PEM file of that certificate's private key.
     "ssl.key.file" => key_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// A PEM file of the authorities that sign clients' certificates.
     "ssl.ca.file" => authorities_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// In place of the first two, one file with the key and its chain: PKCS12, JKS or PEM.
+    "ssl.keystore.location" => keystore: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// That file's password.
+    "ssl.keystore.password" => keystore_password: Secret = "", Kind::Secret;
+    /// In place of a file, the private key itself, in PEM.
+    "ssl.keystore.key" => key_text: Secret = "", Kind::Secret;
+    /// With it, the certificate and its chain, in PEM.
+    "ssl.keystore.certificate.chain" => certificate_text: Secret = "", Kind::Secret;
+    /// The password of an encrypted key; by default, its store's.
+    "ssl.key.password" => key_password: Secret = "", Kind::Secret;
+    /// In place of ssl.ca.file, a file of the certificates to trust: PKCS12, JKS or PEM.
+    "ssl.truststore.location" => truststore: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// That file's password.
+    "ssl.truststore.password" => truststore_password: Secret = "", Kind::Secret;
+    /// In place of a file, the certificates themselves, in PEM.
+    "ssl.truststore.certificates" => authorities_text: Secret = "", Kind::Secret;
+    /// The versions of TLS to speak. Older ones are never spoken.
+    "ssl.enabled.protocols" => tls_protocols: Vec<String> = "TLSv1.2,TLSv1.3", Kind::List;
+    /// The cipher suites to allow, by Java's names; by default, all that corelog has.
+    "ssl.cipher.suites" => cipher_suites: Vec<String> = "", Kind::List;
+    /// How a certificate's subject becomes a user's name: RULE:PATTERN/REPLACEMENT/[L or U], or DEFAULT for the subject itself. The first that fits counts.
+    "ssl.principal.mapping.rules" => principal_rules: String = "DEFAULT", Kind::Text;
     /// Whether clients are asked for certificates, and whether they must have one.
     "ssl.client.auth" => client_auth: ClientAuth = "none", ClientAuth::KIND;
     /// How clients may log in.
-    "sasl.enabled.mechanisms" => sasl_mechanisms: Vec<String> = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512", Kind::AnyOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]);
+    "sasl.enabled.mechanisms" => sasl_mechanisms: Vec<String> = "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512", Kind::AnyOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]);
     /// A file of NAME=PASSWORD lines, read at the start: users of this broker beside the cluster's own.
     "sasl.users.file" => users_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// JAAS login modules. If a PlainLoginModule has user_NAME options, PLAIN takes those users and no others.
+    "sasl.jaas.config" => jaas: Secret = "", Kind::Secret;
+    /// A JAAS file, whose KafkaServer section serves the same purpose.
+    "sasl.jaas.file" => jaas_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// For OAUTHBEARER, the https, http or file URL of the keys that sign tokens.
+    "sasl.oauthbearer.jwks.endpoint.url" => jwks_url: String = "", Kind::Text;
+    /// How often those keys are fetched. A token with an unknown key id has them fetched at once.
+    "sasl.oauthbearer.jwks.endpoint.refresh.ms" => jwks_refresh: Duration = "1h", Millis(1, LONG);
+    /// A token must be for one of these audiences.
+    "sasl.oauthbearer.expected.audience" => token_audiences: Vec<String> = "", Kind::List;
+    /// A token must be from this issuer.
+    "sasl.oauthbearer.expected.issuer" => token_issuer: String = "", Kind::Text;
+    /// Whether the broker may start with no expected audience, and so take tokens that are meant for others.
+    "sasl.oauthbearer.allow.unverified.audience" => allows_any_audience: bool = "false", Flag;
+    /// The same for the issuer.
+    "sasl.oauthbearer.allow.unverified.issuer" => allows_any_issuer: bool = "false", Flag;
+    /// How long before its start a token is taken. None is taken after its end.
+    "sasl.oauthbearer.clock.skew.seconds" => token_skew: Duration = "30s", Periods(1000, 0);
+    /// The claim that has the user's name.
+    "sasl.oauthbearer.sub.claim.name" => token_user_claim: String = "sub", Kind::Name;
+    /// A client must log in again on its connection within this time. With 0, only when its token ends.
+    "connections.max.reauth.ms" => session_max: Duration = "0", Millis(0, LONG);
     /// Whether this node may start with a listener that asks for no login, where another node's of that name does.
     "login.mismatch.enable" => login_mismatch: bool = "false", Flag;
     /// How long a new connection has to finish TLS's handshake and log in.
@@ -92,6 +142,8 @@ settings! {
     "allow.everyone.if.no.acl.found" => allow_if_no_acl: bool = "false", Flag;
     /// The address to serve /metrics, /healthz and /readyz on, over HTTP. Port 0 takes any free port.
     "metrics" => metrics: Option<Address> = "off", Kind::Optional(&Kind::Address);
+    /// Whether that port speaks HTTPS, with the main listener's certificate.
+    "metrics.ssl.enable" => metrics_tls: bool = "false", Flag;
     /// This broker's id. The data directories record it at first use.
     "node.id" => node_id: i32 = "1", Count(0, INT);
     /// The nodes that keep the cluster's metadata, as ID@HOST:PORT. With none, the broker is alone.
@@ -102,7 +154,7 @@ settings! {
     "join.token.file" => join_token_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// A PEM file of the certificate that other nodes are shown. With it, links between nodes use TLS.
     "peer.ssl.certificate.file" => peer_certificate_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
-    /// A PEM file of that certificate's private key, unencrypted.
+    /// A PEM file of that certificate's private key.
     "peer.ssl.key.file" => peer_key_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// A PEM file of the authorities that sign nodes' certificates. Whoever they have signed for is taken for a node.
     "peer.ssl.ca.file" => peer_authorities_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
@@ -152,6 +204,8 @@ settings! {
     "message.max.decompressed.bytes" => max_decompressed_bytes: usize = "128MiB", Size(1, INT);
     /// The most client connections at once.
     "max.connections" => max_connections: usize = "100000", Count(0, INT);
+    /// The most from one address.
+    "max.connections.per.ip" => max_connections_per_ip: usize = "2147483647", Count(0, INT);
     /// A connection that is idle for this long is closed.
     "connections.max.idle.ms" => connections_max_idle: Duration = "10min", Millis(1, LONG);
     /// The most record bytes in one fetch reply, unless its first batch is larger.
@@ -198,6 +252,18 @@ settings! {
     "group.consumer.heartbeat.interval.ms" => consumer_heartbeat_interval: Duration = "5s", Millis(1, INT);
     /// The least time between two assignments of one group, so that a crowd of joins costs few.
     "group.consumer.assignment.interval.ms" => consumer_assignment_interval: Duration = "1s", Millis(0, INT);
+    /// The least consumer.session.timeout.ms that a group may be given.
+    "group.consumer.min.session.timeout.ms" => consumer_session_timeout_min: i32 = "45s", Millis(1, INT);
+    /// The most.
+    "group.consumer.max.session.timeout.ms" => consumer_session_timeout_max: i32 = "1min", Millis(1, INT);
+    /// The least consumer.heartbeat.interval.ms that a group may be given.
+    "group.consumer.min.heartbeat.interval.ms" => consumer_heartbeat_interval_min: i32 = "5s", Millis(1, INT);
+    /// The most.
+    "group.consumer.max.heartbeat.interval.ms" => consumer_heartbeat_interval_max: i32 = "15s", Millis(1, INT);
+    /// The least consumer.assignment.interval.ms that a group may be given.
+    "group.consumer.min.assignment.interval.ms" => consumer_assignment_interval_min: i32 = "0", Millis(0, INT);
+    /// The most.
+    "group.consumer.max.assignment.interval.ms" => consumer_assignment_interval_max: i32 = "15s", Millis(0, INT);
     /// The assignors that members may ask for. The first serves groups whose members ask for none.
     "group.consumer.assignors" => consumer_assignors: Vec<String> = "uniform,range", Kind::AnyOf(&["uniform", "range"]);
     /// Which way a group that has members may be converted: up to the consumer protocol, or down to the classic one.
@@ -212,6 +278,8 @@ settings! {
     "transaction.state.log.replication.factor" => transactions_topic_replication_factor: i16 = "3", Count(1, 32767);
     /// The segment size that the transactions topic is created with.
     "transaction.state.log.segment.bytes" => transactions_topic_segment_bytes: u64 = "100MiB", Size(KIB, INT);
+    /// The min.insync.replicas that the transactions topic is created with; by default, that of other topics.
+    "transaction.state.log.min.isr" => transactions_topic_min_isr: Option<i32> = "auto", Auto(&Count(1, INT));
     /// The most groups.
     "max.groups" => max_groups: usize = "100000", Count(1, INT);
 }
@@ -220,7 +288,8 @@ impl Settings {
     /// Changes a setting and returns a name that is the same for all of its aliases.
     pub(super) fn set(&mut self, key: &str, input: &Input) -> Result<String, ConfigError> {
         if let Some(setting) = TABLE.iter().find(|setting| setting.name == key) {
-            let value = setting.kind.parse(input).map_err(|why| bad_value(key, input, &why))?;
+            let value =
+                setting.kind.parse_any_case(input).map_err(|why| bad_value(key, input, &why))?;
             (setting.set)(self, value);
             return Ok(setting.name.to_owned());
         }
@@ -237,7 +306,8 @@ impl Settings {
     pub(super) fn unknown(key: &str) -> ConfigError {
         let own = TABLE.iter().map(|setting| setting.name);
         let names = own.chain(topic_table::TABLE.iter().flat_map(|setting| setting.names()));
-        kafka::refusal(key).unwrap_or_else(|| super::unknown_key("setting", key, names))
+        kafka::not_live(key)
+            .unwrap_or_else(|| super::unknown_key("setting", key, names.chain(kafka::names())))
     }
 
     /// Each setting once. A default for topics goes by Kafka's broker name.
@@ -272,27 +342,45 @@ impl Settings {
 
     /// Checks the settings against each other. Call it once they are all set.
     pub fn check(&self) -> Result<(), ConfigError> {
-        let problem = if self.group_min_session_timeout > self.group_max_session_timeout {
-            "group.min.session.timeout.ms is above group.max.session.timeout.ms: lower it"
-        } else if self.consumer_heartbeat_interval >= self.consumer_session_timeout {
-            "group.consumer.heartbeat.interval.ms is not below group.consumer.session.timeout.ms: \
-             lower it"
-        } else if self.consumer_assignors.is_empty() {
-            "group.consumer.assignors is empty: name uniform, range or both"
-        } else if self.num_partitions as usize > self.max_partitions {
-            "num.partitions is above max.partitions: lower it"
-        } else if self.voters.is_empty() && self.peer_listen.is_some() {
-            "peer.listen is set, but voters is not: name the cluster's voters with --voters"
-        } else if !self.voters.is_empty() && self.peer_listen.is_none() && !self.is_voter() {
-            "node.id is not among the voters: correct it, or give --peer-listen to join without a vote"
-        } else if self.peer_listen.as_ref().is_some_and(|address| address.port == 0) {
-            "peer.listen cannot have port 0, because a node is known by its address: choose a port"
-        } else {
-            self.listeners()?;
-            self.peer_tls()?;
-            return TopicConfig::resolve(&self.topic_defaults, &Overrides::default()).check();
-        };
-        Err(ConfigError(problem.to_owned()))
+        let mut problems = Problems::default();
+        let has_no_peer_port = self.peer_listen.is_none() && !self.kraft.shares_port;
+        for (applies, problem) in [
+            (
+                self.group_min_session_timeout > self.group_max_session_timeout,
+                "group.min.session.timeout.ms is above group.max.session.timeout.ms: lower it",
+            ),
+            (
+                self.consumer_heartbeat_interval >= self.consumer_session_timeout,
+                "group.consumer.heartbeat.interval.ms is not below group.consumer.session.timeout.ms: lower it",
+            ),
+            (
+                self.consumer_assignors.is_empty(),
+                "group.consumer.assignors is empty: name uniform, range or both",
+            ),
+            (
+                self.num_partitions as usize > self.max_partitions,
+                "num.partitions is above max.partitions: lower it",
+            ),
+            (
+                self.voters.is_empty() && self.peer_listen.is_some(),
+                "peer.listen is set, but voters is not: name the cluster's voters with --voters",
+            ),
+            (
+                has_no_peer_port && !self.is_voter(),
+                "node.id is not among the voters: correct it, or give --peer-listen to join without a vote",
+            ),
+            (
+                self.peer_listen.as_ref().is_some_and(|address| address.port == 0),
+                "peer.listen cannot have port 0, because a node is known by its address: choose a port",
+            ),
+        ] {
+            problems.note(if applies { Err(problem) } else { Ok(()) });
+        }
+        problems.note(self.listeners());
+        problems.note(self.peer_tls());
+        problems.note(self.metrics_profile());
+        problems.note(TopicConfig::resolve(&self.topic_defaults, &Overrides::default()).check());
+        problems.finish()
     }
 
     /// A node's address as `voters` gives it.
@@ -301,13 +389,14 @@ impl Settings {
     }
 
     /// Where the other nodes reach this one, given the address that clients are told.
-    pub fn peer_address(&self, advertised: &Address) -> Address {
+    pub fn peer_address(&self, advertised: &Address) -> String {
         match (self.voter_address(self.node_id), &self.peer_listen) {
-            (Some(address), _) => address.clone(),
+            (Some(address), _) => address.to_string(),
             (None, Some(listen)) if listen.is_wildcard() => {
-                Address { port: listen.port, ..advertised.clone() }
+                Address { port: listen.port, ..advertised.clone() }.to_string()
             }
-            (None, listen) => listen.as_ref().unwrap_or(advertised).clone(),
+            (None, None) if self.kraft.shares_port => format!("{advertised}{ADDRESS_SUFFIX}"),
+            (None, listen) => listen.as_ref().unwrap_or(advertised).to_string(),
         }
     }
 
@@ -322,7 +411,7 @@ impl Settings {
             let value = setting.kind.show(&(setting.get)(self));
             let default = setting.kind.show(&setting.kind.parse_default(setting.default));
             let mut synonyms = vec![(setting.name, default.clone(), Source::Default)];
-            if value != default {
+            if (setting.get)(self) != setting.kind.parse_default(setting.default) {
                 synonyms.insert(0, (setting.name, value.clone(), Source::Broker));
             }
             let (source, value_type) = (synonyms[0].2, setting.kind.value_type());
@@ -375,6 +464,7 @@ fields! {
     PathBuf: Path, From::from, From::from;
     Vec<PathBuf>: Paths, From::from, From::from;
     Vec<Voter>: Voters, From::from, From::from;
+    Secret: Secret, From::from, From::from;
     String: Name, From::from, From::from;
     Vec<usize>: Cpus, From::from, From::from;
 }

@@ -3,15 +3,15 @@
 //! The file is taken as a stream of keys, not built into a tree. Kafka's names are flat, and a
 //! tree has no place for both `a.b` and `a.b.c`.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use toml_parser::decoder::ScalarKind;
 use toml_parser::parser::{Event, EventKind, RecursionGuard, ValidateWhitespace, parse_document};
 use toml_parser::{Expected, ParseError, Source};
 
+use super::entry::Entry;
 use super::kind::Input;
-use super::{ConfigError, Settings};
+use super::{ConfigError, Problems, kafka, properties};
 use crate::io::text::{self, TextError};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -20,7 +20,7 @@ const DEPTH_MAX: u32 = 16;
 /// A mistake, and its byte position in the text.
 type Fault = (usize, String);
 
-pub(super) fn read(path: &Path) -> Result<Settings, ConfigError> {
+pub(super) fn read(path: &Path) -> Result<Vec<Entry>, ConfigError> {
     let name = path.display();
     let text = text::read(path, FILE_BYTES_MAX).map_err(|error| {
         ConfigError(match error {
@@ -29,33 +29,36 @@ pub(super) fn read(path: &Path) -> Result<Settings, ConfigError> {
             TextError::NotText => format!("{name} is not UTF-8 text: save it as UTF-8"),
         })
     })?;
-    parse(&text).map_err(|(line, message)| ConfigError(format!("{name}:{line}: {message}")))
+    let ends = Vec::from_iter(text.match_indices('\n').map(|(position, _)| position));
+    let index = |position| ends.partition_point(|end| *end < position);
+    let origin = |position| format!("{name}:{}", index(position) + 1);
+    entries(&text, origin).map_err(|(position, message)| {
+        ConfigError(match looks_like_properties(&text) {
+            true => format!("{name} looks like Java properties, not TOML: give it a name that ends in .properties"),
+            false => {
+                let line = text.lines().nth(index(position)).unwrap_or_default();
+                format!("{}: {message}{}", origin(position), text::odd_space_note(line))
+            }
+        })
+    })
 }
 
-/// Parses a file's text. An error comes with its line number.
-pub(super) fn parse(text: &str) -> Result<Settings, (usize, String)> {
-    let line = |position| text.bytes().take(position).filter(|&byte| byte == b'\n').count() + 1;
-    let mut settings = Settings::default();
-    let mut seen = HashMap::new();
-    for entry in entries(text).map_err(|(position, message)| (line(position), message))? {
-        let Entry { key, input, position } = entry;
-        let name = settings.set(&key, &input).map_err(|error| (line(position), error.0))?;
-        if let Some((earlier, at)) = seen.insert(name, (key.clone(), position)) {
-            let message = format!("{key} repeats {earlier} on line {}: keep one", line(at));
-            return Err((line(position), message));
-        }
-    }
-    Ok(settings)
-}
-
-struct Entry {
-    key: String,
-    input: Input,
-    position: usize,
+/// Whether it has a key that only Kafka has, or several bare words as values and none in quotes.
+fn looks_like_properties(text: &str) -> bool {
+    let entries = properties::parse(text, |_| String::new(), &mut Problems::default());
+    let is_toml =
+        |it: &Entry| it.key.starts_with('[') || it.value().starts_with(['"', '\'', '[', '{']);
+    let is_word = |it: &&Entry| {
+        it.value().contains(['/', ':'])
+            || it.value().parse::<bool>().is_err() && it.value().starts_with(char::is_alphabetic)
+    };
+    !entries.iter().any(is_toml)
+        && (entries.iter().any(|it| kafka::is_only_kafkas(&it.key))
+            || entries.iter().filter(is_word).count() > 1)
 }
 
 /// Each value in the document, under its whole dotted key.
-fn entries(text: &str) -> Result<Vec<Entry>, Fault> {
+fn entries(text: &str, origin: impl Fn(usize) -> String) -> Result<Vec<Entry>, Fault> {
     let source = Source::new(text);
     let mut entries = Vec::new();
     // The parts of the key so far, and how many belong to each table that is open around it.
@@ -89,7 +92,7 @@ fn entries(text: &str) -> Result<Vec<Entry>, Fault> {
             _ => {}
         }
         if let Some(input) = finished {
-            entries.push(Entry { key: key.join("."), input, position });
+            entries.push(Entry { key: key.join("."), input, origin: origin(position) });
             key.truncate(tables.last().copied().unwrap_or(0));
         }
     }

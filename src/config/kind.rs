@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::address::parse_voters;
 use super::{Address, Voter, parse_cpus, parse_duration, parse_size};
+use crate::io::Secret;
 
 pub const INT: i64 = i32::MAX as i64;
 pub const LONG: i64 = i64::MAX;
@@ -35,6 +36,7 @@ pub enum Value {
     Address(Address),
     Voters(Vec<Voter>),
     Name(String),
+    Secret(Secret),
 }
 
 /// What a setting accepts. Bounds are inclusive.
@@ -60,6 +62,12 @@ pub enum Kind {
     Voters,
     /// A short label.
     Name,
+    /// Any text, or none.
+    Text,
+    /// A list of any words.
+    List,
+    /// Text that is never shown.
+    Secret,
     /// `auto`, or a value of the inner kind.
     Auto(&'static Kind),
     /// `off`, or a value of the inner kind.
@@ -75,6 +83,7 @@ pub enum ValueType {
     Long = 5,
     Double = 6,
     List = 7,
+    Password = 9,
 }
 
 /// Where a value came from, numbered as DescribeConfigs numbers it.
@@ -89,6 +98,7 @@ pub enum Source {
     Broker = 4,
     Default = 5,
     Logger = 6,
+    Group = 8,
 }
 
 /// One setting as DescribeConfigs reports it. Numbers are plain, with no unit.
@@ -113,7 +123,7 @@ impl Description {
 }
 
 impl Input {
-    fn items(&self) -> Vec<&str> {
+    pub(super) fn items(&self) -> Vec<&str> {
         match self {
             Self::Text(text) if text.trim().is_empty() => Vec::new(),
             Self::Text(text) => text.split(',').map(str::trim).collect(),
@@ -146,6 +156,10 @@ impl Kind {
             (Self::Paths, _) => paths(&input.items()),
             (Self::Principals, Input::List(items)) => principals(items.iter().map(String::as_str)),
             (Self::Principals, _) => principals(text.split_terminator(';')),
+            (Self::List, _) => {
+                Ok(Value::Words(input.items().into_iter().map(Into::into).collect()))
+            }
+            (Self::Secret, _) => Ok(Value::Secret(Secret::new(text))),
             (Self::Cpus, _) => parse_cpus(text).map(Value::Cpus),
             (_, Input::List(_)) => Err("expected one value, not a list".to_owned()),
             (Self::Flag, _) => (text.to_ascii_lowercase().parse().map(Value::Flag))
@@ -178,8 +192,19 @@ impl Kind {
             {
                 Ok(Value::Name(text.to_owned()))
             }
+            (Self::Text, _) => Ok(Value::Name(text.to_owned())),
             (Self::Name, _) => Err("expected a name of 1 to 255 bytes".to_owned()),
         }
+    }
+
+    /// The same, but a word may be in the other letter case, as in Kafka's broker settings.
+    pub fn parse_any_case(self, input: &Input) -> Result<Value, String> {
+        self.parse(input).or_else(|reason| {
+            let others = [input.to_string().to_uppercase(), input.to_string().to_lowercase()];
+            let is_word = matches!(self, Self::OneOf(_) | Self::AnyOf(_));
+            let mut parsed = others.into_iter().flat_map(|it| self.parse(&Input::Text(it)));
+            parsed.next().filter(|_| is_word).ok_or(reason)
+        })
     }
 
     /// Parses a default from one of the tables.
@@ -194,7 +219,7 @@ impl Kind {
             items.map(|item| item.to_string()).collect::<Vec<_>>().join(",")
         }
         Some(match (self, value) {
-            (_, Value::Automatic) => return None,
+            (_, Value::Automatic | Value::Secret(_)) => return None,
             (Self::Periods(unit_ms, _), &Value::Number(ms)) if ms >= 0 => {
                 (ms % unit_ms == 0 && ms / unit_ms <= INT).then(|| (ms / unit_ms).to_string())?
             }
@@ -223,12 +248,19 @@ impl Kind {
                 ValueType::Int
             }
             Self::Ratio => ValueType::Double,
-            Self::OneOf(_) | Self::Address | Self::Name | Self::Path | Self::Principals => {
-                ValueType::String
-            }
-            Self::AnyOf(_) | Self::Replicas | Self::Paths | Self::Cpus | Self::Voters => {
-                ValueType::List
-            }
+            Self::Secret => ValueType::Password,
+            Self::OneOf(_)
+            | Self::Address
+            | Self::Name
+            | Self::Text
+            | Self::Path
+            | Self::Principals => ValueType::String,
+            Self::AnyOf(_)
+            | Self::List
+            | Self::Replicas
+            | Self::Paths
+            | Self::Cpus
+            | Self::Voters => ValueType::List,
             Self::Auto(inner) | Self::Optional(inner) => inner.value_type(),
         }
     }

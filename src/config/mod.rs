@@ -4,10 +4,15 @@
 mod address;
 mod broker;
 mod effective;
+mod entry;
+mod environment;
 mod file;
+mod group;
+pub mod jaas;
 mod kafka;
 mod kind;
 mod listener;
+pub mod properties;
 #[cfg(test)]
 mod reference;
 mod scope;
@@ -19,13 +24,16 @@ mod topic_table;
 mod units;
 mod values;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 pub use address::{Address, Voter};
 pub use broker::Settings;
 pub use effective::{Effective, Layers, replication_factor};
+pub use group::GroupOverrides;
+pub use kafka::{Kraft, Role};
 pub use kind::{Description, Source, ValueType};
-pub use listener::Listener;
+pub use listener::{Listener, OAuth};
 pub use scope::{ACCESS, Scope};
 pub use token::JoinToken;
 pub use topic::{Durability, Overrides, TopicConfig};
@@ -33,28 +41,121 @@ pub use units::CPUS_MAX;
 pub use units::{parse_cpus, parse_duration, parse_size};
 pub use values::Values;
 
+use entry::Entry;
+use kafka::KafkaSettings;
 use kind::Input;
+
+use crate::io::text;
 
 /// A broker's settings. The default serves `127.0.0.1:9092` from `./corelog-data`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     settings: Settings,
+    kafka: KafkaSettings,
+    /// Those of corelog's own settings that have been named.
+    given: BTreeSet<String>,
 }
 
-/// A setting that is unknown, unsupported or has a bad value, or a file that cannot be read.
+/// Settings that are unknown, unsupported or have bad values, or a file that cannot be read. Each
+/// has a line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(String);
 
+/// Gathers errors, so that an operator is told of them all at once.
+#[derive(Default)]
+pub struct Problems(Vec<String>);
+
+impl Problems {
+    pub fn add(&mut self, problem: impl std::fmt::Display) {
+        for line in format!("{problem:#}").lines() {
+            if !self.0.iter().any(|known| known == line) {
+                self.0.push(line.to_owned());
+            }
+        }
+    }
+
+    /// Gives the value, or else keeps the error.
+    pub fn note<T>(&mut self, outcome: Result<T, impl std::fmt::Display>) -> Option<T> {
+        outcome.map_err(|problem| self.add(problem)).ok()
+    }
+
+    pub fn finish(self) -> Result<(), ConfigError> {
+        if self.0.is_empty() { Ok(()) } else { Err(ConfigError(self.0.join("\n"))) }
+    }
+}
+
 impl Config {
-    /// Reads a TOML file. Settings that it does not name keep their defaults.
+    /// Reads a TOML file, or Kafka's properties if its name ends in `.properties`. Settings that it
+    /// does not name keep their defaults.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        file::read(path.as_ref()).map(|settings| Self { settings })
+        let mut config = Self::default();
+        config.add_file(path.as_ref()).map(|()| config)
     }
 
     /// Changes one setting, such as `set("segment.bytes", "256MiB")`. An error changes nothing.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), ConfigError> {
-        self.settings.set(key.trim(), &Input::Text(value.to_owned())).map(drop)
+        self.apply(key.trim(), &Input::Text(value.to_owned())).map(drop)
+    }
+
+    /// Takes what is right in a file, and gives an error for all the rest.
+    pub(crate) fn add_file(&mut self, path: &Path) -> Result<(), ConfigError> {
+        let mut problems = Problems::default();
+        if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("properties")) {
+            let entries = properties::read(path, &mut problems);
+            self.add_as_kafka(entries, &mut problems);
+        } else {
+            let mut seen = std::collections::HashMap::new();
+            for Entry { key, input, origin } in file::read(path)? {
+                let name = self.apply(&key, &input).map_err(|error| format!("{origin}: {error}"));
+                let Some(name) = problems.note(name) else { continue };
+                if let Some((earlier, at)) = seen.insert(name, (key.clone(), origin.clone())) {
+                    problems.add(format!("{origin}: {key} repeats {earlier} at {at}: keep one"));
+                }
+            }
+        }
+        problems.finish()
+    }
+
+    /// The same for the variables whose names start with `prefix` and an underscore.
+    pub(crate) fn add_environment(
+        &mut self,
+        prefix: &str,
+        variables: impl Iterator<Item = (std::ffi::OsString, std::ffi::OsString)>,
+    ) -> Result<(), ConfigError> {
+        let mut problems = Problems::default();
+        let entries = environment::read(prefix, variables, &mut problems);
+        self.add_as_kafka(entries, &mut problems);
+        problems.finish()
+    }
+
+    /// The last value of a key counts, and of two keys for one thing, the one that Kafka prefers.
+    fn add_as_kafka(&mut self, entries: Vec<Entry>, problems: &mut Problems) {
+        for Entry { key, input, origin } in kafka::in_order(entries, problems) {
+            problems.note(self.apply(&key, &input).map_err(|error| format!("{origin}: {error}")));
+        }
+    }
+
+    /// Gives a name that is the same for all of the key's aliases.
+    fn apply(&mut self, key: &str, input: &Input) -> Result<String, ConfigError> {
+        let mut name = key.to_owned();
+        for (own, input) in self.kafka.translate(key, input)? {
+            name = self.settings.set(own, &input)?;
+            self.given.insert(name.clone());
+        }
+        Ok(name)
+    }
+
+    /// The settings, with those of Kafka's that can be understood only together.
+    pub(crate) fn resolve(&self, problems: &mut Problems) -> Settings {
+        let mut settings = self.settings.clone();
+        self.kafka.apply_to(&mut settings, &self.given, problems);
+        settings
+    }
+
+    /// The keys that have been given, and have no effect here.
+    pub(crate) fn without_effect(&self) -> Vec<&str> {
+        self.kafka.without_effect()
     }
 
     #[cfg(feature = "unstable-internals")]
@@ -72,14 +173,16 @@ impl Config {
 /// Sets `log.dirs` from paths, which unlike a setting's text may hold commas or any bytes.
 pub fn set_data_dirs(config: &mut Config, paths: Vec<PathBuf>) {
     config.settings.data_dirs = paths;
+    config.given.insert("log.dirs".to_owned());
 }
 
 /// Quotes a user's text for a message, cut short so that a reply never grows with its request.
 pub fn quote(text: &str) -> String {
     const LIMIT: usize = 300;
+    let note = text::odd_space_note(text);
     match text.char_indices().nth(LIMIT) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
+        Some((end, _)) => format!("{:?}...{note}", &text[..end]),
+        None => format!("{text:?}{note}"),
     }
 }
 

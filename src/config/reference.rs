@@ -3,9 +3,10 @@
 
 use std::path::Path;
 
+use super::kafka::table::{self, Treatment};
 use super::kind::{INT, KIB, Kind, LONG, MIB};
 use super::topic_table::{self, Effect, TopicSetting};
-use super::{Config, Scope, Settings, broker, file};
+use super::{Config, Scope, Settings, broker};
 
 const TABLES_START: &str =
     "<!-- The rest of this page is generated from the tables in src/config. -->\n";
@@ -43,7 +44,9 @@ fn accepts(kind: Kind) -> String {
         Kind::Cpus => "list of CPUs".to_owned(),
         Kind::Address => "`HOST:PORT`".to_owned(),
         Kind::Voters => "list of `ID@HOST:PORT`".to_owned(),
-        Kind::Name => "text".to_owned(),
+        Kind::Name | Kind::Text => "text".to_owned(),
+        Kind::List => "list".to_owned(),
+        Kind::Secret => "secret text".to_owned(),
         Kind::Auto(inner) | Kind::Optional(inner) => accepts(*inner),
     }
 }
@@ -81,10 +84,34 @@ fn tables() -> String {
     let honoured = topic_rows(|effect| matches!(effect, Effect::Honoured(_)));
     let inert = topic_rows(|effect| matches!(effect, Effect::Inert));
     let fixed = topic_rows(|effect| matches!(effect, Effect::Fixed));
+    let former = topic_table::FORMER.map(|(name, heirs)| match heirs {
+        [] => format!("- `{name}` is accepted, and not stored.\n"),
+        _ => format!("- `{name}` sets `{}`.\n", heirs.join("` and `")),
+    });
     section("Broker settings", "Meaning", broker.collect())
         + &section("Topic settings", "Meaning", honoured)
         + &section("Topic settings that have no effect", "Why", inert)
         + &section("Topic settings that are refused", "Why", fixed)
+        + "\n## Topic settings of Kafka 3\n\n"
+        + &former.concat()
+}
+
+fn kafka_tables() -> String {
+    let section = |title: &str, wanted: fn(Treatment) -> bool| {
+        let rows = table::TABLE.iter().filter(|row| wanted(row.treatment)).map(|row| {
+            let but = match row.treatment {
+                Treatment::RefusedUnless(allowed @ [_, ..]) => {
+                    format!(" It may be `{}`.", allowed.join("` or `"))
+                }
+                _ => String::new(),
+            };
+            format!("| `{}` | {}{but} |\n", Vec::from_iter(row.keys()).join("`, `"), row.why)
+        });
+        format!("\n## {title}\n\n| Keys | In corelog |\n|---|---|\n{}", String::from_iter(rows))
+    };
+    section("Honoured", |it| !matches!(it, Treatment::WithoutEffect | Treatment::RefusedUnless(_)))
+        + &section("Refused", |it| matches!(it, Treatment::RefusedUnless(_)))
+        + &section("Without effect", |it| matches!(it, Treatment::WithoutEffect))
 }
 
 fn toml_entry(name: &str, default: &str, doc: &str) -> String {
@@ -97,6 +124,9 @@ fn toml_entry(name: &str, default: &str, doc: &str) -> String {
     }
     let bare = default.parse::<f64>().is_ok() || default.parse::<bool>().is_ok();
     let value = if bare { default.to_owned() } else { format!("{default:?}") };
+    // TOML has no place for both `a.b` and `a.b.c`.
+    let extends = broker::TABLE.iter().any(|it| name.starts_with(&format!("{}.", it.name)));
+    let name = if extends { format!("{name:?}") } else { name.to_owned() };
     format!("\n{}\n{name} = {value}\n", comment.join("\n"))
 }
 
@@ -130,9 +160,18 @@ fn the_settings_page_matches_the_tables() {
 }
 
 #[test]
+fn the_page_of_kafkas_settings_matches_its_table() {
+    check("docs/kafka-settings.md", |page| {
+        let (prose, _) = page.split_once(TABLES_START).unwrap();
+        format!("{prose}{TABLES_START}{}", kafka_tables())
+    });
+}
+
+#[test]
 fn the_default_file_holds_the_defaults() {
     check("config/default.toml", |_| default_file());
-    assert_eq!(file::parse(&default_file()).as_ref(), Ok(Config::default().settings()));
+    let config = Config::from_file(concat!(env!("CARGO_MANIFEST_DIR"), "/config/default.toml"));
+    assert_eq!(config.unwrap().settings(), Config::default().settings());
 }
 
 #[test]

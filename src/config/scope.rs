@@ -58,6 +58,7 @@ const CLUSTER: &[(&str, Option<Safer>)] = &[
     ("offsets.topic.segment.bytes", None),
     ("transaction.state.log.num.partitions", None),
     ("transaction.state.log.segment.bytes", None),
+    ("transaction.state.log.min.isr", None),
     ("num.partitions", None),
     ("max.partitions", None),
     ("broker.session.timeout.ms", None),

@@ -13,6 +13,13 @@ fn with(pairs: &[(&str, &str)]) -> Settings {
     config.settings
 }
 
+fn from_toml(text: &str) -> Result<Settings, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    let name = file.path().display().to_string();
+    Config::from_file(&file).map(|it| it.settings).map_err(|it| it.0.replace(&name, "FILE"))
+}
+
 fn topic_config(pairs: &[(&str, &str)]) -> TopicConfig {
     TopicConfig::resolve(&with(pairs).topic_defaults, &Overrides::default())
 }
@@ -42,8 +49,10 @@ fn defaults_are_kafkas() {
 
 #[test]
 fn no_name_belongs_to_two_settings() {
-    let mut seen: BTreeSet<_> = broker::TABLE.iter().map(|setting| setting.name).collect();
-    assert_eq!(seen.len(), broker::TABLE.len());
+    let mut seen = BTreeSet::new();
+    for name in broker::TABLE.iter().map(|setting| setting.name).chain(kafka::names()) {
+        assert!(seen.insert(name), "{name}");
+    }
     for setting in topic_table::TABLE {
         for name in setting.names().collect::<BTreeSet<_>>() {
             assert!(seen.insert(name), "{name}");
@@ -59,23 +68,22 @@ fn every_way_of_writing_a_key_means_the_same() {
         "log.cleaner.backoff.ms = 2_000\nlog.dirs = ['/a', '/b']",
         "\"log.cleaner.backoff.ms\" = '2s'\n'log.dirs' = \"/a,/b\"\n",
         "[log]\ndirs = [\n'/a', # first\n'/b',\n]\n[log.cleaner]\n\"backoff.ms\" = 0x7d0",
+        "# comment\rlog.cleaner.backoff.ms = 2000\rlog.dirs = '/a,/b'\r",
         "log = { cleaner = { backoff.ms = 2000 }, dirs = ['/a', '/b'] }",
         "\u{feff}# comment\r\nlog.cleaner.backoff.ms=2000\r\nlog . dirs = '/a,/b'\r\n",
     ] {
         let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         for saved in [Vec::from(text), utf16] {
             std::fs::write(&path, saved).unwrap();
-            assert_eq!(file::read(path.path()).as_ref(), Ok(&expected), "{text}");
+            assert_eq!(Config::from_file(&path).unwrap().settings, expected, "{text}");
         }
     }
 }
 
 #[test]
 fn a_key_that_extends_another_is_judged_by_its_own_name() {
-    let (line, message) =
-        file::parse("max.connections = 9\nmax.connections.per.ip = 1").unwrap_err();
-    assert_eq!(line, 2);
-    assert!(message.contains("\"max.connections.per.ip\" is a Kafka setting"), "{message}");
+    let settings = from_toml("max.connections = 9\nmax.connections.per.ip = 1").unwrap();
+    assert_eq!((settings.max_connections, settings.max_connections_per_ip), (9, 1));
 }
 
 #[test]
@@ -88,12 +96,22 @@ fn a_mistake_in_a_file_is_reported_with_its_line() {
         ("cores = 1\ncores", 2, "not TOML"),
         ("cores = [1]", 1, "not a list"),
         ("[[log]]", 1, "list of lists or of tables"),
-        ("retention.ms = 1\nlog.retention.hours = 2", 2, "repeats retention.ms on line 1"),
+        ("retention.ms = 1\nlog.retention.hours = 2", 2, "repeats retention.ms at FILE:1"),
+        ("cores\u{a0}= 1", 1, "no-break space"),
     ] {
-        let found = file::parse(text).unwrap_err();
-        assert!(found.0 == line && found.1.contains(expected), "{text}: {found:?}");
+        let found = from_toml(text).unwrap_err();
+        assert!(
+            found.starts_with(&format!("FILE:{line}: ")) && found.contains(expected),
+            "{text}: {found}"
+        );
     }
-    assert!(file::parse(&format!("a = {}", "[".repeat(100_000))).is_err());
+    assert!(from_toml(&format!("a = {}", "[".repeat(100_000))).is_err());
+}
+
+#[test]
+fn properties_under_another_name_are_called_so() {
+    let message = from_toml("process.roles=broker\nlisteners=PLAINTEXT://:9092").unwrap_err();
+    assert!(message.contains("looks like Java properties"), "{message}");
 }
 
 #[test]
@@ -152,13 +170,14 @@ fn bad_values_are_refused_with_what_would_be_right() {
 
 #[test]
 fn what_corelog_lacks_is_refused_by_name() {
-    assert_refused("listeners", "PLAINTEXT://:9092", "use listen");
-    assert_refused("ssl.keystore.location", "/k", "a Kafka setting that corelog does not have");
-    assert_refused("log.cleaner.threads", "2", "a Kafka setting that corelog does not have");
-    assert_refused("compression.type", "zstd", "supports only producer");
+    assert_refused("zookeeper.connect", "zk:2181", "corelog import");
+    assert_refused("authorizer.class.name", "com.example.StandardAuthorizer", "as ACLs");
+    assert_refused("principal.builder.class", "com.example.Builder", "mapping.rules");
+    assert_refused("num.io.thread", "2", "the nearest is num.io.threads");
+    assert_refused("retention.ms", "1\u{a0}000", "no-break space");
     assert_refused("remote.storage.enable", "true", "supports only false");
     assert_refused("NUM_PARTITIONS", "2", "the nearest is num.partitions");
-    assert_eq!(with(&[("compression.type", "producer")]), Settings::default());
+    assert_eq!(with(&[("log.cleaner.threads", "2")]), Settings::default());
 }
 
 #[test]
@@ -232,6 +251,10 @@ fn every_described_value_fits_its_type_and_can_be_set_again() {
         ("ssl.certificate.file", "a"),
         ("ssl.key.file", "b"),
         ("ssl.ca.file", "c"),
+        ("ssl.keystore.location", "k"),
+        ("ssl.truststore.location", "t"),
+        ("sasl.jaas.file", "j"),
+        ("transaction.state.log.min.isr", "1"),
         ("sasl.users.file", "d"),
         ("super.users", "User:CN=a,O=b;User:c"),
         ("peer.ssl.certificate.file", "e"),
@@ -243,6 +266,10 @@ fn every_described_value_fits_its_type_and_can_be_set_again() {
     ]);
     let mut copy = Config::default();
     for Description { name, value, value_type, .. } in settings.describe() {
+        if value_type == ValueType::Password {
+            assert_eq!(value, None, "{name}");
+            continue;
+        }
         let value = value.unwrap();
         match value_type {
             ValueType::Int => assert!(value.parse::<i32>().is_ok(), "{name}"),

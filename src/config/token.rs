@@ -48,6 +48,11 @@ impl JoinToken {
         })
     }
 
+    /// What shows that another has it, and does not give it away.
+    pub fn hash(&self) -> bytes::Bytes {
+        bytes::Bytes::copy_from_slice(ring::digest::digest(&ring::digest::SHA256, &self.0).as_ref())
+    }
+
     pub fn to_text(&self) -> String {
         URL_SAFE_NO_PAD.encode(self.0) + "\n"
     }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::kind::{Description, Input, Kind, Source, Value};
-use super::topic_table::{Effect, TABLE, TopicSetting};
+use super::topic_table::{Effect, FORMER, TABLE, TopicSetting};
 use super::{ConfigError, bad_value, unknown_key};
+use crate::record::{Codec, Compression};
 
 /// The parsed default of each row of the table.
 static DEFAULTS: LazyLock<Vec<Value>> =
@@ -44,6 +45,11 @@ pub struct TopicConfig {
     pub max_compaction_lag_ms: i64,
     pub min_insync_replicas: i32,
     pub unclean_election: bool,
+    /// `None` leaves it to the producer.
+    pub compression: Option<Compression>,
+    pub gzip_level: i32,
+    pub lz4_level: i32,
+    pub zstd_level: i32,
 }
 
 impl Default for TopicConfig {
@@ -77,6 +83,10 @@ impl TopicConfig {
             max_compaction_lag_ms: 0,
             min_insync_replicas: 1,
             unclean_election: false,
+            compression: None,
+            gzip_level: 0,
+            lz4_level: 0,
+            zstd_level: 0,
         };
         for (row, setting) in TABLE.iter().enumerate() {
             if let Effect::Honoured(store) = setting.effect {
@@ -84,6 +94,16 @@ impl TopicConfig {
             }
         }
         config
+    }
+
+    /// What batches are stored in, unless that is left to the producer.
+    pub fn codec(&self) -> Option<Codec> {
+        let level = match self.compression? {
+            Compression::Gzip => self.gzip_level,
+            Compression::Lz4 => self.lz4_level,
+            _ => self.zstd_level,
+        };
+        Some(Codec { compression: self.compression?, level })
     }
 
     /// Checks the settings against each other.
@@ -107,6 +127,9 @@ pub struct Overrides {
 impl Overrides {
     /// Overrides a setting, by its topic name.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
+        if let Some((_, heirs)) = FORMER.iter().find(|(former, _)| *former == name) {
+            return heirs.iter().try_for_each(|heir| self.set(heir, value));
+        }
         let row = find(name)?;
         let value = parse(row, name, TABLE[row].kind, &Input::Text(value.to_owned()))?;
         self.by_row.remove(&row);

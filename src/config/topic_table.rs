@@ -3,6 +3,7 @@
 use super::kind::Kind::{self, AnyOf, Count, Flag, Millis, OneOf, Periods, Ratio, Replicas, Size};
 use super::kind::{HOUR_MS, INT, KIB, LONG, MINUTE_MS, Value};
 use super::{Durability, TopicConfig};
+use crate::record::Compression;
 
 /// A row of the table of topic settings.
 pub(super) struct TopicSetting {
@@ -83,6 +84,13 @@ const CLEANUP_POLICY: Effect = Effect::Honoured(|config, value| {
     }
 });
 
+const COMPRESSION: Effect = Effect::Honoured(|config, value| {
+    config.compression = match value {
+        Value::Word("uncompressed") => Some(Compression::None),
+        _ => Compression::ALL.into_iter().find(|it| *value == Value::Word(it.name())),
+    };
+});
+
 const UNCLEAN_ELECTION: Effect =
     Effect::Honoured(|config, value| config.unclean_election = *value == Value::Flag(true));
 
@@ -91,6 +99,16 @@ const DIRTY_RATIO: Effect = Effect::Honoured(|config, value| {
         config.min_cleanable_dirty_ratio = ratio;
     }
 });
+
+/// Topic settings that only Kafka 3 has, each with those that take its value here.
+pub(super) const FORMER: [(&str, &[&str]); 3] = [
+    ("message.downconversion.enable", &[]),
+    ("message.format.version", &[]),
+    (
+        "message.timestamp.difference.max.ms",
+        &["message.timestamp.before.max.ms", "message.timestamp.after.max.ms"],
+    ),
+];
 
 pub(super) static TABLE: &[TopicSetting] = table! {
     /// With fsync, a record is on disk before it is acknowledged or served. With relaxed, it is
@@ -150,13 +168,17 @@ pub(super) static TABLE: &[TopicSetting] = table! {
     /// The in-sync replicas that a write with acks=all needs; by default, 2 in a cluster of three
     /// brokers or more, and otherwise 1.
     "min.insync.replicas", Kind::Auto(&Count(1, INT)), "auto", number!(min_insync_replicas);
+    /// The codec that batches are stored in. With producer, or if a batch has that codec already,
+    /// it is stored as it was sent, which costs least.
+    "compression.type", OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
+        "producer", COMPRESSION;
+    /// The level at which the broker compresses with gzip. -1 is 6.
+    "compression.gzip.level", Count(-1, 9), "-1", number!(gzip_level);
+    /// The same for lz4. As in Kafka, 9 is the fast encoder, and others compress harder as they rise.
+    "compression.lz4.level", Count(1, 17), "9", number!(lz4_level);
+    /// The same for zstd.
+    "compression.zstd.level", Count(-131_072, 22), "3", number!(zstd_level);
 
-    /// The broker never compresses what producers send.
-    "compression.gzip.level", Count(-1, 9), "-1", Effect::Inert;
-    /// The broker never compresses what producers send.
-    "compression.lz4.level", Count(1, 17), "9", Effect::Inert;
-    /// The broker never compresses what producers send.
-    "compression.zstd.level", Count(-131_072, 22), "3", Effect::Inert;
     /// A reader keeps a deleted segment open, so its removal need not wait.
     "file.delete.delay.ms" | "log.segment.delete.delay.ms", Millis(0, LONG), "1min", Effect::Inert;
     /// Indexes are not preallocated: they grow with their segment.
@@ -182,9 +204,6 @@ pub(super) static TABLE: &[TopicSetting] = table! {
     /// It applies only with remote storage.
     "remote.log.delete.on.disable", Flag, "false", Effect::Inert;
 
-    /// Batches are stored as sent: set the codec on the producer.
-    "compression.type", OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
-        "producer", Effect::Fixed;
     /// There is no remote storage.
     "remote.storage.enable", Flag, "false", Effect::Fixed;
     /// There are no share groups.

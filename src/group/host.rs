@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::consumer::Assignor;
-use crate::config;
+use crate::config::{self, GroupOverrides};
 use crate::protocol::join_group::JoinGroupResponse;
 use crate::protocol::sync_group::SyncGroupResponse;
 use crate::protocol::{Str, Uuid};
@@ -52,6 +52,32 @@ pub struct ConsumerSettings {
     pub may_upgrade: bool,
     /// Whether a group goes back when only classic members are left.
     pub may_downgrade: bool,
+    /// The groups that have times of their own.
+    pub overrides: imbl::OrdMap<Str, GroupOverrides>,
+}
+
+impl ConsumerSettings {
+    fn own(&self, group_id: &str) -> GroupOverrides {
+        self.overrides.get(group_id).copied().unwrap_or_default()
+    }
+
+    pub fn session_timeout_ms_of(&self, group_id: &str) -> u64 {
+        self.own(group_id).session_timeout_ms().map_or(self.session_timeout_ms, |ms| ms as u64)
+    }
+
+    /// The broker's times may have changed since the group got its own, and a session must outlast it.
+    pub fn heartbeat_interval_ms_of(&self, group_id: &str) -> i32 {
+        let wanted_ms =
+            self.own(group_id).heartbeat_interval_ms().unwrap_or(self.heartbeat_interval_ms);
+        let session_ms = self.session_timeout_ms_of(group_id) as i32;
+        if wanted_ms < session_ms { wanted_ms } else { session_ms / 3 }
+    }
+
+    pub fn assignment_interval_ms_of(&self, group_id: &str) -> u64 {
+        self.own(group_id)
+            .assignment_interval_ms()
+            .map_or(self.assignment_interval_ms, |ms| ms as u64)
+    }
 }
 
 impl From<&config::Settings> for Settings {
@@ -76,6 +102,7 @@ impl From<&config::Settings> for Settings {
                 assignors: assignors.collect(),
                 may_upgrade: allows("upgrade"),
                 may_downgrade: allows("downgrade"),
+                overrides: Default::default(),
             },
             access: broker.acl_enable.then(|| AccessSettings {
                 super_users: broker.super_users.clone(),

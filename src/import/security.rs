@@ -7,7 +7,7 @@ use super::catalog::{Catalog, QuotaEntity};
 use crate::metadata::Record;
 use crate::metadata::record::AclsChanged;
 use crate::protocol::Str;
-use crate::security::quota::{CLIENT_ID, Entity, KEYS, USER};
+use crate::security::quota::{CLIENT_ID, Entity, KEYS, UNITS, USER};
 use crate::security::scram::Hash;
 use crate::security::{Quota, User, acl};
 
@@ -55,11 +55,11 @@ fn acls(catalog: &Catalog, summary: &mut Summary) -> Vec<Record> {
 }
 
 fn quotas(catalog: &Catalog, summary: &mut Summary) -> Vec<Record> {
-    let mut quotas = BTreeMap::<Entity, [u64; 2]>::new();
+    let mut quotas = BTreeMap::<Entity, [u64; 3]>::new();
     for ((parts, key), rate) in &catalog.quotas {
         match entity(parts).zip(KEYS.iter().position(|known| key == known)) {
             Some((entity, index)) => {
-                quotas.entry(entity).or_default()[index] = (*rate as u64).max(1)
+                quotas.entry(entity).or_default()[index] = ((*rate * UNITS[index]) as u64).max(1)
             }
             None => {
                 let part = |(kind, name): (&Str, &Option<Str>)| {
@@ -70,10 +70,10 @@ fn quotas(catalog: &Catalog, summary: &mut Summary) -> Vec<Record> {
             }
         }
     }
-    let quota = |((user, client_id), [produce_rate, fetch_rate]): (Entity, [u64; 2])| {
-        Record::QuotaChanged(Quota { user, client_id, produce_rate, fetch_rate })
-    };
-    quotas.into_iter().map(quota).collect()
+    quotas
+        .into_iter()
+        .map(|(entity, rates)| Record::QuotaChanged(Quota::new(entity, rates)))
+        .collect()
 }
 
 fn entity(parts: &QuotaEntity) -> Option<Entity> {

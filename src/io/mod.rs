@@ -31,6 +31,8 @@ pub mod recheck;
 mod residency;
 mod ring;
 pub mod runtime;
+mod secret;
+pub mod shared_port;
 #[cfg(any(test, feature = "unstable-internals"))]
 pub mod sim;
 mod stalls;
@@ -50,6 +52,7 @@ pub use distribution::Distribution;
 pub use executor::Core;
 pub use network::{Link, Network};
 pub use runtime::{LocalFuture, Pacer, Priority, Runtime};
+pub use secret::Secret;
 pub use stream::{Accepted, Acceptor, ByteStream};
 
 /// Turns a system call's return value into a result.

@@ -41,6 +41,11 @@ pub trait Link {
 
     fn receive(&self, max_bytes: usize) -> Op<Bytes>;
 
+    /// The subject of the other end's certificate, if it has shown one.
+    fn subject(&self) -> Option<String> {
+        None
+    }
+
     /// Frees the link from its core, for [`Network::adopt`]. The other end must be waiting for a frame.
     fn detach(self: Rc<Self>) -> io::Result<DetachedLink>;
 }

@@ -119,6 +119,10 @@ fn cgroup_limit(root: &Path, groups: &str) -> Option<u64> {
     files.filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok()).min()
 }
 
+pub fn host_name() -> io::Result<String> {
+    Ok(std::fs::read_to_string("/proc/sys/kernel/hostname")?.trim().to_owned())
+}
+
 /// The columns and lines of the terminal on standard output.
 pub fn terminal_size() -> Option<(usize, usize)> {
     let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };

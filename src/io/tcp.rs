@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use super::net::{Listener, Socket};
 use super::network::{DetachedLink, Link, Network, SILENCE_MAX};
 use super::ring::Ring;
+use super::shared_port::{ADDRESS_SUFFIX, ClientSide, PREAMBLE, SharedPort};
 use super::tls::{Certificates, Session};
 use super::{Acceptor, ByteStream, Chunk, Op, blocking};
 
@@ -24,34 +25,56 @@ const READ_BYTES_MIN: usize = 16 << 10;
 /// A frame's length is believed only this far beyond what has arrived of it.
 const READ_AHEAD_BYTES: usize = 8 << 20;
 
+/// The socket that other nodes connect to.
+pub struct PeerSocket {
+    pub listener: TcpListener,
+    /// Where its other connections go, if clients use it too.
+    pub clients: Option<ClientSide>,
+}
+
+enum Port {
+    Own(Listener),
+    Shared(SharedPort),
+}
+
 /// The real network between nodes.
 pub struct Tcp {
-    listener: Option<Rc<Listener>>,
-    /// With these, both ends of each link must show a certificate.
+    port: Option<Rc<Port>>,
     tls: Option<Arc<Certificates>>,
 }
 
 impl Tcp {
-    pub fn new(listener: Option<TcpListener>, tls: Option<Arc<Certificates>>) -> Self {
-        Self { listener: listener.map(Listener::new).map(Rc::new), tls }
+    pub fn new(socket: Option<PeerSocket>, tls: Option<Arc<Certificates>>) -> Self {
+        let port = socket.map(|PeerSocket { listener, clients }| match clients {
+            Some(clients) => Port::Shared(SharedPort::new(listener, clients)),
+            None => Port::Own(Listener::new(listener)),
+        });
+        Self { port: port.map(Rc::new), tls }
     }
 }
 
 impl Network for Tcp {
     fn connect(&self, address: &str) -> Op<Rc<dyn Link>> {
-        let (address, tls) = (address.to_owned(), self.tls.clone());
+        let (shared, tls) = (address.strip_suffix(ADDRESS_SUFFIX), self.tls.clone());
+        let (address, is_shared) = (shared.unwrap_or(address).to_owned(), shared.is_some());
         Box::pin(async move {
-            let stream = connect(resolve(address.clone()).await?).await?;
+            let mut stream = connect(resolve(address.clone()).await?).await?;
+            if is_shared {
+                stream.write_all(&[PREAMBLE])?;
+            }
             let host = address.rsplit_once(':').unwrap_or_default().0.trim_matches(['[', ']']);
             TcpLink::over(stream, tls.map(|tls| tls.connect(host)).transpose()?)
         })
     }
 
     fn accept(&self) -> Op<Rc<dyn Link>> {
-        let (listener, tls) =
-            (self.listener.clone().expect("only the first core accepts"), self.tls.clone());
+        let (port, tls) =
+            (self.port.clone().expect("only the first core accepts"), self.tls.clone());
         Box::pin(async move {
-            let (stream, _) = listener.accept().await?;
+            let stream = match &*port {
+                Port::Own(listener) => listener.accept().await?.0,
+                Port::Shared(port) => port.accept_node().await?,
+            };
             TcpLink::over(stream, tls.map(|tls| tls.accept()).transpose()?)
         })
     }
@@ -124,6 +147,10 @@ impl Link for TcpLink {
     fn receive(&self, max_bytes: usize) -> Op<Bytes> {
         let stream = self.0.clone();
         Box::pin(poll_fn(move |context| stream.borrow_mut().poll_frame(context, max_bytes)))
+    }
+
+    fn subject(&self) -> Option<String> {
+        self.0.borrow().socket.subject().ok()?
     }
 
     fn detach(self: Rc<Self>) -> io::Result<DetachedLink> {

@@ -25,14 +25,39 @@ pub fn decode(source: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
 }
 
-/// A whole file, whose text may take up to `limit_bytes` in UTF-8.
+/// A whole file, whose text may take up to `limit_bytes` in UTF-8. Lines end in LF or CRLF.
 pub fn read(path: &Path, limit_bytes: u64) -> Result<String, TextError> {
-    read_with(File::open(path)?, limit_bytes, |text, bytes| text.read_to_end(bytes))
+    read_with(File::open(path)?, limit_bytes, |text, bytes| text.read_to_end(bytes)).map(with_lf)
+}
+
+/// The same for Java's files, which are in Latin-1 unless they are UTF-8 or marked.
+pub fn read_java(path: &Path, limit_bytes: u64) -> Result<String, TextError> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(2 * limit_bytes + 3).read_to_end(&mut bytes)?;
+    if Encoding::for_bom(&bytes).is_none() && str::from_utf8(&bytes).is_err() {
+        bytes = encoding_rs::mem::decode_latin1(&bytes).into_owned().into_bytes();
+    }
+    read_with(&bytes[..], limit_bytes, |text, bytes| text.read_to_end(bytes)).map(with_lf)
 }
 
 /// The first line, with its ending. What follows it need not be text, nor have arrived.
 pub fn first_line(source: impl Read, limit_bytes: u64) -> Result<String, TextError> {
-    read_with(source, limit_bytes, |text, bytes| text.read_until(b'\n', bytes))
+    let text =
+        with_lf(read_with(source, limit_bytes, |text, bytes| text.read_until(b'\n', bytes))?);
+    Ok(text.split_inclusive('\n').next().unwrap_or_default().to_owned())
+}
+
+/// Turns each CR that ends a line by itself into LF.
+fn with_lf(text: String) -> String {
+    Vec::from_iter(text.split("\r\n").map(|part| part.replace('\r', "\n"))).join("\r\n")
+}
+
+/// What to add to a message about `text`, if it has a space that only looks like one.
+pub fn odd_space_note(text: &str) -> &'static str {
+    match text.contains(['\u{a0}', '\u{2007}', '\u{202f}']) {
+        true => " (it has a no-break space: type a plain one)",
+        false => "",
+    }
 }
 
 fn read_with(
@@ -96,6 +121,12 @@ mod tests {
         for short in ["", "a", "ab"] {
             assert_eq!(read_saved(short.as_bytes(), 100).unwrap(), short);
         }
+    }
+
+    #[test]
+    fn a_lone_cr_ends_a_line() {
+        assert_eq!(read_saved(b"a\rb\r\nc\r", 100).unwrap(), "a\nb\r\nc\n");
+        assert_eq!(first_line(&b"a\rb\r"[..], 100).unwrap(), "a\n");
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //! requests into [`Record`]s, and [`Image::apply`] turns records into the next [`Image`].
 
 pub mod controller;
+mod groups;
 mod image;
 mod load;
 mod name;

@@ -105,6 +105,13 @@ messages! {
         settings: Vec<Setting>,
     }
 
+    /// A change to a consumer group's own settings. The group need not exist.
+    pub struct GroupSettingsChanged {
+        group_id: Str,
+        /// All of them from now on.
+        settings: Vec<Setting>,
+    }
+
     /// A block of producer ids has gone to a node, so that none is given out twice.
     pub struct ProducerIdsTaken {
         node_id: i32,
@@ -266,6 +273,8 @@ records! {
     14 => QuotaChanged(Quota),
     /// Format 1 has none, so the first is written only when every node runs a later release.
     15 => ClusterSettingsChanged(ClusterSettings),
+    /// Likewise.
+    16 => GroupSettingsChanged(GroupSettingsChanged),
 }
 
 /// Records one after another, each with four bytes of length first.
@@ -345,11 +354,17 @@ impl Broker {
         self.state == BrokerState::Active
     }
 
+    /// Whether it has neither clients nor partitions.
+    pub fn is_controller_only(&self) -> bool {
+        self.settings.as_ref().is_some_and(|it| it.is_controller_only)
+    }
+
     /// The host and port of the listener with this name, if it has one. The main one has no name.
     pub fn address(&self, listener: &str) -> Option<(&Str, i32)> {
         let named =
             self.listeners.iter().find(|it| it.name == listener).map(|it| (&it.host, it.port));
-        if listener.is_empty() { Some((&self.host, self.port)) } else { named }
+        let main = (!self.is_controller_only()).then_some((&self.host, self.port));
+        if listener.is_empty() { main } else { named }
     }
 
     /// A directory that works comes before an absent one that had the same path.
@@ -359,7 +374,9 @@ impl Broker {
 
     /// Whether it may be given new replicas.
     pub fn is_open(&self) -> bool {
-        !self.cordoned && self.directories.iter().any(|it| it.online && !it.cordoned)
+        !self.cordoned
+            && !self.is_controller_only()
+            && self.directories.iter().any(|it| it.online && !it.cordoned)
     }
 
     pub fn has_online(&self, directory: Uuid) -> bool {

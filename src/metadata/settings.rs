@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::Record;
 use super::record::{ClusterSettings, NodeSettings};
-use crate::config::{Layers, Settings, Values};
+use crate::config::{JoinToken, Layers, Role, Settings, Values};
 use crate::protocol::Str;
 use crate::protocol::peer::{OwnSettings, Setting};
 
@@ -88,6 +88,8 @@ pub fn own_settings(settings: &Settings, has_key: bool) -> OwnSettings {
         values,
         login_listeners: settings.login_listeners().into_iter().map(Into::into).collect(),
         has_key,
+        is_controller_only: settings.kraft.role == Role::Controller,
+        secret_hash: settings.kraft.node_secret.as_ref().map(JoinToken::hash).unwrap_or_default(),
     }
 }
 

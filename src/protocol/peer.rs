@@ -51,6 +51,8 @@ messages! {
         nonce: Bytes [0.., tag 0],
         /// With [`purpose::TOKEN`], what the sender's own welcomes have the hash of.
         ticket: Bytes [0.., tag 1],
+        /// With [`purpose::TOKEN`], what its settings give in place of the token.
+        secret: Bytes [0.., tag 2],
     }
 
     /// The answer to a hello, which may be a refusal or a challenge.
@@ -92,6 +94,10 @@ messages! {
         login_listeners: Vec<Str>,
         /// Whether its metadata has the cluster's key.
         has_key: bool,
+        /// Whether it has neither clients nor partitions.
+        is_controller_only: bool [0.., tag 0],
+        /// The hash of the secret that gets a new node the join token, if its settings give one.
+        secret_hash: Bytes [0.., tag 1],
     }
 
     /// One entry of the metadata log.

@@ -2,8 +2,8 @@
 
 use super::header::{COMPRESSION_MASK, CONTROL, DELETE_HORIZON, PREFIX_BYTES, TRANSACTIONAL};
 use super::{
-    Batch, BatchError, BatchHeader, Compression, HEADER_BYTES, Header, LeaderEpoch, NO_TIMESTAMP,
-    Offset, Record, Records, checksum, compression, decompress, varint,
+    Batch, BatchError, BatchHeader, Codec, Compression, HEADER_BYTES, Header, LeaderEpoch,
+    NO_TIMESTAMP, Offset, Record, Records, checksum, compression, decompress, varint,
 };
 
 /// Builds a batch as a producer does, at base offset 0. The caller keeps it under 2 GiB.
@@ -134,12 +134,21 @@ impl BatchBuilder {
             header.attributes &= !(COMPRESSION_MASK | DELETE_HORIZON);
             header.base_timestamp = NO_TIMESTAMP;
         }
-        let body = compression::compress(header.compression(), plain);
-        let size = i32::try_from(HEADER_BYTES + body.len()).expect("a batch is under 2 GiB");
-        header.length = size - PREFIX_BYTES as i32;
-        header.crc = checksum::compute(&header, &body);
-        Batch { header, body: body.into() }
+        seal(header, compression::compress(header.compression().into(), plain.into()))
     }
+}
+
+/// The batch of a header's records in another codec.
+pub(super) fn recode(mut header: BatchHeader, plain: &[u8], codec: Codec) -> Batch {
+    header.attributes = header.attributes & !COMPRESSION_MASK | codec.compression as i16;
+    seal(header, compression::compress(codec, plain.into()))
+}
+
+fn seal(mut header: BatchHeader, body: Vec<u8>) -> Batch {
+    let size = i32::try_from(HEADER_BYTES + body.len()).expect("a batch is under 2 GiB");
+    header.length = size - PREFIX_BYTES as i32;
+    header.crc = checksum::compute(&header, &body);
+    Batch { header, body: body.into() }
 }
 
 /// The batch with only the records that `keep` accepts, which it is asked once each, in order.

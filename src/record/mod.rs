@@ -18,7 +18,7 @@ mod varint;
 pub use batch::{Batch, Batches, verify};
 pub use builder::{BatchBuilder, retain};
 pub use checksum::crc_append;
-pub use compression::{Compression, decompress};
+pub use compression::{Codec, Compression, decompress};
 pub use error::BatchError;
 pub use header::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP};
 pub use marker::Marker;
@@ -26,4 +26,4 @@ pub use offset::{LeaderEpoch, Offset};
 pub use records::{Header, Record, Records};
 #[cfg(any(test, feature = "unstable-internals"))]
 pub use validate::validate;
-pub use validate::{Rejection, Rules, validate_measured, weight_bytes};
+pub use validate::{Rejection, Rules, validate_measured, weights};

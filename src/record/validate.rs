@@ -1,7 +1,7 @@
 //! The checks on the records that a producer sends for one partition, in Kafka's order and with its
 //! error codes.
 //!
-//! A batch's body is stored as it was sent. Where Kafka would rewrite or trim one (offset deltas
+//! A batch's body is stored as it was sent, unless its topic names another codec. Where Kafka would rewrite or trim one (offset deltas
 //! that do not count up from 0, bytes after the batch), it is refused instead.
 
 use std::ops::RangeInclusive;
@@ -9,7 +9,8 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 
 use super::batch::{check_crc, whole};
-use super::compression::with_plain;
+use super::builder::recode;
+use super::compression::{Codec, with_plain};
 use super::header::{DELETE_HORIZON, LOG_APPEND_TIME};
 use super::{Batch, BatchError, BatchHeader, Compression, NO_TIMESTAMP, Offset, Record, Records};
 use crate::protocol::ErrorCode;
@@ -30,6 +31,8 @@ pub struct Rules {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub allow_zstd: bool,
+    /// What a batch is stored in, if that is not left to its producer.
+    pub codec: Option<Codec>,
 }
 
 /// Why a batch was refused, as a Produce response tells it.
@@ -71,7 +74,7 @@ pub fn validate(records: Option<Bytes>, rules: &Rules, now_ms: i64) -> Result<Ba
     validate_measured(records, rules, now_ms).0
 }
 
-/// Checks one partition's records and returns their batch, whose body is a slice of `records`,
+/// Checks one partition's records and returns their batch, whose body is a slice of `records` if it keeps its codec,
 /// and how many bytes were decompressed. A stream that fails counts as the limit.
 ///
 /// The header's max timestamp becomes the records' true one, or `now_ms` under LogAppendTime. The
@@ -85,10 +88,11 @@ pub fn validate_measured(
     (check_batch(records, rules, now_ms, &mut expanded_bytes), expanded_bytes)
 }
 
-/// What checking a batch may cost beyond what it expands to, in bytes of ordinary records.
-pub fn weight_bytes(records: &[u8]) -> usize {
-    let codec = records.get(CODEC_POSITION).and_then(|it| Compression::from_id((it & 7).into()));
-    records.len() * codec.map_or(1, Compression::weight)
+/// What each byte may cost, in bytes of ordinary records: as it was sent, and as it expands.
+pub fn weights(records: &[u8], rules: &Rules) -> (usize, usize) {
+    let sent = records.get(CODEC_POSITION).and_then(|it| Compression::from_id((it & 7).into()));
+    let recoding = rules.codec.filter(|it| Some(it.compression) != sent).map_or(1, Codec::weight);
+    (sent.map_or(1, Compression::weight).max(recoding), recoding)
 }
 
 fn check_batch(
@@ -109,10 +113,17 @@ fn check_batch(
     let mut batch = Batch::within(header, bytes);
     let is_compressed = header.compression() != Compression::None;
     *expanded_bytes = if is_compressed { rules.max_decompressed_bytes } else { 0 };
-    let max_timestamp = with_plain(&batch, rules.max_decompressed_bytes, |plain| {
+    let codec = rules.codec.filter(|it| it.compression != header.compression());
+    let (max_timestamp, recoded) = with_plain(&batch, rules.max_decompressed_bytes, |plain| {
         *expanded_bytes = plain.len().min(*expanded_bytes);
-        check_records(&BatchHeader { attributes, ..header }, plain, rules, now_ms)
+        let latest = check_records(&BatchHeader { attributes, ..header }, plain, rules, now_ms)?;
+        Ok::<_, Rejection>((latest, codec.map(|codec| recode(header, plain, codec))))
     })??;
+    if let Some(recoded) = recoded {
+        check_size(recoded.header.size(), " in the topic's compression.type", rules)?;
+        batch = recoded;
+    }
+    let attributes = batch.header.attributes & !(LOG_APPEND_TIME | DELETE_HORIZON);
     if rules.log_append_time {
         batch.restamp(attributes | LOG_APPEND_TIME, now_ms);
     } else {
@@ -135,19 +146,24 @@ fn check_frame(header: &BatchHeader, bytes: &[u8], rules: &Rules) -> Result<(), 
         let message = format!("the batch's base offset is {}; it must be 0", header.base_offset);
         return Err(reject(ErrorCode::INVALID_RECORD, message));
     }
-    if size > rules.max_batch_bytes {
-        let message = format!(
-            "the batch is {size} bytes and the limit is {}; send less or raise max.message.bytes",
-            rules.max_batch_bytes
-        );
-        return Err(reject(ErrorCode::MESSAGE_TOO_LARGE, message));
-    }
+    check_size(size, "", rules)?;
     check_crc(header, bytes)?;
     header.check_fields()?;
     // With a record for every offset, the rising deltas that `Records` demands are 0, 1, 2...
     let (count, offsets) = (header.record_count, header.next_offset().0);
     if i64::from(count) != offsets {
         return Err(BatchError::Count { count, offsets }.into());
+    }
+    Ok(())
+}
+
+fn check_size(size: usize, form: &str, rules: &Rules) -> Result<(), Rejection> {
+    if size > rules.max_batch_bytes {
+        let message = format!(
+            "the batch is {size} bytes{form} and the limit is {}; send less or raise max.message.bytes",
+            rules.max_batch_bytes
+        );
+        return Err(reject(ErrorCode::MESSAGE_TOO_LARGE, message));
     }
     Ok(())
 }

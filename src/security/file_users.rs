@@ -53,6 +53,15 @@ impl FileUsers {
         Ok(users)
     }
 
+    /// An empty password would let anyone in, so such a user is left out.
+    pub fn from_pairs<'a>(users: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        let users = users.filter(|(_, password)| !password.is_empty());
+        Self {
+            passwords: users.map(|(name, password)| (name.into(), password.into())).collect(),
+            ..Self::default()
+        }
+    }
+
     pub fn contains(&self, user: &str) -> bool {
         self.passwords.contains_key(user)
     }

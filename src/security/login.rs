@@ -9,16 +9,19 @@ use super::scram::Hash;
 pub enum Mechanism {
     Plain,
     Scram(Hash),
+    OAuthBearer,
 }
 
 impl Mechanism {
-    const ALL: [Self; 3] = [Self::Plain, Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512)];
+    const ALL: [Self; 4] =
+        [Self::Plain, Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512), Self::OAuthBearer];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Plain => "PLAIN",
             Self::Scram(Hash::Sha256) => "SCRAM-SHA-256",
             Self::Scram(Hash::Sha512) => "SCRAM-SHA-512",
+            Self::OAuthBearer => "OAUTHBEARER",
         }
     }
 
@@ -27,7 +30,7 @@ impl Mechanism {
     }
 }
 
-/// What a client needs to log in.
+/// What a client needs to log in. For OAUTHBEARER, they are its id and secret at the provider.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Login {
     pub mechanism: Mechanism,

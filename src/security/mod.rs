@@ -4,6 +4,8 @@ pub mod acl;
 mod decoy;
 mod file_users;
 mod login;
+pub mod oauth;
+mod principal;
 pub mod quota;
 pub mod scram;
 #[cfg(test)]
@@ -13,6 +15,7 @@ mod users;
 pub use acl::{Acl, Acls, Asker, Operation, Resource};
 pub use file_users::FileUsers;
 pub use login::{Login, Mechanism};
+pub use principal::PrincipalRules;
 pub use quota::{Quota, Quotas};
 pub use users::{User, Users, fits_plain};
 

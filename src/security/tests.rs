@@ -156,7 +156,7 @@ fn the_most_particular_quota_holds_and_a_default_is_not_shared() {
     let mut quotas = Quotas::default();
     let mut set = |user: Option<&str>, client_id: Option<&str>, produce_rate| {
         let (user, client_id) = (user.map(Into::into), client_id.map(Into::into));
-        quotas.set(&Quota { user, client_id, produce_rate, fetch_rate: 0 });
+        quotas.set(&Quota::new((user, client_id), [produce_rate, 0, 0]));
         quotas.find(&"u".into(), &"c".into(), Direction::Produce)
     };
     let (user, id) = (Some("u".into()), Some("c".into()));

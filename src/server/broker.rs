@@ -1,6 +1,6 @@
 //! A running broker: its threads, from start to clean stop.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::atomic::AtomicI32;
 use std::sync::{Arc, OnceLock, mpsc};
@@ -11,13 +11,12 @@ use anyhow::{Context, anyhow};
 
 use super::metrics::{self, Phase};
 use super::ports::Ports;
-use super::{Endpoint, gate, listener, resources};
-use crate::config::{Config, JoinToken, Overrides, Settings, TopicConfig};
+use super::{Endpoint, gate, preflight, resources};
+use crate::config::{Config, Overrides, Problems, Settings, TopicConfig};
 use crate::io::cpu::Cpu;
 use crate::io::drive::{Drive, DriveError};
 use crate::io::mailbox::Mailbox;
-use crate::io::net::Listener;
-use crate::io::tcp::Tcp;
+use crate::io::tcp::{PeerSocket, Tcp};
 use crate::io::tls::Certificates;
 use crate::io::{Core, heap, system};
 use crate::shard::{self, Node, Shard};
@@ -63,10 +62,10 @@ impl Broker {
     /// Recovers the data directories, and returns once clients can connect. A node of a cluster
     /// waits until a majority of the voters is running.
     pub fn start(config: Config) -> Result<Self, BrokerError> {
-        Self::try_start(config.settings()).map_err(BrokerError)
+        Self::try_start(&config).map_err(BrokerError)
     }
 
-    /// The address of its main listener.
+    /// The address of its main listener, or, if it is only a controller, the one for other nodes.
     pub fn address(&self) -> SocketAddr {
         self.addresses[0].1
     }
@@ -107,20 +106,17 @@ impl Broker {
         heap::keep_within(self.node.memory_bytes * self.node.cores(), self.node.cores())
     }
 
-    fn try_start(settings: &Settings) -> anyhow::Result<Self> {
-        settings.check()?;
-        for marker in settings.data_dirs.iter().map(|it| it.join(IMPORT_MARKER)) {
-            anyhow::ensure!(
-                !marker.exists(),
-                "an import has not finished; run it again, or remove {} to serve what has arrived",
-                marker.display()
-            );
+    fn try_start(config: &Config) -> anyhow::Result<Self> {
+        let mut problems = Problems::default();
+        let settings = &preflight::check(config, &mut problems);
+        problems.finish()?;
+        if let keys @ [_, ..] = &config.without_effect()[..] {
+            tracing::info!("these settings have no effect in corelog: {}", keys.join(", "));
         }
-        let join_token = settings.join_token_file.as_deref().map(JoinToken::read).transpose()?;
-        let settings = &Settings { join_token, ..settings.clone() };
         let mut ports = Ports::open(settings)?;
         let (mut broker, connections) = Self::assemble(settings, &mut ports)?;
-        broker.metrics = settings.metrics.as_ref().map(metrics::Server::start).transpose()?;
+        let start = |address| metrics::Server::start(address, ports.metrics_tls.clone());
+        broker.metrics = settings.metrics.as_ref().map(start).transpose()?;
         let secret = system::secret()?;
         let (users, roots) = (gate::read_users(settings)?, broker.node.roots.clone());
         let endpoint =
@@ -129,11 +125,7 @@ impl Broker {
         broker.on_first_core(async move |shard| -> anyhow::Result<()> {
             ports.watch_certificates(&shard);
             shard::boot(&shard).await?;
-            for (socket, gate) in ports.clients {
-                let socket = Listener::new(socket);
-                shard.spawn(listener::serve(shard.clone(), socket, gate, endpoint.clone()));
-            }
-            Ok(())
+            Ok(ports.serve(&shard, &endpoint)?)
         })??;
         broker.serving = true;
         broker.enter(Phase::Serving(source));
@@ -147,7 +139,10 @@ impl Broker {
     /// Starts a lone broker that opens no port, for a command that works through its cores. It
     /// deletes nothing.
     pub(crate) fn start_offline(settings: &Settings) -> anyhow::Result<Self> {
-        settings.check()?;
+        let mut problems = Problems::default();
+        problems.note(settings.check());
+        preflight::check_directories(settings, &mut problems);
+        problems.finish()?;
         let (mut broker, _) = Self::assemble(settings, &mut Ports::none(settings))?;
         broker.on_first_core(async |shard| shard::boot_without_background_work(&shard).await)??;
         broker.serving = true;
@@ -199,7 +194,7 @@ impl Broker {
         index: usize,
         cpu: Cpu,
         drives: Vec<Arc<Drive>>,
-        (peer_socket, peer_tls): (Option<TcpListener>, Option<Arc<Certificates>>),
+        (peer_socket, peer_tls): (Option<PeerSocket>, Option<Arc<Certificates>>),
     ) -> anyhow::Result<()> {
         let (node, (ready, started)) = (self.node.clone(), mpsc::channel());
         let main = move |core: Rc<Core>| async move {

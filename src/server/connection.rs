@@ -145,7 +145,10 @@ fn report(Client { shard, peer, .. }: &Client, close: Close) {
 
 impl<S: ByteStream> Connection<S> {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Close> {
-        match self.advance(context) {
+        let began = self.client.has_quotas().then(|| self.client.shard.runtime.now());
+        let advanced = self.advance(context);
+        began.inspect(|began| self.client.charge_time(self.client.shard.runtime.now() - *began));
+        match advanced {
             Ok(()) => Poll::Pending,
             Err(close) => Poll::Ready(close),
         }
@@ -210,6 +213,9 @@ impl<S: ByteStream> Connection<S> {
             self.in_flight.len() >= IN_FLIGHT_MAX || self.outbox.unsent_bytes() > UNSENT_MAX_BYTES;
         if !started && (crowded || !self.in_flight.back().is_none_or(follows)) {
             return Poll::Pending;
+        }
+        if !started && !self.client.session.admits(key, &*shard.runtime) {
+            return Poll::Ready(Err(Close::Unauthenticated("its session has ended".into())));
         }
         if !started && key == ApiKey::Produce as i16 && self.client.has_quotas() {
             let client_id = ready!(self.inbox.poll_client_id(context, &mut self.socket, shard))?;

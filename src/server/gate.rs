@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 
-use crate::config::{Listener, Settings};
+use super::provider::Provider;
+use crate::config::{Listener, Problems, Settings, jaas};
 use crate::io::text::{self, TextError};
 use crate::io::tls::Certificates;
-use crate::security::{FileUsers, Mechanism};
+use crate::security::{FileUsers, Mechanism, PrincipalRules};
 use crate::shard::Shard;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,25 +25,63 @@ pub struct Gate {
     pub tls: Option<Arc<Certificates>>,
     /// Empty if clients do not log in.
     pub mechanisms: Vec<Mechanism>,
+    pub principal_rules: PrincipalRules,
+    /// If its JAAS settings have users, PLAIN takes only those.
+    pub plain_users: Option<FileUsers>,
+    pub provider: Option<Arc<Provider>>,
+    /// The longest that a login lasts.
+    pub session_max: Option<Duration>,
 }
 
 impl Gate {
     pub fn new(listener: &Listener, socket: &TcpListener) -> anyhow::Result<Arc<Self>> {
-        let tls =
-            listener.tls.clone().map(|(files, client_auth)| Certificates::load(files, client_auth));
-        let mechanisms: Vec<_> =
-            listener.mechanisms.iter().filter_map(|it| Mechanism::named(it)).collect();
         let setting = listener.setting("security.protocol");
         if !listener.authenticates() {
             warn_if_exposed(socket, &format!("asks nobody who they are; set {setting}=SASL_SSL"));
-        } else if tls.is_none() {
+        } else if listener.tls.is_none() {
             warn_if_exposed(
                 socket,
                 &format!("sends logins and records unencrypted; set {setting}=SASL_SSL"),
             );
         }
-        Ok(Arc::new(Self { name: listener.name.clone(), tls: tls.transpose()?, mechanisms }))
+        Ok(Arc::new(Self {
+            name: listener.name.clone(),
+            tls: certificates(listener)?,
+            mechanisms: listener.mechanisms.iter().filter_map(|it| Mechanism::named(it)).collect(),
+            principal_rules: principal_rules(listener)?,
+            plain_users: plain_users(listener)?,
+            provider: listener.oauth.clone().map(Provider::start).transpose()?,
+            session_max: listener.session_max,
+        }))
     }
+
+    /// Finds all that [`Gate::new`] would refuse.
+    pub fn check(listener: &Listener, problems: &mut Problems) {
+        problems.note(certificates(listener));
+        problems.note(principal_rules(listener));
+        problems.note(plain_users(listener));
+    }
+}
+
+/// The settings' own check reports a listener that has no certificate.
+fn certificates(listener: &Listener) -> std::io::Result<Option<Arc<Certificates>>> {
+    let tls = listener.tls.clone().filter(|(profile, _)| profile.identity.is_some());
+    tls.map(|(profile, client_auth)| Certificates::load(profile, client_auth)).transpose()
+}
+
+fn principal_rules(listener: &Listener) -> anyhow::Result<PrincipalRules> {
+    let setting = listener.setting("ssl.principal.mapping.rules");
+    PrincipalRules::parse(&listener.principal_rules).map_err(|why| anyhow!("{setting} {why}"))
+}
+
+fn plain_users(listener: &Listener) -> anyhow::Result<Option<FileUsers>> {
+    if listener.mechanisms.is_empty() {
+        return Ok(None);
+    }
+    let modules =
+        jaas::of_listener(&listener.kafka_name, &listener.jaas).map_err(|why| anyhow!(why))?;
+    let mut users = modules.iter().filter(|it| it.is_plain()).flat_map(|it| it.users()).peekable();
+    Ok(users.peek().is_some().then(|| FileUsers::from_pairs(users)))
 }
 
 pub fn warn_if_exposed(socket: &TcpListener, weakness: &str) {
@@ -66,8 +105,7 @@ pub fn read_users(settings: &Settings) -> anyhow::Result<FileUsers> {
 
 /// Takes up new certificates for as long as the broker runs. Open connections keep their sessions.
 pub async fn keep_fresh(shard: Rc<Shard>, certificates: Arc<Certificates>) {
-    let (path, _) = certificates.files.identity.clone().unwrap_or_default();
-    let (file, mut complaint) = (path.display(), None);
+    let (file, mut complaint) = (certificates.source(), None);
     loop {
         shard.runtime.sleep(RELOAD_INTERVAL).await;
         let certificates = certificates.clone();

@@ -7,39 +7,38 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::Endpoint;
 use super::api::{self, Client};
-use super::blocking::Work;
 use super::connection::Close;
 use super::logins::ClusterLogin;
+use super::sasl::{Authenticator, Step};
+use crate::config::quote;
 use crate::io::handshakes::Handshakes;
-use crate::io::{ByteStream, Chunk, system};
+use crate::io::{ByteStream, Chunk};
 use crate::protocol::sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse};
 use crate::protocol::sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse};
 use crate::protocol::{self, ApiKey, ErrorCode, Request, RequestHeader, Str};
-use crate::security::scram::{self, Credential, Hash, Opening};
-use crate::security::{ANONYMOUS, Login, Mechanism, fits_plain};
+use crate::security::{ANONYMOUS, Mechanism};
 
 const FRAME_BYTES_MAX: usize = 8 << 10;
+/// A token that lists many groups is larger.
+const BEARER_BYTES_MAX: usize = 32 << 10;
 const DECODED_BYTES_MAX: usize = 64 << 10;
 /// A client asks again when its first version is refused.
 const API_VERSIONS_MAX: usize = 3;
-/// From the last token. It slows the guessing of passwords, and hides how long the check took.
-const FAILURE_DELAY: Duration = Duration::from_millis(100);
 
 thread_local! {
     static HANDSHAKES: Rc<Handshakes> = Rc::default();
 }
 
 /// A name, and the login that it rests on if that can be revoked.
-type Identity = (String, Option<Box<ClusterLogin>>);
+type Admitted = (String, Option<Box<ClusterLogin>>);
 
 /// Gives the client's principal.
-pub async fn admit(client: &Rc<Client>, socket: &mut impl ByteStream) -> Result<Identity, Close> {
+pub async fn admit(client: &Rc<Client>, socket: &mut impl ByteStream) -> Result<Admitted, Close> {
     let steps = async {
         let shaken = poll_fn(|context| socket.poll_handshake(context)).await;
         shaken.map_err(|error| match error.kind() {
@@ -47,10 +46,20 @@ pub async fn admit(client: &Rc<Client>, socket: &mut impl ByteStream) -> Result<
             _ => error.into(),
         })?;
         let identity = match client.gate.mechanisms.is_empty() {
-            true => socket.subject()?.map(|name| (name, None)),
+            true => {
+                let name = |subject: String| {
+                    let unmapped = || {
+                        Close::Unauthenticated(format!(
+                            "no rule of ssl.principal.mapping.rules fits {}",
+                            quote(&subject)
+                        ))
+                    };
+                    client.gate.principal_rules.name(&subject).ok_or_else(unmapped)
+                };
+                socket.subject()?.map(name).transpose()?.map(|name| (name, None))
+            }
             false => {
-                let mut exchange =
-                    SaslExchange { client, socket, header: None, token_at: Duration::ZERO };
+                let mut exchange = SaslExchange { client, socket, header: None };
                 Some(exchange.log_in().await?)
             }
         };
@@ -81,39 +90,38 @@ struct SaslExchange<'a, S> {
     socket: &'a mut S,
     /// Of the request to answer. After version 0 of the handshake, tokens come without one.
     header: Option<RequestHeader>,
-    /// When the last token came.
-    token_at: Duration,
 }
 
 impl<S: ByteStream> SaslExchange<'_, S> {
-    async fn log_in(&mut self) -> Result<Identity, Close> {
-        let outcome = match self.agree_on_mechanism().await? {
-            Mechanism::Plain => self.check_password().await?,
-            Mechanism::Scram(hash) => self.check_proof(hash).await?,
+    async fn log_in(&mut self) -> Result<Admitted, Close> {
+        let mechanism = self.agree_on_mechanism().await?;
+        let mut authenticator = Authenticator::new(mechanism);
+        let reason = loop {
+            let token = self.read_token(mechanism).await?;
+            match authenticator.step(self.client, &token).await? {
+                Step::Challenge(token) => self.send_token(token, 0).await?,
+                Step::Accepted(identity, token) => {
+                    let lifetime_ms = self.client.session.begin(self.client, mechanism, &identity);
+                    self.send_token(token, lifetime_ms).await?;
+                    return Ok((identity.name, identity.login));
+                }
+                Step::Refused(reason) => break reason,
+            }
         };
-        let reason = match outcome {
-            Ok((user, token)) => return self.send_token(token).await.map(|()| user),
-            Err(reason) => reason,
-        };
-        let runtime = &self.client.shard.runtime;
-        runtime.sleep((self.token_at + FAILURE_DELAY).saturating_sub(runtime.now())).await;
-        let error_message = Some(format!("Authentication failed: {reason}").into());
-        let error_code = ErrorCode::SASL_AUTHENTICATION_FAILED;
-        let refusal = SaslAuthenticateResponse { error_code, error_message, ..Default::default() };
-        self.respond::<SaslAuthenticateRequest>(&refusal).await?;
+        self.respond::<SaslAuthenticateRequest>(&api::login_refusal(reason)).await?;
         // The name is left out, because people type their passwords there.
         Err(Close::Unauthenticated(reason.to_owned()))
     }
 
     async fn agree_on_mechanism(&mut self) -> Result<Mechanism, Close> {
-        let mut frame = self.read_frame().await?;
+        let mut frame = self.read_frame(FRAME_BYTES_MAX).await?;
         for _ in 0..API_VERSIONS_MAX {
             if !frame.starts_with(&(ApiKey::ApiVersions as i16).to_be_bytes()) {
                 break;
             }
             api::start(self.client, frame, &mut self.client.shard.memory.control.take(0))?.await?;
             self.send(VecDeque::new()).await?;
-            frame = self.read_frame().await?;
+            frame = self.read_frame(FRAME_BYTES_MAX).await?;
         }
         let request: SaslHandshakeRequest = self.decode(frame)?;
         let offered = &self.client.gate.mechanisms;
@@ -128,80 +136,26 @@ impl<S: ByteStream> SaslExchange<'_, S> {
         })
     }
 
-    /// What the cluster has for a user, unless the file's user of that name comes before it.
-    fn stored(&self, user: &str) -> Vec<Credential> {
-        let image = self.client.shard.image();
-        let stored = image.policy().users.credentials(user);
-        stored.filter(|_| !self.client.endpoint.users.contains(user)).unwrap_or_default().to_vec()
-    }
-
-    fn decoy(&self, user: &str, hash: Hash) -> Credential {
-        let image = self.client.shard.image();
-        let secret = image.cluster_key().map_or(&self.client.endpoint.secret[..], |key| key);
-        image.policy().users.decoy(hash, user, secret)
-    }
-
-    async fn check_password(&mut self) -> Result<Verdict, Close> {
-        let Login { user, password, .. } = match Login::from_plain(&self.read_token().await?) {
-            Ok(login) => login,
-            Err(reason) => return Ok(Err(reason)),
-        };
-        if self.client.endpoint.users.has_password(&user, &password) {
-            return Ok(Ok(((user, None), String::new())));
-        }
-        let (stored, decoys) = (self.stored(&user), Hash::ALL.map(|hash| self.decoy(&user, hash)));
-        let check = move || Ok(fits_plain(&stored, &decoys, password.as_bytes()).then_some(stored));
-        let fitted = Work::Hashing.run(&self.client.shard, check).await?;
-        Ok(fitted.map(|stored| (identity(user, stored), String::new())).ok_or(scram::WRONG))
-    }
-
-    async fn check_proof(&mut self, hash: Hash) -> Result<Verdict, Close> {
-        let first = self.read_token().await?;
-        let opening = match Opening::parse(&first) {
-            Ok(opening) => opening,
-            Err(reason) => return Ok(Err(reason)),
-        };
-        let (stored, decoy) = (self.stored(&opening.user), self.decoy(&opening.user, hash));
-        let credential = stored.iter().find(|it| it.hash == hash as i8).unwrap_or(&decoy).clone();
-        let (token, mut challenge) = opening.challenge(hash, credential, &system::secret()?);
-        self.send_token(token).await?;
-        let proof = self.read_token().await?;
-        if let Some(credential) = self.file_credential(&opening.user, decoy).await? {
-            challenge = challenge.with_credential(credential);
-        }
-        Ok(challenge.judge(&proof).map(|token| (identity(opening.user, stored), token)))
-    }
-
-    async fn file_credential(
-        &self,
-        user: &str,
-        decoy: Credential,
-    ) -> std::io::Result<Option<Credential>> {
-        let (endpoint, user) = (self.client.endpoint.clone(), user.to_owned());
-        let known = endpoint.users.derived(&user, &decoy);
-        if known.is_some() || !endpoint.users.contains(&user) {
-            return Ok(known);
-        }
-        Work::Hashing
-            .run(&self.client.shard, move || Ok(endpoint.users.derive(&user, &decoy)))
-            .await
-    }
-
-    async fn read_token(&mut self) -> Result<Bytes, Close> {
-        let frame = self.read_frame().await?;
-        self.token_at = self.client.shard.runtime.now();
+    async fn read_token(&mut self, mechanism: Mechanism) -> Result<Bytes, Close> {
+        let is_bearer = mechanism == Mechanism::OAuthBearer;
+        let frame =
+            self.read_frame(if is_bearer { BEARER_BYTES_MAX } else { FRAME_BYTES_MAX }).await?;
         match self.header {
             Some(_) => Ok(self.decode::<SaslAuthenticateRequest>(frame)?.auth_bytes),
             None => Ok(frame),
         }
     }
 
-    async fn send_token(&mut self, token: String) -> Result<(), Close> {
+    async fn send_token(&mut self, token: String, session_lifetime_ms: i64) -> Result<(), Close> {
         if self.header.is_none() {
             let frame = [&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat();
             return self.send([Chunk::Memory(frame.into())].into()).await;
         }
-        let response = SaslAuthenticateResponse { auth_bytes: token.into(), ..Default::default() };
+        let response = SaslAuthenticateResponse {
+            auth_bytes: token.into(),
+            session_lifetime_ms,
+            ..Default::default()
+        };
         self.respond::<SaslAuthenticateRequest>(&response).await
     }
 
@@ -240,9 +194,9 @@ impl<S: ByteStream> SaslExchange<'_, S> {
     }
 
     /// It reads nothing beyond the frame, so the connection can start where this ends.
-    async fn read_frame(&mut self) -> Result<Bytes, Close> {
+    async fn read_frame(&mut self, max_bytes: usize) -> Result<Bytes, Close> {
         match self.read(size_of::<u32>()).await?.get_u32() as usize {
-            len @ ..=FRAME_BYTES_MAX => self.read(len).await,
+            len if len <= max_bytes => self.read(len).await,
             len => Err(Close::Unauthenticated(format!(
                 "a request claims {len} bytes before the login; is the client using TLS or another protocol?"
             ))),
@@ -260,11 +214,3 @@ impl<S: ByteStream> SaslExchange<'_, S> {
         Ok(bytes.freeze())
     }
 }
-
-fn identity(user: String, stored: Vec<Credential>) -> Identity {
-    let login = (!stored.is_empty()).then(|| ClusterLogin::new(user.clone(), stored));
-    (user, login)
-}
-
-/// The user and the broker's last token, or why the login fails.
-type Verdict = Result<(Identity, String), &'static str>;

@@ -16,7 +16,10 @@ mod logins;
 pub mod metrics;
 mod outbox;
 mod ports;
+pub mod preflight;
+mod provider;
 mod resources;
+mod sasl;
 mod spill;
 mod throttle;
 
@@ -34,6 +37,7 @@ pub struct Endpoint {
     max_connections: usize,
     /// How many connections each core has.
     connections: Vec<AtomicUsize>,
+    addresses: listener::AddressCounts,
     fetch_sessions: AtomicUsize,
     /// Those of `sasl.users.file`.
     users: FileUsers,
@@ -56,6 +60,7 @@ impl Endpoint {
         Self {
             max_connections,
             connections: (0..cores).map(|_| AtomicUsize::new(0)).collect(),
+            addresses: Default::default(),
             fetch_sessions: AtomicUsize::new(0),
             users,
             secret,

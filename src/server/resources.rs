@@ -23,8 +23,8 @@ const PORT_WAIT: Duration = Duration::from_secs(3);
 const FILES_PER_CORE_MIN: usize = 6;
 const FILES_PER_CORE_MAX: usize = 32 << 10;
 
-/// The CPU of each core. With more cores than CPUs, they take turns.
-pub fn choose_cpus(settings: &Settings) -> anyhow::Result<Vec<Cpu>> {
+/// The CPUs that the cores may have, and how many cores there are unless the settings say.
+pub fn allowed_cpus(settings: &Settings) -> anyhow::Result<(Vec<Cpu>, usize)> {
     let allowed = cpu::allowed();
     let (cpus, automatic) = match &settings.cpus {
         None => (allowed, cpu::usable_count()),
@@ -37,6 +37,12 @@ pub fn choose_cpus(settings: &Settings) -> anyhow::Result<Vec<Cpu>> {
         }
     };
     ensure!(!cpus.is_empty(), "no CPU could be found; name some with --cpus");
+    Ok((cpus, automatic))
+}
+
+/// The CPU of each core. With more cores than CPUs, they take turns.
+pub fn choose_cpus(settings: &Settings) -> anyhow::Result<Vec<Cpu>> {
+    let (cpus, automatic) = allowed_cpus(settings)?;
     let cores = settings.cores.unwrap_or(automatic);
     if cores > cpus.len() {
         tracing::warn!(
@@ -108,8 +114,8 @@ fn bind_patiently(address: SocketAddr) -> std::io::Result<TcpListener> {
     }
 }
 
-/// The bound socket, and the address that its clients are told.
-pub fn listen(listener: &Listener) -> anyhow::Result<(TcpListener, Address)> {
+/// The address that a listener's clients are told, unless its port is 0.
+pub fn advertised(listener: &Listener) -> anyhow::Result<&Address> {
     let advertised = listener.advertise.as_ref().unwrap_or(&listener.listen);
     ensure!(
         !advertised.is_wildcard(),
@@ -117,6 +123,12 @@ pub fn listen(listener: &Listener) -> anyhow::Result<(TcpListener, Address)> {
          use with {} HOST:PORT",
         listener.setting("advertise")
     );
+    Ok(advertised)
+}
+
+/// The bound socket, and the address that its clients are told.
+pub fn listen(listener: &Listener) -> anyhow::Result<(TcpListener, Address)> {
+    let advertised = advertised(listener)?;
     let socket = bind(&listener.listen, &listener.setting("listen"))?;
     let port = if advertised.port == 0 { socket.local_addr()?.port() } else { advertised.port };
     Ok((socket, Address { host: advertised.host.clone(), port }))
@@ -125,7 +137,9 @@ pub fn listen(listener: &Listener) -> anyhow::Result<(TcpListener, Address)> {
 /// The listener for the other nodes, unless this one is alone.
 pub fn listen_for_peers(settings: &Settings) -> anyhow::Result<Option<TcpListener>> {
     let address = settings.peer_listen.as_ref().or(settings.voter_address(settings.node_id));
-    address.map(|address| bind(address, "--peer-listen")).transpose()
+    let flag =
+        if settings.kraft.controller_listener.is_some() { "listeners" } else { "--peer-listen" };
+    address.map(|address| bind(address, flag)).transpose()
 }
 
 /// Listens on the address that `flag` sets.

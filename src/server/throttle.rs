@@ -40,7 +40,7 @@ impl Accounts {
 /// What holds a client id of one connection to a rate.
 #[derive(Clone)]
 pub struct Allowance {
-    /// In bytes a second.
+    /// In bytes or nanoseconds a second.
     pub rate: u64,
     account: Arc<Account>,
     client_id: Str,
@@ -54,12 +54,16 @@ type Known = (u64, Str, Option<Allowance>);
 #[derive(Default)]
 pub struct Throttle {
     /// By direction.
-    known: RefCell<[Option<Known>; 2]>,
+    known: RefCell<[Option<Known>; 3]>,
     /// A pause that the connection has yet to begin, by its end.
     due: Cell<Option<(Duration, Allowance)>>,
     has_fetched: Cell<bool>,
     /// The client id of its last produce.
     producer: RefCell<Option<Str>>,
+    /// The quota on time that binds the client id of its last request.
+    timed: RefCell<Option<Allowance>>,
+    /// The pause that that has brought, until a reply has told of it.
+    untold_ms: Cell<i32>,
 }
 
 impl Client {
@@ -87,20 +91,44 @@ impl Client {
         known.get_or_insert_with(find).2.clone()
     }
 
+    /// Says whose the time is that the connection takes from now on.
+    pub(super) fn note_client_id(&self, client_id: &Option<Str>) {
+        let allowance =
+            self.allowance(client_id.as_ref().unwrap_or(&Str::default()), Direction::Request);
+        self.throttle.timed.replace(allowance);
+    }
+
+    pub(super) fn charge_time(&self, took: Duration) {
+        let allowance = self.throttle.timed.borrow().clone();
+        self.throttle
+            .untold_ms
+            .update(|ms| ms.max(self.pay(allowance, || took.as_nanos() as usize)));
+    }
+
     /// Gives the reply's `throttle_time_ms`.
     pub(super) fn charge(
         &self,
         allowance: Option<Allowance>,
         bytes: impl FnOnce() -> usize,
     ) -> i32 {
+        self.pay(allowance, bytes).max(self.throttle.untold_ms.take())
+    }
+
+    fn pay(&self, allowance: Option<Allowance>, amount: impl FnOnce() -> usize) -> i32 {
         // The quota may have changed while the request was waiting.
         let current = allowance.and_then(|it| self.allowance(&it.client_id, it.direction));
         let Some(allowance) = current else { return 0 };
         let now = self.endpoint.accounts.began.elapsed();
-        let pause = allowance.account.charge(bytes(), allowance.rate, now);
+        let pause = allowance.account.charge(amount(), allowance.rate, now);
         let pause = pause.min(Duration::from_millis(i32::MAX as u64));
         if !pause.is_zero() {
-            self.throttle.due.set(Some((self.shard.runtime.now() + pause, allowance)));
+            let due = self
+                .throttle
+                .due
+                .take()
+                .into_iter()
+                .chain([(self.shard.runtime.now() + pause, allowance)]);
+            self.throttle.due.set(due.max_by_key(|(until, _)| *until));
         }
         pause.as_millis() as i32
     }
@@ -115,7 +143,7 @@ impl Client {
     /// a debt. Connecting anew would otherwise be a way round the quota.
     pub(super) fn arrears(&self, allowance: &Option<Allowance>) -> Option<i32> {
         let is_first = !self.throttle.has_fetched.replace(true);
-        is_first.then(|| self.charge(allowance.clone(), || 0)).filter(|ms| *ms > 0)
+        is_first.then(|| self.pay(allowance.clone(), || 0)).filter(|ms| *ms > 0)
     }
 
     /// Whether a produce must stay unread for a pause, because it is the connection's first under
@@ -127,7 +155,7 @@ impl Client {
         if last.as_deref() == Some(client_id) {
             return false;
         }
-        self.charge(self.allowance(last.insert(client_id.into()), Direction::Produce), || 0) > 0
+        self.pay(self.allowance(last.insert(client_id.into()), Direction::Produce), || 0) > 0
     }
 
     async fn pause(&self, until: Duration, allowance: &Allowance) {

@@ -37,7 +37,9 @@ impl Topics for Image {
 }
 
 fn group_settings(core: &CoreContext) -> group::Settings {
-    group::Settings::from(&*core.settings())
+    let mut settings = group::Settings::from(&*core.settings());
+    settings.consumer.overrides = core.image().group_settings().all().clone();
+    settings
 }
 
 impl StateMachine for Coordinator {
@@ -82,7 +84,7 @@ impl StateMachine for Coordinator {
     }
 }
 
-/// CoordinatorRuntime the group coordinators of this core.
+/// Hosts the group coordinators of this core.
 pub struct GroupHost {
     core: Rc<CoreContext>,
     coordinators: CoordinatorRuntime<Coordinator>,
@@ -104,7 +106,7 @@ impl GroupHost {
     }
 
     /// Runs `handle` on a coordinator of this core's, in the order of the calls. The future gives
-    /// its result once everything that leader to it is committed.
+    /// its result once everything that led to it is committed.
     pub fn coordinate<T: 'static, H: FnOnce(&mut CoordinatorAccess<'_>) -> T + 'static>(
         &self,
         partition: i32,

@@ -21,12 +21,12 @@ pub(super) const FILE: &str = "identity";
 const STAGED_FILE: &str = "identity.new";
 const FILE_BYTES_MAX: usize = 4096;
 
-/// The directories that hold records. They are made only after the metadata log.
-/// The entries of a data directory that hold records.
+/// The entries of a data directory that hold records. They are made only after the metadata log.
 pub const DATA_ENTRIES: [&str; 2] = ["journal", "segments"];
 /// The entry that holds the metadata log.
 pub const METADATA_ENTRY: &str = "metadata";
-const KAFKA_ENTRIES: [&str; 4] = [
+/// Any of these marks a directory as Kafka's.
+pub const KAFKA_ENTRIES: [&str; 4] = [
     "meta.properties",
     "recovery-point-offset-checkpoint",
     "replication-offset-checkpoint",

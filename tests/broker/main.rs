@@ -17,6 +17,7 @@ mod faults;
 mod formats;
 mod groups;
 mod import;
+mod kafka_settings;
 mod layers;
 mod librdkafka;
 mod lifecycle;

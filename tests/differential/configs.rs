@@ -30,7 +30,7 @@ const SETTINGS: &[(&str, &[&str])] = &[
     ("message.timestamp.type", &["CreateTime", "createtime"]),
     ("message.timestamp.before.max.ms", &["1000", "999999999", "-1"]),
     ("preallocate", &["false", "FALSE", "no"]),
-    ("compression.type", &["producer", "brotli"]),
+    ("compression.type", &["producer", "brotli", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
     ("no.such.setting", &["1"]),
 ];
 

@@ -212,7 +212,7 @@ impl ConsumerGroup {
         Response {
             member_id: Some(id.clone()),
             member_epoch: current.epoch,
-            heartbeat_interval_ms: effects.settings.consumer.heartbeat_interval_ms,
+            heartbeat_interval_ms: self.assigner.heartbeat_interval_ms(&self.stored, effects),
             assignment: (has_changed || is_complete)
                 .then(|| Assignment { topic_partitions: by_topic(current.assigned.keys()) }),
             ..Default::default()

@@ -203,6 +203,9 @@ impl ConsumerGroup {
         if admission.changes_member() && effects.settings.access.is_some() {
             self.assigner.forget_topics();
         }
+        if self.stored.members().is_empty() {
+            self.assigner.forget_last();
+        }
         let member_id = admission.store(&mut self.stored, topics, effects);
         self.assigner.update(&mut self.stored, topics, effects);
         member_id

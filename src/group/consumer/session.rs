@@ -20,7 +20,7 @@ impl<'a> Session<'a> {
     pub fn renew(&mut self, effects: &mut Effects) {
         let timeout_ms = match &self.member.profile.classic {
             Some(classic) => classic.session_timeout_ms.max(0) as u64,
-            None => effects.settings.consumer.session_timeout_ms,
+            None => effects.settings.consumer.session_timeout_ms_of(self.group_id),
         };
         self.member.deadlines.session_ends_ms = effects.after(timeout_ms);
         self.set_timer(effects);

@@ -36,6 +36,21 @@ impl TargetAssigner {
             && effects.now.monotonic_ms >= self.next_assignment_ms
     }
 
+    /// Lets the next assignment be made at once, for a group that has no members to spare it.
+    pub fn forget_last(&mut self) {
+        self.next_assignment_ms = 0;
+    }
+
+    /// When a member is to call again: sooner than usual, if an assignment has been put off.
+    pub fn heartbeat_interval_ms(&self, group: &StoredGroup, effects: &Effects) -> i32 {
+        let usual_ms = effects.settings.consumer.heartbeat_interval_ms_of(group.id());
+        let wait_ms = self.next_assignment_ms.saturating_sub(effects.now.monotonic_ms);
+        match group.epoch() == group.assignment_epoch() {
+            true => usual_ms,
+            false => wait_ms.clamp(1, usual_ms.max(1) as u64) as i32,
+        }
+    }
+
     /// Brings the targets up to date with the members and the topics, unless that was done a
     /// moment ago: a crowd that joins together must not cost an assignment each.
     pub fn update(&mut self, group: &mut StoredGroup, topics: &dyn Topics, effects: &mut Effects) {
@@ -45,7 +60,8 @@ impl TargetAssigner {
         if !is_check_due && !self.is_due(group, effects) {
             return;
         }
-        let next_ms = effects.after(effects.settings.consumer.assignment_interval_ms);
+        let next_ms =
+            effects.after(effects.settings.consumer.assignment_interval_ms_of(group.id()));
         let mut assignable =
             AssignableTopics::new(group.members(), topics, effects.settings.access.as_ref());
         self.topics_version = fit(group, &mut assignable, effects).then(|| topics.version());

@@ -1,27 +1,38 @@
-//! Turns PEM files into settings for sessions, and again when the files change.
+//! Turns stores of keys and certificates into settings for sessions, and again when they change.
 
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
+use rustls::{SupportedProtocolVersion, version};
 
-use super::Session;
-use crate::io::text;
+use super::trust::{self, Trust};
+use super::{Session, Store};
+use crate::io::Secret;
 
-const FILE_BYTES_MAX: u64 = 4 << 20;
+/// A certificate with its chain, and its private key. Both may be in one store.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub certificates: Store,
+    pub key: Store,
+    /// If it is empty, the store's own is tried.
+    pub key_password: Secret,
+}
 
-/// The PEM files of one end of a connection.
+/// The TLS of one end of a connection.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Files {
-    /// A certificate with its chain, and its private key.
-    pub identity: Option<(PathBuf, PathBuf)>,
-    /// The authorities whose signatures the other end may show.
-    pub authorities: Option<PathBuf>,
+pub struct Profile {
+    pub identity: Option<Identity>,
+    /// The certificates that the other end may show, or have been signed by. By default, the system's.
+    pub authorities: Option<Store>,
+    /// By Java's names. An empty list allows all that there are.
+    pub protocols: Vec<String>,
+    pub cipher_suites: Vec<String>,
+    /// Whether a server's certificate may be for any host.
+    pub skips_name_check: bool,
 }
 
 /// Whether a listener asks clients for certificates, and whether they must have one.
@@ -32,115 +43,150 @@ pub enum ClientAuth {
     Required,
 }
 
-/// What the files held at one moment.
-#[derive(PartialEq)]
-struct Contents {
-    identity: Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>,
-    authorities: Vec<CertificateDer<'static>>,
+/// What the stores held at one moment: the certificates, the key and the authorities.
+type Snapshot = [Vec<u8>; 3];
+
+impl Identity {
+    fn load(
+        &self,
+        [certificates, key, _]: &Snapshot,
+        provider: &CryptoProvider,
+    ) -> io::Result<Arc<SingleCertAndKey>> {
+        let failure = |message: String| io::Error::other(message);
+        let mut contents = self.key.open(key, Some(&self.key_password))?;
+        if self.certificates != self.key {
+            contents.certificates = self.certificates.open(certificates, None)?.certificates;
+        }
+        let (certificates, key) = (&self.certificates, &self.key);
+        let secret = contents.key.ok_or_else(|| {
+            failure(format!("{key} holds no private key: give one in PEM, PKCS12 or JKS"))
+        })?;
+        let secret = provider.key_provider.load_private_key(secret).map_err(|_| {
+            failure(format!("{key} has a key of another kind: make one of RSA with 2,048 to 4,096 bits, P-256, P-384 or Ed25519"))
+        })?;
+        let own = contents.certificates.first().and_then(|it| trust::parse(it).ok());
+        let own = own.ok_or_else(|| {
+            failure(format!("{certificates} holds no certificate: give one in PEM, PKCS12 or JKS"))
+        })?;
+        if secret.public_key().is_some_and(|it| *it != *own.public_key().raw) {
+            return Err(failure(format!(
+                "{certificates} and {key} are not a certificate and its key: give the pair that was made together, with that certificate first"
+            )));
+        }
+        if !own.validity().is_valid() {
+            let (from, to) = (own.validity().not_before, own.validity().not_after);
+            tracing::warn!(
+                "the certificate in {certificates} is valid only from {from} to {to}: renew it"
+            );
+        }
+        Ok(Arc::new(CertifiedKey::new(contents.certificates, secret).into()))
+    }
 }
 
-/// It has no post-quantum key exchange, but it builds in seconds with only a C compiler.
-#[allow(deprecated)]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
+impl Profile {
+    fn snapshot(&self) -> io::Result<Snapshot> {
+        let read = |store: Option<&Store>| store.map_or(Ok(Vec::new()), Store::bytes);
+        let (identity, authorities) = (self.identity.as_ref(), self.authorities.as_ref());
+        Ok([
+            read(identity.map(|it| &it.certificates))?,
+            read(identity.map(|it| &it.key))?,
+            read(authorities)?,
+        ])
+    }
 
-/// An error never quotes a file, which may hold a key.
-fn read<T: PemObject>(path: &Path, what: &str) -> io::Result<Vec<T>> {
-    let (name, mut bytes) = (path.display(), Vec::new());
-    let read = std::fs::File::open(path)
-        .and_then(|it| text::decode(it).take(FILE_BYTES_MAX).read_to_end(&mut bytes));
-    read.map_err(|error| io::Error::other(format!("cannot read {name}: {error}")))?;
-    let found = T::pem_slice_iter(&bytes).collect::<Result<Vec<_>, _>>().ok();
-    found.filter(|items| !items.is_empty()).ok_or_else(|| {
-        io::Error::other(format!("{name} holds no {what} in PEM form; convert it with openssl"))
-    })
-}
-
-impl Files {
-    fn read(&self) -> io::Result<Contents> {
-        let identity = self.identity.as_ref().map(|(certificate, key)| -> io::Result<_> {
-            Ok((read(certificate, "certificate")?, read(key, "unencrypted private key")?.remove(0)))
+    /// It has no post-quantum key exchange, but it builds in seconds with only a C compiler.
+    #[allow(deprecated)]
+    fn provider(&self) -> Arc<CryptoProvider> {
+        let mut provider = rustls::crypto::ring::default_provider();
+        provider.cipher_suites.retain(|suite| {
+            let name = format!("{:?}", suite.suite()).replace("TLS13_", "TLS_");
+            self.cipher_suites.is_empty() || self.cipher_suites.contains(&name)
         });
-        let authorities = self.authorities.as_ref().map(|path| read(path, "certificate"));
-        Ok(Contents {
-            identity: identity.transpose()?,
-            authorities: authorities.transpose()?.unwrap_or_default(),
-        })
+        Arc::new(provider)
     }
 
-    /// Whether both trust some same authority, in whichever files.
-    pub fn shares_authority(&self, other: &Self) -> io::Result<bool> {
-        let (own, others) = (self.read()?.authorities, other.read()?.authorities);
-        Ok(own.iter().any(|it| others.contains(it)))
+    fn versions(&self) -> Vec<&'static SupportedProtocolVersion> {
+        let known = [("TLSv1.3", &version::TLS13), ("TLSv1.2", &version::TLS12)].into_iter();
+        let is_on = |name| self.protocols.is_empty() || self.protocols.iter().any(|it| it == name);
+        known.filter(|(name, _)| is_on(*name)).map(|(_, version)| version).collect()
     }
 
-    fn unfit(&self, error: rustls::Error) -> io::Error {
-        let (certificate, key) = self.identity.clone().unwrap_or_default();
-        let (certificate, key) = (certificate.display(), key.display());
-        io::Error::other(format!(
-            "{certificate} and {key} are not a certificate and its key: {error}"
-        ))
-    }
-
-    fn roots(&self, contents: &Contents) -> io::Result<RootCertStore> {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match self.authorities {
-            Some(_) => contents.authorities.clone(),
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        let source = self.authorities.as_deref().unwrap_or("this system".as_ref()).display();
-        match roots.is_empty() {
-            true => Err(io::Error::other(format!("{source} has no certificate of an authority"))),
-            false => Ok(roots),
+    fn trusted(&self, [.., bytes]: &Snapshot) -> io::Result<Vec<CertificateDer<'static>>> {
+        let (source, found) = match &self.authorities {
+            Some(store) => (store.to_string(), store.open(bytes, None)?.certificates),
+            None => ("this system".to_owned(), rustls_native_certs::load_native_certs().certs),
+        };
+        match found.iter().any(|it| trust::parse(it).is_ok()) {
+            true => Ok(found),
+            false => Err(io::Error::other(format!(
+                "{source} holds no certificate to trust: give the authority's, in PEM, PKCS12 or JKS"
+            ))),
         }
     }
 
-    /// With no authorities of its own, it trusts the system's.
+    /// Whether both trust some same authority, in whichever stores.
+    pub fn shares_authority(&self, other: &Self) -> io::Result<bool> {
+        if self.authorities.is_none() || other.authorities.is_none() {
+            return Ok(false);
+        }
+        let (own, others) = (self.trusted(&self.snapshot()?)?, other.trusted(&other.snapshot()?)?);
+        Ok(own.iter().any(|it| others.contains(it)))
+    }
+
+    /// The settings of an HTTP client that trusts the same authorities.
+    pub fn for_http(&self) -> io::Result<ureq::tls::TlsConfig> {
+        let trusted = self.trusted(&self.snapshot()?)?;
+        let roots = trusted.iter().map(|it| ureq::tls::Certificate::from_der(it).to_owned());
+        let builder = ureq::tls::TlsConfig::builder().root_certs(roots.into());
+        Ok(builder.unversioned_rustls_crypto_provider(self.provider()).build())
+    }
+
     pub fn connector(&self) -> io::Result<Connector> {
-        self.connector_of(&self.read()?)
+        self.connector_of(&self.snapshot()?)
     }
 
-    fn connector_of(&self, contents: &Contents) -> io::Result<Connector> {
-        let builder = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_root_certificates(self.roots(contents)?);
-        let config = match &contents.identity {
-            Some((chain, key)) => builder.with_client_auth_cert(chain.clone(), key.clone_key()),
-            None => Ok(builder.with_no_client_auth()),
-        };
-        Ok(Connector(Arc::new(config.map_err(|error| self.unfit(error))?)))
+    fn connector_of(&self, snapshot: &Snapshot) -> io::Result<Connector> {
+        let mut trust = Trust::new(self.trusted(snapshot)?, self.provider());
+        trust.checks_name = !self.skips_name_check;
+        let builder = ClientConfig::builder_with_provider(self.provider())
+            .with_protocol_versions(&self.versions())
+            .map_err(nothing_to_speak)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(trust));
+        Ok(Connector(Arc::new(match &self.identity {
+            Some(own) => builder.with_client_cert_resolver(own.load(snapshot, &self.provider())?),
+            None => builder.with_no_client_auth(),
+        })))
     }
 
-    fn load(&self, contents: Contents, client_auth: ClientAuth) -> io::Result<Loaded> {
-        let verifier = || {
-            Ok::<_, io::Error>(WebPkiClientVerifier::builder_with_provider(
-                self.roots(&contents)?.into(),
-                provider(),
-            ))
+    fn server(
+        &self,
+        snapshot: &Snapshot,
+        client_auth: ClientAuth,
+    ) -> io::Result<Arc<ServerConfig>> {
+        let builder = ServerConfig::builder_with_provider(self.provider())
+            .with_protocol_versions(&self.versions())
+            .map_err(nothing_to_speak)?;
+        let builder = if client_auth == ClientAuth::None {
+            builder.with_no_client_auth()
+        } else {
+            let mut trust = Trust::new(self.trusted(snapshot)?, self.provider());
+            trust.requires_certificate = client_auth == ClientAuth::Required;
+            builder.with_client_cert_verifier(Arc::new(trust))
         };
-        let verifier = match client_auth {
-            ClientAuth::None => Ok(WebPkiClientVerifier::no_client_auth()),
-            ClientAuth::Requested => verifier()?.allow_unauthenticated().build(),
-            ClientAuth::Required => verifier()?.build(),
-        };
-        let builder = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(io::Error::other)?
-            .with_client_cert_verifier(verifier.map_err(io::Error::other)?);
-        let (chain, key) =
-            contents.identity.as_ref().ok_or(io::Error::other("TLS needs a certificate"))?;
-        let mut server = builder
-            .with_single_cert(chain.clone(), key.clone_key())
-            .map_err(|it| self.unfit(it))?;
+        let own = self.identity.as_ref().ok_or(io::Error::other("TLS needs a certificate"))?;
+        let mut server = builder.with_cert_resolver(own.load(snapshot, &self.provider())?);
         // A resumed session would outlive the check of its certificate, and connections are long.
         server.send_tls13_tickets = 0;
         server.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-        let connector =
-            self.authorities.as_ref().map(|_| self.connector_of(&contents)).transpose()?;
-        Ok(Loaded { contents, server: Arc::new(server), connector })
+        Ok(Arc::new(server))
     }
+}
+
+fn nothing_to_speak(_: rustls::Error) -> io::Error {
+    io::Error::other(
+        "ssl.enabled.protocols and ssl.cipher.suites leave nothing that corelog speaks: allow TLSv1.2 or TLSv1.3, with AES-GCM or ChaCha20",
+    )
 }
 
 /// Starts sessions as the client.
@@ -158,22 +204,37 @@ impl Connector {
 }
 
 struct Loaded {
-    contents: Contents,
+    snapshot: Snapshot,
     server: Arc<ServerConfig>,
     connector: Option<Connector>,
 }
 
-/// A listener's certificates, which every core uses.
+/// A port's certificates, which every core uses.
 pub struct Certificates {
-    pub files: Files,
+    profile: Profile,
     client_auth: ClientAuth,
     loaded: Mutex<Loaded>,
 }
 
 impl Certificates {
-    pub fn load(files: Files, client_auth: ClientAuth) -> io::Result<Arc<Self>> {
-        let loaded = Mutex::new(files.load(files.read()?, client_auth)?);
-        Ok(Arc::new(Self { files, client_auth, loaded }))
+    /// For a port that only accepts.
+    pub fn load(profile: Profile, client_auth: ClientAuth) -> io::Result<Arc<Self>> {
+        let snapshot = profile.snapshot()?;
+        let loaded =
+            Loaded { server: profile.server(&snapshot, client_auth)?, snapshot, connector: None };
+        Ok(Arc::new(Self { profile, client_auth, loaded: loaded.into() }))
+    }
+
+    /// For links between nodes, which go both ways.
+    pub fn load_for_peers(profile: Profile, client_auth: ClientAuth) -> io::Result<Arc<Self>> {
+        let certificates = Self::load(profile, client_auth)?;
+        certificates.loaded().connector = Some(certificates.profile.connector()?);
+        Ok(certificates)
+    }
+
+    /// Where its own certificate is.
+    pub fn source(&self) -> String {
+        self.profile.identity.as_ref().map(|it| it.certificates.to_string()).unwrap_or_default()
     }
 
     fn loaded(&self) -> MutexGuard<'_, Loaded> {
@@ -182,12 +243,14 @@ impl Certificates {
 
     /// Reads the files again, and says whether they have changed. An error changes nothing. It blocks.
     pub fn reload(&self) -> io::Result<bool> {
-        let contents = self.files.read()?;
-        if contents == self.loaded().contents {
+        let snapshot = self.profile.snapshot()?;
+        if snapshot == self.loaded().snapshot {
             return Ok(false);
         }
-        let loaded = self.files.load(contents, self.client_auth)?;
-        *self.loaded() = loaded;
+        let dials = self.loaded().connector.is_some();
+        let connector = dials.then(|| self.profile.connector_of(&snapshot)).transpose()?;
+        let server = self.profile.server(&snapshot, self.client_auth)?;
+        *self.loaded() = Loaded { snapshot, server, connector };
         Ok(true)
     }
 

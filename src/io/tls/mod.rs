@@ -2,6 +2,10 @@
 
 mod certificates;
 mod session;
+mod store;
+mod subject;
+mod trust;
 
-pub use certificates::{Certificates, ClientAuth, Connector, Files};
+pub use certificates::{Certificates, ClientAuth, Connector, Identity, Profile};
 pub use session::Session;
+pub use store::Store;

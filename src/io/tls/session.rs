@@ -6,7 +6,8 @@ use std::net::TcpStream;
 
 use bytes::{Buf, Bytes, BytesMut};
 use socket2::SockRef;
-use x509_cert::der::Decode;
+
+use super::{subject, trust};
 
 /// The most that is encrypted and not yet in the socket, or out of the socket and not yet decrypted.
 const STEP_BYTES: usize = 64 << 10;
@@ -150,11 +151,11 @@ impl Session {
         Ok(std::mem::take(&mut self.staged_bytes))
     }
 
-    /// The subject of the other end's certificate, as RFC 4514 writes it, if it has shown one.
+    /// The subject of the other end's certificate, as Java spells it, if it has shown one.
     pub fn subject(&self) -> io::Result<Option<String>> {
         let Some([own, ..]) = self.connection.peer_certificates() else { return Ok(None) };
-        let certificate = x509_cert::Certificate::from_der(own).map_err(io::Error::other)?;
-        Ok(Some(certificate.tbs_certificate().subject().to_string()))
+        let certificate = trust::parse(own).map_err(io::Error::other)?;
+        Ok(Some(subject::spell(certificate.subject())))
     }
 
     fn flush(&mut self, stream: &TcpStream) -> io::Result<()> {

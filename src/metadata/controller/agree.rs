@@ -6,11 +6,12 @@
 //! | a node restarts with a changed value, and all now have that one | that value |
 //! | all have one value because the others have been removed | that value, unless it deletes or admits more |
 //! | they disagree | nothing: it keeps what it has |
+//! | its first broker joins nodes that are only controllers | that broker's values, since controllers' files have no say in what brokers do |
 
 use std::collections::BTreeMap;
 
 use super::{Context, Draft};
-use crate::config::{ACCESS, Scope, Values};
+use crate::config::{ACCESS, Scope, Values, Voter};
 use crate::metadata::settings::{self, SharedSettings};
 use crate::metadata::{Broker, Image, Record};
 use crate::protocol::peer::OwnSettings;
@@ -30,10 +31,16 @@ pub(super) fn agree(draft: &mut Draft, context: &Context<'_>, starting: Option<&
         image.brokers().chain(starting).map(|it| (it.node_id, it)).collect();
     let told: Option<Vec<_>> = brokers.values().map(|it| it.settings.as_ref()).collect();
     let Some(told) = told.filter(|told| !told.is_empty()) else { return };
-    let files: Vec<_> = told.iter().map(|it| settings::parse(&it.values)).collect();
+    let has_broker = told.iter().any(|it| !it.is_controller_only);
+    let has_say = |it: &OwnSettings| !(has_broker && it.is_controller_only);
+    let files: Vec<_> =
+        told.iter().filter(|it| has_say(it)).map(|it| settings::parse(&it.values)).collect();
     let is_complete = image.members().iter().all(|it| brokers.contains_key(&it.node_id));
-    let has_vote =
-        |node| image.member(node).is_some_and(|it| it.is_voter) && brokers.contains_key(&node);
+    let has_vote = |voter: &Voter| {
+        let mut voting =
+            image.members().iter().filter(|it| it.is_voter && brokers.contains_key(&it.node_id));
+        voting.any(|it| voter.is(it.node_id, &it.address))
+    };
 
     let mut records = Vec::new();
     let mut shared = match image.shared_settings() {
@@ -54,11 +61,17 @@ pub(super) fn agree(draft: &mut Draft, context: &Context<'_>, starting: Option<&
         Some(shared) if !shared.is_forming => {
             let mut shared = shared.clone();
             let earlier = starting.and_then(|it| image.broker(it.node_id)?.settings.as_ref());
-            follow_files(&mut shared, &files, earlier);
+            follow_files(&mut shared, &files, earlier.filter(|it| has_say(it)));
+            if has_broker
+                && image.brokers().next().is_some()
+                && image.brokers().all(Broker::is_controller_only)
+            {
+                shared.agreed = Values::safest(&files);
+            }
             shared.is_spreading_key &= !told.iter().all(|it| it.has_key);
             shared
         }
-        Some(shared) if context.settings.voters.iter().all(|it| has_vote(it.node_id)) => {
+        Some(shared) if context.settings.voters.iter().all(has_vote) => {
             SharedSettings { is_forming: false, agreed: Values::safest(&files), ..shared.clone() }
         }
         Some(_) => return,

@@ -5,14 +5,17 @@ use std::collections::BTreeSet;
 use super::alter_brokers::alter_brokers;
 use super::create::INTERNAL_SETTINGS;
 use super::{BROKER, Context, Draft, TOPIC, check_request_size, code_and_message, invalid_config};
+use super::{GROUP, check_entries, check_understood, check_upgraded};
 use super::{count_each, invalid_request, once, unknown_resource_type, unknown_topic};
-use crate::config::{ConfigError, Overrides, TopicConfig, quote};
+use crate::config::{ConfigError, GroupOverrides, Overrides, TopicConfig, quote};
+use crate::metadata::groups::GroupSettings;
 use crate::metadata::image::stored_settings;
 use crate::metadata::record::TopicSettingsChanged;
 use crate::metadata::{Image, Record, check_topic_name};
 use crate::protocol::{
     ApiError, ErrorCode, Str, alter_configs as whole, incremental_alter_configs as incremental,
 };
+use crate::security::NAME_BYTES_MAX;
 
 pub(super) const SET: i8 = 0;
 pub(super) const DELETE: i8 = 1;
@@ -157,6 +160,7 @@ fn alter(image: &Image, alteration: &Alteration<'_>) -> Result<Vec<Record>, ApiE
     match alteration.resource_type {
         TOPIC => alter_topic(image, alteration).map(Vec::from_iter),
         BROKER => alter_brokers(image, alteration),
+        GROUP => alter_group(image, alteration).map(Vec::from_iter),
         other => Err(unknown_resource_type(other)),
     }
 }
@@ -179,6 +183,7 @@ fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Reco
     check_topic_name(name)?;
     TopicConfig::resolve(image.defaults(), &overrides).check().map_err(invalid_config)?;
     let topic = topic.ok_or_else(|| unknown_topic(name))?;
+    check_understood(image, &overrides)?;
     for (key, value) in INTERNAL_SETTINGS {
         if topic.internal && !overrides.iter().any(|kept| (kept.0, &*kept.1) == (key, value)) {
             let message = format!("{name} is internal: it must keep {key}={value}");
@@ -188,6 +193,34 @@ fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Reco
     let changed =
         TopicSettingsChanged { topic_id: topic.id, settings: stored_settings(&overrides) };
     Ok((overrides != topic.overrides).then_some(Record::TopicSettingsChanged(changed)))
+}
+
+fn alter_group(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
+    let (name, groups) = (alteration.name, image.group_settings());
+    if !(1..=NAME_BYTES_MAX).contains(&name.len()) {
+        return Err(invalid_request(
+            "name a group, in 1 to 1024 bytes: the defaults are settings of the broker",
+        ));
+    }
+    let (old, none) = (groups.of(name), GroupOverrides::default());
+    let mut new = if alteration.replace { none } else { old };
+    for edit in &alteration.edits {
+        if !matches!(edit.operation, SET | DELETE) {
+            return Err(ApiError::new(
+                ErrorCode::INVALID_CONFIG,
+                "no setting of a group is a list",
+            ));
+        }
+        new.set(edit.name, edit.value.filter(|_| edit.operation == SET)).map_err(invalid_config)?;
+    }
+    if new == old {
+        return Ok(None);
+    } else if old == none {
+        check_upgraded(image, "a group's settings")?;
+        check_entries(groups.all().len(), "groups with settings")?;
+    }
+    new.check(image.effective_settings().settings()).map_err(invalid_config)?;
+    Ok(Some(GroupSettings::record(name, new)))
 }
 
 fn apply(

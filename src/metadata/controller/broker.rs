@@ -24,6 +24,19 @@ pub fn register(
         let refusal = ApiError::new(ErrorCode::BROKER_ID_NOT_REGISTERED, "the node has not joined");
         return (Vec::new(), outcome(Err(refusal)));
     }
+    let mut replicas =
+        image.topics().flat_map(|topic| &topic.partitions).flat_map(|it| &it.replicas);
+    if request.settings.as_ref().is_some_and(|it| it.is_controller_only)
+        && replicas.any(|it| *it == node_id)
+    {
+        let message = format!(
+            "node {node_id} has replicas: give process.roles its broker back, and run `corelog cluster drain {node_id}` first"
+        );
+        return (
+            Vec::new(),
+            outcome(Err(ApiError::new(ErrorCode::DUPLICATE_BROKER_REGISTRATION, message))),
+        );
+    }
     let (mut draft, earlier) = (Draft::new(image), image.broker(node_id));
     let open = |it: &OpenDirectory| {
         let cordoned = earlier

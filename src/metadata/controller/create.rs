@@ -118,6 +118,7 @@ pub(super) struct InternalTopic {
     partitions: i32,
     pub factor: i16,
     segment_bytes: u64,
+    min_isr: Option<i32>,
 }
 
 pub(super) fn internal_topics(context: &Context<'_>) -> [InternalTopic; 2] {
@@ -128,12 +129,14 @@ pub(super) fn internal_topics(context: &Context<'_>) -> [InternalTopic; 2] {
             partitions: settings.offsets_topic_partitions,
             factor: settings.offsets_topic_replication_factor,
             segment_bytes: settings.offsets_topic_segment_bytes,
+            min_isr: None,
         },
         InternalTopic {
             name: TRANSACTIONS_TOPIC,
             partitions: settings.transactions_topic_partitions,
             factor: settings.transactions_topic_replication_factor,
             segment_bytes: settings.transactions_topic_segment_bytes,
+            min_isr: settings.transactions_topic_min_isr,
         },
     ]
 }
@@ -149,6 +152,9 @@ fn internal_topic(
     let mut overrides = Overrides::default();
     for (name, value) in INTERNAL_SETTINGS.into_iter().chain([("segment.bytes", &*segment_bytes)]) {
         overrides.set(name, value).map_err(invalid_config)?;
+    }
+    if let Some(count) = plan.min_isr {
+        overrides.set("min.insync.replicas", &count.to_string()).map_err(invalid_config)?;
     }
     let (added, wanted) = (plan.partitions as usize, plan.factor as usize);
     let layout = Layout::Spread { added, factor: wanted.min(Ring::new(image, context).open()) };
@@ -219,6 +225,7 @@ fn overrides(image: &Image, topic: &CreatableTopic) -> Result<Overrides, ApiErro
         overrides.set(&config.name, value).map_err(invalid_config)?;
     }
     TopicConfig::resolve(image.defaults(), &overrides).check().map_err(invalid_config)?;
+    super::check_understood(image, &overrides)?;
     Ok(overrides)
 }
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{BROKER, BROKER_LOGGER, Context, TOPIC, code_and_message};
+use super::{BROKER, BROKER_LOGGER, Context, GROUP, TOPIC, code_and_message};
 use super::{invalid_request, unknown_resource_type, unknown_topic};
-use crate::config::{Description, Scope, Source, ValueType, Values, quote};
+use crate::config::{Address, Description, Scope, Source, ValueType, Values, quote};
 use crate::metadata::{Broker, Image, check_topic_name};
 use crate::protocol::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
@@ -17,8 +17,8 @@ use crate::protocol::{ApiError, ErrorCode, Str};
 
 /// It is kept with the broker's directories, and not with its settings.
 pub(super) const CORDONED: &str = "cordoned.log.dirs";
-/// Kafka's other resource types: client metrics and groups. None exists here.
-const EMPTY_TYPES: [i8; 2] = [16, 32];
+/// Kafka's other type of resource. None exists here.
+const CLIENT_METRICS: i8 = 16;
 
 /// Repeats are answered, as by Kafka, but only so many: a few bytes of request cost kilobytes.
 const REPEATS_MAX: usize = 100;
@@ -63,7 +63,7 @@ pub fn list_config_resources(
     let types = &request.resource_types;
     if !types
         .iter()
-        .all(|each| [TOPIC, BROKER, BROKER_LOGGER].contains(each) || EMPTY_TYPES.contains(each))
+        .all(|each| [TOPIC, BROKER, BROKER_LOGGER, GROUP, CLIENT_METRICS].contains(each))
     {
         response.error_code = ErrorCode::UNSUPPORTED_VERSION;
         return response;
@@ -72,11 +72,16 @@ pub fn list_config_resources(
     let wanted =
         |resource_type| version > 0 && (types.is_empty() || types.contains(&resource_type));
     for resource_type in [BROKER, BROKER_LOGGER].into_iter().filter(|it| wanted(*it)) {
-        let brokers = image.brokers().map(|broker| ConfigResource {
-            resource_name: broker.node_id.to_string().into(),
-            resource_type,
+        let brokers = image.brokers().filter(|it| !it.is_controller_only()).map(|broker| {
+            ConfigResource { resource_name: broker.node_id.to_string().into(), resource_type }
         });
         response.config_resources.extend(brokers);
+    }
+    if wanted(GROUP) {
+        let groups = image.group_settings().all().keys();
+        response.config_resources.extend(
+            groups.map(|name| ConfigResource { resource_name: name.clone(), resource_type: GROUP }),
+        );
     }
     if wanted(TOPIC) {
         let topics = (image.topics()).map(|topic| ConfigResource {
@@ -128,8 +133,16 @@ fn settings_of(
         BROKER if name.is_empty() => Ok(image.effective_settings().describe_cluster()),
         BROKER_LOGGER if name.parse() == Ok(context.node_id) => Ok(loggers()),
         BROKER if name.parse() == Ok(context.node_id) => {
-            let cordon = image.broker(context.node_id).map(cordon);
-            Ok(image.effective_settings().describe().into_iter().chain(cordon).collect())
+            let (own, effective) = (image.broker(context.node_id), image.effective_settings());
+            let kafkas = effective.settings().describe_as_kafka(|listener| {
+                let (host, port) = own?.address(listener)?;
+                Some(Address { host: host.to_string(), port: port as u16 })
+            });
+            Ok(effective.describe().into_iter().chain(kafkas).chain(own.map(cordon)).collect())
+        }
+        GROUP if name.is_empty() => Err(invalid_request("name a group")),
+        GROUP => {
+            Ok(image.group_settings().of(name).describe(image.effective_settings().settings()))
         }
         BROKER | BROKER_LOGGER => {
             Err(invalid_request(format!("this is broker {}, not {}", context.node_id, quote(name))))
@@ -153,10 +166,11 @@ fn entry(
         name: Str::from_static(setting.name),
         value: setting.value.map(Str::from),
         read_only: is_of_broker
-            && Values::main_name(setting.name).map(Scope::of) == Ok(Scope::Start),
+            && setting.name != CORDONED
+            && Values::main_name(setting.name).ok().is_none_or(|it| Scope::of(it) == Scope::Start),
         is_default: setting.source == Source::Default,
         config_source: setting.source as i8,
-        is_sensitive: false,
+        is_sensitive: setting.value_type == ValueType::Password,
         synonyms: synonyms.collect(),
         config_type: setting.value_type as i8,
         documentation: request.include_documentation.then(|| Str::from_static(setting.doc)),

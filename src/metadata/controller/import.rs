@@ -21,7 +21,7 @@ pub(super) fn add_settings_and_security(
         let is_new = match &record {
             Record::UserChanged(user) => policy.users.credentials(&user.name).is_none(),
             Record::QuotaChanged(it) => {
-                policy.quotas.rates(&(it.user.clone(), it.client_id.clone())) == [0, 0]
+                policy.quotas.rates(&(it.user.clone(), it.client_id.clone())) == [0; 3]
             }
             Record::AclsChanged(it) => it.added.iter().all(|acl| acl.check().is_ok()),
             _ => false,

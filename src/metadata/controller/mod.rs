@@ -50,7 +50,7 @@ pub use users::{alter_users, describe_users};
 
 use self::draft::Draft;
 use super::{Image, Record};
-use crate::config::{ConfigError, Settings, quote};
+use crate::config::{ConfigError, Overrides, Settings, TopicConfig, quote};
 use crate::protocol::peer::Outcome;
 use crate::protocol::{ApiError, ErrorCode, Str, Uuid};
 use crate::security::ENTRIES_MAX;
@@ -59,6 +59,7 @@ use crate::security::ENTRIES_MAX;
 const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
 pub const BROKER_LOGGER: i8 = 8;
+pub const GROUP: i8 = 32;
 
 /// The most topics that one request may create or alter. It bounds the reply and the time taken.
 const TOPICS_PER_REQUEST_MAX: usize = 10_000;
@@ -140,6 +141,22 @@ fn check_request_size(topics: usize) -> Result<(), ApiError> {
     Ok(())
 }
 
+/// Refuses what a node of the release that wrote format 1 could not apply.
+fn check_upgraded(image: &Image, what: &str) -> Result<(), ApiError> {
+    match image.shared_settings() {
+        None => Err(invalid_request(format!(
+            "{what} can be set only once every node has been upgraded"
+        ))),
+        Some(_) => Ok(()),
+    }
+}
+
+/// The same for a topic's own settings.
+fn check_understood(image: &Image, overrides: &Overrides) -> Result<(), ApiError> {
+    let compression = TopicConfig::resolve(&Overrides::default(), overrides).compression;
+    compression.map_or(Ok(()), |_| check_upgraded(image, "compression.type"))
+}
+
 /// Whether there is room for one more.
 fn check_entries(count: usize, what: &str) -> Result<(), ApiError> {
     if count >= ENTRIES_MAX {
@@ -172,5 +189,7 @@ fn unknown_topic(name: &str) -> ApiError {
 }
 
 fn unknown_resource_type(resource_type: i8) -> ApiError {
-    invalid_request(format!("only topics and brokers have settings, not type {resource_type}"))
+    invalid_request(format!(
+        "only topics, groups and brokers have settings, not type {resource_type}"
+    ))
 }

@@ -86,6 +86,9 @@ pub(super) fn check_assignment(
     replicas.iter().filter(|node| !present.contains(node)).try_for_each(|node| {
         match image.broker(*node) {
             None => Err(invalid_assignment(format!("there is no broker {node}"))),
+            Some(broker) if broker.is_controller_only() => {
+                Err(invalid_assignment(format!("node {node} is only a controller")))
+            }
             Some(broker) if broker.cordoned => Err(invalid_assignment(format!(
                 "broker {node} is cordoned: run `corelog cluster undrain {node}` first"
             ))),

@@ -11,7 +11,7 @@ use crate::protocol::describe_client_quotas::{
     EntryData, ValueData,
 };
 use crate::protocol::{ApiError, Str};
-use crate::security::quota::{CLIENT_ID, Entity, KEYS, USER};
+use crate::security::quota::{CLIENT_ID, Entity, KEYS, UNITS, USER};
 use crate::security::{NAME_BYTES_MAX, Quota};
 
 const MATCH_NAME: i8 = 0;
@@ -67,16 +67,20 @@ fn alter(draft: &mut Draft, entry: &alter_client_quotas::EntryData) -> Result<()
             invalid_request(format!(
                 "{} is not supported; the quotas are {}",
                 quote(&operation.key),
-                KEYS.join(" and ")
+                KEYS.join(", ")
             ))
         })?;
         rates[index] = match operation.value {
             _ if operation.remove => 0,
+            share if UNITS[index] > 1.0 && share > 0.0 && share.is_finite() => {
+                ((share * UNITS[index]).round() as u64).max(1)
+            }
             rate if (1.0..=i64::MAX as f64).contains(&rate) && rate.fract() == 0.0 => rate as u64,
             _ => {
                 return Err(invalid_request(format!(
-                    "{} must be a whole number above 0",
-                    KEYS[index]
+                    "{} must be a {}number above 0",
+                    KEYS[index],
+                    if UNITS[index] > 1.0 { "" } else { "whole " }
                 )));
             }
         };
@@ -84,11 +88,10 @@ fn alter(draft: &mut Draft, entry: &alter_client_quotas::EntryData) -> Result<()
     if rates == old {
         return Ok(());
     }
-    if old == [0, 0] {
+    if old == [0; 3] {
         check_entries(quotas.count(), "quotas")?;
     }
-    let ((user, client_id), [produce_rate, fetch_rate]) = (entity, rates);
-    draft.push(Record::QuotaChanged(Quota { user, client_id, produce_rate, fetch_rate }))
+    draft.push(Record::QuotaChanged(Quota::new(entity, rates)))
 }
 
 fn check_filter(components: &[ComponentData]) -> Result<(), ApiError> {
@@ -123,13 +126,15 @@ pub fn describe_quotas(
     DescribeClientQuotasResponse { throttle_time_ms: 0, error_code, error_message, entries }
 }
 
-fn entry(Quota { user, client_id, produce_rate, fetch_rate }: Quota) -> EntryData {
+fn entry(quota: Quota) -> EntryData {
+    let (rates, Quota { user, client_id, .. }) = (quota.rates(), quota);
     let parts = [(USER, user), (CLIENT_ID, client_id)].into_iter().filter_map(|(kind, name)| {
         let entity_name = Some(name?).filter(|name| !name.is_empty());
         Some(EntityData { entity_type: Str::from_static(kind), entity_name })
     });
-    let rates = KEYS.into_iter().zip([produce_rate, fetch_rate]).filter(|(_, rate)| *rate > 0);
-    let values =
-        rates.map(|(key, rate)| ValueData { key: Str::from_static(key), value: rate as f64 });
+    let values = (0..KEYS.len()).filter(|index| rates[*index] > 0).map(|index| ValueData {
+        key: Str::from_static(KEYS[index]),
+        value: rates[index] as f64 / UNITS[index],
+    });
     EntryData { entity: parts.collect(), values: values.collect() }
 }

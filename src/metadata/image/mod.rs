@@ -10,6 +10,7 @@ use imbl::ordmap::DiffItem;
 use imbl::shared_ptr::DefaultSharedPtr;
 use rustc_hash::FxBuildHasher;
 
+use super::groups::GroupSettings;
 use super::load::Load;
 use super::name::{check_topic_name, collision_key};
 use super::record::{
@@ -76,6 +77,7 @@ pub struct Image {
     members: Arc<[Member]>,
     load: Arc<Load>,
     policy: Arc<Policy>,
+    groups: GroupSettings,
     partition_count: usize,
     partitions_made: u32,
     next_producer_id: i64,
@@ -107,6 +109,7 @@ impl Image {
             members: Arc::default(),
             load: Arc::default(),
             policy: Arc::default(),
+            groups: GroupSettings::default(),
             partition_count: 0,
             partitions_made: 0,
             next_producer_id: 0,
@@ -137,6 +140,10 @@ impl Image {
 
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    pub fn group_settings(&self) -> &GroupSettings {
+        &self.groups
     }
 
     pub fn partition_count(&self) -> usize {
@@ -198,6 +205,7 @@ impl Image {
             .chain(brokers)
             .chain(topics)
             .chain(policy)
+            .chain(self.groups.records())
             .chain([end])
             .collect()
     }
@@ -246,6 +254,7 @@ impl Image {
                 added.iter().for_each(|acl| acls.insert(acl));
                 removed.iter().for_each(|acl| acls.remove(acl));
             }
+            Record::GroupSettingsChanged(changed) => self.groups.apply(changed),
             Record::UserChanged(user) => Arc::make_mut(&mut self.policy).users.set(user),
             Record::QuotaChanged(quota) => Arc::make_mut(&mut self.policy).quotas.set(quota),
             Record::SnapshotEnded(end) => {
@@ -287,7 +296,8 @@ impl Image {
 
     fn layers(&self) -> Layers {
         let stored = self.shared_settings().map(|it| it.layers(self.own_settings.node_id));
-        Layers { brokers: self.brokers.len(), ..stored.unwrap_or_default() }
+        let brokers = self.brokers().filter(|it| !it.is_controller_only()).count();
+        Layers { brokers, ..stored.unwrap_or_default() }
     }
 
     fn update_settings(&mut self) {

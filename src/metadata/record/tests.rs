@@ -77,7 +77,7 @@ fn samples() -> Vec<(Record, String)> {
         server_key,
         is_superseded: false,
     }];
-    let quota = Quota { user: Some("u".into()), client_id: None, produce_rate: 1, fetch_rate: 2 };
+    let quota = Quota::new((Some("u".into()), None), [1, 2, 0]);
     let records = [
         Record::TopicCreated(created),
         Record::PartitionsAdded(PartitionsAdded { topic_id, partitions }),
@@ -97,6 +97,10 @@ fn samples() -> Vec<(Record, String)> {
         Record::AclsChanged(AclsChanged { added: vec![acl], removed: Vec::new() }),
         Record::UserChanged(User { name: "n".into(), credentials }),
         Record::QuotaChanged(quota),
+        Record::GroupSettingsChanged(GroupSettingsChanged {
+            group_id: "g".into(),
+            settings: Vec::new(),
+        }),
     ];
     let stored = [
         format!("0001 0000 {id} 0274 01 02 0261 0262 00 {partition} 00"),
@@ -113,6 +117,7 @@ fn samples() -> Vec<(Record, String)> {
         "000c 0000 02 02 026e 03 0270 0268 04 03 00 01 00".to_owned(),
         "000d 0000 026e 02 01 00000002 0273 0274 0275 00 00".to_owned(),
         "000e 0000 0275 00 0000000000000001 0000000000000002 00".to_owned(),
+        "0010 0000 0267 01 00".to_owned(),
     ];
     records.into_iter().zip(stored).collect()
 }

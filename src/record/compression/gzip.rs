@@ -45,8 +45,9 @@ fn decode_member(decoder: &mut Decoder, output: &mut Output) -> Result<(), Failu
     }
 }
 
-pub(super) fn encode(plain: &[u8]) -> io::Result<Vec<u8>> {
-    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
+pub(super) fn encode(plain: &[u8], level: i32) -> io::Result<Vec<u8>> {
+    let level = u32::try_from(level).map(flate2::Compression::new).unwrap_or_default();
+    let mut encoder = GzEncoder::new(Vec::new(), level);
     encoder.write_all(plain)?;
     encoder.finish()
 }

@@ -105,7 +105,22 @@ fn check_hash(input: &mut &[u8], covered: &[u8]) -> Result<(), Failure> {
     Ok(())
 }
 
-pub(super) fn encode(plain: &[u8]) -> io::Result<Vec<u8>> {
+/// Kafka gives its default level to the fast encoder, and any other to the thorough one.
+pub(super) const FAST_LEVEL: i32 = 9;
+
+pub(super) fn encode(plain: &[u8], level: i32) -> io::Result<Vec<u8>> {
+    if level != FAST_LEVEL {
+        let mut encoder = ::lz4::EncoderBuilder::new()
+            .level(level as u32)
+            .block_size(::lz4::BlockSize::Max64KB)
+            .block_mode(::lz4::BlockMode::Independent)
+            .block_checksum(::lz4::liblz4::BlockChecksum::NoBlockChecksum)
+            .checksum(::lz4::ContentChecksum::NoChecksum)
+            .build(Vec::new())?;
+        encoder.write_all(plain)?;
+        let (encoded, outcome) = encoder.finish();
+        return outcome.map(|()| encoded);
+    }
     let frame = FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(BlockMode::Independent);
     let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
     encoder.write_all(plain)?;

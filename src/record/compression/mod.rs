@@ -7,6 +7,7 @@ mod output;
 mod snappy;
 mod zstandard;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::fmt;
 
@@ -33,15 +34,47 @@ impl Compression {
         Self::ALL.get(id as usize).copied()
     }
 
-    /// The name that Kafka's `compression.type` gives it.
     /// What decoding a byte may cost beyond what it expands to, in bytes of ordinary records. A gzip
     /// stream can make its decoder build new tables every few bytes.
     pub fn weight(self) -> usize {
         if self == Self::Gzip { 16 } else { 1 }
     }
 
+    /// The name that a producer's `compression.type` gives it.
     pub fn name(self) -> &'static str {
         ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
+    }
+}
+
+/// A codec and how hard it tries, in the levels of Kafka's `compression.*.level`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Codec {
+    pub compression: Compression,
+    pub level: i32,
+}
+
+impl Codec {
+    /// What encoding a byte may cost, in bytes of ordinary records.
+    pub fn weight(self) -> usize {
+        match (self.compression, self.level) {
+            (Compression::None, _) => 1,
+            (Compression::Snappy, _) | (Compression::Lz4, lz4::FAST_LEVEL) => 8,
+            (Compression::Zstd, ..=3) => 32,
+            (Compression::Zstd | Compression::Lz4, 10..) => 4096,
+            _ => 256,
+        }
+    }
+}
+
+impl From<Compression> for Codec {
+    /// At Kafka's default level.
+    fn from(compression: Compression) -> Self {
+        let level = match compression {
+            Compression::Lz4 => lz4::FAST_LEVEL,
+            Compression::Zstd => 3,
+            _ => -1,
+        };
+        Self { compression, level }
     }
 }
 
@@ -89,13 +122,13 @@ pub(super) fn with_plain<T>(
     })
 }
 
-pub(super) fn compress(compression: Compression, plain: Vec<u8>) -> Vec<u8> {
+pub(super) fn compress(Codec { compression, level }: Codec, plain: Cow<'_, [u8]>) -> Vec<u8> {
     let encoded = match compression {
-        Compression::None => return plain,
-        Compression::Gzip => gzip::encode(&plain),
+        Compression::None => return plain.into_owned(),
+        Compression::Gzip => gzip::encode(&plain, level),
         Compression::Snappy => snappy::encode(&plain),
-        Compression::Lz4 => lz4::encode(&plain),
-        Compression::Zstd => zstandard::encode(&plain),
+        Compression::Lz4 => lz4::encode(&plain, level),
+        Compression::Zstd => zstandard::encode(&plain, level),
     };
     encoded.expect("compressing from memory to memory cannot fail")
 }

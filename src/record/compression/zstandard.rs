@@ -11,8 +11,6 @@ use zstd::zstd_safe::{CCtx, DCtx, compress_bound, find_frame_compressed_size, ge
 
 use super::output::{Failure, Output, invalid, take};
 
-/// Kafka's default.
-const LEVEL: i32 = 3;
 /// `ZSTD_error_dstSize_tooSmall` as the library returns it. Codes below 100 are stable.
 const OUTPUT_TOO_SMALL: usize = 70_usize.wrapping_neg();
 const SINGLE_SEGMENT: u8 = 0x20;
@@ -53,10 +51,11 @@ fn decode_frame(frame: &[u8], output: &mut Output) -> Result<(), Failure> {
     }
 }
 
-pub(super) fn encode(plain: &[u8]) -> io::Result<Vec<u8>> {
+pub(super) fn encode(plain: &[u8], level: i32) -> io::Result<Vec<u8>> {
     let mut encoded = Vec::with_capacity(compress_bound(plain.len()));
     ENCODER
-        .with_borrow_mut(|encoder| encoder.compress(&mut encoded, plain, LEVEL))
+        .with_borrow_mut(|encoder| encoder.compress(&mut encoded, plain, level))
         .map_err(|code| io::Error::other(get_error_name(code)))?;
+    encoded.shrink_to_fit();
     Ok(encoded)
 }

@@ -38,7 +38,7 @@ fn lz4(frame: FrameInfo, plain: &[u8]) -> Vec<u8> {
 fn the_limit_is_exact_and_a_refusal_does_not_spoil_the_next_batch() {
     let plain = sample();
     for compression in CODECS {
-        let stream = compress(compression, plain.clone());
+        let stream = compress(compression.into(), plain.clone().into());
         for limit in [0, plain.len() - 1] {
             assert_eq!(decode(compression, &stream, limit), Err(BatchError::Oversized { limit }));
         }
@@ -72,7 +72,7 @@ fn a_cut_or_padded_stream_is_refused() {
 #[test]
 fn gzip_members_and_zstd_frames_may_follow_one_another() {
     for compression in [Compression::Gzip, Compression::Zstd] {
-        let parts = [b"one", b"two"].map(|part| compress(compression, part.to_vec()));
+        let parts = [b"one", b"two"].map(|part| compress(compression.into(), part.to_vec().into()));
         assert_eq!(decode(compression, &parts.concat(), LIMIT).unwrap(), "onetwo");
     }
 }

@@ -23,6 +23,7 @@ const RULES: Rules = Rules {
     timestamp_before_max_ms: i64::MAX,
     timestamp_after_max_ms: HOUR,
     allow_zstd: true,
+    codec: None,
 };
 
 /// A record that owns its bytes.

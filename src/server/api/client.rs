@@ -11,6 +11,7 @@ use crate::security::acl::{CLUSTER, WILDCARD};
 use crate::security::{Asker, Operation, Resource};
 use crate::server::denials::Denial;
 use crate::server::gate::Gate;
+use crate::server::sasl::LoginSession;
 use crate::server::throttle::Throttle;
 use crate::server::{Endpoint, fetch};
 use crate::shard::Shard;
@@ -26,6 +27,7 @@ pub struct Client {
     pub throttle: Throttle,
     pub pace: Pace,
     pub denial: Denial,
+    pub session: LoginSession,
     principal: OnceCell<String>,
     /// What [`Client::may_write_to_some_topic`] last found, by the version of the metadata.
     may_write: Cell<Option<(u64, bool)>>,
@@ -38,7 +40,7 @@ impl Client {
         gate: Arc<Gate>,
         peer: SocketAddr,
     ) -> Rc<Self> {
-        let (encoder, fetch_session, throttle, pace, denial, principal, may_write) =
+        let (encoder, fetch_session, throttle, pace, denial, session, principal, may_write) =
             Default::default();
         Rc::new(Self {
             shard,
@@ -50,6 +52,7 @@ impl Client {
             throttle,
             pace,
             denial,
+            session,
             principal,
             may_write,
         })

@@ -68,7 +68,8 @@ pub fn brokers<'a>(
     image: &'a Image,
     with_fenced: bool,
 ) -> impl Iterator<Item = (&'a Broker, Str, i32)> {
-    let stand_in = Some(call.shard().node_id()).filter(|_| !image.brokers().any(Broker::is_active));
+    let stand_in = Some(call.shard().node_id())
+        .filter(|_| !image.brokers().any(|it| it.is_active() && !it.is_controller_only()));
     let usable = image
         .brokers()
         .filter(move |it| with_fenced || it.is_active() || Some(it.node_id) == stand_in);

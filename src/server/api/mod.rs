@@ -29,6 +29,7 @@ use futures_util::FutureExt;
 
 pub use self::client::Client;
 use self::guard::{Guarded, Verdict};
+pub use self::security::login_refusal;
 use super::connection::Close;
 use super::fetch;
 use super::throttle::Allowance;
@@ -145,8 +146,8 @@ apis! {
     DescribeLogDirs Bulky drives::describe_log_dirs;
     DescribeTopicPartitions Bulky describe::describe_topic_partitions;
     AlterReplicaLogDirs Light cluster::move_replicas;
-    SaslHandshake Light security::late_handshake;
-    SaslAuthenticate Light security::late_authenticate;
+    SaslHandshake Light security::handshake;
+    SaslAuthenticate Light security::authenticate;
     DescribeAcls Bulky security::describe_acls;
     CreateAcls Light security::create_acls;
     DeleteAcls Bulky security::delete_acls;
@@ -166,6 +167,9 @@ pub fn start(
     let (header, body) = protocol::split_request(frame)
         .map_err(|error| Close::BadRequest(format!("a request's header is malformed: {error}")))?;
     let (key, version) = (ApiKey::from_i16(header.api_key), header.version);
+    if client.has_quotas() {
+        client.note_client_id(&header.client_id);
+    }
     match key {
         Some(key) if versions::served(key).contains(&version) => {
             route(key, Call { client: client.clone(), header }, body, memory)

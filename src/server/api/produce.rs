@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::validation::{ByOwner, Interruption, Tag, Validation, refuse};
 use super::{Answer, Call};
 use crate::io::LocalFuture;
-use crate::io::sync::Promise;
+use crate::io::sync::{Permit, Promise};
 use crate::protocol::peer::Verification;
 use crate::protocol::produce::{ProduceRequest, ProduceResponse, TopicProduceResponse};
 use crate::protocol::{ErrorCode, Str};
@@ -54,11 +54,11 @@ pub fn produce(
         let rest = (validation, interruption);
         return Either::Right(produce_in_slices(call, rest, transactional_id, terms));
     }
-    let (mut responses, mut by_owner) = validation.finish();
+    let (mut responses, mut by_owner, memory) = validation.finish();
     let verification = find_verification(&call, transactional_id, &mut by_owner, &mut responses);
     let calls =
         by_owner.into_iter().map(|(core, it)| append(&call, core, it, &verification, terms));
-    Either::Left(respond(calls.collect(), responses, terms))
+    Either::Left(respond(calls.collect(), responses, memory, terms))
 }
 
 /// It runs as a task, because a connection polls only the oldest of its requests.
@@ -72,7 +72,7 @@ fn produce_in_slices(
     call.client.pace.hold(appended.clone().take());
     shard.detach(Box::pin(async move {
         validation.resume(&call, interruption).await;
-        let (mut responses, mut by_owner) = validation.finish();
+        let (mut responses, mut by_owner, memory) = validation.finish();
         let verification =
             find_verification(&call, transactional_id, &mut by_owner, &mut responses);
         let mut calls = SmallVec::new();
@@ -86,7 +86,7 @@ fn produce_in_slices(
         }
         appended.fulfil(());
         drop(call);
-        respond(calls, responses, terms).await
+        respond(calls, responses, memory, terms).await
     }))
 }
 
@@ -113,6 +113,7 @@ fn append(
 fn respond(
     calls: SmallVec<[LocalFuture<Outcomes<Tag>>; 1]>,
     mut responses: Vec<TopicProduceResponse>,
+    memory: Option<Permit>,
     Terms { version, wants_reply, throttle_time_ms, .. }: Terms,
 ) -> impl Future<Output = Answer<ProduceRequest>> {
     async move {
@@ -136,6 +137,7 @@ fn respond(
                 }
             }
         }
+        drop(memory);
         if wants_reply {
             return Ok(ProduceResponse { responses, throttle_time_ms, ..Default::default() });
         }

@@ -18,22 +18,50 @@ use crate::protocol::describe_user_scram_credentials::DescribeUserScramCredentia
 use crate::protocol::sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse};
 use crate::protocol::sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse};
 
-/// A login is over before any request is routed.
-pub async fn late_handshake(_: Call, _: SaslHandshakeRequest) -> Answer<SaslHandshakeRequest> {
-    Ok(SaslHandshakeResponse { error_code: ErrorCode::ILLEGAL_SASL_STATE, mechanisms: Vec::new() })
+/// The first login is over before any request is routed, so this begins its renewal.
+pub async fn handshake(call: Call, request: SaslHandshakeRequest) -> Answer<SaslHandshakeRequest> {
+    let mechanism = call.client.session.mechanism().filter(|_| call.version() > 0);
+    let error_code = match mechanism {
+        None => ErrorCode::ILLEGAL_SASL_STATE,
+        Some(own) if request.mechanism != own.name() => ErrorCode::UNSUPPORTED_SASL_MECHANISM,
+        Some(_) => {
+            call.client.session.begin_renewal();
+            ErrorCode::NONE
+        }
+    };
+    Ok(SaslHandshakeResponse {
+        error_code,
+        mechanisms: mechanism.iter().map(|it| it.name().into()).collect(),
+    })
 }
 
-pub async fn late_authenticate(
-    _: Call,
-    _: SaslAuthenticateRequest,
+pub async fn authenticate(
+    call: Call,
+    request: SaslAuthenticateRequest,
 ) -> Answer<SaslAuthenticateRequest> {
-    let error_message =
-        Some("This connection has logged in, or its listener asks for no login.".into());
-    Ok(SaslAuthenticateResponse {
-        error_code: ErrorCode::ILLEGAL_SASL_STATE,
-        error_message,
-        ..Default::default()
+    Ok(match call.client.session.renew(&call.client, &request.auth_bytes).await {
+        Some(Ok((token, session_lifetime_ms))) => SaslAuthenticateResponse {
+            auth_bytes: token.into(),
+            session_lifetime_ms,
+            ..Default::default()
+        },
+        Some(Err(reason)) => login_refusal(reason),
+        None => SaslAuthenticateResponse {
+            error_code: ErrorCode::ILLEGAL_SASL_STATE,
+            error_message: Some(
+                "No SaslHandshake came first, or the listener asks for no login.".into(),
+            ),
+            ..Default::default()
+        },
     })
+}
+
+pub fn login_refusal(reason: &str) -> SaslAuthenticateResponse {
+    SaslAuthenticateResponse {
+        error_code: ErrorCode::SASL_AUTHENTICATION_FAILED,
+        error_message: Some(format!("Authentication failed: {reason}").into()),
+        ..Default::default()
+    }
 }
 
 pub async fn describe_acls(

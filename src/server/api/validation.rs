@@ -11,6 +11,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::Call;
+use crate::io::sync::Permit;
 use crate::io::{LocalFuture, Runtime};
 use crate::metadata::{Image, Topic};
 use crate::protocol::ErrorCode;
@@ -98,6 +99,8 @@ struct Meter {
     slice_bytes: usize,
     sent_bytes: usize,
     expanded_bytes: usize,
+    /// The memory by which batches have grown in their topics' codecs.
+    recoded: Option<Permit>,
     /// What the blocking thread has found for the next batch, and how far that expanded.
     large_batch: Option<(Result<Batch, Rejection>, usize)>,
 }
@@ -139,9 +142,9 @@ impl Validation {
         }
     }
 
-    /// A response for each partition, and the batches that have passed.
-    pub fn finish(self) -> (Vec<TopicProduceResponse>, ByOwner) {
-        (self.responses, self.by_owner)
+    /// A response for each partition, the batches that have passed, and memory to hold while they last.
+    pub fn finish(self) -> (Vec<TopicProduceResponse>, ByOwner, Option<Permit>) {
+        (self.responses, self.by_owner, self.meter.recoded)
     }
 
     fn check_topic(&mut self, call: &Call) -> Result<(), Interruption> {
@@ -222,7 +225,11 @@ impl Meter {
         }
         let (rules, len) = (rules(call, topic), records.as_ref().map_or(0, Bytes::len));
         let allowed_bytes = rules.max_decompressed_bytes.max(EXPANDED_BYTES_MIN);
-        if self.expanded_bytes >= allowed_bytes + EXPANSION_MAX * self.sent_bytes {
+        let memory = &call.shard().memory.produce;
+        let is_out_of_memory = self.recoded.is_some() && memory.used() > memory.limit() / 2 * 3;
+        if is_out_of_memory
+            || self.expanded_bytes >= allowed_bytes + EXPANSION_MAX * self.sent_bytes
+        {
             call.client.pace.is_over.set(true);
             let message = "The request's earlier batches expand too far. Send this one again.";
             return refusal(ErrorCode::REQUEST_TIMED_OUT, message);
@@ -233,6 +240,12 @@ impl Meter {
         };
         self.sent_bytes += len;
         self.expanded_bytes += expanded_bytes;
+        if let Ok(batch) = &outcome
+            && let growth @ 1.. = batch.header.size().saturating_sub(len)
+        {
+            let held = self.recoded.get_or_insert_with(|| memory.take(0));
+            held.resize(held.amount() + growth);
+        }
         if outcome.as_ref().is_ok_and(|it| it.header.size() as u64 > topic.config.segment_bytes) {
             let message = "The batch is larger than the topic's segment.bytes.";
             return refusal(ErrorCode::RECORD_LIST_TOO_LARGE, message);
@@ -246,14 +259,17 @@ impl Meter {
         rules: Rules,
         now_ms: i64,
     ) -> Result<(Result<Batch, Rejection>, usize), Interruption> {
-        let weight_bytes = records.as_deref().map_or(0, record::weight_bytes);
+        let sent = records.as_deref().unwrap_or_default();
+        let (sent_weight, expanded_weight) = record::weights(sent, &rules);
+        let weight_bytes = sent.len() * sent_weight;
         if weight_bytes > SLICE_BYTES {
             return Err(Interruption::LargeBatch(records.clone(), rules));
         }
-        let max_decompressed_bytes = rules.max_decompressed_bytes.min(SLICE_BYTES);
+        let max_decompressed_bytes =
+            rules.max_decompressed_bytes.min(SLICE_BYTES / expanded_weight);
         let small = Rules { max_decompressed_bytes, ..rules };
         let (outcome, expanded_bytes) = record::validate_measured(records.clone(), &small, now_ms);
-        self.slice_bytes += weight_bytes + expanded_bytes;
+        self.slice_bytes += weight_bytes + expanded_bytes * expanded_weight;
         let is_too_large =
             outcome.as_ref().is_err_and(|it| it.code == ErrorCode::MESSAGE_TOO_LARGE);
         if is_too_large && expanded_bytes > 0 && small != rules {
@@ -273,6 +289,7 @@ fn rules(call: &Call, topic: &Topic) -> Rules {
         timestamp_before_max_ms: config.timestamp_before_max_ms,
         timestamp_after_max_ms: config.timestamp_after_max_ms,
         allow_zstd: call.version() >= 7,
+        codec: config.codec(),
     }
 }
 

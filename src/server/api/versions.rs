@@ -11,9 +11,14 @@ use crate::protocol::api_versions::{
 use crate::protocol::{self, ApiKey, ErrorCode, Str};
 use crate::server::connection::Close;
 
+/// That of Kafka 4.4, whose behaviour this is. Tools show it as the broker's version.
+const METADATA_VERSION: i16 = 33;
 /// Kafka's feature levels, by which clients choose a protocol. They cannot be changed.
-const FEATURES: [(Str, i16); 2] =
-    [(Str::from_static("group.version"), 1), (Str::from_static("transaction.version"), 2)];
+const FEATURES: [(Str, i16); 3] = [
+    (Str::from_static("metadata.version"), METADATA_VERSION),
+    (Str::from_static("group.version"), 1),
+    (Str::from_static("transaction.version"), 2),
+];
 
 pub fn served(key: ApiKey) -> RangeInclusive<i16> {
     let (first, last) = key.versions().into_inner();

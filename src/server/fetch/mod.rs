@@ -47,7 +47,9 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     let terms = Terms {
         min_bytes: (request.min_bytes.max(0) as usize).min(limit),
         max_bytes: (request.max_bytes.max(0) as usize).min(limit),
-        max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
+        // Or else it could bring records from after its login has ended.
+        max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64)
+            .min(call.client.session.time_left(&*shard.runtime).unwrap_or(Duration::MAX)),
         full: matches!(request.session_epoch, NEW_SESSION | NO_SESSION),
         isolation: Isolation::from_level(request.isolation_level),
     };

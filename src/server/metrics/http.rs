@@ -7,14 +7,19 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use nix::poll::{PollFd, PollFlags, poll};
 use ureq_proto::Error::HttpParseTooManyHeaders;
 use ureq_proto::http::{Method, StatusCode};
 use ureq_proto::parser::try_parse_request;
+
+use crate::client::Stream;
+use crate::io::tls::Certificates;
 
 pub const CONNECTIONS_MAX: usize = 32;
 const REQUEST_MAX_BYTES: usize = 8 << 10;
@@ -41,21 +46,75 @@ impl Response {
         Self { status: StatusCode::OK, content_type, body, _slot: Some(slot) }
     }
 
-    fn send(&self, mut stream: &TcpStream, with_body: bool) -> io::Result<()> {
+    fn send(&self, stream: &mut TimedStream, with_body: bool) -> io::Result<()> {
         let Self { status, content_type, body, .. } = self;
         let head = format!(
             "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
              Allow: GET, HEAD\r\nX-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n",
             body.len()
         );
-        let deadline = Instant::now() + RESPONSE_TIME_MAX;
-        for mut rest in [head.as_bytes(), if with_body { body.as_bytes() } else { &[] }] {
-            while !rest.is_empty() {
-                stream.set_write_timeout(Some(time_left(deadline)?))?;
-                rest = &rest[stream.write(rest)?..];
+        stream.deadline = Instant::now() + RESPONSE_TIME_MAX;
+        stream.write_all(head.as_bytes())?;
+        stream.write_all(if with_body { body.as_bytes() } else { &[] })?;
+        stream.stream.socket.shutdown(Shutdown::Write)
+    }
+}
+
+/// A connection on which nothing waits past a deadline, however its other end spreads its bytes.
+struct TimedStream {
+    stream: Stream,
+    deadline: Instant,
+}
+
+impl TimedStream {
+    fn new(socket: TcpStream, tls: Option<&Certificates>) -> io::Result<Self> {
+        socket.set_nodelay(true)?;
+        socket.set_nonblocking(true)?;
+        let stream = Stream { socket, tls: tls.map(Certificates::accept).transpose()? };
+        Ok(Self { stream, deadline: Instant::now() + REQUEST_TIME_MAX })
+    }
+
+    fn retry<T>(
+        &mut self,
+        event: PollFlags,
+        mut step: impl FnMut(&mut Stream) -> io::Result<T>,
+    ) -> io::Result<T> {
+        loop {
+            let left = self
+                .deadline
+                .checked_duration_since(Instant::now())
+                .ok_or(io::ErrorKind::TimedOut)?;
+            match step(&mut self.stream) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return outcome,
             }
+            let must_write = self.stream.tls.as_ref().is_some_and(|it| it.is_waiting_to_write());
+            let event = if must_write { PollFlags::POLLOUT } else { event };
+            // An interrupted wait is simply begun again.
+            let _ = poll(
+                &mut [PollFd::new(self.stream.socket.as_fd(), event)],
+                left.as_millis() as u16 + 1,
+            );
         }
-        stream.shutdown(Shutdown::Write)
+    }
+}
+
+impl Read for TimedStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.retry(PollFlags::POLLIN, |stream| {
+            stream.tls.as_mut().map(|it| it.shake_hands(&stream.socket)).transpose()?;
+            stream.read(buffer)
+        })
+    }
+}
+
+impl Write for TimedStream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.retry(PollFlags::POLLOUT, |stream| stream.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -97,12 +156,16 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(listener: TcpListener, handler: impl Handler) -> io::Result<Self> {
+    pub fn start(
+        listener: TcpListener,
+        tls: Option<Arc<Certificates>>,
+        handler: impl Handler,
+    ) -> io::Result<Self> {
         listener.set_nonblocking(false)?;
         let (address, port) =
             (listener.local_addr()?, Arc::new((listener, AtomicBool::new(false))));
         let shared = port.clone();
-        let acceptor = named().spawn(move || accept(&shared.0, &shared.1, handler))?;
+        let acceptor = named().spawn(move || accept(&shared.0, &shared.1, tls, handler))?;
         Ok(Self { address, port, acceptor: Some(acceptor) })
     }
 }
@@ -121,34 +184,35 @@ fn named() -> thread::Builder {
     thread::Builder::new().name("metrics".to_owned())
 }
 
-fn accept(listener: &TcpListener, closed: &AtomicBool, handler: impl Handler) {
+fn accept(
+    listener: &TcpListener,
+    closed: &AtomicBool,
+    tls: Option<Arc<Certificates>>,
+    handler: impl Handler,
+) {
     let connections = Slots::new(CONNECTIONS_MAX);
     loop {
         match (listener.accept(), connections.take()) {
             _ if closed.load(Ordering::Acquire) => return,
             (Ok((stream, _)), Ok(slot)) => {
-                let handler = handler.clone();
+                let (stream, handler) = (TimedStream::new(stream, tls.as_deref()), handler.clone());
                 // If no thread can be had, the connection closes and its client tries again.
-                let _ = named().spawn(move || drop((serve(&stream, handler), slot)));
+                let _ = named()
+                    .spawn(move || drop((stream.and_then(|mut it| serve(&mut it, handler)), slot)));
             }
             // So short a reply fits a new socket's buffer, and cannot block.
-            (Ok((stream, _)), Err(refusal)) => drop(refusal.send(&stream, true)),
+            (Ok((stream, _)), Err(refusal)) if tls.is_none() => {
+                drop(TimedStream::new(stream, None).and_then(|mut it| refusal.send(&mut it, true)))
+            }
+            (Ok(_), Err(_)) => {}
             (Err(_), _) => thread::sleep(Duration::from_millis(50)),
         }
     }
 }
 
-fn time_left(deadline: Instant) -> io::Result<Duration> {
-    let left = deadline.saturating_duration_since(Instant::now());
-    if left.is_zero() { Err(io::ErrorKind::TimedOut.into()) } else { Ok(left) }
-}
-
-fn serve(mut stream: &TcpStream, handler: impl Handler) -> io::Result<()> {
-    let (mut buffer, mut len) = ([0; REQUEST_MAX_BYTES], 0);
-    let deadline = Instant::now() + REQUEST_TIME_MAX;
-    stream.set_nodelay(true)?;
+fn serve(stream: &mut TimedStream, handler: impl Handler) -> io::Result<()> {
+    let (mut buffer, mut len, deadline) = ([0; REQUEST_MAX_BYTES], 0, stream.deadline);
     let refusal = loop {
-        stream.set_read_timeout(Some(time_left(deadline)?))?;
         match stream.read(&mut buffer[len..])? {
             0 => return Ok(()),
             read => len += read,
@@ -177,10 +241,6 @@ fn serve(mut stream: &TcpStream, handler: impl Handler) -> io::Result<()> {
     };
     refusal.send(stream, true)?;
     // Closing with bytes unread would reset the connection, and the client could lose the reply.
-    loop {
-        stream.set_read_timeout(Some(time_left(deadline)?))?;
-        if stream.read(&mut buffer)? == 0 {
-            return Ok(());
-        }
-    }
+    stream.deadline = deadline;
+    io::copy(stream, &mut io::sink()).map(drop)
 }

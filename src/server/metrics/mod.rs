@@ -15,6 +15,7 @@ use std::time::Duration;
 use ureq_proto::http::StatusCode;
 
 use crate::config::Address;
+use crate::io::tls::Certificates;
 use crate::shard::stats::Detail;
 use http::{Response, Slots};
 
@@ -49,7 +50,7 @@ struct Routes {
 }
 
 impl Server {
-    pub fn start(address: &Address) -> anyhow::Result<Self> {
+    pub fn start(address: &Address, tls: Option<Arc<Certificates>>) -> anyhow::Result<Self> {
         let listener = super::resources::bind(address, "--metrics")?;
         super::gate::warn_if_exposed(
             &listener,
@@ -61,7 +62,8 @@ impl Server {
             watchers: Slots::new(WATCHERS_MAX),
         });
         let shared = routes.clone();
-        let http = http::Server::start(listener, move |path, query| shared.answer(path, query))?;
+        let http =
+            http::Server::start(listener, tls, move |path, query| shared.answer(path, query))?;
         tracing::info!(address = %http.address, "serving metrics");
         Ok(Self { http, routes })
     }
@@ -167,7 +169,7 @@ mod tests {
 
     #[test]
     fn a_broker_that_is_recovering_or_stopping_is_healthy_but_not_ready() {
-        let server = Server::start(&"127.0.0.1:0".parse().unwrap()).unwrap();
+        let server = Server::start(&"127.0.0.1:0".parse().unwrap(), None).unwrap();
         for (phase, reason) in
             [(Phase::Recovering, "recovering\n"), (Phase::Stopping, "stopping\n")]
         {

@@ -28,16 +28,17 @@ pub async fn find_cluster(
         return if may_found { Ok(None) } else { Err(ClusterError::NotAlone) };
     };
     check_own_address(core, dialer).await?;
-    let lowest = core.settings().voters.iter().map(|voter| voter.node_id).min();
     tracing::info!("looking for the cluster; a new one forms when all of its voters are running");
     loop {
         let answers = probe_voters(core, dialer).await?;
-        let mut clusters = answers.iter().flatten().copied().filter(|id| *id != Uuid::ZERO);
+        let mut clusters =
+            answers.iter().flatten().map(|(_, id)| *id).filter(|id| *id != Uuid::ZERO);
         if let Some(first) = clusters.next() {
             let other = clusters.find(|id| *id != first);
             return other.map_or(Ok(Some(first)), |other| Err(ClusterError::Divided(first, other)));
         }
-        if may_found && lowest == Some(core.node_id()) && answers.iter().all(Option::is_some) {
+        let is_lowest = answers.iter().all(|it| it.is_some_and(|(node, _)| node > core.node_id()));
+        if may_found && core.settings().is_voter() && is_lowest {
             return Ok(None);
         }
         core.runtime.sleep(PROBE_INTERVAL).await;
@@ -63,7 +64,7 @@ pub async fn check_peers(core: &CoreContext, image: &Image) -> Result<(), Cluste
         join(check_own_address(core, dialer), probe_voters(core, dialer)).await;
     checked?;
     let own = core.node.storage().cluster_id;
-    let clusters = answers?.into_iter().flatten().filter(|id| *id != Uuid::ZERO);
+    let clusters = answers?.into_iter().flatten().map(|(_, id)| id).filter(|id| *id != Uuid::ZERO);
     let (same, foreign): (Vec<_>, Vec<_>) = clusters.partition(|id| *id == own);
     // One stranger among the voters must not keep the rest from starting.
     match foreign.get(same.len() + usize::from(core.settings().is_voter())) {
@@ -89,16 +90,16 @@ async fn check_own_address(core: &CoreContext, dialer: &Dialer) -> Result<(), Cl
     }
 }
 
-/// Each other voter's cluster id, if it answers. It is zero if the voter has no metadata.
+/// Each other voter's id and its cluster's, if it answers. That is zero if the voter has no metadata.
 async fn probe_voters(
     core: &CoreContext,
     dialer: &Dialer,
-) -> Result<Vec<Option<Uuid>>, ClusterError> {
+) -> Result<Vec<Option<(i32, Uuid)>>, ClusterError> {
     let others = core.node.settings.voters.iter().filter(|voter| voter.node_id != core.node_id());
     let probes = others.map(async |voter| {
         let (address, expected) = (voter.address.to_string(), voter.node_id);
         match dialer.dial(&address, purpose::PROBE, 0).await {
-            Ok((_, it)) if it.node_id == expected => Ok(Some(it.cluster_id)),
+            Ok((_, it)) if voter.is(it.node_id, &address) => Ok(Some((it.node_id, it.cluster_id))),
             Ok((_, it)) => {
                 Err(ClusterError::Misnamed { address: address.into(), found: it.node_id, expected })
             }

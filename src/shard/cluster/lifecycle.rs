@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::error::ClusterError;
 use super::publisher::MetadataPublisher;
 use super::token;
-use crate::config::{Effective, Settings};
+use crate::config::{Effective, Role, Settings};
 use crate::metadata::{Image, SharedSettings, own_settings};
 use crate::protocol::peer::{
     JoinRequest, OpenDirectory, Outcome, PartitionKey, RegisterRequest, Report,
@@ -260,7 +260,8 @@ impl Disagreement {
     fn report(&mut self, own: &Settings, image: &Image) {
         let effective = image.effective_settings();
         let before = self.0.replace(effective.clone());
-        if before.as_ref().is_some_and(|before| Arc::ptr_eq(before, effective)) {
+        let has_no_say = own.kraft.role == Role::Controller;
+        if has_no_say || before.as_ref().is_some_and(|before| Arc::ptr_eq(before, effective)) {
             return;
         }
         let told = before.map(|before| before.outweighed(own)).unwrap_or_default();

@@ -158,7 +158,7 @@ impl PeerListener {
             welcome.logged_in = dialer.login.challenge(peer, hello, &welcome).await?;
             let grant = match hello.purpose {
                 purpose::TOKEN if !welcome.logged_in => {
-                    token::grant(&self.core, dialer, hello).await
+                    token::grant(&self.core, dialer, (peer, hello)).await
                 }
                 _ => Grant::Nothing,
             };

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use crate::client::peer::Dialer;
 use crate::client::peer_login::Rules;
-use crate::config::{JoinToken, Settings};
+use crate::config::{JoinToken, Settings, Voter};
 use crate::group;
 use crate::io::sync::{Notify, Promise};
 use crate::io::{Disk, Network, Priority, Runtime};
@@ -85,7 +85,7 @@ impl CoreContext {
     /// Gives the core its way to the other nodes. A cluster's node needs it before it boots.
     pub fn attach(&self, network: Rc<dyn Network>) {
         let settings = self.settings();
-        let address = settings.peer_address(&self.node.advertised).to_string().into();
+        let address = settings.peer_address(&self.node.advertised).into();
         let dialer = Dialer::new(self.runtime.clone(), network, settings.node_id, address);
         self.dialer.get_or_init(|| Rc::new(dialer));
         self.set_login_rules(&self.image(), settings.join_token.clone());
@@ -209,7 +209,8 @@ impl CoreContext {
 fn login_rules(own: &Settings, image: &Image, given: Option<JoinToken>) -> Rules {
     let mut nodes: std::collections::BTreeMap<_, _> =
         image.members().iter().map(|it| (it.address.clone(), it.node_id)).collect();
-    nodes.extend(own.voters.iter().map(|it| (it.address.to_string().into(), it.node_id)));
+    let named = own.voters.iter().filter(|it| it.node_id != Voter::UNKNOWN_ID);
+    nodes.extend(named.map(|it| (it.address.to_string().into(), it.node_id)));
     let mut others = image.brokers().filter_map(|broker| broker.settings.as_ref());
     let clients_log_in =
         others.any(|it| !it.login_listeners.is_empty()) || !own.login_listeners().is_empty();

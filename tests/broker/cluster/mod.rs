@@ -3,6 +3,7 @@
 mod drain;
 mod logins;
 mod recovery;
+mod roles;
 mod settings;
 
 use std::fs;
@@ -17,7 +18,7 @@ use crate::cli::{Cli, column};
 use crate::support::{Broker, Launch, frame, scratch_directory, wait_for};
 
 /// A free address. Its host is this process's own, so that nothing takes the port meanwhile.
-fn free_address() -> String {
+pub fn free_address() -> String {
     static MADE: AtomicU32 = AtomicU32::new(0);
     let [.., high, low] = std::process::id().to_be_bytes();
     let host = format!("127.{}.{low}.{}", high | 1, 1 + MADE.fetch_add(1, Relaxed) % 250);

@@ -14,6 +14,7 @@ mod login;
 mod passwords;
 mod quotas;
 mod rights;
+mod sessions;
 mod tls;
 
 use std::fs;
@@ -54,6 +55,7 @@ fn cli_as(launch: &Launch, address: &str, user: &str) -> Cli {
 fn login(user: &str) -> Security {
     Security {
         tls: None,
+        tokens: None,
         login: Some(Login {
             mechanism: Mechanism::Plain,
             user: user.into(),

@@ -1,4 +1,4 @@
-//! Byte quotas. The delays are those that the broker announces, so a slow machine changes nothing.
+//! Quotas. The delays are those that the broker announces, so a slow machine changes nothing.
 
 use corelog::protocol::ErrorCode;
 use corelog::protocol::alter_client_quotas::{AlterClientQuotasRequest, EntryData, OpData};
@@ -47,7 +47,7 @@ fn a_user_past_its_quota_is_held_back_and_no_other_is() {
         [ErrorCode::NONE; 2]
     );
     assert_eq!(
-        [set("request_percentage", 10.0), set("producer_byte_rate", -1.0)],
+        [set("request_percentage", 0.0), set("producer_byte_rate", -1.0)],
         [ErrorCode::INVALID_REQUEST; 2]
     );
     broker.kill();
@@ -70,6 +70,22 @@ fn a_user_past_its_quota_is_held_back_and_no_other_is() {
     assert!(open("ann").call(&produce, MOMENT).is_err());
     let refused = open("ann").call(&fetch, PATIENCE).unwrap();
     assert!(refused.responses.is_empty() && refused.throttle_time_ms >= 1000);
+}
+
+#[test]
+fn a_user_past_its_share_of_time_is_held_back_and_no_other_is() {
+    let launch = with_users("SASL_PLAINTEXT");
+    let broker = launch.start();
+    cli_as(&launch, broker.address(), "admin").run("topic create t --partitions 1");
+    let [mut admin, mut ann] = ["admin", "ann"].map(|user| connect(broker.address(), &login(user)));
+    // Ten microseconds a second.
+    let set = admin.call(&quota("request_percentage", 0.001), PATIENCE).unwrap();
+    assert_eq!(set.entries[0].error_code, ErrorCode::NONE);
+    let described = admin.call(&DescribeClientQuotasRequest::default(), PATIENCE).unwrap();
+    assert_eq!(described.entries.unwrap()[0].values[0].value, 0.001);
+    let delay = ann.call(&produce(), PATIENCE).map(|it| it.throttle_time_ms).unwrap();
+    assert!(delay > 0 || ann.call(&produce(), MOMENT).is_err());
+    assert!((0..3).all(|_| admin.call(&produce(), PATIENCE).unwrap().throttle_time_ms == 0));
 }
 
 #[test]

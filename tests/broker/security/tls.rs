@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use corelog::client::Security;
-use corelog::io::tls::Files;
+use corelog::client::{Security, http_get};
+use corelog::io::tls::Profile;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
 use super::{cli_as, path, with_users};
@@ -43,8 +43,9 @@ fn with_certificate(launch: Launch, authority: &Authority) -> Launch {
 }
 
 fn trusting(launch: &Launch) -> Security {
-    let files = Files { identity: None, authorities: Some(path(launch, "broker.ca").into()) };
-    Security { tls: Some(files.connector().unwrap()), login: None }
+    let authorities = Some(launch.directory().join("broker.ca").into());
+    let profile = Profile { authorities, ..Profile::default() };
+    Security { tls: Some(profile.connector().unwrap()), ..Security::default() }
 }
 
 #[test]
@@ -84,6 +85,21 @@ fn a_renewed_certificate_is_taken_up_and_a_broken_one_is_not() {
     wait_for("the new certificate", || broker.log().contains("reloaded").then_some(()));
     new.run("topic list");
     old.refuses("topic list", "invalid peer certificate");
+}
+
+#[test]
+fn the_metrics_port_speaks_only_tls_when_it_is_told_to() {
+    let launch = Launch::new().flag("--metrics", "127.0.0.1:0").set("metrics.ssl.enable", "true");
+    assert!(launch.refusal().contains("needs a certificate"));
+    let launch = with_certificate(launch, &Authority::new());
+    let broker = launch.start();
+    let address = wait_for("the metrics port", || {
+        Some(broker.stdout().split_once("https://")?.1.split_once("/metrics")?.0.parse().unwrap())
+    });
+    let authorities = Some(launch.directory().join("broker.ca").into());
+    let page = http_get(&address, Some(&Profile { authorities, ..Profile::default() }), "/metrics");
+    assert!(page.unwrap().body().contains("corelog_memory_used_bytes"));
+    assert!(http_get(&address, None, "/metrics").is_err());
 }
 
 #[test]

@@ -26,7 +26,8 @@ pub struct Launch {
     binary: PathBuf,
     user: Option<u32>,
     ulimit: Option<String>,
-    listen: String,
+    /// `None` leaves it to a file of settings.
+    listen: Option<String>,
     cores: usize,
     arguments: Vec<String>,
     variables: Vec<(String, String)>,
@@ -49,7 +50,7 @@ impl Launch {
             binary: BINARY.into(),
             user: None,
             ulimit: None,
-            listen: "127.0.0.1:0".into(),
+            listen: Some("127.0.0.1:0".into()),
             cores: 2,
             arguments: Vec::new(),
             variables: Vec::new(),
@@ -80,7 +81,13 @@ impl Launch {
     }
 
     pub fn listen(self, address: &str) -> Self {
-        Self { listen: address.into(), ..self }
+        Self { listen: Some(address.into()), ..self }
+    }
+
+    /// Gives it a `server.properties`, which must name its listeners.
+    pub fn properties(self, text: &str) -> Self {
+        fs::write(self.directory().join("server.properties"), text).unwrap();
+        Self { listen: None, ..self }.flag("--config", "server.properties")
     }
 
     /// Sets a soft and hard limit, given as the shell's `ulimit` takes it.
@@ -132,7 +139,8 @@ impl Launch {
                 shell
             }
         };
-        command.args(["serve", "--listen", &self.listen, "--cores", &self.cores.to_string()]);
+        command.args(["serve", "--cores", &self.cores.to_string()]);
+        command.args(self.listen.iter().flat_map(|address| ["--listen", address]));
         command.arg("--data-dir").arg(self.data_directory()).args(&self.arguments);
         if let Some(user) = self.user {
             command.uid(user).gid(user);

@@ -2,11 +2,13 @@
 //! passes against it, with `tests/interop/with_kafka.py cargo test --test broker wire::`.
 //! Those that need settings or faults start a corelog of their own either way.
 
+mod compression;
 mod connection;
 mod coordinators;
 mod costs;
 mod fetch;
 mod fetch_sessions;
+mod group_settings;
 mod idempotence;
 mod list_offsets;
 mod metadata;

@@ -72,11 +72,24 @@ pub async fn create(world: &Rc<World>, topic: CreatableTopic) -> Option<ErrorCod
 }
 
 /// Sets one of a topic's settings, through the first node that answers.
-pub async fn alter_topic(world: &Rc<World>, name: &str, (key, value): (&str, &str)) -> bool {
+pub async fn alter_topic(world: &Rc<World>, name: &str, setting: (&str, &str)) -> bool {
+    alter(world, 2, name, setting).await
+}
+
+pub async fn alter_group(world: &Rc<World>, name: &str, setting: (&str, &str)) -> bool {
+    alter(world, 32, name, setting).await
+}
+
+async fn alter(
+    world: &Rc<World>,
+    resource_type: i8,
+    name: &str,
+    (key, value): (&str, &str),
+) -> bool {
     let configs =
         vec![AlterableConfig { name: key.into(), config_operation: 0, value: Some(value.into()) }];
     let resources =
-        vec![AlterConfigsResource { resource_type: 2, resource_name: name.into(), configs }];
+        vec![AlterConfigsResource { resource_type, resource_name: name.into(), configs }];
     let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
     let answer = world.eventually("an answer", async || ask(world, request.clone(), 1).await);
     answer.await.responses[0].error_code.is_ok()

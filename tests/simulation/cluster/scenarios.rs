@@ -425,6 +425,23 @@ fn writes_resume_within_three_seconds_of_a_leader_and_controller_failing() {
 }
 
 #[test]
+fn a_group_s_settings_outlast_a_power_cut_of_every_node() {
+    for seed in 0..6 {
+        let sim = Sim::new(seed);
+        let world = World::new(&sim, &Layout { nodes: 3, voters: 3, drives: 1 }, &[]);
+        sim.block_on(async {
+            world.nodes.iter().for_each(start);
+            world.until_whole().await;
+            assert!(admin::alter_group(&world, "g", ("consumer.session.timeout.ms", "50s")).await);
+            world.nodes.iter().for_each(|node| node.power_cut());
+            world.nodes.iter().for_each(start);
+            world.until_whole().await;
+            assert_eq!(world.image().group_settings().of("g").session_timeout_ms(), Some(50_000));
+        });
+    }
+}
+
+#[test]
 fn a_busy_cluster_on_slow_drives_holds_no_election() {
     play(&[], async |scene, _| {
         let world = &scene.world;

@@ -103,8 +103,9 @@ impl Promises {
 pub fn decode(bytes: Bytes) -> Result<Vec<(i64, RecordId)>, BatchError> {
     let mut found = Vec::new();
     for batch in Batches::new(bytes) {
-        let Batch { header, body } = batch?;
-        for record in Records::new(&header, &body) {
+        let batch = batch?;
+        let plain = corelog::record::decompress(&batch, usize::MAX)?;
+        for record in Records::new(&batch.header, &plain) {
             let record = record?;
             let number = record
                 .value

@@ -15,7 +15,7 @@ use crate::harness::Process;
 use crate::harness::history::{History, RecordId, Sent};
 
 /// Names and numbers of partitions. With four cores, each owns at least one.
-const TOPICS: [(&str, i32); 2] = [("wire-a", 3), ("wire-b", 2)];
+const TOPICS: [(&str, i32, &str); 2] = [("wire-a", 3, "producer"), ("wire-b", 2, "snappy")];
 
 pub type ConnectionId = u64;
 
@@ -70,8 +70,11 @@ impl Model {
     ) -> Rc<Self> {
         let mut connection = Connection::new(process.connect(runtime, RELIABLE).unwrap());
         let mut model = Self::default();
-        for (name, partitions) in TOPICS {
-            let id = create(&mut connection, topic(name, partitions, replicas, min_in_sync)).await;
+        for (name, partitions, codec) in TOPICS {
+            let mut topic = topic(name, partitions, replicas, min_in_sync);
+            let value = Some(codec.into());
+            topic.configs.push(CreatableTopicConfig { name: "compression.type".into(), value });
+            let id = create(&mut connection, topic).await;
             model.topics.push((id, name, partitions));
         }
         Rc::new(model)

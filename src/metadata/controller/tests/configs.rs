@@ -105,7 +105,8 @@ fn a_bad_change_gets_kafkas_code_and_none_of_it_is_made() {
         ((TOPIC, "a/b"), ("set", "segment.ms", "1"), Code::INVALID_TOPIC_EXCEPTION),
         ((TOPIC, "a/b"), ("append", "segment.ms", "1"), Code::INVALID_CONFIG),
         ((BROKER, "1"), ("set", "cores", "2"), Code::INVALID_REQUEST),
-        ((32, "group"), ("set", "segment.ms", "1"), Code::INVALID_REQUEST),
+        ((32, "group"), ("set", "segment.ms", "1"), Code::INVALID_CONFIG),
+        ((16, "metrics"), ("set", "segment.ms", "1"), Code::INVALID_REQUEST),
     ] {
         assert_eq!(send(&mut cluster, vec![edits(resource, &[good, edit])]), [code], "{edit:?}");
     }

@@ -67,7 +67,7 @@ fn a_bad_topic_gets_kafkas_code_and_leaves_no_record() {
         (factor(2), Code::INVALID_REPLICATION_FACTOR),
         (topic("t", 0, &[("no.such", "1")]), Code::INVALID_CONFIG),
         (topic("t", 1, &[("log.segment.bytes", "1MiB")]), Code::INVALID_CONFIG),
-        (topic("t", 1, &[("compression.type", "gzip")]), Code::INVALID_CONFIG),
+        (topic("t", 1, &[("compression.type", "brotli")]), Code::INVALID_CONFIG),
         (topic("t", 1, &lags), Code::INVALID_CONFIG),
         (CreatableTopic { configs: null, ..topic("t", 1, &[]) }, Code::INVALID_CONFIG),
         (CreatableTopic { num_partitions: 1, ..assigned(&[(0, &[NODE])]) }, Code::INVALID_REQUEST),

@@ -1,6 +1,7 @@
 //! The rules for requests about topics, their logs and their settings.
 
 use super::{CLUSTER_DENIED, DENIED, TOPIC_DENIED, Verdict, adding, amending, rules, withhold};
+use crate::metadata::controller::GROUP;
 use crate::protocol::alter_configs::{self, AlterConfigsRequest};
 use crate::protocol::create_partitions::*;
 use crate::protocol::create_topics::*;
@@ -25,12 +26,17 @@ use crate::server::api::Call;
 fn may_configure(call: &Call, operation: Operation, resource_type: i8, name: &str) -> bool {
     match config_refusal(resource_type) {
         TOPIC_DENIED => call.may_on_topic(operation, name),
+        ErrorCode::GROUP_AUTHORIZATION_FAILED => call.client.may(operation, Resource::Group, name),
         _ => call.client.may_on_cluster(operation),
     }
 }
 
 fn config_refusal(resource_type: i8) -> ErrorCode {
-    if resource_type == Resource::Topic as i8 { TOPIC_DENIED } else { CLUSTER_DENIED }
+    match resource_type {
+        GROUP => ErrorCode::GROUP_AUTHORIZATION_FAILED,
+        _ if resource_type == Resource::Topic as i8 => TOPIC_DENIED,
+        _ => CLUSTER_DENIED,
+    }
 }
 
 fn deletion_refusal(call: &Call, name: Option<Str>, topic_id: Uuid) -> DeletableTopicResult {
