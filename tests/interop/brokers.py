@@ -76,9 +76,8 @@ def build_corelog(profile: str) -> Path:
     return Path(next(message["executable"] for message in messages if message.get("executable")))
 
 
-def kafka_jars() -> Path:
+def kafka_jars(pom: Path = HERE / "pom.xml") -> Path:
     """Returns the directory of Kafka's jars, fetching them with Maven the first time."""
-    pom = HERE / "pom.xml"
     jars = CACHE / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
     if not jars.is_dir():
         # An interrupted download must not look like a finished one.
@@ -111,6 +110,11 @@ def free_addresses(count: int) -> list[str]:
     with ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [f"127.0.0.1:{each.getsockname()[1]}" for each in held]
+
+
+def write_properties(path: Path, settings: Mapping[str, object]) -> Path:
+    path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    return path
 
 
 def new_cluster_id() -> str:
@@ -213,12 +217,14 @@ class Corelog(Broker):
         if not os.access(self.binary, os.X_OK):
             raise HarnessError(f"{binary} is not a program")
 
+    def flags(self) -> list[str]:
+        flags = ["--listen", self.settings.get("listen", ANY_PORT)]
+        flags += ["--data-dir", str(self.directory / "data")]
+        flags += [f"--data-dir={each}" for each in self.more_data_directories]
+        return flags + [f"--set={key}={value}" for key, value in self.settings.items()]
+
     def start(self) -> None:
-        command = [str(self.binary), "serve", "--listen", self.settings.get("listen", ANY_PORT)]
-        command += ["--data-dir", str(self.directory / "data")]
-        command += [f"--data-dir={each}" for each in self.more_data_directories]
-        command += [f"--set={key}={value}" for key, value in self.settings.items()]
-        stdout = self._spawn(command, pipe_stdout=True).stdout
+        stdout = self._spawn([self.binary, "serve", *self.flags()], pipe_stdout=True).stdout
         assert stdout is not None
         readable, _, _ = select.select([stdout], [], [], START_STOP_TIMEOUT_SECONDS)
         line = stdout.readline() if readable else ""
@@ -281,11 +287,15 @@ class Kafka(Broker):
             "transaction.state.log.min.isr": "1",
             **self.settings,
         }
-        arguments = [f"--cluster-id={self.cluster_id}", f"--config={self._properties}"]
+        arguments = []
         if "controller.quorum.voters" in settings:
             del settings["controller.quorum.bootstrap.servers"]
             self.address = settings["listeners"].removeprefix("PLAINTEXT://").partition(",")[0]
         else:
             arguments.append("--standalone")
-        self._properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        write_properties(self._properties, settings)
+        self.format_storage(*arguments)
+
+    def format_storage(self, *arguments: str) -> None:
+        arguments += (f"--cluster-id={self.cluster_id}", f"--config={self._properties}")
         run(java("-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", *arguments))

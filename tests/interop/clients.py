@@ -58,15 +58,15 @@ def python(script: str) -> Command:
     return ["env", f"PYTHONPATH={packages}", sys.executable, HERE / "python" / script]
 
 
-def kafkajs() -> Command:
-    source = HERE / "kafkajs"
+def node(name: str) -> Command:
+    source = HERE / name
 
     def install(target: Path) -> None:
-        for name in ("package.json", "package-lock.json"):
-            shutil.copy(source / name, target)
+        for file in ("package.json", "package-lock.json"):
+            shutil.copy(source / file, target)
         run(["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"], directory=target)
 
-    packages = installed("kafkajs", source / "package-lock.json", install)
+    packages = installed(name, source / "package-lock.json", install)
     return ["env", f"NODE_PATH={packages / 'node_modules'}", "node", source / "main.js"]
 
 
@@ -76,5 +76,5 @@ CLIENTS: dict[str, Callable[[], Command]] = {
     "sarama": lambda: [go_program(), "sarama"],
     "confluent-kafka": lambda: python("with_confluent_kafka.py"),
     "kafka-python": lambda: python("with_kafka_python.py"),
-    "kafkajs": kafkajs,
+    "kafkajs": lambda: node("kafkajs"),
 }

@@ -12,7 +12,7 @@ from brokers import HERE, HarnessError
 from go_tests import Outcome
 
 # What corelog lacks. These tests must pass on Kafka, and must not on corelog.
-MISSING_FEATURES = ("OAUTHBEARER is not offered", "share groups")
+MISSING_FEATURES = ("unsigned OAUTHBEARER tokens", "share groups")
 # These tests say nothing about a broker, so their outcome is only counted.
 NOT_ON_KAFKA = "does not pass on Kafka"
 

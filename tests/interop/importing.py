@@ -125,7 +125,7 @@ def check(shared: Broker) -> None:
         )
         left = " ".join(first["left_behind"])
         expect("log.retention.ms of server.properties" in left, f"no word of retention in {left}")
-        expect(RECOMPRESS in left and "now aborted: 1" in left, f"too little in {left}")
+        expect(RECOMPRESS not in left and "now aborted: 1" in left, f"a wrong list: {left}")
 
         corelog.start()
         for topic, records in expected.items():

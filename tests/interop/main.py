@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import certificates
 import cluster_tools
 import consumer_protocol
 import differential
@@ -17,7 +18,10 @@ import dump_log
 import groups
 import importing
 import kcat
+import mirror
+import oauth
 import prometheus
+import same_settings
 import security
 import tools
 import transactions
@@ -28,10 +32,11 @@ from brokers import (
     HarnessError,
     Kafka,
     build_corelog,
+    kafka_jars,
     run,
     scratch_directory,
 )
-from clients import CLIENTS, java_classes, java_program
+from clients import CLIENTS, java_classes, java_program, node
 
 SETTINGS = {
     "group.consumer.heartbeat.interval.ms": "200",
@@ -52,7 +57,12 @@ def check_java(broker: Broker) -> None:
 CORELOG_CASES = {
     "prometheus": prometheus.check,
     "security": security.check,
+    "certificates": certificates.check,
+    "oauth": oauth.check,
     "import": importing.check,
+    "mirror": mirror.check,
+    "kafka-defaults": same_settings.check_defaults,
+    "same-settings": same_settings.check_cluster,
 }
 
 # The cases share a broker, so each uses topics of its own. dump-log is last because it also
@@ -107,6 +117,8 @@ def main() -> int:
     arguments = parse_arguments()
     if arguments.install:
         java_classes()
+        kafka_jars(mirror.POM)
+        node("provider")
         for client in CLIENTS.values():
             client()
         return 0

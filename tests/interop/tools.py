@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from brokers import Broker, HarnessError, kafka_tool, run
-from checks import expect, expect_equal
+from checks import expect, expect_equal, expect_failure
 from kcat import kcat
 from member import Member, wait_until
 
@@ -19,12 +19,7 @@ def tool(broker: Broker, name: str, arguments: str, stdin: str = "") -> str:
 
 
 def expect_refusal(broker: Broker, name: str, arguments: str, reason: str) -> None:
-    try:
-        output = tool(broker, name, arguments)
-    except HarnessError as error:
-        expect(reason in str(error), f"expected {reason!r}, but {error}")
-    else:
-        raise HarnessError(f"{name} {arguments} succeeded: {output}")
+    expect_failure(f"{name} {arguments}", lambda: tool(broker, name, arguments), reason)
 
 
 def columns(output: str, *names: str) -> list[list[str]]:
