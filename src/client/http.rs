@@ -6,6 +6,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use ureq::Agent;
 use ureq::http::Response;
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{Connector, TcpConnector};
 
 use crate::config::Address;
 use crate::io::text;
@@ -26,10 +28,9 @@ fn agent(tls: Option<&Profile>, timeout: Duration) -> io::Result<Agent> {
         .http_status_as_error(false)
         .timeout_connect(Some(CONNECT_TIMEOUT))
         .timeout_global(Some(timeout));
-    Ok(config
-        .tls_config(tls.map(Profile::for_http).transpose()?.unwrap_or_default())
-        .build()
-        .into())
+    let Some(tls) = tls else { return Ok(config.build().into()) };
+    let connector = ().chain(TcpConnector::default()).chain(tls.connector()?);
+    Ok(Agent::with_parts(config.build(), connector, DefaultResolver::default()))
 }
 
 /// The reply, whatever its status.

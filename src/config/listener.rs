@@ -278,6 +278,12 @@ impl Settings {
                 "must be the https, http or file URL of the provider's keys, since corelog takes no unsigned token",
             ),
             (
+                self.jwks_url.split('/').nth(2).is_some_and(|host| host.contains('@'))
+                    && !self.jwks_url.starts_with("file:"),
+                "sasl.oauthbearer.jwks.endpoint.url",
+                "has a login in it, which logs and tools would show: take that out",
+            ),
+            (
                 has_oauth && self.token_audiences.is_empty() && !self.allows_any_audience,
                 "sasl.oauthbearer.expected.audience",
                 "is not set, so tokens for any service would do: set it",

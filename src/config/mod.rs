@@ -102,7 +102,8 @@ impl Config {
     pub(crate) fn add_file(&mut self, path: &Path) -> Result<(), ConfigError> {
         let mut problems = Problems::default();
         if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("properties")) {
-            let entries = properties::read(path, &mut problems);
+            let mut entries = properties::read(path, &mut problems);
+            drop_parts_of_secrets(&mut entries, &mut problems);
             self.add_as_kafka(entries, &mut problems);
         } else {
             let mut seen = std::collections::HashMap::new();
@@ -168,6 +169,21 @@ impl Config {
     pub(crate) fn settings(&self) -> &Settings {
         &self.settings
     }
+}
+
+/// A secret that goes on over the next line, with no backslash, must not be quoted as an unknown key.
+fn drop_parts_of_secrets(entries: &mut Vec<Entry>, problems: &mut Problems) {
+    let mut follows_secret = false;
+    entries.retain(|Entry { key, input, origin }| {
+        if follows_secret && !key.contains('.') && Config::default().apply(key, input).is_err() {
+            problems.add(format!(
+                "{origin}: this is no valid setting; if it is part of the secret above, end the line before it with a backslash"
+            ));
+            return false;
+        }
+        follows_secret = ["password", "secret", "jaas.config", ".key"].iter().any(|it| key.ends_with(it));
+        true
+    });
 }
 
 /// Sets `log.dirs` from paths, which unlike a setting's text may hold commas or any bytes.

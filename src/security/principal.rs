@@ -4,6 +4,13 @@ use regex::Regex;
 
 use crate::config::quote;
 
+const CLASSES: [&str; 13] = [
+    "ASCII", "Alnum", "Alpha", "Blank", "Cntrl", "Digit", "Graph", "Lower", "Print", "Punct",
+    "Space", "Upper", "XDigit",
+];
+/// A change of case makes k and s of these, so no pattern fits a subject that has them.
+const LIKE_ASCII: [char; 2] = ['\u{212a}', '\u{17f}'];
+
 /// With none, the name is the subject.
 #[derive(Default)]
 pub struct PrincipalRules(Vec<Option<Rule>>);
@@ -72,7 +79,13 @@ impl Rule {
     fn new(pattern: &str, replacement: &str, case: Option<char>) -> Result<Self, String> {
         // Java's classes are of ASCII alone, and a wider one would let more subjects take a name.
         let mut narrowed = String::new();
-        let mut characters = pattern.chars();
+        let named = |text: String, name: &&str| {
+            let class = name.to_lowercase();
+            text.replace(&format!("\\p{{{name}}}"), &format!("[[:{class}:]]"))
+                .replace(&format!("\\P{{{name}}}"), &format!("[[:^{class}:]]"))
+        };
+        let with_classes = CLASSES.iter().fold(pattern.to_owned(), named);
+        let mut characters = with_classes.chars();
         while let Some(character) = characters.next() {
             match (character, (character == '\\').then(|| characters.next()).flatten()) {
                 (_, Some('w')) => narrowed += "[[:word:]]",
@@ -104,7 +117,7 @@ impl Rule {
     }
 
     fn apply(&self, subject: &str) -> Option<String> {
-        self.whole.is_match(subject).then_some(())?;
+        (self.whole.is_match(subject) && !subject.contains(LIKE_ASCII)).then_some(())?;
         let name = self.pattern.replace_all(subject, &self.replacement);
         Some(self.change_case.unwrap_or(str::to_owned)(&name))
     }
@@ -160,6 +173,10 @@ mod tests {
                 name.unwrap_or(subject)
             );
         }
+        let narrow =
+            PrincipalRules::parse(r"RULE:(?i)CN=(kafka)/$1/L,RULE:O=(\p{Alpha}+)/$1/").unwrap();
+        let names = ["cn=Kafka", "CN=\u{212a}afka", "O=ann", "O=änn"].map(|it| narrow.name(it));
+        assert_eq!(names, [Some("kafka".to_owned()), None, Some("ann".to_owned()), None]);
         for malformed in ["RULE:a/b", "RULE:(/b/", "DEFAULT DEFAULT", "RULE:a/b/X", "RULE:(?=a)/b/"]
         {
             assert!(PrincipalRules::parse(malformed).is_err(), "{malformed}");

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 
-use super::provider::Provider;
+use super::provider::{self, Provider};
 use crate::config::{Listener, Problems, Settings, jaas};
 use crate::io::text::{self, TextError};
 use crate::io::tls::Certificates;
@@ -60,6 +60,9 @@ impl Gate {
         problems.note(certificates(listener));
         problems.note(principal_rules(listener));
         problems.note(plain_users(listener));
+        let file =
+            listener.oauth.as_ref().map(|it| &*it.keys_url).filter(|it| it.starts_with("file:"));
+        problems.note(file.map(provider::fetch).transpose());
     }
 }
 

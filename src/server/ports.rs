@@ -94,6 +94,9 @@ impl Ports {
     pub fn watch_certificates(&self, shard: &Rc<Shard>) {
         let of_clients = self.clients.iter().flat_map(|(_, gate)| &gate.tls);
         for certificates in of_clients.chain(&self.peer_tls).chain(&self.metrics_tls) {
+            if let Err(error) = certificates.check_dates() {
+                tracing::warn!("{error}");
+            }
             shard.spawn(gate::keep_fresh(shard.clone(), certificates.clone()));
         }
     }

@@ -96,7 +96,7 @@ fn refresh(provider: &Weak<Provider>, rules: &OAuth, requested: &Receiver<()>) {
     }
 }
 
-fn fetch(url: &str) -> anyhow::Result<KeySet> {
+pub(super) fn fetch(url: &str) -> anyhow::Result<KeySet> {
     let text = client::read_url(url).map_err(Into::into);
     let keys = text.and_then(|text| KeySet::parse(&text).map_err(|why| anyhow!(why)));
     keys.with_context(|| format!("cannot use the keys at {url}"))

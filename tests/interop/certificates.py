@@ -2,16 +2,18 @@
 
 import functools
 import random
+import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from brokers import Broker, Corelog, run, scratch_directory, write_properties
+from brokers import Broker, Corelog, free_addresses, run, scratch_directory, write_properties
 from checks import expect, expect_failure
 from clients import java_program
 from kcat import kcat
 from keys import AUTHORITY, EC, PASSWORD, RSA, Keys
+from member import wait_until
 
 ATTRIBUTES = ("CN", "O", "OU", "L", "ST", "street", "UID", "SN", "GN", "title", "postalCode")
 SUBJECTS = (
@@ -90,6 +92,7 @@ def check_refusals(binary: Path, keys: Keys) -> None:
     keys.issue("false-ca", "/CN=Test CA", f"{RSA} {AUTHORITY}", signer=None)
     keys.issue("forged", "/CN=app", signer="false-ca")
     keys.issue("own", "/CN=app", signer=None)
+    keys.issue("encrypting", "/CN=app", f"{EC} -addext keyUsage=critical,keyEncipherment")
     keys.issue("middle", "/CN=middle", f"{EC} {AUTHORITY}")
     for name, signer in [("chained", "middle"), ("minted", "client")]:
         keys.issue(name, "/CN=admin", signer=signer)
@@ -98,7 +101,7 @@ def check_refusals(binary: Path, keys: Keys) -> None:
     time.sleep(max(0, expired_at - time.monotonic()))
     with serving(binary, keys, pem(keys, "broker")) as broker:
         ask(broker, keys, "chained")
-        for name in ("expired", "forged", "own", "minted"):
+        for name in ("expired", "forged", "own", "minted", "encrypting"):
             expect_failure(name, functools.partial(ask, broker, keys, name), "error: ")
         expect_failure(
             "a false authority",
@@ -120,6 +123,38 @@ def check_self_signed(binary: Path, keys: Keys) -> None:
                 functools.partial(ask, broker, keys, "client", trusted="lone"),
                 "error: ",
             )
+
+
+def check_trust_stores(binary: Path, keys: Keys) -> None:
+    def admit_client(store: Path, password: str = "") -> None:
+        own = {"ssl.truststore.location": store, "ssl.truststore.password": password}
+        with serving(binary, keys, {**pem(keys, "broker"), **own}) as broker:
+            ask(broker, keys, "client")
+
+    # A key's chain is not trusted.
+    expect_failure("a keystore", lambda: admit_client(keys.pkcs12("broker"), PASSWORD), "error: ")
+    damaged, authority = keys.directory / "damaged", (keys.directory / "ca.crt").read_bytes()
+    huge_chain = (
+        bytes.fromhex("feedfeed 00000002 00000001 00000001 0001 61") + bytes(12) + b"\x7f" * 24
+    )
+    for content, reason in [(authority + authority[:-300], "damaged PEM"), (huge_chain, "whole")]:
+        damaged.write_bytes(content)
+        expect_failure("a damaged store", lambda: admit_client(damaged), reason)
+
+
+def check_renewal_and_metrics(binary: Path, keys: Keys) -> None:
+    keys.issue("live", "/CN=localhost")
+    port = free_addresses(1)[0].replace("127.0.0.1", "localhost")
+    with serving(
+        binary, keys, {**pem(keys, "live"), "metrics": port, "metrics.ssl.enable": "true"}
+    ) as broker:
+        for file in pem(keys, "expired").values():
+            shutil.copy(file, file.with_stem("live"))
+        wait_until("a complaint", lambda: "is valid only from" in broker.log())
+        ask(broker, keys, "client")
+        keys.shell(
+            f"{broker.binary} top --metrics {port} --count 1 --interval 100ms --tls-ca ca.crt"
+        )
 
 
 def random_subject(generator: random.Random, letters: str) -> str:
@@ -162,5 +197,9 @@ def check(shared: Broker) -> None:
         keys = Keys(directory)
         keys.issue("broker", "/CN=localhost", RSA)
         keys.issue("client", "/CN=app", RSA)
-        for part in (check_stores, check_refusals, check_self_signed, check_subjects):
-            part(shared.binary, keys)
+        check_stores(shared.binary, keys)
+        check_trust_stores(shared.binary, keys)
+        check_refusals(shared.binary, keys)
+        check_renewal_and_metrics(shared.binary, keys)
+        check_self_signed(shared.binary, keys)
+        check_subjects(shared.binary, keys)

@@ -5,8 +5,8 @@ use std::num::NonZero;
 
 use ring::pbkdf2;
 
-use super::KafkaSettings;
 use super::endpoint::{Endpoint, items, parse_endpoints, parse_protocols};
+use super::{KafkaSettings, SESSION_LIMIT};
 use crate::config::address::parse_voters;
 use crate::config::kind::Value;
 use crate::config::listener::{OwnValues, SecurityProtocol};
@@ -182,6 +182,13 @@ impl<'a> Translation<'a> {
         if !self.given.contains("sasl.enabled.mechanisms") {
             values.entry("sasl.enabled.mechanisms").or_insert(Value::Words(Vec::new()));
         }
+        // A listener has one limit for all of its mechanisms, so the shortest holds.
+        let of_mechanisms = self.kafka.session_limits.iter().filter(|((it, _), _)| it == name);
+        let general = settings.with(&values).session_max.as_millis() as i64;
+        let limits = of_mechanisms.map(|(_, ms)| *ms).chain([general]).filter(|ms| *ms > 0);
+        values.extend(
+            limits.min().filter(|ms| *ms != general).map(|ms| (SESSION_LIMIT, Value::Number(ms))),
+        );
         if values.contains_key("ssl.keystore.key") {
             values.entry("ssl.keystore.location").or_insert(Value::Automatic);
         }
@@ -349,11 +356,9 @@ impl<'a> Translation<'a> {
                     "listener {name} has TLS and the controllers' has none, but nodes have one kind of link, which would carry records unencrypted: give the controllers' listener TLS too"
                 ));
             }
-            let skips_name_check = self
-                .kafka
-                .together
-                .get("ssl.endpoint.identification.algorithm")
-                .is_some_and(String::is_empty);
+            let general = self.kafka.together.get("ssl.endpoint.identification.algorithm");
+            let checks_name = self.kafka.name_checks.get(name).copied();
+            let skips_name_check = checks_name.or(general.map(|it| !it.is_empty())) == Some(false);
             let profile = Profile { skips_name_check, ..own.tls_profile() };
             if profile.identity.is_none()
                 || (own.client_auth != ClientAuth::None && profile.authorities.is_none())

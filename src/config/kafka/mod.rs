@@ -13,7 +13,7 @@ pub use kraft::{Kraft, Role};
 
 use self::table::Treatment;
 use super::entry::Entry;
-use super::kind::{Input, LONG};
+use super::kind::{Input, LONG, Value};
 use super::listener::{OwnValues, own_setting};
 use super::{ConfigError, Problems, Settings, bad_value, quote};
 use crate::io::Secret;
@@ -28,6 +28,7 @@ const OUTWEIGHED: [&str; 7] = [
     "log.retention.hours",
     "log.retention.minutes",
 ];
+const SESSION_LIMIT: &str = "connections.max.reauth.ms";
 /// The dotted ones come of variables that have one underscore for each hyphen.
 const MECHANISMS: [&str; 7] = [
     "scram.sha.256.",
@@ -48,6 +49,10 @@ pub(super) struct KafkaSettings {
     listeners: BTreeMap<String, OwnValues>,
     /// By the listener's name and the mechanism.
     jaas: BTreeMap<(String, &'static str), Secret>,
+    /// `connections.max.reauth.ms`, likewise.
+    session_limits: BTreeMap<(String, &'static str), i64>,
+    /// Whether a listener's own settings say to check the names in certificates.
+    name_checks: BTreeMap<String, bool>,
     without_effect: BTreeSet<String>,
 }
 
@@ -131,13 +136,16 @@ impl KafkaSettings {
                     .kind
                     .parse_any_case(&input)
                     .map_err(|why| bad_value(key, &input, &why))?;
-                self.listeners.entry(name.to_owned()).or_default().insert(setting.name, value);
+                let values = self.listeners.entry(name.to_owned()).or_default();
+                match value {
+                    Value::Number(ms) if own == SESSION_LIMIT && !mechanism.is_empty() => {
+                        self.session_limits.insert((name.to_owned(), mechanism), ms);
+                    }
+                    value => drop(values.insert(setting.name, value)),
+                }
             }
             (_, Some(("ssl.endpoint.identification.algorithm", _))) => {
-                self.together.insert(
-                    "ssl.endpoint.identification.algorithm",
-                    input.to_string().trim().to_owned(),
-                );
+                self.name_checks.insert(name.to_owned(), !input.to_string().trim().is_empty());
             }
             (_, Some((_, row))) => {
                 row.check(key, input.to_string().trim())?;

@@ -98,6 +98,30 @@ fn a_listener_s_own_settings_outweigh_the_general_ones() {
 }
 
 #[test]
+fn one_listener_s_or_mechanism_s_setting_weakens_no_other() {
+    let lines = "listener.security.protocol.map=INSIDE:SSL,OUTSIDE:SASL_SSL,CONTROLLER:SSL
+        ssl.keystore.location=k.jks
+        sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
+        listener.name.outside.plain.connections.max.reauth.ms=1500
+        listener.name.outside.scram-sha-512.connections.max.reauth.ms=9000
+        listener.name.outside.ssl.endpoint.identification.algorithm=";
+    let settings = node_with(lines).unwrap();
+    assert_eq!(settings.listeners().unwrap()[1].session_max.unwrap().as_millis(), 1500);
+    assert!(!settings.kraft.peer_tls.unwrap().0.skips_name_check);
+    let settings = node_with(&lines.replace("outside.ssl", "controller.ssl")).unwrap();
+    assert!(settings.kraft.peer_tls.unwrap().0.skips_name_check);
+}
+
+#[test]
+fn no_error_shows_a_secret() {
+    for lines in
+        ["ssl.key.password=\nhunter2", "sasl.oauthbearer.jwks.endpoint.url=https://a:hunter2@b/"]
+    {
+        assert!(!node_with(lines).unwrap_err().contains("hunter2"), "{lines}");
+    }
+}
+
+#[test]
 fn the_finer_unit_wins_and_flush_settings_weaken_nothing() {
     let lines = "log.retention.ms=5000\nlog.retention.minutes=2\nlog.retention.hours=1
         log.flush.interval.messages=100000\nlog.flush.interval.ms=60000";

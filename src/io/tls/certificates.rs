@@ -73,13 +73,21 @@ impl Identity {
                 "{certificates} and {key} are not a certificate and its key: give the pair that was made together, with that certificate first"
             )));
         }
-        if !own.validity().is_valid() {
-            let (from, to) = (own.validity().not_before, own.validity().not_after);
-            tracing::warn!(
-                "the certificate in {certificates} is valid only from {from} to {to}: renew it"
-            );
-        }
         Ok(Arc::new(CertifiedKey::new(contents.certificates, secret).into()))
+    }
+
+    /// Call it once it has loaded.
+    fn check_dates(&self, [bytes, ..]: &Snapshot) -> io::Result<()> {
+        let key_password = (self.certificates == self.key).then_some(&self.key_password);
+        let chain = self.certificates.open(bytes, key_password)?.certificates;
+        let own = chain.first().and_then(|it| trust::parse(it).ok());
+        own.filter(|it| !it.validity().is_valid()).map_or(Ok(()), |own| {
+            let (from, to, store) =
+                (own.validity().not_before, own.validity().not_after, &self.certificates);
+            Err(io::Error::other(format!(
+                "the certificate in {store} is valid only from {from} to {to}: renew it"
+            )))
+        })
     }
 }
 
@@ -133,14 +141,6 @@ impl Profile {
         Ok(own.iter().any(|it| others.contains(it)))
     }
 
-    /// The settings of an HTTP client that trusts the same authorities.
-    pub fn for_http(&self) -> io::Result<ureq::tls::TlsConfig> {
-        let trusted = self.trusted(&self.snapshot()?)?;
-        let roots = trusted.iter().map(|it| ureq::tls::Certificate::from_der(it).to_owned());
-        let builder = ureq::tls::TlsConfig::builder().root_certs(roots.into());
-        Ok(builder.unversioned_rustls_crypto_provider(self.provider()).build())
-    }
-
     pub fn connector(&self) -> io::Result<Connector> {
         self.connector_of(&self.snapshot()?)
     }
@@ -191,7 +191,7 @@ fn nothing_to_speak(_: rustls::Error) -> io::Error {
 
 /// Starts sessions as the client.
 #[derive(Clone, Debug)]
-pub struct Connector(Arc<ClientConfig>);
+pub struct Connector(pub(super) Arc<ClientConfig>);
 
 impl Connector {
     /// The server's certificate must name `host`.
@@ -232,6 +232,12 @@ impl Certificates {
         Ok(certificates)
     }
 
+    /// Fails if its own certificate is not valid now. It blocks.
+    pub fn check_dates(&self) -> io::Result<()> {
+        let snapshot = self.loaded().snapshot.clone();
+        self.profile.identity.iter().try_for_each(|own| own.check_dates(&snapshot))
+    }
+
     /// Where its own certificate is.
     pub fn source(&self) -> String {
         self.profile.identity.as_ref().map(|it| it.certificates.to_string()).unwrap_or_default()
@@ -250,6 +256,9 @@ impl Certificates {
         let dials = self.loaded().connector.is_some();
         let connector = dials.then(|| self.profile.connector_of(&snapshot)).transpose()?;
         let server = self.profile.server(&snapshot, self.client_auth)?;
+        if snapshot[0] != self.loaded().snapshot[0] {
+            self.profile.identity.iter().try_for_each(|own| own.check_dates(&snapshot))?;
+        }
         *self.loaded() = Loaded { snapshot, server, connector };
         Ok(true)
     }

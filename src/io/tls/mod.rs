@@ -1,6 +1,7 @@
 //! TLS by rustls: certificates from files, and sessions over sockets that may not block.
 
 mod certificates;
+mod https;
 mod session;
 mod store;
 mod subject;

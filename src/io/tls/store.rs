@@ -17,8 +17,10 @@ use crate::io::{Secret, text};
 const FILE_BYTES_MAX: u64 = 4 << 20;
 const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 const JCEKS_MAGIC: [u8; 4] = [0xce; 4];
+const PEM_START: &[u8] = b"-----BEGIN ";
 const SEQUENCE: u8 = 0x30;
-const WRONG_KEY_PASSWORD: &str = "has a key that ssl.key.password does not open: correct that";
+const WRONG_KEY_PASSWORD: &str =
+    "has a key that ssl.key.password does not open: correct that, or encrypt the key with AES";
 
 /// A file, or a setting's own text, that holds keys or certificates.
 #[derive(Clone, Debug, PartialEq)]
@@ -92,7 +94,9 @@ impl Store {
 }
 
 fn from_pem(bytes: &[u8], key_password: Option<&str>) -> Result<Contents, String> {
-    let blocks = pem::parse_many(bytes).map_err(|_| "is damaged PEM: copy it again, whole")?;
+    let begun = bytes.windows(PEM_START.len()).filter(|it| *it == PEM_START).count();
+    let blocks = pem::parse_many(bytes).ok().filter(|blocks| blocks.len() == begun);
+    let blocks = blocks.ok_or("is damaged PEM: copy it again, whole")?;
     let mut contents = Contents::default();
     for block in blocks {
         let der = block.contents().to_vec();
@@ -140,8 +144,9 @@ fn as_pkcs12(encrypted_key: &[u8]) -> Vec<u8> {
 fn from_pkcs12(bytes: &[u8], password: &str, wants_key: bool) -> Result<Contents, String> {
     let Pkcs12Archive { keys, mut certs, .. } = Pkcs12Archive::from_pkcs12(bytes, password)
         .map_err(|error| {
-            format!("does not open as PKCS12 ({error}): check the store's password")
+            format!("does not open as PKCS12 ({error}): check the store's password, and that it is whole")
         })?;
+    let has_key = !keys.is_empty();
     let key = keys.into_iter().next().filter(|_| wants_key);
     if let Some(key) = &key {
         let id = key.local_key_id.as_ref().map(|it| &it.0);
@@ -154,7 +159,7 @@ fn from_pkcs12(bytes: &[u8], password: &str, wants_key: bool) -> Result<Contents
             chain.push(certs.remove(next));
         }
         certs = chain;
-    } else if certs.iter().any(|it| it.trusted) {
+    } else if has_key || certs.iter().any(|it| it.trusted) {
         // As in Java, a key's own certificate is trusted too, but not its chain.
         certs.retain(|it| it.trusted || it.local_key_id.is_some());
     }
@@ -171,9 +176,8 @@ fn from_jks(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<
     let wide = Vec::from_iter(latin1(password).into_iter().flat_map(|byte| [0, byte]));
     let sealed = [&wide, &b"Mighty Aphrodite"[..], body].concat();
     let seal = digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, &sealed);
-    // The library believes the lengths in a file before it checks this. As in Java, a store that is
-    // given no password goes unchecked.
-    if seal.as_ref() != stored && !password.is_empty() {
+    // As in Java, a store that is given no password need not have the right seal.
+    if (seal.as_ref() != stored && !password.is_empty()) || check_jks_lengths(body).is_none() {
         return Err(DAMAGED.to_owned());
     }
     let mut store = jks::KeyStore::new();
@@ -200,4 +204,27 @@ fn from_jks(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<
             .extend(trusted.or(chain.into_iter().next()).map(|it| it.content.into()));
     }
     Ok(contents)
+}
+
+/// The library allocates for each count and length in a file before it reads what they claim.
+fn check_jks_lengths(body: &[u8]) -> Option<()> {
+    const KEY: usize = 1;
+    const DATE_BYTES: usize = 8;
+    fn number(rest: &mut &[u8], width: usize) -> Option<usize> {
+        Some(rest.split_off(..width)?.iter().fold(0, |high, byte| high << 8 | usize::from(*byte)))
+    }
+    fn skip(rest: &mut &[u8], width: usize) -> Option<()> {
+        number(rest, width).and_then(|len| rest.split_off(..len)).map(drop)
+    }
+    let rest = &mut body.get(JKS_MAGIC.len()..)?;
+    let names_types = number(rest, 4)? > 1;
+    for _ in 0..number(rest, 4)? {
+        let kind = number(rest, 4)?;
+        skip(rest, 2).and(rest.split_off(..DATE_BYTES))?;
+        let certificates = if kind == KEY { skip(rest, 4).and(number(rest, 4))? } else { 1 };
+        for _ in 0..certificates {
+            skip(rest, if names_types { 2 } else { 0 }).and(skip(rest, 4))?;
+        }
+    }
+    Some(())
 }

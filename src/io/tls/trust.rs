@@ -98,6 +98,10 @@ impl Trust {
             return Err(Fault::InvalidPurpose.into());
         }
         for depth in 0..=INTERMEDIATES_MAX {
+            if self.algorithms_of(&current).next().is_none() {
+                let cause = "a certificate is signed in a way that is too weak, such as with SHA-1";
+                return Err(Error::General(format!("{cause}: have it signed with SHA-256")));
+            }
             let is_issuer =
                 |it: &X509Certificate<'_>| it.subject().as_raw() == current.issuer().as_raw();
             let mut anchors = self.certificates.iter().filter_map(|it| parse(it).ok());
@@ -124,16 +128,22 @@ impl Trust {
         Err(Fault::UnknownIssuer.into())
     }
 
-    fn has_signed(&self, issuer: &X509Certificate<'_>, certificate: &X509Certificate<'_>) -> bool {
+    /// Those that its signature may have been made with.
+    fn algorithms_of(
+        &self,
+        certificate: &X509Certificate<'_>,
+    ) -> impl Iterator<Item = &'static &'static dyn SignatureVerificationAlgorithm> {
         let number = certificate.signature_algorithm.algorithm.as_bytes();
-        let named = self.algorithms.all.iter().filter(|algorithm| {
-            algorithm
-                .signature_alg_id()
-                .get(1..)
+        self.algorithms.all.iter().filter(move |algorithm| {
+            let id = algorithm.signature_alg_id();
+            id.get(1..)
                 .is_some_and(|id| id[0] as usize == number.len() && id[1..].starts_with(number))
-        });
+        })
+    }
+
+    fn has_signed(&self, issuer: &X509Certificate<'_>, certificate: &X509Certificate<'_>) -> bool {
         let signed = (certificate.tbs_certificate.as_ref(), &*certificate.signature_value.data);
-        is_signed_by(issuer, named, signed)
+        is_signed_by(issuer, self.algorithms_of(certificate), signed)
     }
 
     /// rustls would parse the certificate with webpki.
@@ -280,7 +290,11 @@ impl ClientCertVerifier for Trust {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        if is_version_1(&parse(end)?) || self.holds(end) {
+        let certificate = parse(end)?;
+        if !certificate.key_usage().is_ok_and(|it| it.is_none_or(|it| it.value.digital_signature()))
+        {
+            return Err(Fault::InvalidPurpose.into());
+        } else if is_version_1(&certificate) || self.holds(end) {
             self.check_chain(end, intermediates, Purpose::Client, now)?;
             return Ok(ClientCertVerified::assertion());
         }

@@ -226,7 +226,8 @@ impl Meter {
         let (rules, len) = (rules(call, topic), records.as_ref().map_or(0, Bytes::len));
         let allowed_bytes = rules.max_decompressed_bytes.max(EXPANDED_BYTES_MIN);
         let memory = &call.shard().memory.produce;
-        let is_out_of_memory = self.recoded.is_some() && memory.used() > memory.limit() / 2 * 3;
+        let has_doubled = self.recoded.as_ref().is_some_and(|it| it.amount() > self.sent_bytes);
+        let is_out_of_memory = has_doubled && memory.used() > memory.limit() / 2 * 3;
         if is_out_of_memory
             || self.expanded_bytes >= allowed_bytes + EXPANSION_MAX * self.sent_bytes
         {
