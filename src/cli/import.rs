@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 
 use super::output::{Output, counted, escape};
 use super::serve::Setup;
-use crate::config::{Problems, Values};
+use crate::config::{Problems, Role, Values};
 use crate::import::{self, Summary};
 
 const PROGRESS_PAUSE: Duration = Duration::from_secs(2);
@@ -30,6 +30,9 @@ pub struct Arguments {
 pub fn run(Arguments { sources, setup, json }: Arguments) -> Result<()> {
     let mut problems = Problems::default();
     let (flags, config, mut due) = (setup.flags(), setup.config(&mut problems), Instant::now());
+    if config.resolve(&mut Problems::default()).kraft.role != Role::Both {
+        problems.add("an import makes a node that is both broker and controller: set process.roles=broker,controller and list it among the voters, or copy with MirrorMaker");
+    }
     problems.finish()?;
     // A file may only be repeating corelog's defaults, but a flag is meant.
     let mut told = Values::shared(config.settings());

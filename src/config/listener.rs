@@ -181,6 +181,19 @@ impl Settings {
             }
             listeners.push(own.as_listener(name, problems));
         }
+        let mut taken = Vec::from_iter(&self.peer_listen);
+        for address in listeners.iter().map(|it| &it.listen).filter(|it| it.port != 0) {
+            let overlaps = |other: &Address| {
+                other.host == address.host || [other, address].iter().any(|it| it.host == "0.0.0.0")
+            };
+            if taken.iter().any(|other| other.port == address.port && overlaps(other)) {
+                problems.add(format!(
+                    "two listeners have port {}: give each a port of its own",
+                    address.port
+                ));
+            }
+            taken.push(address);
+        }
         // An operator who has given a certificate believes that it is in use.
         let has_certificate = self.certificate_file.is_some()
             || (self.kraft.main_listener.is_none() && self.identity().is_some());

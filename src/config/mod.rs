@@ -132,7 +132,7 @@ impl Config {
 
     /// The last value of a key counts, and of two keys for one thing, the one that Kafka prefers.
     fn add_as_kafka(&mut self, entries: Vec<Entry>, problems: &mut Problems) {
-        for Entry { key, input, origin } in kafka::in_order(entries, problems) {
+        for Entry { key, input, origin } in self.kafka.weigh(entries, problems) {
             problems.note(self.apply(&key, &input).map_err(|error| format!("{origin}: {error}")));
         }
     }

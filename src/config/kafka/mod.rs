@@ -18,15 +18,13 @@ use super::listener::{OwnValues, own_setting};
 use super::{ConfigError, Problems, Settings, bad_value, quote};
 use crate::io::Secret;
 
-/// Keys that Kafka passes over if a weightier one for the same thing is set, the lightest first.
-const OUTWEIGHED: [&str; 7] = [
-    "log.dir",
-    "broker.id",
-    "log.message.timestamp.difference.max.ms",
-    "log.roll.hours",
-    "log.roll.jitter.hours",
-    "log.retention.hours",
-    "log.retention.minutes",
+/// Each key that Kafka passes over if one of some others for the same thing is set.
+const OUTWEIGHED: [(&str, &[&str]); 5] = [
+    ("log.dir", &["log.dirs"]),
+    ("log.roll.hours", &["log.roll.ms"]),
+    ("log.roll.jitter.hours", &["log.roll.jitter.ms"]),
+    ("log.retention.hours", &["log.retention.minutes", "log.retention.ms"]),
+    ("log.retention.minutes", &["log.retention.ms"]),
 ];
 const SESSION_LIMIT: &str = "connections.max.reauth.ms";
 /// The dotted ones come of variables that have one underscore for each hyphen.
@@ -53,6 +51,8 @@ pub(super) struct KafkaSettings {
     session_limits: BTreeMap<(String, &'static str), i64>,
     /// Whether a listener's own settings say to check the names in certificates.
     name_checks: BTreeMap<String, bool>,
+    /// The keys of the properties and the variables so far.
+    named: BTreeSet<String>,
     without_effect: BTreeSet<String>,
 }
 
@@ -177,28 +177,35 @@ impl KafkaSettings {
     pub fn without_effect(&self) -> Vec<&str> {
         self.without_effect.iter().map(String::as_str).collect()
     }
-}
 
-/// Leaves the last entry for each key, in an order in which the weightier overwrite the lighter.
-pub(super) fn in_order(mut entries: Vec<Entry>, problems: &mut Problems) -> Vec<Entry> {
-    let mut seen = BTreeSet::new();
-    entries.reverse();
-    entries.retain(|entry| seen.insert(entry.key.clone()));
-    entries.reverse();
-    entries.retain(|entry| !(entry.key == "broker.id" && entry.value() == "-1"));
-    let find = |key| entries.iter().find(|entry| entry.key == key);
-    if let Some((old, new)) =
-        find("broker.id").zip(find("node.id")).filter(|(old, new)| old.value() != new.value())
-    {
-        problems.add(format!(
-            "{}: broker.id differs from node.id at {}: keep one",
-            old.origin, new.origin
-        ));
+    /// Leaves the entries that count: the last for each key, unless a weightier key has been named,
+    /// here or before. They are in an order in which the more particular overwrite the rest.
+    pub fn weigh(&mut self, mut entries: Vec<Entry>, problems: &mut Problems) -> Vec<Entry> {
+        let mut seen = BTreeSet::new();
+        entries.reverse();
+        entries.retain(|entry| seen.insert(entry.key.clone()));
+        entries.reverse();
+        entries.retain(|entry| !(entry.key == "broker.id" && entry.value() == "-1"));
+        let find = |key| entries.iter().find(|entry| entry.key == key);
+        if let Some((old, new)) =
+            find("broker.id").zip(find("node.id")).filter(|(old, new)| old.value() != new.value())
+        {
+            problems.add(format!(
+                "{}: broker.id differs from node.id at {}: keep one",
+                old.origin, new.origin
+            ));
+        }
+        self.named.extend(entries.iter().map(|entry| entry.key.clone()));
+        for (key, weightier) in OUTWEIGHED {
+            if weightier.iter().any(|it| self.named.contains(*it))
+                && entries.extract_if(.., |it| it.key == key).count() > 0
+            {
+                self.without_effect.insert(key.to_owned());
+            }
+        }
+        entries.sort_by_key(|entry| entry.key != "log.message.timestamp.difference.max.ms");
+        entries
     }
-    entries.sort_by_key(|entry| {
-        OUTWEIGHED.iter().position(|it| *it == entry.key).unwrap_or(usize::MAX)
-    });
-    entries
 }
 
 pub(super) fn is_only_kafkas(key: &str) -> bool {

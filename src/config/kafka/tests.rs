@@ -127,6 +127,8 @@ fn the_finer_unit_wins_and_flush_settings_weaken_nothing() {
         log.flush.interval.messages=100000\nlog.flush.interval.ms=60000";
     let topic = topic_defaults(&node_with(lines).unwrap());
     assert_eq!((topic.retention_ms, topic.durability), (5000, Durability::Fsync));
+    let settings = load(b"log.retention.ms=-1", &[("KAFKA_LOG_RETENTION_HOURS", "1")], &[]);
+    assert_eq!(topic_defaults(&settings.unwrap()).retention_ms, -1);
 }
 
 #[test]
@@ -184,6 +186,7 @@ fn what_would_leave_a_listener_open_or_a_node_astray_is_refused() {
             "listener.security.protocol.map=INSIDE:PLAINTEXT,OUTSIDE:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT",
             "CONTROLLER has only GSSAPI",
         ),
+        ("listeners=OUTSIDE://:9093,INSIDE://b:9092,CONTROLLER://b:9093", "have port 9093"),
         ("broker.id=3", "differs from node.id"),
         ("node.id=4", "not among the voters"),
         ("process.roles=broker", "has no controller"),

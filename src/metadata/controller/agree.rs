@@ -6,7 +6,7 @@
 //! | a node restarts with a changed value, and all now have that one | that value |
 //! | all have one value because the others have been removed | that value, unless it deletes or admits more |
 //! | they disagree | nothing: it keeps what it has |
-//! | its first broker joins nodes that are only controllers | that broker's values, since controllers' files have no say in what brokers do |
+//! | it has nodes that are only controllers, and no topic yet | the safest value of the brokers so far, which join one by one |
 
 use std::collections::BTreeMap;
 
@@ -15,6 +15,15 @@ use crate::config::{ACCESS, Scope, Values, Voter};
 use crate::metadata::settings::{self, SharedSettings};
 use crate::metadata::{Broker, Image, Record};
 use crate::protocol::peer::OwnSettings;
+
+/// What Kafka's controller goes by its own file for, beside [`ACCESS`].
+const ENFORCED: [&str; 5] = [
+    "default.replication.factor",
+    "delete.topic.enable",
+    "min.insync.replicas",
+    "num.partitions",
+    "unclean.leader.election.enable",
+];
 
 /// The records for whatever has become possible since the last registration.
 pub fn agree_on_settings(image: &Image, context: &Context<'_>) -> Vec<Record> {
@@ -31,10 +40,7 @@ pub(super) fn agree(draft: &mut Draft, context: &Context<'_>, starting: Option<&
         image.brokers().chain(starting).map(|it| (it.node_id, it)).collect();
     let told: Option<Vec<_>> = brokers.values().map(|it| it.settings.as_ref()).collect();
     let Some(told) = told.filter(|told| !told.is_empty()) else { return };
-    let has_broker = told.iter().any(|it| !it.is_controller_only);
-    let has_say = |it: &OwnSettings| !(has_broker && it.is_controller_only);
-    let files: Vec<_> =
-        told.iter().filter(|it| has_say(it)).map(|it| settings::parse(&it.values)).collect();
+    let files = files_that_count(&told);
     let is_complete = image.members().iter().all(|it| brokers.contains_key(&it.node_id));
     let has_vote = |voter: &Voter| {
         let mut voting =
@@ -60,12 +66,12 @@ pub(super) fn agree(draft: &mut Draft, context: &Context<'_>, starting: Option<&
         }
         Some(shared) if !shared.is_forming => {
             let mut shared = shared.clone();
-            let earlier = starting.and_then(|it| image.broker(it.node_id)?.settings.as_ref());
-            follow_files(&mut shared, &files, earlier.filter(|it| has_say(it)));
-            if has_broker
-                && image.brokers().next().is_some()
-                && image.brokers().all(Broker::is_controller_only)
-            {
+            follow_files(
+                &mut shared,
+                &files,
+                starting.and_then(|it| earlier_file(&image, it.node_id)),
+            );
+            if told.iter().any(|it| it.is_controller_only) && image.topics().next().is_none() {
                 shared.agreed = Values::safest(&files);
             }
             shared.is_spreading_key &= !told.iter().all(|it| it.has_key);
@@ -84,9 +90,33 @@ pub(super) fn agree(draft: &mut Draft, context: &Context<'_>, starting: Option<&
     draft.reconfigure(context, records);
 }
 
+/// The brokers' files, if there are any. Where one is silent on something that Kafka's controller
+/// enforces, it is taken to say what the nodes that are only controllers do.
+fn files_that_count(told: &[&OwnSettings]) -> Vec<Values> {
+    let [controllers, mut brokers] = [true, false].map(|is_controller_only| {
+        let files = told.iter().filter(|it| it.is_controller_only == is_controller_only);
+        Vec::from_iter(files.map(|it| settings::parse(&it.values)))
+    });
+    let enforced = Values::safest(&controllers);
+    for file in &mut brokers {
+        // A broker that has ACLs of its own admits nobody more on a controller's word.
+        let access = ACCESS.into_iter().filter(|_| !file.contains("acl.enable"));
+        let names = Vec::from_iter(access.chain(ENFORCED).filter(|name| !file.contains(name)));
+        names.into_iter().for_each(|name| file.adopt(name, &enforced));
+    }
+    if brokers.is_empty() { controllers } else { brokers }
+}
+
+/// What counted as the file of a node that is restarting. A controller's counts in every broker's.
+fn earlier_file(image: &Image, node_id: i32) -> Option<Values> {
+    let own = image.broker(node_id)?.settings.as_ref()?;
+    let others = image.brokers().filter(|it| it.node_id != node_id).flat_map(|it| &it.settings);
+    files_that_count(&Vec::from_iter([own].into_iter().chain(others))).into_iter().next()
+}
+
 /// `earlier` is what the file of a node that is restarting said before.
-fn follow_files(shared: &mut SharedSettings, files: &[Values], earlier: Option<&OwnSettings>) {
-    let (first, earlier) = (&files[0], earlier.map(|it| settings::parse(&it.values)));
+fn follow_files(shared: &mut SharedSettings, files: &[Values], earlier: Option<Values>) {
+    let first = &files[0];
     let disputed: Vec<_> = files.iter().flat_map(|file| file.differences(first)).collect();
     let edited = earlier.map(|earlier| earlier.differences(first)).unwrap_or_default();
     let mut names = shared.agreed.differences(first);

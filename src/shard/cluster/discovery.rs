@@ -10,6 +10,7 @@ use futures_util::future::{join, join_all};
 
 use super::error::ClusterError;
 use crate::client::peer::{Dialer, PeerError};
+use crate::config::Role;
 use crate::metadata::record::MembersChanged;
 use crate::metadata::{Image, Member, Record, SharedSettings};
 use crate::protocol::peer::purpose;
@@ -60,6 +61,11 @@ pub async fn check_peers(core: &CoreContext, image: &Image) -> Result<(), Cluste
     let Some(dialer) = core.dialer() else {
         return if image.members().len() > 1 { Err(ClusterError::NotAlone) } else { Ok(()) };
     };
+    let mut voters = image.members().iter().filter(|it| it.is_voter).peekable();
+    let is_only_voter = voters.peek().is_some() && voters.all(|it| it.node_id == core.node_id());
+    if is_only_voter && core.node.settings.kraft.role == Role::Broker {
+        return Err(ClusterError::OnlyVoter);
+    }
     let (checked, answers) =
         join(check_own_address(core, dialer), probe_voters(core, dialer)).await;
     checked?;

@@ -18,6 +18,11 @@ pub enum ClusterError {
     )]
     NotAlone,
     #[error(
+        "the data directories hold a cluster whose only controller is this node: set \
+         process.roles=broker,controller, and list it among the voters"
+    )]
+    OnlyVoter,
+    #[error(
         "node {node_id} is running at {address}: give this broker a node id of its own, or stop that one"
     )]
     Duplicate { node_id: i32, address: Str },
@@ -28,7 +33,7 @@ pub enum ClusterError {
     )]
     Unreachable(Str),
     #[error(
-        "the cluster makes its clients log in, so its nodes must too: copy join.token from the \
+        "the cluster asks for logins, and does not know this node's: copy join.token from the \
          data directory of one of them, and give it with --join-token-file"
     )]
     NoToken,

@@ -78,3 +78,40 @@ fn brokers_join_controllers_that_are_known_by_address_with_the_nodes_password() 
     let brokers = start_all(&launches[3..]);
     replicate(&Cli::at(brokers[0].address()));
 }
+
+fn add_line(launch: &Launch, line: &str) {
+    let file = launch.directory().join("server.properties");
+    std::fs::write(&file, format!("{}\n{line}", std::fs::read_to_string(&file).unwrap())).unwrap();
+}
+
+fn one_controller() -> [Launch; 5] {
+    separate(|addresses| with_ids(&addresses[..1]), "")
+}
+
+#[test]
+fn a_controller_s_rules_hold_and_the_first_broker_does_not_decide_retention_alone() {
+    let [controller, _, _, first, second] = one_controller();
+    add_line(&controller, "delete.topic.enable=false\nlog.retention.ms=5");
+    add_line(&first, "log.retention.ms=1000");
+    add_line(&second, "log.retention.ms=-1");
+    let [node, _first, second] = [&controller, &first, &second].map(Launch::start);
+    let cli = Cli::at(second.address());
+    cli.run("topic create t");
+    assert_eq!(cli.json("topic describe t --all")["settings"]["retention.ms"], "-1");
+    cli.refuses("topic delete t", "delete.topic.enable");
+    node.stop();
+    add_line(&controller, "delete.topic.enable=true");
+    let _node = controller.start();
+    cli.run("topic delete t");
+}
+
+#[test]
+fn a_lone_broker_s_data_is_not_served_beside_controllers_that_know_nothing_of_it() {
+    let [.., broker, _] = one_controller();
+    let file = broker.directory().join("server.properties");
+    let text = std::fs::read_to_string(&file).unwrap();
+    std::fs::write(&file, "node.id=4").unwrap();
+    broker.clone().listen("127.0.0.1:0").start().stop();
+    std::fs::write(&file, text).unwrap();
+    assert!(broker.refusal().contains("whose only controller is this node"));
+}
