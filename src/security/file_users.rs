@@ -23,12 +23,8 @@ impl FileUsers {
         let mut users = Self::default();
         for (line, number) in text.lines().zip(1..) {
             let line = line.trim();
-            // Lines that end in a lone CR would all pass for one comment.
             if line.contains(|it: char| it.is_control() && it != '\t') {
-                return Err((
-                    number,
-                    "the line holds a control character; end lines with LF or CRLF",
-                ));
+                return Err((number, "the line holds a control character; remove it"));
             }
             if line.is_empty() || line.starts_with('#') {
                 continue;

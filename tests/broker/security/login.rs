@@ -90,8 +90,9 @@ fn a_bad_users_file_is_refused_without_being_quoted() {
     fs::write(launch.directory().join("users"), "ann=one\nhunter2\n").unwrap();
     let refusal = launch.refusal();
     assert!(refusal.contains("users:2") && !refusal.contains("hunter2"), "{refusal}");
-    fs::write(launch.directory().join("users"), "# users\rann=one\r").unwrap();
-    assert!(launch.refusal().contains("end lines with LF or CRLF"));
+    fs::write(launch.directory().join("users"), format!("# users\rann={PASSWORD}\r")).unwrap();
+    let broker = launch.start();
+    cli_as(&launch, broker.address(), "ann").run("topic list");
 }
 
 #[test]
