@@ -14,6 +14,7 @@ mod groups;
 mod guard;
 mod logs;
 mod metadata;
+pub(super) mod new_leaders;
 mod offsets;
 mod old_errors;
 mod produce;

@@ -1,6 +1,7 @@
 //! Produce. The connection's core validates each batch in place, and sends each owning core one
 //! message.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use futures_util::future::Either;
 use smallvec::SmallVec;
 
 use super::validation::{ByOwner, Interruption, Tag, Validation, refuse};
-use super::{Answer, Call};
+use super::{Answer, Call, Client, new_leaders};
 use crate::io::LocalFuture;
 use crate::io::sync::{Permit, Promise};
 use crate::protocol::peer::Verification;
@@ -58,7 +59,7 @@ pub fn produce(
     let verification = find_verification(&call, transactional_id, &mut by_owner, &mut responses);
     let calls =
         by_owner.into_iter().map(|(core, it)| append(&call, core, it, &verification, terms));
-    Either::Left(respond(calls.collect(), responses, memory, terms))
+    Either::Left(respond(call.client.clone(), calls.collect(), responses, memory, terms))
 }
 
 /// It runs as a task, because a connection polls only the oldest of its requests.
@@ -85,8 +86,9 @@ fn produce_in_slices(
             }
         }
         appended.fulfil(());
+        let client = call.client.clone();
         drop(call);
-        respond(calls, responses, memory, terms).await
+        respond(client, calls, responses, memory, terms).await
     }))
 }
 
@@ -111,6 +113,7 @@ fn append(
 
 #[expect(clippy::manual_async_fn, reason = "an async fn would hold its arguments twice")]
 fn respond(
+    client: Rc<Client>,
     calls: SmallVec<[LocalFuture<Outcomes<Tag>>; 1]>,
     mut responses: Vec<TopicProduceResponse>,
     memory: Option<Permit>,
@@ -139,7 +142,10 @@ fn respond(
         }
         drop(memory);
         if wants_reply {
-            return Ok(ProduceResponse { responses, throttle_time_ms, ..Default::default() });
+            let mut response =
+                ProduceResponse { responses, throttle_time_ms, ..Default::default() };
+            new_leaders::name_in_produce(&client, &mut response);
+            return Ok(response);
         }
         // With no reply to carry an error, closing is what makes the client look again.
         let mut partitions = responses.iter().flat_map(|topic| &topic.partition_responses);

@@ -7,7 +7,7 @@ mod session;
 
 use std::time::Duration;
 
-use super::api::{Answer, Call};
+use super::api::{Answer, Call, new_leaders};
 use crate::io::Chunk;
 use crate::partition::Aborted;
 use crate::protocol::fetch::{
@@ -68,7 +68,7 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
         });
     }
     // From here on it waits, and must not keep the request's frame.
-    let client = call.client.clone();
+    let (client, names_leaders) = (call.client.clone(), call.version() >= 16);
     drop(call);
     let mut answers = Gather::new(&shard, &session, changes, terms).run(failed).await;
     if answers.iter().any(|it| it.doubted_epoch.is_some()) {
@@ -82,7 +82,12 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     }
     let chunks = responses.iter().flat_map(|it| &it.partitions).flat_map(|it| &it.records.0);
     let throttle_time_ms = client.charge(allowance, || chunks.map(Chunk::len).sum());
-    Ok(FetchResponse { throttle_time_ms, session_id, responses, ..Default::default() })
+    let mut response =
+        FetchResponse { throttle_time_ms, session_id, responses, ..Default::default() };
+    if names_leaders {
+        new_leaders::name_in_fetch(&client, &mut response);
+    }
+    Ok(response)
 }
 
 async fn open_session(
