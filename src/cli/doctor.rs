@@ -17,7 +17,7 @@ pub struct Arguments {
     /// is given]
     #[arg(long = "data-dir", value_name = "DIR")]
     data_dirs: Vec<PathBuf>,
-    /// Check that this broker, and every address that it advertises, can be reached
+    /// Check that this broker, and every address that it advertises, can be reached, and that no partition is offline
     #[arg(
         short,
         long,
@@ -74,6 +74,7 @@ fn describe(report: &Report) -> String {
         section(&format!("Drive of {}", drive.path), &drive.findings);
     }
     section("Network", &report.network);
+    section("Partitions", &report.partitions);
     let (problems, warnings) = (report.count(Status::Problem), report.count(Status::Warning));
     lines.push(format!("Problems: {problems}. Warnings: {warnings}."));
     // Some of the text is a remote broker's.

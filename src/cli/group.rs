@@ -158,12 +158,14 @@ impl Description {
                 Partition { topic: topic.clone(), partition, end_offset, lag, ..row }
             }));
         }
+        let lag = partitions.iter().filter_map(|it| it.lag).reduce(i64::saturating_add);
+        let is_whole = partitions.iter().all(|it| it.lag.is_some() || it.current_offset.is_none());
         let summary = Summary {
             group: group.name.to_string(),
             kind: group.kind.to_string(),
             state: group.state.to_string(),
             member_count: group.members.as_ref().map(Vec::len),
-            lag: partitions.iter().filter_map(|it| it.lag).reduce(i64::saturating_add),
+            lag: lag.filter(|lag| is_whole || *lag > 0),
         };
         Ok(Self { summary, partitions, members })
     }

@@ -175,16 +175,19 @@ fn traffic(Activity { topics, partitions, groups, .. }: &Activity) -> [Table; 3]
         [&[partition][..], &rates(&each.rates), &[each.core.to_string(), name(&each.drive)]]
             .concat()
     });
-    let groups = table("GROUP|TOPIC|LAG|BEHIND|MARGIN|EXPIRED", groups, |group| {
-        vec![
-            name(&group.group),
-            name(&group.topic),
-            count(group.lag_records as f64),
-            time(group.lag_s),
-            or_dash(group.retention_margin_s.map(time)),
-            count(group.expired_records as f64),
-        ]
-    });
+    let groups =
+        table("GROUP|TOPIC|LAG|BEHIND|MARGIN|EXPIRED", groups, |group| {
+            vec![
+                name(&group.group),
+                name(&group.topic),
+                or_dash(group.lag_records.map(|it| {
+                    count(it as f64) + if group.unknown_partitions > 0 { "+" } else { "" }
+                })),
+                or_dash(group.lag_s.map(time)),
+                or_dash(group.retention_margin_s.map(time)),
+                count(group.expired_records as f64),
+            ]
+        });
     [topics, partitions, groups]
 }
 

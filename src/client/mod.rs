@@ -24,8 +24,8 @@ mod tests;
 mod topic;
 
 pub use admin::{
-    Cordon, Drive, GroupMember, GroupOffsets, GroupSummary, Isolation, Move, NodeInfo, Offsets,
-    Position, Replica,
+    Cordon, Drive, GroupMember, GroupOffsets, GroupSummary, Health, Isolation, Move, NodeInfo,
+    Offsets, PartitionState, Position, Replica,
 };
 pub use cluster::Cluster;
 pub use connection::{Connection, Interrupt};

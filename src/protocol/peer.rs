@@ -31,6 +31,8 @@ pub mod purpose {
     pub const TRANSACTIONS: i8 = 4;
     /// A voter of a cluster that is forming asks for the join token, which the welcome has.
     pub const TOKEN: i8 = 5;
+    /// One [`super::LagRequest`] for a leader, and its [`super::LagResponse`].
+    pub const LAG: i8 = 6;
 }
 
 messages! {
@@ -368,6 +370,32 @@ messages! {
         error_message: Str,
         /// The damaged replicas that are no longer counted on.
         released: Vec<PartitionKey>,
+    }
+
+    /// Asks how far some committed offsets are behind.
+    pub struct LagRequest {
+        positions: Vec<Position>,
+    }
+
+    /// A group's committed offset in one partition.
+    pub struct Position {
+        topic_id: Uuid,
+        partition: i32,
+        offset: i64,
+    }
+
+    /// One for each of the request's positions.
+    pub struct LagResponse {
+        lags: Vec<PartitionLag>,
+    }
+
+    /// How far a group is behind in one partition. What is unknown or has no limit is -1.
+    pub struct PartitionLag {
+        records: i64,
+        age_ms: i64,
+        expired_records: i64,
+        margin_ms: i64,
+        margin_bytes: i64,
     }
 
     /// Asks for a block of producer ids.

@@ -67,6 +67,7 @@ pub async fn boot_without_background_work(shard: &Rc<Shard>) -> Result<(), BootE
         shard.controller().clone(),
         shard.feeds().clone(),
         shard.transaction_channel().clone(),
+        shard.lag_channel(),
     );
     let mut log = find_metadata(shard, &roots, &listener).await?;
     let (image, cluster_id) = (log.state().image.clone(), shard.node.storage().cluster_id);

@@ -13,7 +13,7 @@ use super::metadata::MetadataFollower;
 use super::partitions::PartitionHost;
 use super::producer_ids::ProducerIdManager;
 use super::replica::{FeedServer, ReplicaManager};
-use super::stats::{LagMeter, Requests, StatsCollector};
+use super::stats::{LagChannel, LagMeter, Requests, StatsCollector};
 use super::stores::Stores;
 use super::subscription::Subscriptions;
 use super::transactions::{
@@ -41,6 +41,7 @@ pub struct Shard {
     feeds: Rc<FeedServer>,
     transaction_channel: Rc<TransactionChannel>,
     metadata: Rc<MetadataFollower>,
+    lag_meter: Rc<LagMeter>,
     /// The first core alone has it, once it has booted.
     lifecycle: OnceCell<Rc<BrokerLifecycle>>,
 }
@@ -97,6 +98,7 @@ impl Shard {
             subscriptions: Subscriptions::new(core(), partitions.clone()),
             feeds: FeedServer::new(core(), replicas.clone()),
             transaction_channel: channel,
+            lag_meter: LagMeter::new(core(), stores.clone(), groups.clone()),
             lifecycle: OnceCell::new(),
             stores,
             partitions,
@@ -125,6 +127,7 @@ impl Shard {
             .with(&self.metadata)
             .with(&self.replicas)
             .with(&self.feeds)
+            .with(&self.lag_meter)
             .with(&self.stores);
         self.calls.run(&parts).await;
     }
@@ -226,9 +229,14 @@ impl Shard {
         )
     }
 
-    /// What measures how far consumer groups are behind.
-    pub fn lag_meter(&self) -> LagMeter {
-        LagMeter::new(self.core.clone(), self.stores.clone(), self.groups.clone())
+    /// What lists the offsets of the core's consumer groups.
+    pub fn lag_meter(&self) -> &LagMeter {
+        &self.lag_meter
+    }
+
+    /// What measures how far such offsets are behind.
+    pub fn lag_channel(&self) -> LagChannel {
+        LagChannel::new(self.core.clone(), self.lag_meter.clone())
     }
 
     pub(super) fn core(&self) -> &Rc<CoreContext> {

@@ -45,7 +45,7 @@ impl Port {
         (head[9..12].parse().unwrap(), body.to_owned())
     }
 
-    fn get(&self, target: &str) -> (u16, String) {
+    pub fn get(&self, target: &str) -> (u16, String) {
         self.send(&format!("GET {target} HTTP/1.1\r\nHost: test\r\n\r\n"))
     }
 
@@ -55,7 +55,7 @@ impl Port {
         Page(body)
     }
 
-    fn top(&self, flags: &[&str]) -> String {
+    pub fn top(&self, flags: &[&str]) -> String {
         let mut command = Command::new(env!("CARGO_BIN_EXE_corelog"));
         command.args(["top", "--metrics", &self.0, "--count=1", "--interval=300ms"]).args(flags);
         let output = command.output().unwrap();
@@ -64,7 +64,7 @@ impl Port {
     }
 }
 
-pub struct Page(String);
+pub struct Page(pub String);
 
 impl Page {
     /// The sum of a metric's samples whose labels contain `labels`. There must be one.
@@ -78,7 +78,7 @@ impl Page {
     }
 }
 
-fn commit(client: &mut Client, group: &str, topic: &Topic, offsets: &[i64]) {
+pub fn commit(client: &mut Client, group: &str, topic: &Topic, offsets: &[i64]) {
     client.call_version(0, &FindCoordinatorRequest::default().with_key("any".into()));
     let partitions = offsets.iter().zip(0..).map(|(offset, index)| {
         let partition = OffsetCommitRequestPartition::default().with_partition_index(index);

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import alerts
 import certificates
 import cluster_tools
 import consumer_protocol
@@ -56,6 +57,7 @@ def check_java(broker: Broker) -> None:
 # Each of these starts a corelog of its own.
 CORELOG_CASES = {
     "prometheus": prometheus.check,
+    "alerts": alerts.check,
     "security": security.check,
     "certificates": certificates.check,
     "oauth": oauth.check,

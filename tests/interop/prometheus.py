@@ -6,7 +6,8 @@ import subprocess
 import time
 import urllib.parse
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -73,25 +74,35 @@ def check(shared: Broker) -> None:
         expect_equal("records, lag and bytes", scraped, [1234, 234, size])
 
 
-def scrape(directory: Path, target: str) -> list[float | None]:
-    job = {
-        "job_name": "corelog",
-        "scrape_interval": "1s",
-        "static_configs": [{"targets": [target]}],
+@contextmanager
+def scraping(directory: Path, jobs: Mapping[str, Sequence[str]], *rules: Path) -> Iterator[str]:
+    """Runs Prometheus, and gives its address once it has scraped something."""
+    settings = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": list(map(str, rules)),
+        "scrape_configs": [
+            {"job_name": job, "static_configs": [{"targets": targets}]}
+            for job, targets in jobs.items()
+        ],
     }
     config, log = directory / "prometheus.yml", directory / "prometheus.log"
-    config.write_text(json.dumps({"scrape_configs": [job]}))
+    config.write_text(json.dumps(settings))
     command = ["prometheus", f"--config.file={config}", "--web.listen-address=127.0.0.1:0"]
     command.append(f"--storage.tsdb.path={directory / 'tsdb'}")
     with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
         try:
             server = wait_for("Prometheus", lambda: logged_address(log, '"Listening on"'))
             wait_for("a scrape", lambda: query(server, "up == 1"))
-            expressions = [
-                'corelog_topic_appended_records_total{topic="scraped"}',
-                f"corelog_group_lag_records{{group={json.dumps(GROUP)}}}",
-                'corelog_topic_appended_bytes_total{topic="scraped"}',
-            ]
-            return [query(server, expression) for expression in expressions]
+            yield server
         finally:
             process.kill()
+
+
+def scrape(directory: Path, target: str) -> list[float | None]:
+    expressions = [
+        'corelog_topic_appended_records_total{topic="scraped"}',
+        f"corelog_group_lag_records{{group={json.dumps(GROUP)}}}",
+        'corelog_topic_appended_bytes_total{topic="scraped"}',
+    ]
+    with scraping(directory, {"corelog": [target]}) as server:
+        return [query(server, expression) for expression in expressions]

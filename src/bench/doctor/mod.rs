@@ -4,6 +4,7 @@ mod ceiling;
 mod drive;
 mod host;
 mod network;
+mod partitions;
 
 use std::path::PathBuf;
 
@@ -23,7 +24,7 @@ pub enum Status {
     Unknown,
     /// The broker works, but less well or less safely than it could.
     Warning,
-    /// The broker will not start, or clients will not reach it.
+    /// The broker will not start, or clients will not reach it or some of its records.
     Problem,
 }
 
@@ -76,12 +77,13 @@ pub struct Report {
     pub machine: Vec<Finding>,
     pub drives: Vec<DriveReport>,
     pub network: Vec<Finding>,
+    pub partitions: Vec<Finding>,
 }
 
 impl Report {
     pub fn count(&self, status: Status) -> usize {
         let drives = self.drives.iter().flat_map(|drive| &drive.findings);
-        let all = self.machine.iter().chain(drives).chain(&self.network);
+        let all = self.machine.iter().chain(drives).chain(&self.network).chain(&self.partitions);
         all.filter(|finding| finding.status == status).count()
     }
 }
@@ -97,5 +99,6 @@ pub fn examine(
         machine: if directories.is_empty() { Vec::new() } else { host::examine() },
         drives: directories.iter().map(|directory| drive::examine(directory, bounds)).collect(),
         network: bootstrap.iter().flat_map(|it| network::examine(it, security)).collect(),
+        partitions: partitions::examine(bootstrap, security),
     }
 }

@@ -4,19 +4,19 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::cli::output::{Output, cell, escape, joined, warn};
-use crate::client::{Cluster, Cordon, Topic};
+use crate::client::{Cluster, Cordon, Health, PartitionState};
 
 /// The table shows only so many. JSON has them all.
 const PARTITIONS_SHOWN: usize = 20;
 
 #[derive(Serialize)]
-struct Status<'a> {
+struct Status {
     cluster_id: String,
     /// `None` while no majority of the voters is running.
     controller: Option<i32>,
     nodes: Vec<Node>,
-    partition_count: usize,
-    under_replicated: Vec<Partition<'a>>,
+    #[serde(flatten)]
+    health: Health,
 }
 
 #[derive(Serialize)]
@@ -31,27 +31,6 @@ struct Node {
     replicas: usize,
 }
 
-#[derive(Serialize)]
-struct Partition<'a> {
-    topic: &'a str,
-    partition: i32,
-    leader: Option<i32>,
-    replicas: &'a [i32],
-    in_sync_replicas: &'a [i32],
-}
-
-fn partitions(topics: &[Topic]) -> impl Iterator<Item = Partition<'_>> {
-    topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|it| Partition {
-            topic: &topic.name,
-            partition: it.partition_index,
-            leader: (it.leader_id >= 0).then_some(it.leader_id),
-            replicas: &it.replica_nodes,
-            in_sync_replicas: &it.isr_nodes,
-        })
-    })
-}
-
 pub fn show(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()> {
     let ((cluster_id, nodes), topics) = (cluster.nodes().list()?, cluster.topics().list()?);
     let quorum = cluster
@@ -59,6 +38,8 @@ pub fn show(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()
         .quorum()
         .map_err(|error| warn(&format!("what follows may be out of date: {error}")))
         .ok();
+    let health = Health::of(cluster, &topics, quorum.is_some());
+    let partitions = || topics.iter().flat_map(|topic| &topic.partitions);
     let nodes = nodes.into_iter().map(|it| Node {
         node: it.id,
         active: it.is_active,
@@ -70,27 +51,22 @@ pub fn show(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()
         voter: quorum
             .as_ref()
             .map(|quorum| quorum.current_voters.iter().any(|voter| voter.replica_id == it.id)),
-        leaders: partitions(&topics).filter(|partition| partition.leader == Some(it.id)).count(),
-        replicas: partitions(&topics)
-            .filter(|partition| partition.replicas.contains(&it.id))
-            .count(),
+        leaders: partitions().filter(|partition| partition.leader_id == it.id).count(),
+        replicas: partitions().filter(|partition| partition.replica_nodes.contains(&it.id)).count(),
         address: it.address,
         rack: it.rack,
     });
-    let lacks =
-        |it: &Partition<'_>| it.leader.is_none() || it.in_sync_replicas.len() < it.replicas.len();
     let status = Status {
         cluster_id,
         nodes: nodes.collect(),
         controller: quorum.map(|quorum| quorum.leader_id),
-        partition_count: partitions(&topics).count(),
-        under_replicated: partitions(&topics).filter(lacks).collect(),
+        health,
     };
     if json { output.json(&status) } else { print(output, &status) }
 }
 
-fn print(output: &mut Output, status: &Status<'_>) -> Result<()> {
-    let Status { cluster_id, controller, nodes, partition_count, under_replicated } = status;
+fn print(output: &mut Output, status: &Status) -> Result<()> {
+    let Status { cluster_id, controller, nodes, health } = status;
     let led_by = controller.map_or("has no controller".to_owned(), |node| {
         format!("has node {node} as its controller")
     });
@@ -114,24 +90,33 @@ fn print(output: &mut Output, status: &Status<'_>) -> Result<()> {
         ]
     });
     output.table(["NODE", "ADDRESS", "RACK", "STATE", "VOTER", "LEADERS", "REPLICAS"], rows)?;
-    output.line(format!(
-        "\nUnder-replicated partitions: {} of {partition_count}",
-        under_replicated.len()
-    ))?;
-    if under_replicated.is_empty() {
-        return Ok(());
+    for (title, partitions) in [
+        ("Offline", Some(&health.offline)),
+        ("Under-min-ISR", health.under_min_isr.as_ref()),
+        ("Under-replicated", Some(&health.under_replicated)),
+        ("Moving", health.moving.as_ref()),
+    ] {
+        let count = partitions.map_or("unknown".to_owned(), |it| {
+            format!("{} of {}", it.len(), health.partition_count)
+        });
+        output.line(format!("\n{title} partitions: {count}"))?;
+        partitions.iter().filter(|it| !it.is_empty()).try_for_each(|it| list(output, it))?;
     }
-    let rows = under_replicated.iter().take(PARTITIONS_SHOWN).map(|it| {
+    Ok(())
+}
+
+fn list(output: &mut Output, partitions: &[PartitionState]) -> Result<()> {
+    let rows = partitions.iter().take(PARTITIONS_SHOWN).map(|it| {
         [
             it.topic.to_owned(),
             it.partition.to_string(),
             cell(it.leader),
-            joined(it.replicas),
-            joined(it.in_sync_replicas),
+            joined(&it.replicas),
+            joined(&it.in_sync_replicas),
         ]
     });
     output.table(["TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN-SYNC"], rows)?;
-    match under_replicated.len().saturating_sub(PARTITIONS_SHOWN) {
+    match partitions.len().saturating_sub(PARTITIONS_SHOWN) {
         0 => Ok(()),
         more => output.line(format!("and {more} more; --json lists them all")),
     }

@@ -107,8 +107,11 @@ pub struct PartitionActivity {
 pub struct GroupActivity {
     pub group: String,
     pub topic: String,
-    pub lag_records: i64,
-    pub lag_s: f64,
+    /// `None` if it would be 0 only because some partitions are unknown.
+    pub lag_records: Option<i64>,
+    pub lag_s: Option<f64>,
+    #[serde(default)]
+    pub unknown_partitions: usize,
     pub expired_records: i64,
     pub retention_margin_s: Option<f64>,
 }
@@ -252,12 +255,14 @@ impl Window<'_> {
     }
 
     fn groups(&self) -> Vec<GroupActivity> {
-        let rows = highest(self.after.lags.iter(), |(_, lag)| lag.records);
+        let rows =
+            highest(self.after.lags.iter(), |(_, lag)| (lag.records, lag.unknown_partitions));
         let rows = rows.map(|((group, topic), lag)| GroupActivity {
             group: group.to_string(),
             topic: topic.to_string(),
-            lag_records: lag.records,
-            lag_s: lag.age_ms as f64 / 1e3,
+            lag_records: lag.telling().map(|it| it.records),
+            lag_s: lag.telling().map(|it| it.age_ms as f64 / 1e3),
+            unknown_partitions: lag.unknown_partitions,
             expired_records: lag.expired_records,
             retention_margin_s: lag.margin_ms.map(|ms| ms as f64 / 1e3),
         });

@@ -163,7 +163,7 @@ impl Source {
         Ok(Snapshot { cluster: self.cluster()?, lags: self.lags()?, ..counters })
     }
 
-    fn cluster(&self) -> Result<Cluster, Unanswered> {
+    pub(super) fn cluster(&self) -> Result<Cluster, Unanswered> {
         let look = async |shard: Rc<Shard>, ()| {
             (Image::clone(&shard.image()), shard.controller().metadata_term())
         };
@@ -179,17 +179,13 @@ impl Source {
     fn lags(&self) -> Result<BTreeMap<(Str, Str), Lag>, Unanswered> {
         let subscribers =
             self.on_cores(0.., async |shard, _: usize| shard.lag_meter().subscribers().await)?;
-        let mut positions = vec![Vec::new(); self.node.cores()];
-        for (core, position) in subscribers.iter().flatten().flat_map(|each| &each.positions) {
-            positions[*core].push(*position);
-        }
-        let answers =
-            self.on_cores(positions, async |shard, asked| shard.lag_meter().lags(asked).await)?;
-        let mut answers: Vec<_> = answers.into_iter().map(Vec::into_iter).collect();
+        let positions =
+            Vec::from_iter(subscribers.iter().flatten().flat_map(|it| it.positions.clone()));
+        let measure = async |shard: Rc<Shard>, asked| shard.lag_channel().measure(asked).await;
+        let mut lags = self.on_cores([positions], measure)?.remove(0).into_iter();
         let total = |Subscriber { group, topic, positions }| {
             let mut total = Lag::default();
-            let lags = positions.iter().filter_map(|(core, _)| answers[*core].next());
-            lags.for_each(|lag| total.add(&lag));
+            lags.by_ref().take(positions.len()).for_each(|lag| total.add(&lag));
             ((group, topic), total)
         };
         Ok(subscribers.into_iter().flatten().map(total).collect())

@@ -82,6 +82,13 @@ impl Routes {
         match path {
             "/healthz" => Ok(Response::text(StatusCode::OK, "ok")),
             "/readyz" => readiness(&self.source()?),
+            "/readyz/rolling" => match &self.source()?.cluster()?.reasons_to_wait()[..] {
+                [] => Ok(Response::text(StatusCode::OK, "ready")),
+                reasons => Err(Response::text(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    format!("not ready: {}", reasons.join("; ")),
+                )),
+            },
             "/metrics" => {
                 let (detail, slot) = (parse_detail(query)?, self.pages.take()?);
                 let page = page::render(self.source()?.snapshot(detail)?);

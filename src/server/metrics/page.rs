@@ -280,8 +280,12 @@ fn groups(out: &mut Page, all: &Snapshot) -> fmt::Result {
     let lags = lags.map(|((group, topic), lag)| (labels!(group = group, topic = topic), lag));
     let seconds = |ms: i64| ms as f64 / 1e3;
     metrics! { out, lag in Rows::from_iter(lags);
-        gauge "group_lag_records" = lag.records, "Retained records past the committed offsets.";
-        gauge "group_lag_seconds" = seconds(lag.age_ms), "The age of the oldest of them.";
+        gauge "group_lag_records" = lag.telling().map(|it| it.records),
+            "Retained records past the committed offsets.";
+        gauge "group_lag_seconds" = lag.telling().map(|it| seconds(it.age_ms)),
+            "The age of the oldest of them.";
+        gauge "group_lag_unknown_partitions" = lag.unknown_partitions,
+            "Partitions that are left out of the lag, because no leader has answered.";
         gauge "group_expired_records" = lag.expired_records,
             "Records deleted before they were consumed.";
         gauge "group_retention_margin_seconds" = lag.margin_ms.map(seconds),

@@ -17,6 +17,7 @@ use crate::protocol::{ApiError, ErrorCode, Uuid};
 use crate::shard::context::CoreContext;
 use crate::shard::controller::{ControllerChannel, serve_envelope};
 use crate::shard::replica::FeedServer;
+use crate::shard::stats::LagChannel;
 use crate::shard::transactions::TransactionChannel;
 
 /// Links that the first core keeps. There is one from each node, and one for each forwarded request.
@@ -31,6 +32,7 @@ pub struct PeerListener {
     controller: Rc<ControllerChannel>,
     feeds: Rc<FeedServer>,
     transactions: Rc<TransactionChannel>,
+    lags: LagChannel,
     has_metadata: Cell<bool>,
     /// Shown to every caller, by a node that has had to ask for the join token.
     ticket_hash: RefCell<Bytes>,
@@ -43,6 +45,7 @@ impl PeerListener {
         controller: Rc<ControllerChannel>,
         feeds: Rc<FeedServer>,
         transactions: Rc<TransactionChannel>,
+        lags: LagChannel,
     ) -> Rc<Self> {
         let (has_metadata, ticket_hash, handshakes) = Default::default();
         Rc::new(Self {
@@ -50,6 +53,7 @@ impl PeerListener {
             controller,
             feeds,
             transactions,
+            lags,
             has_metadata,
             ticket_hash,
             handshakes,
@@ -129,6 +133,8 @@ impl PeerListener {
         let served = dialer.login.serve(welcome.logged_in, async {
             if hello.purpose == purpose::QUESTION {
                 return serve_envelope(&self.core, host, &peer).await;
+            } else if hello.purpose == purpose::LAG {
+                return self.lags.serve(&peer).await;
             }
             loop {
                 host.quorum().receive(&address, peer.receive().await?);
@@ -209,7 +215,11 @@ impl PeerListener {
                     hello.cluster_id
                 ),
             ),
-            purpose::QUORUM | purpose::QUESTION | purpose::TRANSACTIONS | purpose::TOKEN => {
+            purpose::QUORUM
+            | purpose::QUESTION
+            | purpose::TRANSACTIONS
+            | purpose::TOKEN
+            | purpose::LAG => {
                 return Ok(());
             }
             purpose::REPLICATION if (hello.core as usize) < self.core.node.cores() => return Ok(()),

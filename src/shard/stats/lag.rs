@@ -1,13 +1,19 @@
-//! How far consumer groups are behind. A coordinator's core lists the committed offsets, and each
-//! partition's owner then measures them against its log.
+//! How far consumer groups are behind. A coordinator's core lists the committed offsets, and the core
+//! that leads each partition then measures them against its log.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 
 use super::report::STRIDE;
 use crate::config::TopicConfig;
 use crate::io::{Chunk, Pacer};
+use crate::metadata::Partition;
 use crate::protocol::Str;
+use crate::protocol::peer::Position;
 use crate::record::{BatchHeader, Offset};
 use crate::shard::context::CoreContext;
 use crate::shard::groups::GroupHost;
@@ -25,17 +31,8 @@ pub struct Subscriber {
     pub group: Str,
     /// The topic's name.
     pub topic: Str,
-    /// Each with the core that owns its partition.
-    pub positions: Vec<(usize, Position)>,
-}
-
-/// A group's place in one partition.
-#[derive(Clone, Copy)]
-pub struct Position {
-    /// The partition.
-    pub log: LogId,
-    /// The offset that it has committed.
-    pub offset: Offset,
+    /// One for each partition in which it has committed.
+    pub positions: Vec<Position>,
 }
 
 /// How far a group is behind, in one partition or several.
@@ -51,15 +48,27 @@ pub struct Lag {
     pub margin_ms: Option<i64>,
     /// The same in bytes that may still be appended.
     pub margin_bytes: Option<i64>,
+    /// The partitions that are left out of all that, because no leader has answered for them.
+    pub unknown_partitions: usize,
 }
 
 impl Lag {
+    pub(super) fn unknown() -> Self {
+        Self { unknown_partitions: 1, ..Self::default() }
+    }
+
+    /// `None` if its figures would say that a group has caught up, which may not be so.
+    pub fn telling(&self) -> Option<&Self> {
+        (self.records > 0 || self.unknown_partitions == 0).then_some(self)
+    }
+
     /// Sums the records, and keeps the worst of the rest.
     pub fn add(&mut self, other: &Self) {
         let least = |a: Option<i64>, b: Option<i64>| a.into_iter().chain(b).min();
         self.records = self.records.saturating_add(other.records);
         self.expired_records = self.expired_records.saturating_add(other.expired_records);
         self.age_ms = self.age_ms.max(other.age_ms);
+        self.unknown_partitions += other.unknown_partitions;
         self.margin_ms = least(self.margin_ms, other.margin_ms);
         self.margin_bytes = least(self.margin_bytes, other.margin_bytes);
     }
@@ -110,8 +119,8 @@ impl LagMeter {
         core: Rc<CoreContext>,
         stores: Rc<Stores>,
         groups: Rc<GroupHost>,
-    ) -> Self {
-        Self { core, stores, groups }
+    ) -> Rc<Self> {
+        Rc::new(Self { core, stores, groups })
     }
 
     /// The committed offsets of the groups that this core coordinates.
@@ -124,15 +133,13 @@ impl LagMeter {
                 self.groups.inspect(host, |coordinator| {
                     for (name, offsets) in coordinator.committed_offsets(&group) {
                         let Some(topic) = image.topic(name) else { continue };
-                        let positions = offsets.filter_map(|(partition, offset)| {
-                            // Only a replica whose drive is here knows where the log ends.
-                            let here = topic
-                                .partition(partition)
-                                .filter(|it| self.stores.of(it).is_some());
-                            let core = self.core.owner(here?);
-                            let log = LogId { topic: topic.id, partition };
-                            (offset >= 0)
-                                .then_some((core, Position { log, offset: Offset(offset) }))
+                        let positions = offsets.filter(|(partition, offset)| {
+                            *offset >= 0 && topic.partition(*partition).is_some()
+                        });
+                        let positions = positions.map(|(partition, offset)| Position {
+                            topic_id: topic.id,
+                            partition,
+                            offset,
                         });
                         let (group, positions) = (group.clone(), positions.collect::<Vec<_>>());
                         if !positions.is_empty() {
@@ -146,13 +153,28 @@ impl LagMeter {
         subscribers
     }
 
-    /// The lag at each position, all in this core's partitions.
-    pub async fn lags(&self, positions: Vec<Position>) -> Vec<Lag> {
+    /// The lag at each position, from whichever of this broker's cores has it.
+    pub(super) async fn on_this_broker(self: &Rc<Self>, positions: Vec<Position>) -> Vec<Lag> {
+        let (core, image) = (&self.core, self.core.image());
+        let owner = |it: &Position| {
+            let partition = image.topic_by_id(it.topic_id)?.partition(it.partition)?;
+            // Only a replica whose drive is here knows where the log ends.
+            let knows = measuring_node(partition) == Some(core.node_id())
+                && self.stores.of(partition).is_some();
+            knows.then(|| core.owner(partition))
+        };
+        let ask =
+            |owner, share| core.calls.call(self, owner, |meter| meter.clone().on_this_core(share));
+        scatter(core, positions, owner, ask).await
+    }
+
+    async fn on_this_core(self: Rc<Self>, positions: Vec<Position>) -> Vec<Lag> {
         let (image, mut pacer) = (self.core.image(), Pacer::new(&*self.core.runtime));
         let (now_ms, deadline) =
             (self.core.runtime.wall_ms(), self.core.runtime.now() + READ_TIME_MAX);
         let (mut lags, mut reads, mut read_bytes) = (Vec::with_capacity(positions.len()), 0, 0);
-        for Position { log, offset } in positions {
+        for Position { topic_id, partition, offset } in positions {
+            let (log, offset) = (LogId { topic: topic_id, partition }, Offset(offset));
             if lags.len() % STRIDE == 0 {
                 pacer.breathe().await;
             }
@@ -179,6 +201,37 @@ impl LagMeter {
         }
         lags
     }
+}
+
+/// Its leader, or the node of its only replica, which may be out of service and still know its end.
+pub(super) fn measuring_node(partition: &Partition) -> Option<i32> {
+    let only = partition.replicas.first().filter(|_| !partition.is_replicated()).copied();
+    Some(partition.leader).filter(|leader| *leader >= 0).or(only)
+}
+
+/// Asks each place for its share of the positions, all at once, and puts the answers in their order.
+/// A position that has no place, or gets no answer, is unknown.
+pub(super) async fn scatter<P: Ord + Copy, F: Future<Output = Vec<Lag>>>(
+    core: &CoreContext,
+    positions: Vec<Position>,
+    place_of: impl Fn(&Position) -> Option<P>,
+    ask: impl Fn(P, Vec<Position>) -> F,
+) -> Vec<Lag> {
+    let (mut lags, mut pacer) = (vec![Lag::unknown(); positions.len()], Pacer::new(&*core.runtime));
+    let mut shares = BTreeMap::<P, (Vec<usize>, Vec<Position>)>::new();
+    for (index, position) in positions.into_iter().enumerate() {
+        if index % STRIDE == 0 {
+            pacer.breathe().await;
+        }
+        if let Some(place) = place_of(&position) {
+            shares.entry(place).or_default().extend([(index, position)]);
+        }
+    }
+    let asked = shares
+        .into_iter()
+        .map(|(place, (indexes, share))| ask(place, share).map(|it| indexes.into_iter().zip(it)));
+    join_all(asked).await.into_iter().flatten().for_each(|(index, lag)| lags[index] = lag);
+    lags
 }
 
 async fn batch_at(store: &Store, log: &Rc<LocalLog>, offset: Offset) -> Option<BatchHeader> {

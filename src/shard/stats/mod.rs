@@ -3,13 +3,12 @@
 
 mod collector;
 mod lag;
+mod lag_channel;
 mod report;
 
 pub use collector::StatsCollector;
 pub use lag::{Lag, LagMeter, Subscriber};
-pub use report::{CoreReport, Detail, Requests, StoreReport, Usage};
+pub use lag_channel::LagChannel;
 #[cfg(feature = "unstable-internals")]
-pub use {
-    lag::Position,
-    report::{Census, PartitionReport},
-};
+pub use report::{Census, PartitionReport};
+pub use report::{CoreReport, Detail, Requests, StoreReport, Usage};

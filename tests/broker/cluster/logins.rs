@@ -34,9 +34,13 @@ fn reaching_the_peer_port_is_not_enough_to_vote_fetch_or_forward() {
     let _brokers = start_all(&[1, 2, 3].map(|id| member(closed(), id, &voters)));
     for address in voters.split(',').map(|voter| &voter[2..]) {
         let cluster_id = greet(address, &Hello::default()).cluster_id;
-        for purpose in
-            [purpose::QUORUM, purpose::QUESTION, purpose::REPLICATION, purpose::TRANSACTIONS]
-        {
+        for purpose in [
+            purpose::QUORUM,
+            purpose::QUESTION,
+            purpose::REPLICATION,
+            purpose::TRANSACTIONS,
+            purpose::LAG,
+        ] {
             let hello = Hello { cluster_id, node_id: 2, purpose, ..Hello::default() };
             let code = greet(address, &hello).error_code;
             assert_eq!(code, ErrorCode::CLUSTER_AUTHORIZATION_FAILED, "purpose {purpose}");

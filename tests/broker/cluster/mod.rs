@@ -1,6 +1,7 @@
 //! Clusters of real processes, as an operator forms, changes and mistreats them.
 
 mod drain;
+mod health;
 mod logins;
 mod recovery;
 mod roles;
