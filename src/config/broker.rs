@@ -162,6 +162,10 @@ settings! {
     "broker.rack" => rack: Option<String> = "off", Kind::Optional(&Kind::Name);
     /// The controller moves partitions away from a broker that has been silent for this long.
     "broker.session.timeout.ms" => session_timeout: Duration = "2s", Millis(1000, INT);
+    /// The bytes a second that this node's throttled leaders send to followers that are not in sync.
+    "leader.replication.throttled.rate" => leader_throttle: u64 = "9223372036854775807", Size(0, LONG);
+    /// The bytes a second that this node's throttled followers copy while they are not in sync.
+    "follower.replication.throttled.rate" => follower_throttle: u64 = "9223372036854775807", Size(0, LONG);
     /// A follower leaves the in-sync set when it has not caught up for this long.
     "replica.lag.time.max.ms" => replica_lag_time_max: Duration = "10s", Millis(1000, LONG);
     /// Whether the controller gives partitions back to their first replicas.

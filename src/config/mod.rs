@@ -18,6 +18,7 @@ mod reference;
 mod scope;
 #[cfg(test)]
 mod tests;
+mod throttled;
 mod token;
 mod topic;
 mod topic_table;

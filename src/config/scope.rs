@@ -75,8 +75,10 @@ const SHARED: [&str; 4] = [
 ];
 
 /// None of these can keep out the request that would undo it, as a limit on requests could.
-const NODE: [&str; 5] = [
+const NODE: [&str; 7] = [
     "fetch.max.bytes",
+    "follower.replication.throttled.rate",
+    "leader.replication.throttled.rate",
     "log.cleaner.backoff.ms",
     "log.retention.check.interval.ms",
     "max.incremental.fetch.session.cache.slots",

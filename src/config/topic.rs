@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::kind::{Description, Input, Kind, Source, Value};
+use super::throttled::ThrottledReplicas;
 use super::topic_table::{Effect, FORMER, TABLE, TopicSetting};
 use super::{ConfigError, bad_value, unknown_key};
 use crate::record::{Codec, Compression};
@@ -50,6 +51,8 @@ pub struct TopicConfig {
     pub gzip_level: i32,
     pub lz4_level: i32,
     pub zstd_level: i32,
+    pub throttled_leaders: ThrottledReplicas,
+    pub throttled_followers: ThrottledReplicas,
 }
 
 impl Default for TopicConfig {
@@ -87,6 +90,8 @@ impl TopicConfig {
             gzip_level: 0,
             lz4_level: 0,
             zstd_level: 0,
+            throttled_leaders: ThrottledReplicas::default(),
+            throttled_followers: ThrottledReplicas::default(),
         };
         for (row, setting) in TABLE.iter().enumerate() {
             if let Effect::Honoured(store) = setting.effect {

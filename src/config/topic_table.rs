@@ -2,6 +2,7 @@
 
 use super::kind::Kind::{self, AnyOf, Count, Flag, Millis, OneOf, Periods, Ratio, Replicas, Size};
 use super::kind::{HOUR_MS, INT, KIB, LONG, MINUTE_MS, Value};
+use super::throttled::ThrottledReplicas;
 use super::{Durability, TopicConfig};
 use crate::record::Compression;
 
@@ -187,10 +188,12 @@ pub(super) static TABLE: &[TopicSetting] = table! {
     "preallocate" | "log.preallocate", Flag, "false", Effect::Inert;
     /// Whether a replica that may lack acknowledged records leads when no other can.
     "unclean.leader.election.enable", Flag, "false", UNCLEAN_ELECTION;
-    /// It applies only with a throttled rate, which brokers refuse.
-    "leader.replication.throttled.replicas", Replicas, "", Effect::Inert;
-    /// It applies only with a throttled rate, which brokers refuse.
-    "follower.replication.throttled.replicas", Replicas, "", Effect::Inert;
+    /// The leaders whose sending counts against their node's leader.replication.throttled.rate.
+    "leader.replication.throttled.replicas", Replicas, "",
+        Effect::Honoured(|config, value| config.throttled_leaders = ThrottledReplicas::new(value));
+    /// The followers whose copying counts against their node's follower.replication.throttled.rate.
+    "follower.replication.throttled.replicas", Replicas, "",
+        Effect::Honoured(|config, value| config.throttled_followers = ThrottledReplicas::new(value));
     /// It applies only with remote storage.
     "local.retention.bytes" | "log.local.retention.bytes", Size(-2, LONG), "-2", Effect::Inert;
     /// It applies only with remote storage.

@@ -170,6 +170,10 @@ messages! {
         wanted: Vec<Wanted>,
         progress: Vec<Progress>,
         forgotten: Vec<u64>,
+        /// The follower's `follower.replication.throttled.rate`, or 0 if it has none.
+        throttle_rate: u64 [0.., tag 0],
+        /// How long its throttled replicas are to get nothing. Until that is 0, it repeats it.
+        throttle_wait_ms: u32 [0.., tag 1],
     }
 
     /// A partition that a follower begins to fetch, and where its log ends.

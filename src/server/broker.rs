@@ -167,6 +167,8 @@ impl Broker {
             incarnation: system::entropy()?,
             controller_id: AtomicI32::new(-1),
             groups: Default::default(),
+            leader_throttle: Default::default(),
+            follower_throttle: Default::default(),
             storage: OnceLock::new(),
         });
         let mut broker = Self {

@@ -55,9 +55,12 @@ def check_reassignment(cluster: Cluster) -> None:
             f"{action} --reassignment-json-file {plan}",
         )
 
-    reassign("--execute", 3)
+    reassign("--execute --throttle 1000000", 3)
+    rates = "--describe --entity-type brokers --entity-name 2"
+    expect("throttled.rate=1000000" in tool(second, "ConfigCommand", rates), "no throttle is set")
     expect_partition(second, 3, "3", "3")
     expect(f"{TOPIC}-0 is completed" in reassign("--verify", 3), "--verify saw no completion")
+    expect("throttled" not in tool(second, "ConfigCommand", rates), "--verify has left a throttle")
     # A move stays in progress while the only copy is away.
     third.stop()
     reassign("--execute", 1)

@@ -262,7 +262,7 @@ pub static TABLE: &[Row] = &[
             quota.window.size.seconds replication.quota.window.num
             replication.quota.window.size.seconds",
         treatment: WithoutEffect,
-        why: "Quotas allow a burst of one second, and there is none on new connections or on copies.",
+        why: "Quotas allow a burst of one second, throttles on copies allow a fifth of that, and there is none on new connections.",
     },
     Row {
         names: "kafka.metrics.polling.interval.secs kafka.metrics.reporters metric.reporters

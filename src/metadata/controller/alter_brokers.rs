@@ -9,12 +9,8 @@ use crate::config::{Effective, Scope, Settings, Values, quote};
 use crate::metadata::{Broker, Image, Record, SharedSettings};
 use crate::protocol::{ApiError, ErrorCode};
 
-/// Kafka's reassignment tool clears these when it has verified a move.
-const THROTTLES: [&str; 3] = [
-    "leader.replication.throttled.rate",
-    "follower.replication.throttled.rate",
-    "replica.alter.log.dirs.io.max.bytes.per.second",
-];
+/// Kafka's reassignment tool clears it when it has verified a move.
+const DRIVE_THROTTLE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
 
 pub(super) fn alter_brokers(
     image: &Image,
@@ -25,14 +21,17 @@ pub(super) fn alter_brokers(
     let (mut lifts_whole, mut edits) = (false, Vec::new());
     for edit in &alteration.edits {
         match (edit.name, edit.operation, edit.value.map(str::trim)) {
-            (name, DELETE, _) if THROTTLES.contains(&name) => {}
+            // Before every node has been upgraded, there is nothing to clear.
+            (name, DELETE, _)
+                if name.ends_with(".throttled.rate") && image.shared_settings().is_none() => {}
+            (DRIVE_THROTTLE, DELETE, _) => {}
             (CORDONED, DELETE, _) | (CORDONED, SET, Some("")) => cordon = Some(""),
             (CORDONED, SET, paths) if broker.is_some() => cordon = paths,
             (CORDONED, SUBTRACT, Some("*")) if broker.is_some() => lifts_whole = true,
             (CORDONED, ..) => {
                 return Err(invalid_request(format!("{CORDONED} is set whole, for one broker")));
             }
-            (name, ..) if THROTTLES.contains(&name) => {
+            (name @ DRIVE_THROTTLE, ..) => {
                 return Err(invalid_request(format!(
                     "{name} is not supported: move fewer partitions at a time"
                 )));

@@ -5,6 +5,7 @@ mod calls;
 mod memory;
 mod node;
 mod parts;
+mod rate;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;

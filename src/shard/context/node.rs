@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicI32;
 use std::sync::{Arc, OnceLock};
 
 use super::parts::Message;
+use super::rate::SharedRate;
 use crate::config::{Address, Settings};
 use crate::group;
 use crate::io::mailbox::Mailbox;
@@ -34,6 +35,10 @@ pub struct Node {
     pub controller_id: AtomicI32,
     /// How many groups the cores coordinate between them.
     pub groups: group::GroupCount,
+    /// What its throttled leaders send.
+    pub leader_throttle: SharedRate,
+    /// What its throttled followers copy.
+    pub follower_throttle: SharedRate,
     /// Set by the first core as it boots.
     pub storage: OnceLock<Storage>,
 }

@@ -15,6 +15,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::acks::check_epoch;
 use super::manager::ReplicaManager;
 use super::state::Replica;
+use super::throttle::{FeedThrottle, REVIEW_INTERVAL};
 use crate::client::peer::{Peer, PeerError};
 use crate::io::Pacer;
 use crate::io::network::DetachedLink;
@@ -47,6 +48,10 @@ struct Feed {
     /// Slots that may have batches or other news. Those out of sync wait their turn in `behind`.
     ready: Slots,
     behind: Slots,
+    /// Those that a throttle holds back, and when the first of them may go on.
+    held: Slots,
+    held_until: Cell<Duration>,
+    throttle: FeedThrottle,
     /// Slots whose high watermark has moved.
     marked: Slots,
     refusals: RefCell<Vec<PulledPartition>>,
@@ -113,7 +118,9 @@ impl FeedServer {
                 let peer = Peer { version: welcome.version, ..peer };
                 let (listening, supplying) =
                     (pin!(feed.listen(&server, &peer)), pin!(feed.supply(&server, &peer)));
-                dialer.login.serve(welcome.logged_in, select(listening, supplying)).await;
+                let releasing = pin!(feed.release_held(&server.core));
+                let serving = select(select(listening, supplying), releasing);
+                dialer.login.serve(welcome.logged_in, serving).await;
             }
             server.links.update(|count| count - 1);
         });
@@ -124,6 +131,7 @@ impl Feed {
     async fn listen(self: &Rc<Self>, server: &FeedServer, peer: &Peer) -> Result<(), PeerError> {
         loop {
             let pull: Pull = peer.receive().await?;
+            self.throttle.hear(&pull, server.core.runtime.now());
             for progress in &pull.progress {
                 self.observe(pull.broker_epoch, progress);
             }
@@ -275,12 +283,45 @@ impl Feed {
         for _ in 0..count {
             let Some(slot) = self.behind.borrow_mut().pop_front() else { break };
             let Some(entry) = self.entry(slot) else { continue };
-            partitions.extend(self.read(slot, &entry, &mut room).await);
+            partitions.extend(self.read_behind(&server.core, slot, &entry, &mut room).await);
             if room == 0 || server.core.runtime.now() >= deadline {
                 break;
             }
         }
         partitions
+    }
+
+    /// The same as [`Feed::read`] for a replica that is not in sync, as far as the throttles allow.
+    async fn read_behind(
+        &self,
+        core: &CoreContext,
+        slot: usize,
+        entry: &Entry,
+        room: &mut usize,
+    ) -> Option<PulledPartition> {
+        let rates = self.throttle.rates(core, &entry.replica, self.node);
+        let wait = self.throttle.wait(core, rates);
+        if !wait.is_zero() {
+            let mut held = self.held.borrow_mut();
+            if held.is_empty() {
+                self.held_until.set(core.runtime.now() + wait.min(REVIEW_INTERVAL));
+                self.wake.notify();
+            }
+            held.replace(slot);
+            return None;
+        }
+        let news = self.read(slot, entry, &mut rates.read_bytes().min(*room)).await?;
+        *room = room.saturating_sub(news.records.len());
+        self.throttle.pay(core, rates, news.records.len());
+        Some(news)
+    }
+
+    async fn release_held(&self, core: &CoreContext) {
+        loop {
+            self.wake.until(|| !self.held.borrow().is_empty()).await;
+            core.runtime.sleep(self.held_until.get().saturating_sub(core.runtime.now())).await;
+            self.held.take().into_iter().for_each(|slot| self.grown(slot));
+        }
     }
 
     /// What the follower has yet to hear of a partition, if anything.

@@ -14,6 +14,7 @@ use futures_util::future::select;
 use rustc_hash::FxHashMap;
 
 use super::state::{Replica, Source};
+use super::throttle;
 use crate::client::peer::{Peer, PeerError};
 use crate::io::Pacer;
 use crate::io::sync::{Budget, Notify, Permit};
@@ -217,6 +218,7 @@ impl Fetcher {
             for (count, part) in pulled.partitions.into_iter().enumerate() {
                 let Some(followed) = self.followed(part.slot) else { continue };
                 let (slot, has_records) = (part.slot, !part.records.0.is_empty());
+                throttle::pay_as_follower(core, &followed.replica, part.records.len());
                 handler.process(&followed, part).await;
                 if has_records || followed.leader_start.get() > followed.replica.log().state().start
                 {
@@ -234,10 +236,15 @@ impl Fetcher {
     async fn report(self: &Rc<Self>, all: &Fetchers, peer: &Peer) -> Result<(), PeerError> {
         let (core, incoming) = (&*all.core, &all.core.memory.from_leaders);
         let mut window = Window { replies: 0, memory: incoming.take(0) };
+        let mut holds_back = false;
         loop {
             let has_changes =
                 || !(self.wanted.borrow().is_empty() && self.forgotten.borrow().is_empty());
-            self.wake.until(|| has_changes() || !self.reports.borrow().is_empty()).await;
+            let news = self.wake.until(|| has_changes() || !self.reports.borrow().is_empty());
+            match holds_back {
+                true => core.runtime.timeout(throttle::REVIEW_INTERVAL, news).await.unwrap_or(()),
+                false => news.await,
+            }
             let mut pull = Pull::default();
             let mut next = self.reports.borrow_mut().pop_front();
             while let Some(report) = next {
@@ -264,6 +271,8 @@ impl Fetcher {
             pull.forgotten = self.forgotten.take();
             (pull.broker_epoch, pull.metadata_version) =
                 (core.registration().unwrap_or(-1), core.image().version());
+            throttle::tell_leader(core, &mut pull);
+            holds_back = pull.throttle_wait_ms > 0;
             peer.send(&pull).await?;
         }
     }

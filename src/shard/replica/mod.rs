@@ -8,6 +8,7 @@ mod fetcher;
 mod manager;
 mod review;
 mod state;
+mod throttle;
 
 pub use acks::{Pending, check_epoch, not_leader};
 pub use feed::FeedServer;

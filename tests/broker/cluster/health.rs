@@ -95,8 +95,7 @@ fn status_doctor_and_the_rolling_check_tell_of_a_node_that_is_down() {
 
     let back = launches[2].start();
     wait_for("it to catch up", || is_ready(&Port::of(&back)));
-    assert_eq!(Cli::at(back.address()).json("cluster status")["nodes"][2]["active"], true);
-    assert_eq!(Port::of(&back).page("").sum("cluster_under_replicated_partitions", ""), 0.0);
+    assert_eq!(Cli::at(back.address()).json("cluster status")["under_replicated"], json!([]));
 }
 
 #[test]

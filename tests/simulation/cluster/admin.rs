@@ -76,6 +76,10 @@ pub async fn alter_topic(world: &Rc<World>, name: &str, setting: (&str, &str)) -
     alter(world, 2, name, setting).await
 }
 
+pub async fn alter_broker(world: &Rc<World>, node_id: i32, setting: (&str, &str)) -> bool {
+    alter(world, 4, &node_id.to_string(), setting).await
+}
+
 pub async fn alter_group(world: &Rc<World>, name: &str, setting: (&str, &str)) -> bool {
     alter(world, 32, name, setting).await
 }

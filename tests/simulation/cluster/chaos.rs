@@ -81,7 +81,12 @@ struct Run<'a> {
 
 pub fn run(plan: Plan) -> Coverage {
     let (sim, mut rng) = (Sim::new(plan.seed), Rng::with_seed(!plan.seed));
+    let throttled = if plan.seed % 4 == 3 { "*" } else { "" };
     let changes = [
+        ("leader.replication.throttled.replicas", throttled.into()),
+        ("follower.replication.throttled.replicas", throttled.into()),
+        ("leader.replication.throttled.rate", "200KB".into()),
+        ("follower.replication.throttled.rate", "150KB".into()),
         ("journal.direct.bytes", pick(&mut rng, &["1", "2000", "1GiB", "1GiB"]).into()),
         ("checkpoint.interval.ms", pick(&mut rng, &["1s", "1min"]).into()),
         ("tail.cache.bytes", pick(&mut rng, &["0", "1MiB"]).into()),

@@ -4,6 +4,7 @@
 mod coordinator;
 mod elections;
 mod markers;
+mod throttles;
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -87,6 +87,8 @@ impl Process {
             incarnation: host.runtime().random(),
             controller_id: (-1).into(),
             groups: Default::default(),
+            leader_throttle: Default::default(),
+            follower_throttle: Default::default(),
             storage: OnceLock::new(),
         });
         let start = |core| {

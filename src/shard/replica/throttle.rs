@@ -1,0 +1,93 @@
+//! Kafka's replication throttles, at both ends of a link. They bind only followers that are not in sync.
+//!
+//! A leader pays its own node's rate as it sends. A follower pays its node's as it receives, and tells
+//! the leader how long to hold back, since the link must go on carrying what is in sync.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use super::state::Replica;
+use crate::protocol::peer::Pull;
+use crate::shard::context::CoreContext;
+
+/// How soon a change of a throttle is noticed by a link that it holds back.
+pub const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+/// One read takes this part of a second's bytes, or else one batch.
+const READS_A_SECOND: u64 = 20;
+
+fn limited(rate: u64) -> Option<u64> {
+    (rate < i64::MAX as u64).then_some(rate.max(1))
+}
+
+/// The leader's end of one link.
+#[derive(Default)]
+pub struct FeedThrottle {
+    follower_rate: Cell<Option<u64>>,
+    follower_resumes_at: Cell<Duration>,
+}
+
+/// The rates that bind one replica: its leader's and its follower's.
+#[derive(Clone, Copy)]
+pub struct Rates(Option<u64>, Option<u64>);
+
+impl Rates {
+    /// The most to read at once.
+    pub fn read_bytes(self) -> usize {
+        let least = self.0.into_iter().chain(self.1).min();
+        least.map_or(usize::MAX, |rate| (rate / READS_A_SECOND).max(1) as usize)
+    }
+}
+
+impl FeedThrottle {
+    pub fn hear(&self, pull: &Pull, now: Duration) {
+        self.follower_rate.set(Some(pull.throttle_rate).filter(|rate| *rate > 0));
+        self.follower_resumes_at.set(now + Duration::from_millis(pull.throttle_wait_ms.into()));
+    }
+
+    pub fn rates(&self, core: &CoreContext, replica: &Replica, follower: i32) -> Rates {
+        let (config, partition) = (replica.log().config(), replica.log().id().partition);
+        Rates(
+            limited(core.settings().leader_throttle)
+                .filter(|_| config.throttled_leaders.contains(partition, core.node_id())),
+            self.follower_rate
+                .get()
+                .filter(|_| config.throttled_followers.contains(partition, follower)),
+        )
+    }
+
+    /// How long until a replica under these rates may be sent more.
+    pub fn wait(&self, core: &CoreContext, Rates(leader, follower): Rates) -> Duration {
+        let now = core.runtime.now();
+        let own = leader.map(|rate| core.node.leader_throttle.wait(rate, now));
+        own.max(follower.map(|_| self.follower_resumes_at.get().saturating_sub(now)))
+            .unwrap_or_default()
+    }
+
+    pub fn pay(&self, core: &CoreContext, Rates(leader, follower): Rates, bytes: usize) {
+        let now = core.runtime.now();
+        leader.inspect(|rate| core.node.leader_throttle.pay(bytes, *rate, now));
+        // The follower's next pull says how long it really is.
+        follower.inspect(|rate| {
+            self.follower_resumes_at.set(now + Duration::from_secs_f64(bytes as f64 / *rate as f64))
+        });
+    }
+}
+
+/// For bytes that a follower has received.
+pub fn pay_as_follower(core: &CoreContext, replica: &Replica, bytes: usize) {
+    let (log, node_id) = (replica.log(), core.node_id());
+    if log.config().throttled_followers.contains(log.id().partition, node_id)
+        && replica.partition().is_some_and(|it| !it.isr.contains(&node_id))
+        && let Some(rate) = limited(core.settings().follower_throttle)
+    {
+        core.node.follower_throttle.pay(bytes, rate, core.runtime.now());
+    }
+}
+
+pub fn tell_leader(core: &CoreContext, pull: &mut Pull) {
+    if let Some(rate) = limited(core.settings().follower_throttle) {
+        let wait = core.node.follower_throttle.wait(rate, core.runtime.now());
+        (pull.throttle_rate, pull.throttle_wait_ms) =
+            (rate, wait.as_millis().min(u32::MAX.into()) as u32);
+    }
+}
