@@ -19,10 +19,18 @@ pub fn examine(bootstrap: &[Address], security: &Security) -> Vec<Finding> {
     else {
         return Vec::new();
     };
+    // Without a controller, a broker goes on telling what it last knew.
+    if let Err(error) = cluster.nodes().quorum() {
+        let detail = format!("no controller vouches for what the broker says of them: {error}");
+        return vec![Finding::unknown("offline", &detail)];
+    }
     let health = match cluster.topics().list() {
         Ok(topics) => Health::of(&mut cluster, &topics, true),
         Err(error) => return vec![Finding::unknown("offline", &error.to_string())],
     };
+    let lacking = Vec::from_iter(
+        health.under_replicated.iter().filter(|it| it.has_lost_a_replica()).cloned(),
+    );
     let finding = |check, partitions: Option<&Vec<_>>, what, grade: fn(Finding) -> Finding| {
         match partitions {
             None => Finding::unknown(
@@ -46,7 +54,7 @@ pub fn examine(bootstrap: &[Address], security: &Security) -> Vec<Finding> {
             Finding::problem(it.check, it.detail, REMEDY)
         }),
         finding("min_isr", health.under_min_isr.as_ref(), "refuse acks=all", |it| it.warn(REMEDY)),
-        finding("replicas", Some(&health.under_replicated), "lack a replica", |it| it.warn(REMEDY)),
+        finding("replicas", Some(&lacking), "lack a replica", |it| it.warn(REMEDY)),
         finding("moves", health.moving.as_ref(), "are moving", |it| it),
     ]
 }

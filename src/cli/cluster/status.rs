@@ -1,10 +1,12 @@
 //! `corelog cluster status`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 
 use crate::cli::output::{Output, cell, escape, joined, warn};
-use crate::client::{Cluster, Cordon, Health, PartitionState};
+use crate::client::{Cluster, Cordon, Health, NodeInfo, PartitionState};
 
 /// The table shows only so many. JSON has them all.
 const PARTITIONS_SHOWN: usize = 20;
@@ -32,22 +34,25 @@ struct Node {
 }
 
 pub fn show(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()> {
-    let ((cluster_id, nodes), topics) = (cluster.nodes().list()?, cluster.topics().list()?);
     let quorum = cluster
         .nodes()
         .quorum()
         .map_err(|error| warn(&format!("what follows may be out of date: {error}")))
         .ok();
+    // This may wait long for a node that has just frozen, so the rest is asked afterwards.
+    let mut drained = BTreeMap::new();
+    for NodeInfo { id, .. } in
+        cluster.nodes().list()?.1.into_iter().filter(|it| it.is_active && quorum.is_some())
+    {
+        drained.extend(cluster.broker_configs().cordon(id).ok().map(|it| (id, it == Cordon::Node)));
+    }
+    let ((cluster_id, nodes), topics) = (cluster.nodes().list()?, cluster.topics().list()?);
     let health = Health::of(cluster, &topics, quorum.is_some());
     let partitions = || topics.iter().flat_map(|topic| &topic.partitions);
     let nodes = nodes.into_iter().map(|it| Node {
         node: it.id,
         active: it.is_active,
-        drained: (it.is_active && quorum.is_some())
-            .then(|| {
-                cluster.broker_configs().cordon(it.id).ok().map(|cordon| cordon == Cordon::Node)
-            })
-            .flatten(),
+        drained: drained.get(&it.id).copied(),
         voter: quorum
             .as_ref()
             .map(|quorum| quorum.current_voters.iter().any(|voter| voter.replica_id == it.id)),

@@ -3,7 +3,6 @@
 use serde::Serialize;
 
 use crate::client::{ClientError, Cluster, Result, Topic};
-use crate::protocol::metadata::MetadataResponsePartition;
 
 /// Where a partition is.
 #[derive(Clone, Serialize)]
@@ -13,6 +12,20 @@ pub struct PartitionState {
     pub leader: Option<i32>,
     pub replicas: Vec<i32>,
     pub in_sync_replicas: Vec<i32>,
+    /// How many of the replicas a move is adding, if it is on the move.
+    #[serde(skip)]
+    new_replicas: Option<usize>,
+}
+
+impl PartitionState {
+    fn settled_replicas(&self) -> usize {
+        self.replicas.len().saturating_sub(self.new_replicas.unwrap_or(0))
+    }
+
+    /// Whether it is under-replicated for some other reason than a move.
+    pub fn has_lost_a_replica(&self) -> bool {
+        self.leader.is_none() || self.in_sync_replicas.len() < self.settled_replicas()
+    }
 }
 
 /// A list is `None` if the cluster would not say.
@@ -28,37 +41,41 @@ pub struct Health {
     pub moving: Option<Vec<PartitionState>>,
 }
 
-fn states(
-    topics: &[Topic],
-    wanted: impl Fn(&Topic, &MetadataResponsePartition) -> bool,
-) -> Vec<PartitionState> {
-    let all = topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)));
-    let states = all.filter(|(topic, it)| wanted(topic, it)).map(|(topic, it)| PartitionState {
-        topic: topic.name.to_string(),
-        partition: it.partition_index,
-        leader: (it.leader_id >= 0).then_some(it.leader_id),
-        replicas: it.replica_nodes.to_vec(),
-        in_sync_replicas: it.isr_nodes.to_vec(),
-    });
-    states.collect()
-}
-
 impl Health {
     /// Only a controller knows of moves, and the question would wait for one.
     pub fn of(cluster: &mut Cluster, topics: &[Topic], has_controller: bool) -> Self {
-        let under_replicated =
-            states(topics, |_, it| it.leader_id < 0 || it.isr_nodes.len() < it.replica_nodes.len());
-        let moves = has_controller.then(|| cluster.reassignments().list().ok()).flatten();
+        let moves =
+            has_controller.then(|| cluster.reassignments().count_new_replicas().ok()).flatten();
+        let all = topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)));
+        let all = Vec::from_iter(all.map(|(topic, it)| {
+            PartitionState {
+                topic: topic.to_string(),
+                partition: it.partition_index,
+                leader: (it.leader_id >= 0).then_some(it.leader_id),
+                replicas: it.replica_nodes.to_vec(),
+                in_sync_replicas: it.isr_nodes.to_vec(),
+                new_replicas: moves
+                    .as_ref()
+                    .and_then(|moves| moves.get(&(topic.clone(), it.partition_index)).copied()),
+            }
+        }));
+        let those = |wanted: fn(&&PartitionState) -> bool| {
+            Vec::from_iter(all.iter().filter(wanted).cloned())
+        };
         Self {
-            partition_count: topics.iter().map(|it| it.partitions.len()).sum(),
-            offline: states(topics, |_, it| it.leader_id < 0),
-            under_min_isr: under_min_isr(cluster, &under_replicated).ok(),
-            moving: moves.map(|moves| {
-                states(topics, |topic, it| {
-                    moves.contains_key(&(topic.name.clone(), it.partition_index))
-                })
+            partition_count: all.len(),
+            offline: those(|it| it.leader.is_none()),
+            under_replicated: those(|it| {
+                it.leader.is_none() || it.in_sync_replicas.len() < it.replicas.len()
             }),
-            under_replicated,
+            under_min_isr: under_min_isr(
+                cluster,
+                &those(|it| it.leader.is_some() && it.has_lost_a_replica()),
+            )
+            .ok(),
+            moving: moves.map(|_| those(|it| it.new_replicas.is_some())),
         }
     }
 }
@@ -75,8 +92,7 @@ fn under_min_isr(
         };
         let min_isr = settings.iter().find(|it| it.name == "min.insync.replicas");
         let min_isr = min_isr.and_then(|it| it.value.as_ref()?.parse().ok()).unwrap_or(1);
-        let refuses =
-            |it: &&PartitionState| it.leader.is_some() && it.in_sync_replicas.len() < min_isr;
+        let refuses = |it: &&PartitionState| it.in_sync_replicas.len() < min_isr;
         found.extend(partitions.iter().filter(refuses).cloned());
     }
     Ok(found)

@@ -6,7 +6,9 @@ use crate::client::{Cluster, Result, check};
 use crate::protocol::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
 };
-use crate::protocol::list_partition_reassignments::ListPartitionReassignmentsRequest;
+use crate::protocol::list_partition_reassignments::{
+    ListPartitionReassignmentsRequest, OngoingPartitionReassignment,
+};
 use crate::protocol::{Nodes, Str};
 
 /// A partition and the replicas that it is to have.
@@ -51,19 +53,33 @@ impl<'a> ReassignmentAdmin<'a> {
 
     /// The replicas that each partition on the move will end with.
     pub fn list(&mut self) -> Result<BTreeMap<(Str, i32), Nodes>> {
+        self.each(|it| {
+            it.replicas
+                .iter()
+                .copied()
+                .filter(|node| !it.removing_replicas.contains(node))
+                .collect()
+        })
+    }
+
+    /// How many replicas each partition on the move is gaining.
+    pub fn count_new_replicas(&mut self) -> Result<BTreeMap<(Str, i32), usize>> {
+        self.each(|it| it.adding_replicas.len())
+    }
+
+    fn each<T>(
+        &mut self,
+        describe: fn(&OngoingPartitionReassignment) -> T,
+    ) -> Result<BTreeMap<(Str, i32), T>> {
         let request = ListPartitionReassignmentsRequest { topics: None, ..Default::default() };
         self.cluster.retry(|cluster| {
             let reply = cluster.call_controller(&request)?;
             check(reply.error_code, reply.error_message.as_deref())?;
             let moves = reply.topics.iter().flat_map(|topic| {
-                topic.partitions.iter().map(|it| {
-                    let kept = it
-                        .replicas
-                        .iter()
-                        .copied()
-                        .filter(|node| !it.removing_replicas.contains(node));
-                    ((topic.name.clone(), it.partition_index), kept.collect())
-                })
+                topic
+                    .partitions
+                    .iter()
+                    .map(|it| ((topic.name.clone(), it.partition_index), describe(it)))
             });
             Ok(moves.collect())
         })

@@ -10,25 +10,49 @@ const CREDIT: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub struct SharedRate {
     /// In bytes a second.
-    rate: AtomicU64,
+    setting: AtomicU64,
     /// By when all that has been sent is paid for, in nanoseconds.
     paid_at: AtomicU64,
 }
 
 impl SharedRate {
-    /// How long until more may be sent. A debt does not outlast a change of the rate.
-    pub fn wait(&self, rate: u64, now: Duration) -> Duration {
-        if self.rate.swap(rate, Relaxed) != rate {
+    /// Takes the setting as it stands, and gives the rate unless there is no limit. A debt does not
+    /// outlast a change.
+    pub fn follow(&self, setting: u64, now: Duration) -> Option<u64> {
+        if self.setting.load(Relaxed) != setting {
+            self.setting.store(setting, Relaxed);
             self.paid_at.store(now.as_nanos() as u64, Relaxed);
         }
+        (setting < i64::MAX as u64).then_some(setting.max(1))
+    }
+
+    /// How long until more may be sent.
+    pub fn wait(&self, now: Duration) -> Duration {
         Duration::from_nanos(self.paid_at.load(Relaxed)).saturating_sub(now)
     }
 
-    /// The rate must not be 0.
+    /// At the rate that [`SharedRate::follow`] has given.
     pub fn pay(&self, bytes: usize, rate: u64, now: Duration) {
-        self.wait(rate, now);
+        // The setting may have changed while they were being read.
+        if self.setting.load(Relaxed).max(1) != rate {
+            return;
+        }
         let cost = (bytes as u64).saturating_mul(1_000_000_000) / rate;
         self.paid_at.fetch_max(now.saturating_sub(CREDIT).as_nanos() as u64, Relaxed);
         self.paid_at.fetch_add(cost, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_debt_ends_with_its_throttle() {
+        let (shared, now) = (SharedRate::default(), Duration::from_secs(1));
+        shared.pay(50, shared.follow(10, now).unwrap(), now);
+        assert_eq!(shared.wait(now), Duration::from_secs(5));
+        assert_eq!([shared.follow(i64::MAX as u64, now), shared.follow(10, now)], [None, Some(10)]);
+        assert_eq!(shared.wait(now), Duration::ZERO);
     }
 }

@@ -15,8 +15,12 @@ pub const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 /// One read takes this part of a second's bytes, or else one batch.
 const READS_A_SECOND: u64 = 20;
 
-fn limited(rate: u64) -> Option<u64> {
-    (rate < i64::MAX as u64).then_some(rate.max(1))
+fn leader_rate(core: &CoreContext) -> Option<u64> {
+    core.node.leader_throttle.follow(core.settings().leader_throttle, core.runtime.now())
+}
+
+fn follower_rate(core: &CoreContext) -> Option<u64> {
+    core.node.follower_throttle.follow(core.settings().follower_throttle, core.runtime.now())
 }
 
 /// The leader's end of one link.
@@ -47,7 +51,7 @@ impl FeedThrottle {
     pub fn rates(&self, core: &CoreContext, replica: &Replica, follower: i32) -> Rates {
         let (config, partition) = (replica.log().config(), replica.log().id().partition);
         Rates(
-            limited(core.settings().leader_throttle)
+            leader_rate(core)
                 .filter(|_| config.throttled_leaders.contains(partition, core.node_id())),
             self.follower_rate
                 .get()
@@ -58,7 +62,7 @@ impl FeedThrottle {
     /// How long until a replica under these rates may be sent more.
     pub fn wait(&self, core: &CoreContext, Rates(leader, follower): Rates) -> Duration {
         let now = core.runtime.now();
-        let own = leader.map(|rate| core.node.leader_throttle.wait(rate, now));
+        let own = leader.map(|_| core.node.leader_throttle.wait(now));
         own.max(follower.map(|_| self.follower_resumes_at.get().saturating_sub(now)))
             .unwrap_or_default()
     }
@@ -78,15 +82,15 @@ pub fn pay_as_follower(core: &CoreContext, replica: &Replica, bytes: usize) {
     let (log, node_id) = (replica.log(), core.node_id());
     if log.config().throttled_followers.contains(log.id().partition, node_id)
         && replica.partition().is_some_and(|it| !it.isr.contains(&node_id))
-        && let Some(rate) = limited(core.settings().follower_throttle)
+        && let Some(rate) = follower_rate(core)
     {
         core.node.follower_throttle.pay(bytes, rate, core.runtime.now());
     }
 }
 
 pub fn tell_leader(core: &CoreContext, pull: &mut Pull) {
-    if let Some(rate) = limited(core.settings().follower_throttle) {
-        let wait = core.node.follower_throttle.wait(rate, core.runtime.now());
+    if let Some(rate) = follower_rate(core) {
+        let wait = core.node.follower_throttle.wait(core.runtime.now());
         (pull.throttle_rate, pull.throttle_wait_ms) =
             (rate, wait.as_millis().min(u32::MAX.into()) as u32);
     }

@@ -130,3 +130,33 @@ fn the_wrong_broker_names_the_leader_and_its_address() {
             .is_empty()
     );
 }
+
+#[test]
+fn a_move_is_no_trouble_and_a_cluster_without_a_controller_is_not_called_sound() {
+    let (_launches, mut brokers, _) = spread();
+    let (cli, leader) = (Cli::at(brokers[0].address()), leader_of(&brokers[0], 0) + 1);
+    (0..3).for_each(|_| drop(cli.spawn("produce t --partition 0", "a".repeat(9000)).succeeds()));
+    cli.run("topic alter t --set leader.replication.throttled.replicas=*");
+    cli.run("cluster config --set leader.replication.throttled.rate=1");
+    let _drain = cli.spawn(&format!("cluster drain {leader}"), "");
+    let status = wait_for("the move", || {
+        Some(cli.json("cluster status")).filter(|it| it["moving"] != json!([]))
+    });
+    assert_eq!(
+        (&status["moving"][0]["partition"], &status["under_min_isr"]),
+        (&json!(0), &json!([]))
+    );
+    let report = cli.run("doctor");
+    assert!(
+        report.contains("1 of 3 partitions are moving") && report.contains("Warnings: 0."),
+        "{report}"
+    );
+
+    brokers.drain(1..).for_each(Broker::kill);
+    wait_for("the controller to go", || {
+        (Port::of(&brokers[0]).get("/readyz/rolling").1.contains("no controller")).then_some(())
+    });
+    let mut doctor = cli.spawn("doctor", "");
+    wait_for("the doctor", || doctor.child.try_wait().unwrap());
+    assert!(doctor.read("stdout").contains("no controller vouches"));
+}
