@@ -81,12 +81,7 @@ struct Run<'a> {
 
 pub fn run(plan: Plan) -> Coverage {
     let (sim, mut rng) = (Sim::new(plan.seed), Rng::with_seed(!plan.seed));
-    let throttled = if plan.seed % 4 == 3 { "*" } else { "" };
-    let changes = [
-        ("leader.replication.throttled.replicas", throttled.into()),
-        ("follower.replication.throttled.replicas", throttled.into()),
-        ("leader.replication.throttled.rate", "200KB".into()),
-        ("follower.replication.throttled.rate", "150KB".into()),
+    let mut changes = vec![
         ("journal.direct.bytes", pick(&mut rng, &["1", "2000", "1GiB", "1GiB"]).into()),
         ("checkpoint.interval.ms", pick(&mut rng, &["1s", "1min"]).into()),
         ("tail.cache.bytes", pick(&mut rng, &["0", "1MiB"]).into()),
@@ -96,6 +91,14 @@ pub fn run(plan: Plan) -> Coverage {
         // Its nodes must then log in to each other.
         ("security.protocol", pick(&mut rng, &["PLAINTEXT", "SASL_PLAINTEXT"]).into()),
     ];
+    if plan.seed % 4 == 2 {
+        changes.extend([
+            ("leader.replication.throttled.replicas", "*".into()),
+            ("follower.replication.throttled.replicas", "*".into()),
+            ("leader.replication.throttled.rate", "200KB".into()),
+            ("follower.replication.throttled.rate", "150KB".into()),
+        ]);
+    }
     let world = World::new(&sim, &plan.layout, &changes);
     for drive in world.nodes.iter().flat_map(Node::drives) {
         drive.set_latency(Duration::from_micros(pick(&mut rng, &[100, 200, 2000])));
