@@ -15,6 +15,7 @@ import commits
 import footprint
 import jetstream
 import latency
+import rebalance
 import replication
 import report
 import scaling
@@ -51,7 +52,7 @@ SCENARIOS = {
     "cores": throughput.cores,
 }
 # These run only when they are named.
-OPTIONAL = {"nats": jetstream.durable_peer}
+OPTIONAL = {"nats": jetstream.durable_peer, "rebalance": rebalance.grow_and_shrink}
 KNOWN = SCENARIOS | OPTIONAL
 QUICK = ("large", "small", "partitions", "steady")
 SAMPLES = CACHE / "perf-samples.json"

@@ -15,6 +15,8 @@ use crate::io::Secret;
 use crate::io::shared_port::ADDRESS_SUFFIX;
 use crate::io::tls::ClientAuth;
 
+const RACK_AWARE: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+
 /// A row of the table of the broker's settings.
 pub(super) struct BrokerSetting {
     pub name: &'static str,
@@ -158,14 +160,30 @@ settings! {
     "peer.ssl.key.file" => peer_key_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// A PEM file of the authorities that sign nodes' certificates. Whoever they have signed for is taken for a node.
     "peer.ssl.ca.file" => peer_authorities_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// Whether links between nodes must use TLS. With false they use it where both ends can, so that it can be turned on one node at a time.
+    "peer.ssl.required" => peer_tls_required: bool = "true", Flag;
     /// This broker's rack or zone. A partition's replicas are spread over as many as there are.
     "broker.rack" => rack: Option<String> = "off", Kind::Optional(&Kind::Name);
+    /// Whether a consumer with client.rack reads from an in-sync replica in its rack, or always from the leader.
+    "replica.selector.class" => replica_selector: &'static str = "org.apache.kafka.common.replica.RackAwareReplicaSelector", Kind::OneOf(&[RACK_AWARE, "org.apache.kafka.common.replica.LeaderSelector"]);
+    /// Whether replicas and leaders move unasked between nodes, drives and cores. With false, `corelog cluster rebalance` still works.
+    "balance.enable" => balance_enable: bool = "true", Flag;
+    /// Whether no such move may begin at all. `corelog cluster rebalance --pause` sets it.
+    "balance.paused" => balance_paused: bool = "false", Flag;
+    /// How often load is measured. Moves begin when the cluster has been healthy for twice as long.
+    "balance.interval.ms" => balance_interval: Duration = "10s", Millis(100, INT);
+    /// A node that has been away for this long has its replicas rebuilt on others.
+    "balance.node.timeout.ms" => balance_node_timeout: Duration = "15min", Millis(1000, LONG);
+    /// A difference in traffic between two nodes, drives or cores that is smaller than this moves nothing.
+    "balance.min.bytes.per.second" => balance_rate_floor: u64 = "2MiB", Size(1, LONG);
     /// The controller moves partitions away from a broker that has been silent for this long.
     "broker.session.timeout.ms" => session_timeout: Duration = "2s", Millis(1000, INT);
     /// The bytes a second that this node's throttled leaders send to followers that are not in sync.
     "leader.replication.throttled.rate" => leader_throttle: u64 = "9223372036854775807", Size(0, LONG);
     /// The bytes a second that this node's throttled followers copy while they are not in sync.
     "follower.replication.throttled.rate" => follower_throttle: u64 = "9223372036854775807", Size(0, LONG);
+    /// The bytes a second that this node copies between its own drives.
+    "replica.alter.log.dirs.io.max.bytes.per.second" => drive_throttle: u64 = "9223372036854775807", Size(0, LONG);
     /// A follower leaves the in-sync set when it has not caught up for this long.
     "replica.lag.time.max.ms" => replica_lag_time_max: Duration = "10s", Millis(1000, LONG);
     /// Whether the controller gives partitions back to their first replicas.
@@ -385,6 +403,16 @@ impl Settings {
         problems.note(self.metrics_profile());
         problems.note(TopicConfig::resolve(&self.topic_defaults, &Overrides::default()).check());
         problems.finish()
+    }
+
+    /// Whether consumers are sent to replicas in their own racks.
+    pub fn reads_by_rack(&self) -> bool {
+        self.replica_selector == RACK_AWARE
+    }
+
+    /// Whether any could be sent to this node.
+    pub fn serves_own_rack(&self) -> bool {
+        self.rack.is_some() && self.reads_by_rack()
     }
 
     /// A node's address as `voters` gives it.

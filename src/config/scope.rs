@@ -64,6 +64,12 @@ const CLUSTER: &[(&str, Option<Safer>)] = &[
     ("broker.session.timeout.ms", None),
     ("auto.leader.rebalance.enable", None),
     ("leader.imbalance.check.interval.seconds", None),
+    ("replica.selector.class", None),
+    ("balance.enable", Some(Safer::Word("false"))),
+    ("balance.paused", Some(Safer::Word("true"))),
+    ("balance.interval.ms", None),
+    ("balance.node.timeout.ms", Some(Safer::Higher)),
+    ("balance.min.bytes.per.second", None),
 ];
 
 /// Beside these, every default for topics and every `group.` setting is shared.
@@ -75,13 +81,14 @@ const SHARED: [&str; 4] = [
 ];
 
 /// None of these can keep out the request that would undo it, as a limit on requests could.
-const NODE: [&str; 7] = [
+const NODE: [&str; 8] = [
     "fetch.max.bytes",
     "follower.replication.throttled.rate",
     "leader.replication.throttled.rate",
     "log.cleaner.backoff.ms",
     "log.retention.check.interval.ms",
     "max.incremental.fetch.session.cache.slots",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
     "replica.lag.time.max.ms",
 ];
 

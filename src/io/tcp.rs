@@ -1,6 +1,6 @@
 //! The real [`Network`]: a link is a TCP connection, and a frame has four bytes of length first.
 
-use std::cell::RefCell;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, Write};
@@ -21,6 +21,8 @@ use super::tls::{Certificates, Session};
 use super::{Acceptor, ByteStream, Chunk, Op, blocking};
 
 const LENGTH_BYTES: usize = 4;
+/// The first byte of TLS. A hello is short, so the first byte of its length is 0.
+const TLS_HANDSHAKE: u8 = 22;
 const READ_BYTES_MIN: usize = 16 << 10;
 /// A frame's length is believed only this far beyond what has arrived of it.
 const READ_AHEAD_BYTES: usize = 8 << 20;
@@ -37,14 +39,22 @@ enum Port {
     Shared(SharedPort),
 }
 
+/// TLS between nodes.
+#[derive(Clone)]
+pub struct PeerTls {
+    pub certificates: Arc<Certificates>,
+    /// If not, a node that does not speak it is spoken to in plain text.
+    pub is_required: bool,
+}
+
 /// The real network between nodes.
 pub struct Tcp {
     port: Option<Rc<Port>>,
-    tls: Option<Arc<Certificates>>,
+    tls: Option<PeerTls>,
 }
 
 impl Tcp {
-    pub fn new(socket: Option<PeerSocket>, tls: Option<Arc<Certificates>>) -> Self {
+    pub fn new(socket: Option<PeerSocket>, tls: Option<PeerTls>) -> Self {
         let port = socket.map(|PeerSocket { listener, clients }| match clients {
             Some(clients) => Port::Shared(SharedPort::new(listener, clients)),
             None => Port::Own(Listener::new(listener)),
@@ -58,12 +68,22 @@ impl Network for Tcp {
         let (shared, tls) = (address.strip_suffix(ADDRESS_SUFFIX), self.tls.clone());
         let (address, is_shared) = (shared.unwrap_or(address).to_owned(), shared.is_some());
         Box::pin(async move {
-            let mut stream = connect(resolve(address.clone()).await?).await?;
-            if is_shared {
-                stream.write_all(&[PREAMBLE])?;
-            }
+            let open = async |tls| {
+                let mut stream = connect(resolve(address.clone()).await?).await?;
+                if is_shared {
+                    stream.write_all(&[PREAMBLE])?;
+                }
+                TcpLink::over(stream, tls)
+            };
+            let Some(PeerTls { certificates, is_required }) = tls else {
+                return Ok(open(None).await? as _);
+            };
             let host = address.rsplit_once(':').unwrap_or_default().0.trim_matches(['[', ']']);
-            TcpLink::over(stream, tls.map(|tls| tls.connect(host)).transpose()?)
+            let link = open(Some(certificates.connect(host)?)).await?;
+            // A node without TLS closes at once. One with a bad certificate gets no second chance.
+            let is_plain = !is_required
+                && link.handshake().await.is_err_and(|it| it.kind() != ErrorKind::InvalidData);
+            Ok(if is_plain { open(None).await? } else { link } as _)
         })
     }
 
@@ -75,14 +95,58 @@ impl Network for Tcp {
                 Port::Own(listener) => listener.accept().await?.0,
                 Port::Shared(port) => port.accept_node().await?,
             };
-            TcpLink::over(stream, tls.map(|tls| tls.accept()).transpose()?)
+            Ok(match tls {
+                Some(PeerTls { certificates, is_required: false }) => {
+                    let stream = Cell::new(Some(stream));
+                    Rc::new(Undecided { stream, certificates, link: Rc::default() }) as Rc<dyn Link>
+                }
+                tls => TcpLink::over(stream, tls.map(|it| it.certificates.accept()).transpose()?)?,
+            })
         })
     }
 
     fn adopt(&self, detached: DetachedLink) -> io::Result<Rc<dyn Link>> {
         let (stream, tls) =
             *detached.downcast().expect("a detached stays within its kind of network");
-        TcpLink::over(stream, tls)
+        Ok(TcpLink::over(stream, tls)?)
+    }
+}
+
+/// An accepted link, whose first byte says whether it is TLS. Its first use must be a receive.
+struct Undecided {
+    stream: Cell<Option<TcpStream>>,
+    certificates: Arc<Certificates>,
+    link: Rc<OnceCell<Rc<TcpLink>>>,
+}
+
+impl Link for Undecided {
+    fn send(&self, frame: VecDeque<Chunk>) -> Op<()> {
+        let unready = || Box::pin(async { Err(ErrorKind::NotConnected.into()) }) as Op<()>;
+        self.link.get().map_or_else(unready, |link| link.send(frame))
+    }
+
+    fn receive(&self, max_bytes: usize) -> Op<Bytes> {
+        let (stream, link) = (self.stream.take(), self.link.clone());
+        let certificates = self.certificates.clone();
+        Box::pin(async move {
+            if let Some(stream) = stream {
+                stream.set_nonblocking(true)?;
+                Ring::current().readiness(&Rc::new(stream.try_clone()?), libc::POLLIN).await?;
+                let mut first = [0];
+                stream.peek(&mut first)?;
+                let tls = (first == [TLS_HANDSHAKE]).then(|| certificates.accept()).transpose()?;
+                let _ = link.set(TcpLink::over(stream, tls)?);
+            }
+            link.get().ok_or(ErrorKind::NotConnected)?.receive(max_bytes).await
+        })
+    }
+
+    fn subject(&self) -> Option<String> {
+        self.link.get()?.subject()
+    }
+
+    fn detach(self: Rc<Self>) -> io::Result<DetachedLink> {
+        self.link.get().ok_or(ErrorKind::NotConnected)?.clone().detach()
     }
 }
 
@@ -117,7 +181,7 @@ struct Stream {
 }
 
 impl TcpLink {
-    fn over(stream: TcpStream, tls: Option<Box<Session>>) -> io::Result<Rc<dyn Link>> {
+    fn over(stream: TcpStream, tls: Option<Box<Session>>) -> io::Result<Rc<Self>> {
         // Without these, a link that was cut for a while would stay stuck in its back-off.
         let second = Duration::from_secs(1);
         let probes = TcpKeepalive::new().with_time(second).with_interval(second);
@@ -125,6 +189,10 @@ impl TcpLink {
         SockRef::from(&stream).set_tcp_user_timeout(Some(SILENCE_MAX))?;
         let stream = Stream { socket: Socket::new(stream, tls)?, buffer: BytesMut::new() };
         Ok(Rc::new(Self(Rc::new(RefCell::new(stream)))))
+    }
+
+    async fn handshake(&self) -> io::Result<()> {
+        poll_fn(|context| self.0.borrow_mut().socket.poll_handshake(context)).await
     }
 }
 

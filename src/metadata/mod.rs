@@ -1,6 +1,7 @@
 //! What the cluster knows about its nodes and topics, as a pure state machine: the [`controller`] turns
 //! requests into [`Record`]s, and [`Image::apply`] turns records into the next [`Image`].
 
+pub mod balance;
 pub mod controller;
 mod groups;
 mod image;

@@ -29,7 +29,7 @@ messages! {
         leader_epoch: LeaderEpoch,
         /// Rises with every change to the partition.
         partition_epoch: i32,
-        /// On each of its brokers, the owning core is `slot % cores`.
+        /// On each of its brokers, it starts on the core `slot % cores`.
         slot: u32,
         /// The high watermark stands still while `isr` is smaller. It is here, and not only in the
         /// settings, so that the leader and the controller cannot disagree on it.
@@ -50,12 +50,18 @@ messages! {
         /// The replicas that are counted on for records that they may not have synced,
         /// because the topic is or was relaxed.
         unsynced: Nodes [0.., tag 7],
+        /// Whether an operator has chosen its place, so that only the loss of a node moves it.
+        is_pinned: bool [0.., tag 8],
+        /// Whether the reassignment under way is the balancer's.
+        is_balancing: bool [0.., tag 9],
     }
 
     /// A replica's copy to another directory of its broker, while it is under way.
     pub struct Transfer {
         node_id: i32,
         directory: Uuid,
+        /// Whether it is the balancer's.
+        is_balancing: bool [0.., tag 0],
     }
 
     /// Where a replica's log ends, by which an election finds the longest.

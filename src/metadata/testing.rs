@@ -5,6 +5,7 @@ use std::cell::Cell;
 use super::controller::{self, Context, Standing};
 use super::{Image, Record};
 use crate::config::Config;
+use crate::protocol::balance::Plan;
 use crate::protocol::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
 use crate::protocol::delete_topics::DeleteTopicsRequest;
 use crate::protocol::peer::{JoinRequest, OpenDirectory, RegisterRequest};
@@ -19,6 +20,7 @@ pub struct Cluster {
     pub cores: usize,
     pub directories: Vec<Uuid>,
     pub standing: Standing,
+    pub plan: Plan,
     /// The records since the first broker started.
     pub log: Vec<Record>,
     ids: Cell<u64>,
@@ -58,6 +60,7 @@ impl Cluster {
             cores: 2,
             directories,
             standing: Standing::default(),
+            plan: Plan::default(),
             log: Vec::new(),
             ids: Cell::new(0),
         }
@@ -72,6 +75,7 @@ impl Cluster {
             node_id: NODE,
             failed_directories: &[],
             quorum: &self.standing,
+            plan: &self.plan,
             settings: self.image.effective_settings().settings(),
             new_id: &new_id,
             new_key: &|| [7; 32],

@@ -122,8 +122,17 @@ impl Leadership {
         self.partition.is_under_min_isr()
     }
 
-    pub fn has_in_sync(&self, node: i32) -> bool {
-        self.partition.isr.contains(&node)
+    /// Whether the high watermark waits for this follower.
+    pub fn awaits(&self, node: i32) -> bool {
+        self.followers.iter().any(|it| it.node == node && (it.close || self.is_in_sync(it)))
+    }
+
+    /// The in-sync followers that are staying, and that a consumer at `offset` could read from.
+    pub fn holders_of(&self, offset: Offset) -> impl Iterator<Item = i32> {
+        let Partition { isr, removing, .. } = &*self.partition;
+        let holds = move |it: Position| (it.start..=it.durable_end).contains(&offset);
+        let holders = self.followers.iter().filter(move |it| it.position.is_some_and(holds));
+        holders.map(|it| it.node).filter(|node| isr.contains(node) && !removing.contains(node))
     }
 
     /// How far the high watermark may go, once the leader's own log is durable that far.

@@ -6,6 +6,7 @@
 
 mod api;
 mod apis;
+pub mod balance;
 pub mod consumer;
 mod decoder;
 mod encoder;

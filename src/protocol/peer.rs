@@ -33,6 +33,8 @@ pub mod purpose {
     pub const TOKEN: i8 = 5;
     /// One [`super::LagRequest`] for a leader, and its [`super::LagResponse`].
     pub const LAG: i8 = 6;
+    /// One [`crate::protocol::balance::NodeLoad`] follows the welcome.
+    pub const LOAD: i8 = 7;
 }
 
 messages! {
@@ -174,6 +176,11 @@ messages! {
         throttle_rate: u64 [0.., tag 0],
         /// How long its throttled replicas are to get nothing. Until that is 0, it repeats it.
         throttle_wait_ms: u32 [0.., tag 1],
+        /// The bytes a second that its drive can spare for replicas that are being moved to it, or 0
+        /// for no limit.
+        move_rate: u64 [0.., tag 2],
+        /// Whether consumers may be waiting for it to learn a new high watermark.
+        serves_consumers: bool [0.., tag 3],
     }
 
     /// A partition that a follower begins to fetch, and where its log ends.
@@ -212,6 +219,8 @@ messages! {
         from: i64,
         records: Records,
         diverging: Option<EpochEnd> [0.., tag 0],
+        /// With NOT_LEADER_OR_FOLLOWER, the leader's core that has the partition, if it is another.
+        owner: i32 [0.., tag 1] = -1,
     }
 
     /// Where an epoch ends in the leader's log.
@@ -326,6 +335,8 @@ messages! {
     pub struct TransferRequest {
         node_id: i32,
         dirs: Vec<AlterReplicaLogDir>,
+        /// Whether the balancer may move them again.
+        is_unpinned: bool [0.., tag 0],
     }
 
     /// Makes what an import needs, unless it is there.

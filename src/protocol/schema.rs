@@ -98,7 +98,8 @@ macro_rules! messages {
                     let _message = &mut message;
                     $(field!(
                         read_tag [$($($rule)*)?] _message.$field, version,
-                        |_tag| version.flexible && rng.bool(), Field::random(rng, version)
+                        |tag| version.flexible && tag < $crate::protocol::balance::OWN_TAGS && rng.bool(),
+                        Field::random(rng, version)
                     );)*
                     message
                 }

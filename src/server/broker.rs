@@ -16,8 +16,7 @@ use crate::config::{Config, Overrides, Problems, Settings, TopicConfig};
 use crate::io::cpu::Cpu;
 use crate::io::drive::{Drive, DriveError};
 use crate::io::mailbox::Mailbox;
-use crate::io::tcp::{PeerSocket, Tcp};
-use crate::io::tls::Certificates;
+use crate::io::tcp::{PeerSocket, PeerTls, Tcp};
 use crate::io::{Core, heap, system};
 use crate::shard::{self, Node, Shard};
 use crate::storage::Stats;
@@ -169,6 +168,7 @@ impl Broker {
             groups: Default::default(),
             leader_throttle: Default::default(),
             follower_throttle: Default::default(),
+            drive_throttle: Default::default(),
             storage: OnceLock::new(),
         });
         let mut broker = Self {
@@ -196,7 +196,7 @@ impl Broker {
         index: usize,
         cpu: Cpu,
         drives: Vec<Arc<Drive>>,
-        (peer_socket, peer_tls): (Option<PeerSocket>, Option<Arc<Certificates>>),
+        (peer_socket, peer_tls): (Option<PeerSocket>, Option<PeerTls>),
     ) -> anyhow::Result<()> {
         let (node, (ready, started)) = (self.node.clone(), mpsc::channel());
         let main = move |core: Rc<Core>| async move {

@@ -9,7 +9,7 @@ use super::{Endpoint, listener, resources};
 use crate::config::{Address, Listener, Settings};
 use crate::io::net;
 use crate::io::shared_port::ClientSide;
-use crate::io::tcp::PeerSocket;
+use crate::io::tcp::{PeerSocket, PeerTls};
 use crate::io::tls::{Certificates, ClientAuth};
 use crate::protocol::peer::Advertised;
 use crate::shard::Shard;
@@ -21,7 +21,7 @@ pub struct Ports {
     pub advertised: Address,
     pub named: Vec<Advertised>,
     pub peers: Option<PeerSocket>,
-    pub peer_tls: Option<Arc<Certificates>>,
+    pub peer_tls: Option<PeerTls>,
     pub metrics_tls: Option<Arc<Certificates>>,
     /// Where the main listener's clients come from, if other nodes share its port.
     shared: Option<ClientSide>,
@@ -59,7 +59,9 @@ impl Ports {
             }
         }
         let load = |(profile, client_auth)| Certificates::load_for_peers(profile, client_auth);
-        ports.peer_tls = settings.peer_tls()?.map(load).transpose()?;
+        let (certificates, is_required) =
+            (settings.peer_tls()?.map(load).transpose()?, settings.peer_tls_required);
+        ports.peer_tls = certificates.map(|certificates| PeerTls { certificates, is_required });
         let load = |profile| Certificates::load(profile, ClientAuth::None);
         ports.metrics_tls = settings.metrics_profile()?.map(load).transpose()?;
         ports.shared = settings.kraft.shares_port.then(ClientSide::default);
@@ -69,12 +71,15 @@ impl Ports {
         };
         ports.peers =
             listener.map(|listener| PeerSocket { listener, clients: ports.shared.clone() });
-        if let (Some(PeerSocket { listener: socket, .. }), None) = (&ports.peers, &ports.peer_tls) {
+        let is_open = ports.peer_tls.as_ref().is_none_or(|tls| !tls.is_required);
+        if let Some(PeerSocket { listener: socket, .. }) = ports.peers.as_ref().filter(|_| is_open)
+        {
+            let remedy = if ports.peer_tls.is_some() { "required" } else { "certificate.file" };
             let weakness = match settings.login_listeners().is_empty() {
                 false => "carries records and secrets unencrypted",
                 true => "takes anyone for a node of the cluster",
             };
-            gate::warn_if_exposed(socket, &format!("{weakness}; set peer.ssl.certificate.file"));
+            gate::warn_if_exposed(socket, &format!("{weakness}; set peer.ssl.{remedy}"));
         }
         Ok(ports)
     }
@@ -93,7 +98,8 @@ impl Ports {
 
     pub fn watch_certificates(&self, shard: &Rc<Shard>) {
         let of_clients = self.clients.iter().flat_map(|(_, gate)| &gate.tls);
-        for certificates in of_clients.chain(&self.peer_tls).chain(&self.metrics_tls) {
+        let of_peers = self.peer_tls.iter().map(|tls| &tls.certificates);
+        for certificates in of_clients.chain(of_peers).chain(&self.metrics_tls) {
             if let Err(error) = certificates.check_dates() {
                 tracing::warn!("{error}");
             }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures_util::future::{join, join_all};
 
 use super::background;
+use super::balance::Balancer;
 use super::cluster::{
     BrokerLifecycle, ClusterError, ClusterMonitor, MetadataPublisher, PeerListener, discovery,
     token,
@@ -53,10 +54,12 @@ pub async fn boot(shard: &Rc<Shard>) -> Result<(), BootError> {
         }
     };
     shard.call_all(start).await;
+    let host = shard.controller().host().expect("the node has joined the quorum").clone();
+    Balancer::start(shard.core(), host, shard.load_meter().clone(), shard.core_mover().clone());
     Ok(())
 }
 
-/// Like [`boot`], but nothing will expire, be compacted or be scrubbed.
+/// Like [`boot`], but nothing will expire, be compacted, be scrubbed or be balanced.
 pub async fn boot_without_background_work(shard: &Rc<Shard>) -> Result<(), BootError> {
     let roots: Vec<_> = shard.disks.iter().cloned().zip(shard.node.roots.iter().cloned()).collect();
     for (disk, root) in &roots {
@@ -68,6 +71,7 @@ pub async fn boot_without_background_work(shard: &Rc<Shard>) -> Result<(), BootE
         shard.feeds().clone(),
         shard.transaction_channel().clone(),
         shard.lag_channel(),
+        shard.load_meter().clone(),
     );
     let mut log = find_metadata(shard, &roots, &listener).await?;
     let (image, cluster_id) = (log.state().image.clone(), shard.node.storage().cluster_id);
@@ -106,6 +110,7 @@ fn join_quorum(shard: &Shard, log: MetadataLog, listener: Rc<PeerListener>) -> R
     let publisher =
         MetadataPublisher::start(core.clone(), host.clone(), shard.metadata().clone(), listener);
     controller.open(host.clone(), publisher.progress().clone());
+    shard.core_mover().open(publisher.progress().clone());
     if core.is_clustered() {
         ClusterMonitor::start(core, host);
     }

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::balance::{CoreMover, LoadMeter};
 use super::cluster::BrokerLifecycle;
 use super::context::{CoreContext, Message, Node, Parts};
 use super::controller::ControllerChannel;
@@ -42,6 +43,8 @@ pub struct Shard {
     transaction_channel: Rc<TransactionChannel>,
     metadata: Rc<MetadataFollower>,
     lag_meter: Rc<LagMeter>,
+    load_meter: Rc<LoadMeter>,
+    core_mover: Rc<CoreMover>,
     /// The first core alone has it, once it has booted.
     lifecycle: OnceCell<Rc<BrokerLifecycle>>,
 }
@@ -80,7 +83,7 @@ impl Shard {
             partitions.clone(),
             groups.clone(),
             channel.clone(),
-            queues,
+            queues.clone(),
         );
 
         let metadata = MetadataFollower::new(
@@ -99,6 +102,14 @@ impl Shard {
             feeds: FeedServer::new(core(), replicas.clone()),
             transaction_channel: channel,
             lag_meter: LagMeter::new(core(), stores.clone(), groups.clone()),
+            load_meter: LoadMeter::new(core(), stores.clone()),
+            core_mover: CoreMover::new(
+                core(),
+                stores.clone(),
+                partitions.clone(),
+                replicas.clone(),
+                queues,
+            ),
             lifecycle: OnceCell::new(),
             stores,
             partitions,
@@ -128,6 +139,9 @@ impl Shard {
             .with(&self.replicas)
             .with(&self.feeds)
             .with(&self.lag_meter)
+            .with(&self.load_meter)
+            .with(&self.core_mover)
+            .with(&self.owners)
             .with(&self.stores);
         self.calls.run(&parts).await;
     }
@@ -226,6 +240,7 @@ impl Shard {
             self.stores.clone(),
             self.replicas.clone(),
             self.requests.clone(),
+            self.core_mover.clone(),
         )
     }
 
@@ -237,6 +252,15 @@ impl Shard {
     /// What measures how far such offsets are behind.
     pub fn lag_channel(&self) -> LagChannel {
         LagChannel::new(self.core.clone(), self.lag_meter.clone())
+    }
+
+    /// What moves replicas between the broker's cores.
+    pub fn core_mover(&self) -> &Rc<CoreMover> {
+        &self.core_mover
+    }
+
+    pub(super) fn load_meter(&self) -> &Rc<LoadMeter> {
+        &self.load_meter
     }
 
     pub(super) fn core(&self) -> &Rc<CoreContext> {

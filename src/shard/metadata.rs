@@ -72,10 +72,15 @@ impl MetadataFollower {
             }
             self.apply_topic(topic, before, renewed, &mut dropped);
         }
+        self.core.owners.retain(&image, self.core.node_id());
         self.groups.apply_image(!changes.deleted.is_empty());
         self.transactions.apply_image(self.markers.clone());
         self.stores.remove(dropped);
         self.core.announce_image();
+    }
+
+    fn owns(&self, topic: &Topic, index: i32, partition: &Partition) -> bool {
+        self.core.owner(LogId { topic: topic.id, partition: index }, partition) == self.core.index
     }
 
     fn apply_topic(
@@ -89,7 +94,7 @@ impl MetadataFollower {
         for (index, partition) in topic.partitions.iter().enumerate() {
             let was = before.and_then(|before| Some((before, before.partitions.get(index)?)));
             let changed = renewed || was.is_none_or(|(_, was)| !Arc::ptr_eq(was, partition));
-            if !(changed || reconfigured) || self.core.owner(partition) != self.core.index {
+            if !(changed || reconfigured) || !self.owns(topic, index as i32, partition) {
                 continue;
             }
             if let Some((before, _)) = was {
@@ -128,7 +133,7 @@ impl MetadataFollower {
 
     fn block_new_copies(&self, topic: &Topic, before: Option<&Arc<Topic>>) {
         let (node, all) = (self.core.node_id(), topic.partitions.iter().zip(0..));
-        for (partition, index) in all.filter(|(it, _)| self.core.owner(it) == self.core.index) {
+        for (partition, index) in all.filter(|(it, index)| self.owns(topic, *index, it)) {
             let was = before.and_then(|before| before.partition(index));
             let is_new = |id: &Uuid| was.is_none_or(|was| was.copies_on(node).all(|it| it != *id));
             for directory in partition.copies_on(node).filter(is_new) {
@@ -160,7 +165,7 @@ impl MetadataFollower {
         let (was, id) =
             (&topic.partitions[index], LogId { topic: topic.id, partition: index as i32 });
         let node = self.core.node_id();
-        if self.core.owner(was) != self.core.index {
+        if !self.owns(topic, id.partition, was) {
             return;
         }
         if was.directory_on(node) != now.and_then(|now| now.directory_on(node)) {

@@ -10,6 +10,7 @@
 //! | `cluster` | `BrokerLifecycle` | the first core's dealings with other nodes |
 //! | `background` | | retention, compaction and the scrub |
 //! | [`stats`] | `StatsCollector` | the figures for a scrape |
+//! | `balance` | `Balancer` | measures load, moves replicas between cores, and keeps the controller's plan |
 //! | `metadata` | `MetadataFollower` | applies each image to the parts below |
 //! | `transfers` | `TransferManager` | moves replicas between drives |
 //! | `transactions` | [`TransactionHost`] | coordinators, verification and markers |
@@ -29,6 +30,7 @@
 #![deny(missing_docs)]
 
 mod background;
+mod balance;
 mod boot;
 mod cluster;
 mod context;
@@ -52,12 +54,13 @@ pub use context::Node;
 pub use controller::ControllerRequest;
 pub use coordinator::CoordinatorAccess;
 pub use front::Shard;
-pub use partitions::{Acks, Append, LeaderLog, Outcomes};
+pub use partitions::{Acks, Append, LeaderLog, Locality, Outcomes};
 pub use replica::check_epoch;
 pub use subscription::{BySlot, FetchShare, Fetched, Isolation, Poll, SubscriptionId, Want};
 #[cfg(feature = "unstable-internals")]
 pub use {
-    context::{CoreContext, Memory, Message, Storage},
+    balance::CoreMover,
+    context::{CoreContext, Memory, Message, Owners, Storage},
     controller::ControllerChannel,
     groups::GroupHost,
     partitions::PartitionHost,

@@ -18,7 +18,7 @@ use super::stores::Stores;
 use crate::metadata::{Partition, Topic};
 use crate::protocol::Uuid;
 use crate::protocol::peer::{Copied, PartitionKey, Report};
-use crate::storage::{self, LogId, Presence, Transfer};
+use crate::storage::{self, LogId, Presence, Transfer, TransferPace};
 
 const AT_ONCE: usize = 4;
 /// The wait before a report is sent again, and the most that followers are given to catch up.
@@ -36,6 +36,41 @@ pub struct TransferManager {
     controller: Rc<ControllerChannel>,
     waiting: RefCell<LinkedHashSet<LogId, FxBuildHasher>>,
     active: RefCell<FxHashSet<LogId>>,
+}
+
+/// One attempt's throttle, and its hold on produces, which ends with it.
+struct Pace<'a> {
+    manager: &'a TransferManager,
+    id: LogId,
+    route: Route,
+}
+
+impl TransferPace for Pace<'_> {
+    async fn copied(&self, bytes: usize) {
+        let (core, throttle) = (&self.manager.core, &self.manager.core.node.drive_throttle);
+        let rate = || throttle.follow(core.settings().drive_throttle, core.runtime.now());
+        rate().inspect(|rate| throttle.pay(bytes, *rate, core.runtime.now()));
+        while rate().is_some() && self.manager.route(self.id) == Some(self.route) {
+            match throttle.wait(core.runtime.now()) {
+                Duration::ZERO => return,
+                wait => core.runtime.sleep(wait.min(TIMEOUT / 10)).await,
+            }
+        }
+    }
+
+    async fn before_pause(&self) {
+        let core = &self.manager.core;
+        core.owners.hold_everywhere(&core.calls, self.id).await;
+    }
+}
+
+impl Drop for Pace<'_> {
+    fn drop(&mut self) {
+        let (core, id) = (&self.manager.core, self.id);
+        for other in 0..core.node.cores() {
+            core.calls.tell(&core.owners, other, move |owners| owners.release(id));
+        }
+    }
 }
 
 impl TransferManager {
@@ -107,15 +142,16 @@ impl TransferManager {
     async fn attempt(self: &Rc<Self>, id: LogId) -> bool {
         let Some(route) = self.route(id) else { return false };
         let Some(mut transfer) = self.transfer(id, route) else { return false };
-        let mut outcome = Ok(());
+        let (mut outcome, pace) = (Ok(()), Pace { manager: self, id, route });
         while outcome.is_ok() && self.route(id) == Some(route) {
             transfer.resume();
-            outcome = transfer.catch_up().await;
+            outcome = transfer.catch_up(&pace).await;
             if outcome.is_ok() && !self.request_switch(id, route, &transfer).await {
                 // The switch may still be made, so the copy must stay as it is.
                 return false;
             }
         }
+        drop(pace);
         transfer.finish().await;
         match outcome {
             Err(storage::Error::Offline) => return false,

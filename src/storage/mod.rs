@@ -41,12 +41,13 @@ pub use format::layout::LogId;
 pub use format::manifest::Manifest;
 pub use local::LocalLog;
 pub use log::{LogState, Presence, URGENT, Watcher};
-pub use maintenance::Transfer;
+pub use maintenance::{DetachedLog, Handover, Transfer, TransferPace};
 pub use read::{Found, Read, ReadLimit, Reader};
 pub use store::Store;
 pub use write::Leader;
 #[cfg(feature = "unstable-internals")]
 pub use {
+    dir::{Admitted, BackgroundBudget},
     edit::{LogRemover, Truncator},
     log::Log,
     maintenance::{Cleaner, Mover, Retention, Scrubber},

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::cache::TailCache;
 use super::decompressor::Decompressor;
-use super::dir::{Levels, Limits, LogDir, SharedDrive, SpaceAccount, Stats};
+use super::dir::{BackgroundBudget, Levels, Limits, LogDir, SharedDrive, SpaceAccount, Stats};
 use super::edit::{LogEditor, LogRemover, Truncator};
 use super::error::{Error, Result};
 use super::flush::{Backlog, Checkpointer, FlushScheduler, Flusher};
@@ -103,7 +103,7 @@ impl Store {
             retention: Retention::new(dir, logs, editor),
             cleaner: Cleaner::new(dir, logs, recorder, flusher, decompressor, rewriter),
             scrubber: Scrubber::new(dir, logs),
-            mover: Mover::new(dir, space, recorder, flusher, editor, truncator),
+            mover: Mover::new(dir, logs, space, recorder, flusher, editor, truncator),
             gauges: Gauges::new(space, recorder, (cache, ahead), writers, logs, flusher, direct),
             lifecycle: Lifecycle {
                 startup: Startup::new(dir, space, recorder, logs, backlog, checkpointer, editor),
@@ -206,7 +206,7 @@ impl Store {
         &self.scrubber
     }
 
-    /// For moves to and from another drive.
+    /// For moves to and from another drive or core.
     pub fn mover(&self) -> &Mover {
         &self.mover
     }
@@ -243,6 +243,11 @@ impl Store {
     /// The id of its data directory.
     pub fn drive_id(&self) -> Uuid {
         self.dir.status().drive().id()
+    }
+
+    /// The share of its drive for work that no producer waits for.
+    pub fn background(&self) -> &BackgroundBudget {
+        self.dir.background()
     }
 
     /// The bounds that it keeps to.

@@ -16,7 +16,7 @@ use crate::support::{
 
 const SEEDS: u64 = 8;
 
-/// Fields that exist only in versions which one of the two sides does not know.
+/// Fields that exist only in versions which one of the two sides does not know, or are corelog's own.
 fn unshared_fields(key: ApiKey) -> &'static [&'static str] {
     match key {
         ApiKey::OffsetCommit => &["commit_timestamp", "topic_id"],
@@ -24,6 +24,9 @@ fn unshared_fields(key: ApiKey) -> &'static [&'static str] {
         ApiKey::WriteTxnMarkers => &["transaction_version"],
         ApiKey::DescribeConfigs => &["is_default"],
         ApiKey::DescribeLogDirs => &["is_cordoned"],
+        ApiKey::AlterPartitionReassignments => &["balance_action"],
+        ApiKey::ListPartitionReassignments => &["wants_plan", "plan"],
+        ApiKey::AlterReplicaLogDirs => &["is_unpinned"],
         ApiKey::DeleteGroups => &["error_message"],
         ApiKey::InitProducerId => &[
             "enable_2_pc",

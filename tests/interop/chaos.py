@@ -1,6 +1,7 @@
 """Runs three corelog nodes under idempotent and transactional producers and their groups. It
 restarts each node in turn, then kills, pauses and partitions them, and checks the history.
 
+The consumers read from node 1's rack, and the balancer moves partitions between nodes and cores.
 Each node has a network namespace of its own. Needs Cargo, Go, a JDK, Maven, unshare, ip and nft.
 """
 
@@ -44,6 +45,12 @@ SETTINGS = {
     "transaction.state.log.num.partitions": "3",
     "group.initial.rebalance.delay.ms": "0",
     "leader.imbalance.check.interval.seconds": "5",
+}
+# So that short faults and the chance differences of a light load keep partitions moving.
+BALANCING = {
+    "balance.interval.ms": "300",
+    "balance.node.timeout.ms": "2s",
+    "balance.min.bytes.per.second": "100",
 }
 
 
@@ -140,8 +147,10 @@ def check_transactions(cluster: Cluster, producer: Member, reader: Member) -> st
 
 def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) -> None:
     directory, target = cluster.nodes[0].directory.parent, (cluster.address, TOPIC)
-    for topic in (TOPIC, TRANSACTIONS_TOPIC):
-        run([binary, "topic", "create", topic, f"--partitions={PARTITIONS}", "-b", cluster.address])
+    # Two replicas leave a node for one to move to.
+    for topic, factor in ((TOPIC, 3), (TRANSACTIONS_TOPIC, 2)):
+        shape = (f"--partitions={PARTITIONS}", f"--replication-factor={factor}")
+        run([binary, "topic", "create", topic, *shape, "-b", cluster.address])
     java_producer = java(
         "-XX:TieredStopAtLevel=1",
         "-Dlog4j2.level=WARN",
@@ -182,7 +191,7 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
         for node in cluster.nodes:
             assert isinstance(node, Corelog)
             node.stop()
-            node.binary = binary
+            node.binary, node.settings = binary, {**node.settings, **BALANCING}
             node.start()
             cluster.wait_until_whole(binary)
             wait_for_progress()
@@ -209,6 +218,10 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
     print(f"{len(history.acked):,} acknowledged, {len(final):,} kept, {len(history.read):,} read")
     print(f"{given_up} given up by their producers; nothing lost, doubled, reordered or skipped")
     print(transactions)
+    logs = "".join(node.log() for node in cluster.nodes)
+    waves, moves = logs.count("balancing the cluster"), logs.count("has moved to core")
+    print(f"the balancer started moves {waves} times, and {moves} replicas changed cores")
+    expect(seconds < 120 or min(waves, moves) > 0, "nothing was balanced")
 
 
 def main() -> None:
@@ -239,6 +252,7 @@ def main() -> None:
     ):
         for index, node in enumerate(cluster.nodes):
             node.launcher = switch.launcher(index)
+            node.settings = {**node.settings, "broker.rack": f"rack-{index + 1}"}
         try:
             cluster.start()
             cluster.wait_until_whole(binary)

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::client::{Cluster, Cordon, Move, NodeInfo};
 
-/// Nothing throttles a copy, so only so many run at once.
+/// A replica takes room on two nodes while it moves, so only so many move at once.
 const MOVES_AT_ONCE: usize = 256;
 const POLL: Duration = Duration::from_millis(250);
 

@@ -1,8 +1,9 @@
-//! `corelog cluster`: dev, status, config, drain, undrain, remove and rebuild.
+//! `corelog cluster`: dev, status, config, rebalance, drain, undrain, remove and rebuild.
 
 mod config;
 mod dev;
 mod drain;
+mod rebalance;
 mod rebuild;
 mod status;
 
@@ -27,6 +28,8 @@ enum Action {
     Status(CommonFlags),
     /// Show the settings in force and where each comes from, or change some while the nodes run
     Config(config::Arguments),
+    /// Show, run, pause or cancel the moves that balance the cluster
+    Rebalance(rebalance::Arguments),
     /// Move every replica off a node, and give it no new ones
     Drain {
         #[command(flatten)]
@@ -65,6 +68,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     match arguments.action {
         Action::Dev(arguments) => dev::run(arguments),
         Action::Config(arguments) => config::run(arguments),
+        Action::Rebalance(arguments) => rebalance::run(arguments),
         Action::Rebuild(arguments) => rebuild::run(arguments),
         Action::Status(CommonFlags { json, network }) => {
             network.run(|mut cluster, output| status::show(&mut cluster, output, json))

@@ -88,13 +88,13 @@ pub fn run(Arguments { action, node, json, network }: Arguments) -> Result<()> {
                     !moves.is_empty(),
                     "node {node} has no such replica; see `corelog topic describe`"
                 );
-                (carry_out(cluster, node, &moves)?, "It has them now.")
+                (carry_out(cluster, node, &moves, true)?, "It has them now.")
             }
             Action::Drain { .. } => {
                 (drain(cluster, node, &drives, place)?, "It is empty, and gets no new ones.")
             }
             Action::Fill { .. } => {
-                (carry_out(cluster, node, &plan_fill(&drives, place))?, "It has its share.")
+                (carry_out(cluster, node, &plan_fill(&drives, place), false)?, "It has its share.")
             }
             _ => (cordon(cluster, node, path, false).map(|()| 0)?, "It may get new ones."),
         };
@@ -163,7 +163,7 @@ fn drain(cluster: &mut Cluster, node: i32, drives: &[Drive], place: usize) -> Re
     loop {
         match plan_drain(&cluster.drives().list(node)?, place)? {
             moves if moves.is_empty() => return Ok(moved),
-            moves => moved += carry_out(cluster, node, &moves)?,
+            moves => moved += carry_out(cluster, node, &moves, false)?,
         }
     }
 }

@@ -16,9 +16,9 @@ const PROGRESS_PAUSE: Duration = Duration::from_secs(2);
 const STALL: Duration = Duration::from_secs(60);
 
 /// Says how many have arrived.
-pub fn carry_out(cluster: &mut Cluster, node: i32, moves: &Moves) -> Result<usize> {
+pub fn carry_out(cluster: &mut Cluster, node: i32, moves: &Moves, pins: bool) -> Result<usize> {
     check_room(&cluster.drives().list(node)?, moves)?;
-    cluster.drives().transfer(node, moves)?;
+    cluster.drives().transfer(node, moves, pins)?;
     let wanted: HashSet<_> =
         moves.iter().map(|(it, path)| (&*it.topic, it.partition, &**path)).collect();
     let (began, mut timer, mut due) = (Instant::now(), StallTimer::default(), Duration::ZERO);

@@ -70,8 +70,9 @@ impl<'a> DriveAdmin<'a> {
         Ok(reply.results.into_iter().map(Drive::from).collect())
     }
 
-    /// Starts to move each replica to the directory beside it, and does not wait.
-    pub fn transfer(&mut self, node: i32, moves: &[(Replica, Str)]) -> Result<()> {
+    /// Starts to move each replica to the directory beside it, and does not wait. If it `pins`
+    /// them, the balancer leaves them there.
+    pub fn transfer(&mut self, node: i32, moves: &[(Replica, Str)], pins: bool) -> Result<()> {
         let dirs = moves.iter().map(|(replica, path)| {
             let (name, partitions) = (replica.topic.clone(), vec![replica.partition]);
             AlterReplicaLogDir {
@@ -79,7 +80,7 @@ impl<'a> DriveAdmin<'a> {
                 topics: vec![AlterReplicaLogDirTopic { name, partitions }],
             }
         });
-        let request = AlterReplicaLogDirsRequest { dirs: dirs.collect() };
+        let request = AlterReplicaLogDirsRequest { dirs: dirs.collect(), is_unpinned: !pins };
         let reply = self.cluster.retry(|cluster| cluster.call(node, &request))?;
         reply.results.iter().flat_map(|topic| &topic.partitions).try_for_each(|it| {
             let is_cordoned = it.error_code == ErrorCode::INVALID_REPLICA_ASSIGNMENT;

@@ -6,6 +6,7 @@ use crate::client::{Cluster, Result, check};
 use crate::protocol::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
 };
+use crate::protocol::balance::{Plan, action};
 use crate::protocol::list_partition_reassignments::{
     ListPartitionReassignmentsRequest, OngoingPartitionReassignment,
 };
@@ -29,7 +30,7 @@ impl<'a> ReassignmentAdmin<'a> {
         Self { cluster }
     }
 
-    /// Starts the moves, and does not wait for them.
+    /// Starts the moves, and does not wait for them. They pin nothing.
     pub fn start(&mut self, moves: &[Move]) -> Result<()> {
         let topics = moves.chunk_by(|a, b| a.topic == b.topic).map(|moves| {
             let one = |it: &Move| ReassignablePartition {
@@ -41,8 +42,29 @@ impl<'a> ReassignmentAdmin<'a> {
                 partitions: moves.iter().map(one).collect(),
             }
         });
+        self.alter(action::MOVE, topics.collect())
+    }
+
+    /// Has the balancer do one of its [`action`]s, to these topics if it takes any.
+    pub fn tell_balancer(&mut self, action: i8, topics: &[Str]) -> Result<()> {
+        let topic = |name: &Str| ReassignableTopic { name: name.clone(), partitions: Vec::new() };
+        self.alter(action, topics.iter().map(topic).collect())
+    }
+
+    /// The balancer's plan, if the controller has a balancer.
+    pub fn plan(&mut self) -> Result<Option<Plan>> {
+        let (topics, wants_plan) = (Some(Vec::new()), true);
         let request =
-            AlterPartitionReassignmentsRequest { topics: topics.collect(), ..Default::default() };
+            ListPartitionReassignmentsRequest { topics, wants_plan, ..Default::default() };
+        self.cluster.retry(|cluster| {
+            let reply = cluster.call_controller(&request)?;
+            check(reply.error_code, reply.error_message.as_deref()).map(|()| reply.plan)
+        })
+    }
+
+    fn alter(&mut self, balance_action: i8, topics: Vec<ReassignableTopic>) -> Result<()> {
+        let request =
+            AlterPartitionReassignmentsRequest { topics, balance_action, ..Default::default() };
         self.cluster.retry(|cluster| {
             let reply = cluster.call_controller(&request)?;
             check(reply.error_code, reply.error_message.as_deref())?;

@@ -302,11 +302,6 @@ pub static TABLE: &[Row] = &[
         why: "They are for Kafka's brokers as each other's clients, or for timings that corelog fixes.",
     },
     Row {
-        names: "replica.selector.class",
-        treatment: WithoutEffect,
-        why: "Consumers read from the leader.",
-    },
-    Row {
         names: "broker.heartbeat.interval.ms controlled.shutdown.enable
             controller.performance.always.log.threshold.ms
             controller.performance.sample.period.ms controller.quorum.auto.join.enable

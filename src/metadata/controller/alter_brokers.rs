@@ -23,18 +23,13 @@ pub(super) fn alter_brokers(
         match (edit.name, edit.operation, edit.value.map(str::trim)) {
             // Before every node has been upgraded, there is nothing to clear.
             (name, DELETE, _)
-                if name.ends_with(".throttled.rate") && image.shared_settings().is_none() => {}
-            (DRIVE_THROTTLE, DELETE, _) => {}
+                if (name.ends_with(".throttled.rate") || name == DRIVE_THROTTLE)
+                    && image.shared_settings().is_none() => {}
             (CORDONED, DELETE, _) | (CORDONED, SET, Some("")) => cordon = Some(""),
             (CORDONED, SET, paths) if broker.is_some() => cordon = paths,
             (CORDONED, SUBTRACT, Some("*")) if broker.is_some() => lifts_whole = true,
             (CORDONED, ..) => {
                 return Err(invalid_request(format!("{CORDONED} is set whole, for one broker")));
-            }
-            (name @ DRIVE_THROTTLE, ..) => {
-                return Err(invalid_request(format!(
-                    "{name} is not supported: move fewer partitions at a time"
-                )));
             }
             _ => edits.push(edit),
         }

@@ -8,6 +8,7 @@ mod acls;
 mod agree;
 mod alter;
 mod alter_brokers;
+mod balance;
 mod broker;
 mod create;
 mod delete;
@@ -34,6 +35,7 @@ use std::time::Duration;
 pub use acls::{create_acls, delete_acls, describe_acls};
 pub use agree::agree_on_settings;
 pub use alter::{alter_configs, incremental_alter_configs};
+pub use balance::start_moves;
 pub use broker::{register, set_states, take_producer_ids, unregister};
 pub use create::{auto_create_topics, create_topics, import_topics};
 pub use delete::delete_topics;
@@ -51,6 +53,7 @@ pub use users::{alter_users, describe_users};
 use self::draft::Draft;
 use super::{Image, Record};
 use crate::config::{ConfigError, Overrides, Settings, TopicConfig, quote};
+use crate::protocol::balance::Plan;
 use crate::protocol::peer::Outcome;
 use crate::protocol::{ApiError, ErrorCode, Str, Uuid};
 use crate::security::ENTRIES_MAX;
@@ -71,6 +74,8 @@ pub struct Context<'a> {
     /// This node's directories that have failed, of which the image may not know yet.
     pub failed_directories: &'a [Uuid],
     pub quorum: &'a Standing,
+    /// The balancer's latest.
+    pub plan: &'a Plan,
     pub settings: &'a Settings,
     /// Gives a fresh random id at each call.
     pub new_id: &'a dyn Fn() -> Uuid,

@@ -188,9 +188,11 @@ impl<'e, 'a> PartitionChangeBuilder<'e, 'a> {
     }
 
     fn finish_move(&mut self) {
-        let Partition { replicas, isr, adding, removing, .. } = &self.partition;
+        let Partition { replicas, isr, adding, removing, is_balancing, .. } = &self.partition;
         let (target, left) = (without(replicas, removing), without(isr, removing));
-        let needed = (self.topic.config.min_insync_replicas as usize).min(target.len());
+        // A move that nobody has asked for must not cost a copy that is in sync.
+        let kept = if *is_balancing { isr.len() } else { 0 };
+        let needed = (self.topic.config.min_insync_replicas as usize).max(kept).min(target.len());
         let filled = adding.iter().all(|node| isr.contains(node)) && left.len() >= needed;
         if self.partition.is_moving() && filled && self.first_serving(&left).is_some() {
             self.keep_only(&target);
@@ -207,6 +209,7 @@ impl<'e, 'a> PartitionChangeBuilder<'e, 'a> {
         partition.replicas = kept.into();
         partition.adding.clear();
         partition.removing.clear();
+        partition.is_balancing = false;
         gone.iter().for_each(|node| self.distrust(*node));
     }
 

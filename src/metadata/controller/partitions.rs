@@ -160,6 +160,7 @@ pub(super) fn place(
     }
     let ring = Ring::new(image, context);
     let ordinals = (0..).map(|step| image.partitions_made().wrapping_add(step));
+    let is_pinned = matches!(layout, Layout::Given(_));
     let lists = match layout {
         Layout::Given(lists) => lists,
         Layout::Spread { added, factor } => {
@@ -175,7 +176,7 @@ pub(super) fn place(
             .first()
             .ok_or_else(|| invalid_assignment("every broker of a partition is away"))?;
         let (slot, min_isr) = (ring.slot(ordinal), min_isr.min(replicas.len() as i32));
-        Ok(Partition { replicas, isr, leader, slot, min_isr, ..Partition::default() })
+        Ok(Partition { replicas, isr, leader, slot, min_isr, is_pinned, ..Partition::default() })
     });
     let mut partitions = new.collect::<Result<Vec<_>, ApiError>>()?;
     house(image, context, existing, &mut partitions)?;

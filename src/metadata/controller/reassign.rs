@@ -10,6 +10,7 @@ use crate::protocol::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse,
     ReassignablePartitionResponse, ReassignableTopicResponse,
 };
+use crate::protocol::balance::action;
 use crate::protocol::list_partition_reassignments::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
     OngoingPartitionReassignment, OngoingTopicReassignment,
@@ -21,6 +22,13 @@ pub fn reassign(
     context: &Context<'_>,
     request: &AlterPartitionReassignmentsRequest,
 ) -> (Vec<Record>, AlterPartitionReassignmentsResponse) {
+    if ![action::NONE, action::MOVE].contains(&request.balance_action) {
+        let outcome = super::balance::act(image, context, request);
+        let (error_code, error_message) = code_and_message(&outcome);
+        let response =
+            AlterPartitionReassignmentsResponse { error_code, error_message, ..Default::default() };
+        return (outcome.unwrap_or_default(), response);
+    }
     let (mut draft, allow_replication_factor_change) =
         (Draft::new(image), request.allow_replication_factor_change);
     let responses = draft.edit(context, |image, edits| {
@@ -28,9 +36,12 @@ pub fn reassign(
             let partitions = asked.partitions.iter().map(|partition| {
                 let partition_index = partition.partition_index;
                 let moved = image.topic(&asked.name).and_then(|topic| {
-                    edits.change(topic, partition_index, |edit| match &partition.replicas {
-                        Some(target) => start(edit, target, allow_replication_factor_change),
-                        None => cancel(edit),
+                    edits.change(topic, partition_index, |edit| {
+                        let Some(target) = &partition.replicas else { return cancel(edit) };
+                        start(edit, target, allow_replication_factor_change)?;
+                        edit.partition.is_pinned |= request.balance_action == action::NONE;
+                        edit.partition.transfers.retain(|it| !it.is_balancing);
+                        Ok(())
                     })
                 });
                 let (error_code, error_message) =
@@ -51,7 +62,7 @@ pub fn reassign(
     )
 }
 
-fn start(
+pub(super) fn start(
     edit: &mut PartitionChangeBuilder<'_, '_>,
     target: &[i32],
     may_resize: bool,
@@ -78,11 +89,11 @@ fn start(
     edit.new_leader_epoch = !old.is_replicated() && replicas.len() > 1;
     let partition = &mut edit.partition;
     (partition.replicas, partition.directories) = (replicas.into(), directories);
-    (partition.adding, partition.removing) = (adding, removing);
+    (partition.adding, partition.removing, partition.is_balancing) = (adding, removing, false);
     Ok(())
 }
 
-fn cancel(edit: &mut PartitionChangeBuilder<'_, '_>) -> Result<(), ApiError> {
+pub(super) fn cancel(edit: &mut PartitionChangeBuilder<'_, '_>) -> Result<(), ApiError> {
     let partition = &edit.partition;
     if !partition.is_moving() {
         return Err(ApiError::new(
@@ -124,7 +135,7 @@ pub fn widen_internal_topics(image: &Image, context: &Context<'_>) -> Vec<Record
 
 pub fn list_reassignments(
     image: &Image,
-    _: &Context<'_>,
+    context: &Context<'_>,
     request: &ListPartitionReassignmentsRequest,
 ) -> (Vec<Record>, ListPartitionReassignmentsResponse) {
     let list = |topic: &Topic, indexes: &mut dyn Iterator<Item = i32>| {
@@ -151,5 +162,6 @@ pub fn list_reassignments(
             .collect(),
     };
     topics.retain(|topic| !topic.partitions.is_empty());
-    (Vec::new(), ListPartitionReassignmentsResponse { topics, ..Default::default() })
+    let plan = request.wants_plan.then(|| super::balance::describe(image, context));
+    (Vec::new(), ListPartitionReassignmentsResponse { topics, plan, ..Default::default() })
 }

@@ -24,8 +24,11 @@ pub fn begin_transfers(
         {
             let directory = image.broker(node).and_then(|broker| broker.directory_at(path));
             let partitions = asked.partitions.iter().map(|&partition_index| {
-                let begin =
-                    |edit: &mut PartitionChangeBuilder<'_, '_>| begin(edit, node, directory);
+                let begin = |edit: &mut PartitionChangeBuilder<'_, '_>| {
+                    let code = begin(edit, node, directory, false);
+                    edit.partition.is_pinned |= code.is_ok() && !request.is_unpinned;
+                    code
+                };
                 let found = image
                     .topic(&asked.name)
                     .and_then(|it| edits.change(it, partition_index, begin));
@@ -39,10 +42,11 @@ pub fn begin_transfers(
     (draft.records, AlterReplicaLogDirsResponse { throttle_time_ms: 0, results })
 }
 
-fn begin(
+pub(super) fn begin(
     edit: &mut PartitionChangeBuilder<'_, '_>,
     node_id: i32,
     directory: Option<&Directory>,
+    is_balancing: bool,
 ) -> ErrorCode {
     let Some(&Directory { id: directory, cordoned, .. }) = directory else {
         return ErrorCode::LOG_DIR_NOT_FOUND;
@@ -58,9 +62,11 @@ fn begin(
     if home != directory && cordoned {
         return ErrorCode::INVALID_REPLICA_ASSIGNMENT;
     }
-    if edit.partition.destination_on(node_id) != Some(directory) {
-        edit.partition.transfers.retain(|it| it.node_id != node_id);
-        edit.partition.transfers.push(Transfer { node_id, directory });
+    let (transfers, transfer) =
+        (&mut edit.partition.transfers, Transfer { node_id, directory, is_balancing });
+    match transfers.iter_mut().find(|it| it.node_id == node_id) {
+        Some(earlier) => *earlier = transfer,
+        None => transfers.push(transfer),
     }
     ErrorCode::NONE
 }

@@ -28,7 +28,7 @@ fn samples() -> Vec<(Record, String)> {
         adding: smallvec![10],
         removing: smallvec![11],
         unclean_epoch: LeaderEpoch(12),
-        transfers: vec![Transfer { node_id: 13, directory: topic_id }],
+        transfers: vec![Transfer { node_id: 13, directory: topic_id, is_balancing: false }],
         ..plain
     };
     let tags = format!(

@@ -13,6 +13,8 @@ messages! {
         timeout_ms: i32 = 60_000,
         allow_replication_factor_change: bool [1..] = true,
         topics: Vec<ReassignableTopic>,
+        /// One of [`crate::protocol::balance::action`].
+        balance_action: i8 [0.., tag 10_000],
     }
 
     /// One of the `topics` of [`AlterPartitionReassignmentsRequest`].

@@ -11,6 +11,8 @@ messages! {
     /// What a client sends to call AlterReplicaLogDirs.
     pub struct AlterReplicaLogDirsRequest {
         dirs: Vec<AlterReplicaLogDir>,
+        /// Whether the balancer may move them again.
+        is_unpinned: bool [0.., tag 10_000],
     }
 
     /// One of the `dirs` of [`AlterReplicaLogDirsRequest`].

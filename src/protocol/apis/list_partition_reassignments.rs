@@ -1,5 +1,6 @@
 //! ListPartitionReassignments gives the moves that are under way.
 
+use crate::protocol::balance::Plan;
 use crate::protocol::{ApiKey, ErrorCode, Nodes, Request, Str, messages};
 
 impl Request for ListPartitionReassignmentsRequest {
@@ -12,6 +13,7 @@ messages! {
     pub struct ListPartitionReassignmentsRequest {
         timeout_ms: i32 = 60_000,
         topics: Option<Vec<ListPartitionReassignmentsTopics>>,
+        wants_plan: bool [0.., tag 10_000],
     }
 
     /// One of the `topics` of [`ListPartitionReassignmentsRequest`].
@@ -26,6 +28,7 @@ messages! {
         error_code: ErrorCode,
         error_message: Option<Str> = Some(Str::default()),
         topics: Vec<OngoingTopicReassignment>,
+        plan: Option<Plan> [0.., tag 10_000],
     }
 
     /// One of the `topics` of [`ListPartitionReassignmentsResponse`].

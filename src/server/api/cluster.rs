@@ -82,7 +82,8 @@ pub async fn move_replicas(
     call: Call,
     request: AlterReplicaLogDirsRequest,
 ) -> Answer<AlterReplicaLogDirsRequest> {
-    let request = TransferRequest { node_id: call.shard().node_id(), dirs: request.dirs };
+    let AlterReplicaLogDirsRequest { dirs, is_unpinned } = request;
+    let request = TransferRequest { node_id: call.shard().node_id(), dirs, is_unpinned };
     let (mut response, committed) = call.shard().controller().forward(request, 0).await;
     if let Err(error) = committed {
         let results = response.results.iter_mut().flat_map(|topic| &mut topic.partitions);

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::future::Either;
 use smallvec::SmallVec;
 
-use super::validation::{ByOwner, Interruption, Tag, Validation, refuse};
+use super::validation::{ByOwner, Interruption, Tag, Validation, appends_of, refuse};
 use super::{Answer, Call, Client, new_leaders};
 use crate::io::LocalFuture;
 use crate::io::sync::{Permit, Promise};
@@ -51,7 +51,8 @@ pub fn produce(
     };
     let transactional_id = request.transactional_id.clone();
     let mut validation = Validation::new(&call, request);
-    if let Err(interruption) = validation.advance(&call) {
+    let interruption = validation.advance(&call).err();
+    if interruption.is_some() || call.shard().owners.holds_any(validation.logs()) {
         let rest = (validation, interruption);
         return Either::Right(produce_in_slices(call, rest, transactional_id, terms));
     }
@@ -65,14 +66,16 @@ pub fn produce(
 /// It runs as a task, because a connection polls only the oldest of its requests.
 fn produce_in_slices(
     call: Call,
-    (mut validation, interruption): (Validation, Interruption),
+    (mut validation, interruption): (Validation, Option<Interruption>),
     transactional_id: Option<Str>,
     terms: Terms,
 ) -> impl Future<Output = Answer<ProduceRequest>> {
     let (shard, appended) = (call.shard().clone(), Promise::new());
     call.client.pace.hold(appended.clone().take());
     shard.detach(Box::pin(async move {
-        validation.resume(&call, interruption).await;
+        if let Some(interruption) = interruption {
+            validation.resume(&call, interruption).await;
+        }
         let (mut responses, mut by_owner, memory) = validation.finish();
         let verification =
             find_verification(&call, transactional_id, &mut by_owner, &mut responses);
@@ -81,7 +84,9 @@ fn produce_in_slices(
             let mut rest = appends.into_iter();
             while rest.len() > 0 {
                 let slice = rest.by_ref().take(APPENDS_PER_SLICE).collect();
-                calls.push(append(&call, core, slice, &verification, terms));
+                for (core, appends) in route_again(&call, core, slice).await {
+                    calls.push(append(&call, core, appends, &verification, terms));
+                }
                 call.shard().runtime.yield_now().await;
             }
         }
@@ -90,6 +95,16 @@ fn produce_in_slices(
         drop(call);
         respond(client, calls, responses, memory, terms).await
     }))
+}
+
+/// Waits for those of the partitions that are moving, and finds out where they have gone.
+async fn route_again(call: &Call, core: usize, appends: Vec<Append<Tag>>) -> ByOwner {
+    let (shard, mut by_owner) = (call.shard(), ByOwner::new());
+    shard.owners.until_released(|| appends.iter().map(|append| append.log)).await;
+    for append in appends {
+        appends_of(&mut by_owner, shard.find_owner(append.log).unwrap_or(core), 0).push(append);
+    }
+    by_owner
 }
 
 fn append(

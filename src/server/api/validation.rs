@@ -142,6 +142,11 @@ impl Validation {
         }
     }
 
+    /// The partitions of the batches that have passed so far.
+    pub fn logs(&self) -> impl Iterator<Item = LogId> {
+        self.by_owner.iter().flat_map(|(_, appends)| appends).map(|append| append.log)
+    }
+
     /// A response for each partition, the batches that have passed, and memory to hold while they last.
     pub fn finish(self) -> (Vec<TopicProduceResponse>, ByOwner, Option<Permit>) {
         (self.responses, self.by_owner, self.meter.recoded)
@@ -188,7 +193,8 @@ impl Validation {
                             let stamped = topic.config.log_append_time;
                             let tag = (self.topics_done as u32, answers.len() as u32, stamped);
                             let log = LogId { topic: topic.id, partition: part.index };
-                            let appends = appends_of(by_owner, shard.owner(partition), expected);
+                            let appends =
+                                appends_of(by_owner, shard.owner(log, partition), expected);
                             appends.push(Append { tag, log, batch });
                         }
                         Err(rejection) => reject(&mut response, rejection),
@@ -294,7 +300,8 @@ fn rules(call: &Call, topic: &Topic) -> Rules {
     }
 }
 
-fn appends_of(by_owner: &mut ByOwner, core: usize, expected: usize) -> &mut Vec<Append<Tag>> {
+/// The appends for one core. A new list has room for as many as are `expected`.
+pub fn appends_of(by_owner: &mut ByOwner, core: usize, expected: usize) -> &mut Vec<Append<Tag>> {
     let index = by_owner.iter().position(|known| known.0 == core).unwrap_or_else(|| {
         by_owner.push((core, Vec::with_capacity(expected)));
         by_owner.len() - 1

@@ -9,7 +9,7 @@ use hashlink::LinkedHashMap;
 
 use super::Terms;
 use super::session::{Changes, Session};
-use crate::shard::{BySlot, FetchShare, Fetched, Poll, Shard, SubscriptionId};
+use crate::shard::{BySlot, FetchShare, Fetched, Locality, Poll, Shard, SubscriptionId};
 
 /// Up to this limit each core reads as if it were alone, so that the reply can be filled strictly
 /// in the request's order. A larger one is shared, and goes to whichever core reads first.
@@ -20,18 +20,19 @@ pub struct Gather<'a> {
     shard: &'a Rc<Shard>,
     subscription: SubscriptionId,
     terms: Terms,
+    locality: Option<Locality>,
     owners: Vec<usize>,
     changes: Changes,
     share: Arc<FetchShare>,
     /// The latest answer for each slot.
     fetched: LinkedHashMap<usize, Fetched, BySlot>,
     bytes: usize,
-    /// Whether waiting is pointless: there is an error, or more than was read.
+    /// Whether waiting is pointless: there is an error or a redirect, or more than was read.
     urgent: bool,
 }
 
 fn is_urgent(answer: &Fetched) -> bool {
-    answer.read.as_ref().map_or(true, |read| read.more)
+    answer.preferred_replica.is_some() || answer.read.as_ref().map_or(true, |read| read.more)
 }
 
 impl<'a> Gather<'a> {
@@ -43,6 +44,7 @@ impl<'a> Gather<'a> {
             shard,
             subscription: session.subscription,
             terms,
+            locality: session.locality.clone(),
             owners: rotated.filter(|core| session.subscribed[*core]).collect(),
             changes,
             share: FetchShare::new(terms.max_bytes > UNSHARED_MAX_BYTES, terms.min_bytes > 1),
@@ -93,6 +95,7 @@ impl<'a> Gather<'a> {
     ) -> impl Future<Output = (usize, Option<Vec<Fetched>>)> + use<> {
         let poll = Poll {
             isolation: self.terms.isolation,
+            locality: self.locality.clone(),
             id: self.subscription,
             changes: std::mem::take(&mut self.changes[core]),
             wait_bytes,

@@ -3,6 +3,7 @@
 
 mod doubt;
 mod gather;
+mod moved;
 mod session;
 
 use std::time::Duration;
@@ -71,6 +72,10 @@ pub async fn fetch(call: Call, request: FetchRequest) -> Answer<FetchRequest> {
     let (client, names_leaders) = (call.client.clone(), call.version() >= 16);
     drop(call);
     let mut answers = Gather::new(&shard, &session, changes, terms).run(failed).await;
+    let moved = session.find_moved(&answers);
+    if !moved.is_empty() {
+        answers = Box::pin(moved::follow(&client, &mut session, (moved, answers), terms)).await;
+    }
     if answers.iter().any(|it| it.doubted_epoch.is_some()) {
         Box::pin(doubt::settle(&shard, &session, &mut answers)).await;
     }
@@ -129,7 +134,16 @@ fn respond(
         answers.sort_unstable_by_key(|fetched| fetched.slot);
     }
     let (mut topics, mut bytes) = (Vec::<FetchableTopicResponse>::new(), 0);
-    for Fetched { slot, mut read, high_watermark, last_stable, log_start, .. } in answers {
+    for answer in answers {
+        let Fetched {
+            slot,
+            mut read,
+            high_watermark,
+            last_stable,
+            log_start,
+            preferred_replica,
+            ..
+        } = answer;
         let entry = &mut session.entries[slot];
         let room = entry.max_bytes().min(terms.max_bytes.saturating_sub(bytes));
         let aborted =
@@ -143,7 +157,7 @@ fn respond(
         };
         bytes += records.iter().map(Chunk::len).sum::<usize>();
         let news = entry.told.replace((high_watermark, log_start)) != entry.told;
-        if !news && error_code.is_ok() && records.is_empty() {
+        if !news && error_code.is_ok() && records.is_empty() && preferred_replica.is_none() {
             continue;
         }
         if topics
@@ -176,6 +190,7 @@ fn respond(
                 }
                 _ => None,
             },
+            preferred_read_replica: preferred_replica.unwrap_or(-1),
             records: Records(records),
             ..Default::default()
         });

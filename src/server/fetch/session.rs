@@ -18,7 +18,7 @@ use crate::record::Offset;
 use crate::security::{Operation, Resource};
 use crate::server::Endpoint;
 use crate::server::api::Client;
-use crate::shard::{Fetched, Shard, SubscriptionId, Want};
+use crate::shard::{Fetched, Locality, Shard, SubscriptionId, Want};
 use crate::storage::LogId;
 
 /// What one partition costs here and on its owner.
@@ -48,6 +48,8 @@ pub struct Session {
     pub id: i32,
     pub next_epoch: i32,
     pub by_id: bool,
+    /// As of the last request.
+    pub locality: Option<Locality>,
     pub entries: Slab<Entry>,
     slots: HashMap<TopicKey, HashMap<i32, usize>>,
     topic_bytes: usize,
@@ -69,6 +71,7 @@ impl Session {
             id: 0,
             next_epoch: 1,
             by_id,
+            locality: None,
             entries: Slab::new(),
             slots: HashMap::new(),
             topic_bytes: 0,
@@ -102,6 +105,9 @@ impl Session {
     pub fn update(&mut self, request: FetchRequest, client: &Client) -> (Changes, Vec<Fetched>) {
         let (image, mut changes) = (self.shard.image(), vec![Vec::new(); self.subscribed.len()]);
         let is_new = self.entries.is_empty();
+        if self.locality.as_ref().map_or("", |it| &it.rack) != &*request.rack_id {
+            self.locality = self.locate(&image, &request.rack_id, client);
+        }
         if is_new {
             self.entries.reserve(request.topics.iter().map(|topic| topic.partitions.len()).sum());
         }
@@ -151,6 +157,39 @@ impl Session {
         (changes, failed)
     }
 
+    /// A rack that no broker is in makes no difference.
+    fn locate(&self, image: &Image, rack: &str, client: &Client) -> Option<Locality> {
+        let rack = image.brokers().find_map(|it| it.rack.as_ref().filter(|it| **it == rack))?;
+        let listener = client.gate.name.as_str().into();
+        self.shard.settings().reads_by_rack().then(|| Locality { rack: rack.clone(), listener })
+    }
+
+    /// The partitions among these answers that their owners have refused because they are moving, or
+    /// have moved, to other cores.
+    pub fn find_moved(&self, answers: &[Fetched]) -> Vec<(usize, LogId)> {
+        let is_refused = |it: &&Fetched| matches!(it.read, Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        let moved = answers.iter().filter(is_refused).filter_map(|answer| {
+            let (image, entry) = (self.shard.image(), &self.entries[answer.slot]);
+            let topic = image.topic(&entry.topic.0).or(image.topic_by_id(entry.topic.1))?;
+            let id = LogId { topic: topic.id, partition: entry.asked.partition };
+            let is_moving = self.shard.owners.holds_any(std::iter::once(id));
+            (is_moving || self.shard.find_owner(id) != entry.owner).then_some((answer.slot, id))
+        });
+        moved.collect()
+    }
+
+    /// Like [`Session::update`], for entries that must be looked up again.
+    pub fn route_again(
+        &mut self,
+        slots: impl Iterator<Item = usize>,
+        client: &Client,
+    ) -> (Changes, Vec<Fetched>) {
+        let mut changes = vec![Vec::new(); self.subscribed.len()];
+        self.unsent.extend(slots);
+        let failed = self.route(client, &mut changes);
+        (changes, failed)
+    }
+
     /// An ACL may have gone while the fetch was waiting.
     pub fn withhold_revoked<'a>(
         &self,
@@ -190,7 +229,8 @@ impl Session {
                 let partition = topic
                     .partition(entry.asked.partition)
                     .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
-                Ok((topic.id, self.shard.owner(partition)))
+                let id = LogId { topic: topic.id, partition: entry.asked.partition };
+                Ok((topic.id, self.shard.owner(id, partition)))
             });
             let owner = found.ok().map(|(_, owner)| owner);
             if let Some(old) =

@@ -114,6 +114,8 @@ fn cores(out: &mut Page, all: &Snapshot) -> fmt::Result {
         histogram "core_poll_gap_seconds" = (&core.poll_gap_micros, MICROSECONDS),
             "How long the core worked between two polls of its sockets, files and mailbox.";
         counter "core_messages" = core.report.messages_sent, "Messages sent to other cores.";
+        counter "core_moved_replicas" = core.report.moved_replicas,
+            "Replicas that have come to the core from others, to even out their load.";
         counter "replica_cut_records" = core.report.cut_records,
             "Records dropped to follow the leader of an unclean election.";
         gauge "connections" = core.connections, "Open client connections.";

@@ -14,6 +14,7 @@ use crate::io::sync::Budget;
 use crate::io::{Link, Network, Pacer};
 use crate::protocol::peer::{Hello, MAGIC, VERSIONS, Welcome, purpose};
 use crate::protocol::{ApiError, ErrorCode, Uuid};
+use crate::shard::balance::LoadMeter;
 use crate::shard::context::CoreContext;
 use crate::shard::controller::{ControllerChannel, serve_envelope};
 use crate::shard::replica::FeedServer;
@@ -33,6 +34,7 @@ pub struct PeerListener {
     feeds: Rc<FeedServer>,
     transactions: Rc<TransactionChannel>,
     lags: LagChannel,
+    loads: Rc<LoadMeter>,
     has_metadata: Cell<bool>,
     /// Shown to every caller, by a node that has had to ask for the join token.
     ticket_hash: RefCell<Bytes>,
@@ -46,6 +48,7 @@ impl PeerListener {
         feeds: Rc<FeedServer>,
         transactions: Rc<TransactionChannel>,
         lags: LagChannel,
+        loads: Rc<LoadMeter>,
     ) -> Rc<Self> {
         let (has_metadata, ticket_hash, handshakes) = Default::default();
         Rc::new(Self {
@@ -54,6 +57,7 @@ impl PeerListener {
             feeds,
             transactions,
             lags,
+            loads,
             has_metadata,
             ticket_hash,
             handshakes,
@@ -135,6 +139,8 @@ impl PeerListener {
                 return serve_envelope(&self.core, host, &peer).await;
             } else if hello.purpose == purpose::LAG {
                 return self.lags.serve(&peer).await;
+            } else if hello.purpose == purpose::LOAD {
+                return peer.send(&*self.loads.latest().ok_or(PeerError::Silent)?).await;
             }
             loop {
                 host.quorum().receive(&address, peer.receive().await?);
@@ -219,7 +225,8 @@ impl PeerListener {
             | purpose::QUESTION
             | purpose::TRANSACTIONS
             | purpose::TOKEN
-            | purpose::LAG => {
+            | purpose::LAG
+            | purpose::LOAD => {
                 return Ok(());
             }
             purpose::REPLICATION if (hello.core as usize) < self.core.node.cores() => return Ok(()),

@@ -8,7 +8,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::listener::PeerListener;
-use crate::io::sync::Budget;
 use crate::metadata::{Image, Topic};
 use crate::protocol::Str;
 use crate::shard::context::CoreContext;
@@ -22,8 +21,6 @@ pub struct MetadataPublisher {
     follower: Rc<MetadataFollower>,
     listener: Rc<PeerListener>,
     progress: Rc<PublishProgress>,
-    /// Held while an image is given to the cores.
-    publishing: Rc<Budget>,
 }
 
 impl MetadataPublisher {
@@ -35,8 +32,7 @@ impl MetadataPublisher {
         listener: Rc<PeerListener>,
     ) -> Rc<Self> {
         let progress = PublishProgress::new(core.clone(), core.image().version());
-        let publishing = Budget::new(1);
-        let publisher = Rc::new(Self { core, host, follower, listener, progress, publishing });
+        let publisher = Rc::new(Self { core, host, follower, listener, progress });
         publisher.core.spawn(publisher.clone().run());
         publisher
     }
@@ -48,7 +44,7 @@ impl MetadataPublisher {
     /// Gives the cores what has been committed so far, and nothing after it.
     pub async fn close(&self) {
         self.progress.await_version(self.host.quorum().image_version()).await;
-        let _publishing = self.publishing.reserve(1).await;
+        let _publishing = self.progress.pause().await;
         self.progress.close();
     }
 
@@ -56,10 +52,7 @@ impl MetadataPublisher {
         let quorum = self.host.quorum();
         loop {
             quorum.changed.until(|| quorum.image_version() > self.progress.version()).await;
-            let _publishing = self.publishing.reserve(1).await;
-            if self.progress.is_closed() {
-                return;
-            }
+            let Some(_publishing) = self.progress.pause().await else { return };
             let (old, new) = (self.core.image(), quorum.image());
             self.listener.note_metadata();
             let deleted = new.changes_since(&old).deleted;

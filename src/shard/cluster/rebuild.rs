@@ -40,6 +40,7 @@ pub async fn rebuild_quorum(
         node_id: identity.node_id,
         failed_directories: &[],
         quorum: &Standing::default(),
+        plan: &Default::default(),
         settings: &Settings::default(),
         new_id: &|| Uuid::from_random(runtime.random(), runtime.random()),
         new_key: &new_key,

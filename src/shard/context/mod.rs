@@ -4,12 +4,14 @@
 mod calls;
 mod memory;
 mod node;
+mod owners;
 mod parts;
 mod rate;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::client::peer::Dialer;
 use crate::client::peer_login::Rules;
@@ -24,6 +26,7 @@ use crate::storage::LogId;
 pub use calls::Calls;
 pub use memory::Memory;
 pub use node::{Node, Storage};
+pub use owners::Owners;
 pub use parts::{Message, Parts};
 
 /// A partition, and the core that owns it.
@@ -41,6 +44,8 @@ pub struct CoreContext {
     pub memory: Memory,
     /// One for each root.
     pub disks: Vec<Rc<dyn Disk>>,
+    /// Which core has each replica.
+    pub owners: Rc<Owners>,
     pub(super) calls: Rc<Calls>,
     /// What the group and transaction coordinators may keep, together.
     pub(super) coordinator_memory: group::Budget,
@@ -64,6 +69,7 @@ impl CoreContext {
         assert_eq!(disks.len(), node.roots.len(), "a core has a disk for each root");
         let memory = Memory::new(node.memory_bytes, !node.settings.voters.is_empty());
         Rc::new(Self {
+            owners: Owners::new(node.cores(), runtime.clone()),
             calls: Calls::new(index, node.clone(), runtime.clone()),
             coordinator_memory: group::Budget::counting_in(
                 node.groups.clone(),
@@ -147,14 +153,25 @@ impl CoreContext {
     }
 
     /// The core that owns a partition.
-    pub fn owner(&self, partition: &Partition) -> usize {
-        partition.slot as usize % self.node.cores()
+    pub fn owner(&self, id: LogId, partition: &Partition) -> usize {
+        self.owners.of(id, partition)
+    }
+
+    /// The same, if there is such a partition.
+    pub fn find_owner(&self, id: LogId) -> Option<usize> {
+        Some(self.owner(id, self.image.borrow().partition(id.topic, id.partition)?))
+    }
+
+    /// Whether the node has heard from a controller lately, so that its metadata is not far behind.
+    pub(super) fn is_in_touch(&self) -> bool {
+        self.node.controller_id.load(Relaxed) >= 0
     }
 
     /// The partition's id and owner, by the topic's name.
     pub fn locate(&self, image: &Image, topic: &str, partition: i32) -> Result<Located, ErrorCode> {
         let located = image.topic(topic).and_then(|topic| {
-            Some((LogId { topic: topic.id, partition }, self.owner(topic.partition(partition)?)))
+            let id = LogId { topic: topic.id, partition };
+            Some((id, self.owner(id, topic.partition(partition)?)))
         });
         located.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     }
@@ -219,6 +236,7 @@ fn login_rules(own: &Settings, image: &Image, given: Option<JoinToken>) -> Rules
     let is_possible =
         token.is_some() && image.shared_settings().is_none_or(|it| it.is_key_everywhere());
     // Certificates are a login already.
-    let is_required = clients_log_in && is_possible && own.peer_certificate_file.is_none();
+    let needs_certificate = own.peer_certificate_file.is_some() && own.peer_tls_required;
+    let is_required = clients_log_in && is_possible && !needs_certificate;
     Rules { token, is_required, nodes }
 }

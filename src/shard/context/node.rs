@@ -39,6 +39,8 @@ pub struct Node {
     pub leader_throttle: SharedRate,
     /// What its throttled followers copy.
     pub follower_throttle: SharedRate,
+    /// What it copies between its drives.
+    pub drive_throttle: SharedRate,
     /// Set by the first core as it boots.
     pub storage: OnceLock<Storage>,
 }

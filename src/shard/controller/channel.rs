@@ -76,7 +76,12 @@ impl ControllerChannel {
 
     /// Runs a function of the controller's on this core's image, which may be out of date.
     pub fn run_locally<T>(&self, decide: impl FnOnce(&Image, &Context<'_>) -> T) -> T {
-        with_context(&self.core, &self.core.image(), &Standing::default(), decide)
+        with_context(
+            &self.core,
+            &self.core.image(),
+            (&Standing::default(), &Default::default()),
+            decide,
+        )
     }
 
     fn forwarder(&self) -> &Forwarder {

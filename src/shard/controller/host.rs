@@ -1,12 +1,13 @@
 //! Runs the controller's decisions one at a time, and commits their records to the metadata log.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use crate::io::sync::{Budget, Permit};
 use crate::io::system;
 use crate::metadata::controller::{Context, Standing};
 use crate::metadata::{Image, Record};
+use crate::protocol::balance::Plan;
 use crate::protocol::{ApiError, ErrorCode};
 use crate::quorum::Quorum;
 use crate::quorum::log::MetadataLog;
@@ -18,6 +19,7 @@ pub struct ControllerHost {
     quorum: Rc<Quorum>,
     /// Held from the moment that a decision sees the image until its records are committed.
     deciding: Rc<Budget>,
+    plan: RefCell<Plan>,
     is_closed: Cell<bool>,
 }
 
@@ -27,7 +29,13 @@ impl ControllerHost {
         assert_eq!(core.index, 0, "the first core hosts the controller");
         let peers = core.dialer().map(|dialer| (dialer.clone(), core.settings().voters.clone()));
         let quorum = Quorum::start(core.runtime.clone(), log, core.node.incarnation, peers);
-        Rc::new(Self { core, quorum, deciding: Budget::new(1), is_closed: Cell::new(false) })
+        let (plan, is_closed) = Default::default();
+        Rc::new(Self { core, quorum, deciding: Budget::new(1), plan, is_closed })
+    }
+
+    /// Gives later decisions the balancer's new plan.
+    pub fn set_plan(&self, plan: Plan) {
+        self.plan.replace(plan);
     }
 
     pub fn quorum(&self) -> &Quorum {
@@ -45,8 +53,12 @@ impl ControllerHost {
             return Err(ApiError::new(ErrorCode::NOT_CONTROLLER, "The broker is stopping."));
         }
         quorum.until_current().await?;
-        let (records, answer) =
-            with_context(&self.core, &quorum.image(), &quorum.standing(), decide);
+        let (records, answer) = with_context(
+            &self.core,
+            &quorum.image(),
+            (&quorum.standing(), &self.plan.borrow()),
+            decide,
+        );
         match if records.is_empty() { Ok(()) } else { quorum.commit(&records).await } {
             Err(error) if error.code == ErrorCode::NOT_CONTROLLER => Err(error),
             committed => Ok((answer, committed)),
@@ -72,13 +84,14 @@ impl ControllerHost {
 pub fn with_context<T>(
     core: &CoreContext,
     image: &Image,
-    quorum: &Standing,
+    (quorum, plan): (&Standing, &Plan),
     decide: impl FnOnce(&Image, &Context<'_>) -> T,
 ) -> T {
     let context = Context {
         node_id: core.node_id(),
         failed_directories: &core.node.failed_directories(),
         quorum,
+        plan,
         settings: image.effective_settings().settings(),
         new_id: &|| core.new_id(),
         new_key: &new_key,

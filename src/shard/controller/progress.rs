@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::io::sync::Notify;
+use crate::io::sync::{Budget, Notify, Permit};
 use crate::protocol::Str;
 use crate::shard::context::CoreContext;
 
@@ -23,12 +23,21 @@ pub struct PublishProgress {
     /// Whether the cores get no more images.
     is_closed: Cell<bool>,
     changed: Notify,
+    /// Held while an image is given to the cores.
+    publishing: Rc<Budget>,
 }
 
 impl PublishProgress {
     pub fn new(core: Rc<CoreContext>, version: u64) -> Rc<Self> {
         let (removals, is_closed, changed) = Default::default();
-        Rc::new(Self { core, version: Cell::new(version), removals, is_closed, changed })
+        let (version, publishing) = (Cell::new(version), Budget::new(1));
+        Rc::new(Self { core, version, removals, is_closed, changed, publishing })
+    }
+
+    /// Waits until every core has the same image. They get no other while the permit is held, and there
+    /// is none once they get no more.
+    pub async fn pause(&self) -> Option<Permit> {
+        Some(self.publishing.reserve(1).await).filter(|_| !self.is_closed())
     }
 
     pub fn version(&self) -> u64 {

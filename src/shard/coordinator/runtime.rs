@@ -13,6 +13,7 @@ use crate::metadata::Image;
 use crate::protocol::ErrorCode;
 use crate::shard::context::CoreContext;
 use crate::shard::partitions::PartitionHost;
+use crate::storage::LogId;
 
 /// Starts and ends the coordinators of one internal topic, and routes requests to them.
 pub struct CoordinatorRuntime<M> {
@@ -32,7 +33,8 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
         let image = self.core.image();
         let topic = image.topic(M::TOPIC).ok_or(ErrorCode::NOT_COORDINATOR)?;
         let partition = group::partition_for(key, topic.partitions.len() as i32);
-        Ok((partition, self.core.owner(&topic.partitions[partition as usize])))
+        let id = LogId { topic: topic.id, partition };
+        Ok((partition, self.core.owner(id, &topic.partitions[partition as usize])))
     }
 
     pub fn partitions(&self) -> Vec<i32> {
@@ -99,11 +101,13 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
     /// Starts and ends coordinators as the image says.
     pub fn update(&self, after_write: Option<&Rc<dyn AfterWrite<M>>>) {
         let image = self.core.image();
-        let partitions =
-            image.topic(M::TOPIC).into_iter().flat_map(|topic| topic.partitions.iter().zip(0..));
-        for (partition, index) in
-            partitions.filter(|(it, _)| self.core.owner(it) == self.core.index)
-        {
+        let Some(topic) = image.topic(M::TOPIC) else { return };
+        for (partition, index) in topic.partitions.iter().zip(0..) {
+            if self.core.owner(LogId { topic: topic.id, partition: index }, partition)
+                != self.core.index
+            {
+                continue;
+            }
             let leads =
                 partition.leader == self.core.node_id() && self.core.registration().is_some();
             let epoch = leads.then_some(partition.leader_epoch);

@@ -42,11 +42,6 @@ impl LeaderLog {
         }
     }
 
-    /// Whether another broker could have taken over.
-    pub fn is_replicated(&self) -> bool {
-        self.replica.is_some()
-    }
-
     /// Refuses a write that could not be committed as things stand.
     pub fn check_in_sync(&self) -> Result<(), ApiError> {
         match self.replica.as_ref().map(|it| it.leading(self.epoch, |it| it.is_under_min_isr())) {

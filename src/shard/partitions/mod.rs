@@ -2,6 +2,7 @@
 
 mod leader;
 mod produce;
+mod served;
 
 use std::rc::Rc;
 
@@ -16,6 +17,7 @@ use crate::storage::{self, LogId};
 
 pub use leader::LeaderLog;
 pub use produce::{Acks, Append, Outcomes};
+pub use served::{Locality, ServedLog};
 
 /// Serves the partitions that this core owns and the broker leads.
 pub struct PartitionHost {
@@ -38,13 +40,11 @@ impl PartitionHost {
         let image = self.core.image();
         let topic = image.topic_by_id(id.topic).ok_or(storage::Error::Deleted)?;
         let partition = topic.partition(id.partition).ok_or(storage::Error::Deleted)?;
-        assert_eq!(
-            self.core.owner(partition),
-            self.core.index,
-            "{id:?} was routed to the wrong core"
-        );
         let directory = partition.directory_on(self.core.node_id());
-        if directory.is_none() || self.stores.blocked().has(id, directory) {
+        if directory.is_none()
+            || self.core.owner(id, partition) != self.core.index
+            || self.stores.blocked().has(id, directory)
+        {
             return Err(not_leader());
         }
         let store = self.stores.of(partition).ok_or(storage::Error::Offline)?;

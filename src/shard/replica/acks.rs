@@ -54,7 +54,7 @@ impl Pending {
         }
         let Some((replica, epoch, end)) = self.replicated else { return Ok(()) };
         let outcome = || match replica.leading(epoch, |leadership| leadership.is_under_min_isr()) {
-            None => Some(Err(not_leader())),
+            None => Some(replica.had_committed(epoch, end).then_some(()).ok_or_else(not_leader)),
             Some(_) if replica.log().high_watermark() >= end => Some(Ok(())),
             Some(true) => Some(Err(ApiError::new(
                 ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,

@@ -31,7 +31,8 @@ use crate::storage::{LogId, ReadLimit, Reader, URGENT, Watcher};
 const FEEDS_MAX: usize = 4096;
 const PARTITION_BYTES_MAX: usize = 1 << 20;
 const REPLY_BYTES_MAX: usize = 16 << 20;
-/// A high watermark that has no batches to go with waits this long for some.
+/// A high watermark that has no batches to go with waits this long for some, unless the follower
+/// may have consumers.
 const MARK_DELAY: Duration = Duration::from_millis(100);
 /// What one reply may spend on replicas that are catching up, while acknowledgements wait.
 const CATCH_UP_TIME_MAX: Duration = Duration::from_millis(2);
@@ -54,6 +55,7 @@ struct Feed {
     throttle: FeedThrottle,
     /// Slots whose high watermark has moved.
     marked: Slots,
+    serves_consumers: Cell<bool>,
     refusals: RefCell<Vec<PulledPartition>>,
     replies: Cell<u32>,
     max_bytes: Cell<usize>,
@@ -67,6 +69,8 @@ struct Entry {
     next: Cell<Offset>,
     /// The log's start and high watermark, as last sent.
     told: Cell<(Offset, Offset)>,
+    /// How much of what has been appended to the log the follower has been sent for free.
+    matched_bytes: Cell<u64>,
 }
 
 impl Drop for Entry {
@@ -77,7 +81,7 @@ impl Drop for Entry {
 
 impl Watcher for Feed {
     fn signal(&self, slot: usize, bytes: usize) {
-        if bytes == URGENT {
+        if bytes == URGENT || self.serves_consumers.get() {
             return self.grown(slot);
         }
         let mut marked = self.marked.borrow_mut();
@@ -132,6 +136,7 @@ impl Feed {
         loop {
             let pull: Pull = peer.receive().await?;
             self.throttle.hear(&pull, server.core.runtime.now());
+            self.serves_consumers.set(pull.serves_consumers);
             for progress in &pull.progress {
                 self.observe(pull.broker_epoch, progress);
             }
@@ -149,12 +154,13 @@ impl Feed {
             server.core.runtime.timeout(METADATA_TIMEOUT, informed).await;
             let mut pacer = Pacer::new(&*server.core.runtime);
             for wanted in pull.wanted {
-                match self.admit(server, &wanted) {
+                let id = LogId { topic: wanted.topic_id, partition: wanted.partition };
+                server.core.owners.until_released(|| std::iter::once(id)).await;
+                match self.admit(server, id, &wanted) {
                     Ok(()) => self.observe(pull.broker_epoch, &wanted.progress),
                     Err(refusal) => {
-                        self.refusals
-                            .borrow_mut()
-                            .push(PulledPartition { slot: wanted.progress.slot, ..refusal });
+                        let (slot, owner) = (wanted.progress.slot, other_owner(&server.core, id));
+                        self.refusals.borrow_mut().push(PulledPartition { slot, owner, ..refusal });
                         self.wake.notify();
                     }
                 }
@@ -165,10 +171,14 @@ impl Feed {
 
     /// Takes a partition on if the follower's log is a prefix of this one. Until then nothing that
     /// the follower says of it counts.
-    fn admit(self: &Rc<Self>, server: &FeedServer, wanted: &Wanted) -> Result<(), PulledPartition> {
+    fn admit(
+        self: &Rc<Self>,
+        server: &FeedServer,
+        id: LogId,
+        wanted: &Wanted,
+    ) -> Result<(), PulledPartition> {
         let not_leader = || refusal(ErrorCode::NOT_LEADER_OR_FOLLOWER);
-        let replica =
-            server.replicas.get(LogId { topic: wanted.topic_id, partition: wanted.partition });
+        let replica = server.replicas.get(id);
         let (replica, epoch) = (replica.ok_or_else(not_leader)?, LeaderEpoch(wanted.leader_epoch));
         let partition = replica.partition().ok_or_else(not_leader)?;
         check_epoch(wanted.leader_epoch, partition.leader_epoch).map_err(refusal)?;
@@ -201,7 +211,8 @@ impl Feed {
         let slot = wanted.progress.slot as usize;
         let (watch, told) =
             (replica.log().watchers().add(self, slot), Cell::new((Offset(0), Offset(0))));
-        let entry = Entry { replica, epoch, watch, next: Cell::new(theirs.1), told };
+        let matched_bytes = Cell::new(replica.log().traffic().appended_bytes);
+        let entry = Entry { replica, epoch, watch, next: Cell::new(theirs.1), told, matched_bytes };
         self.entries.borrow_mut().insert(slot, Rc::new(entry));
         self.grown(slot);
         Ok(())
@@ -268,11 +279,11 @@ impl Feed {
         for _ in 0..count {
             let Some(slot) = self.ready.borrow_mut().pop_front() else { break };
             let Some(entry) = self.entry(slot) else { continue };
-            if entry.replica.leading(entry.epoch, |it| it.has_in_sync(self.node)) == Some(false) {
+            if entry.replica.leading(entry.epoch, |it| it.awaits(self.node)) == Some(false) {
                 self.behind.borrow_mut().replace(slot);
                 continue;
             }
-            partitions.extend(self.read(slot, &entry, &mut room).await);
+            partitions.extend(self.read(&server.core, slot, &entry, &mut room).await);
             if room == 0 {
                 break;
             }
@@ -310,9 +321,12 @@ impl Feed {
             held.replace(slot);
             return None;
         }
-        let news = self.read(slot, entry, &mut rates.read_bytes().min(*room)).await?;
+        let news = self.read(core, slot, entry, &mut rates.read_bytes().min(*room)).await?;
         *room = room.saturating_sub(news.records.len());
-        self.throttle.pay(core, rates, news.records.len());
+        let (bytes, appended) = (news.records.len(), entry.replica.log().traffic().appended_bytes);
+        let free_bytes = appended.saturating_sub(entry.matched_bytes.get()).min(bytes as u64);
+        entry.matched_bytes.update(|matched| matched + free_bytes);
+        self.throttle.pay(core, rates, bytes, bytes as u64 - free_bytes);
         Some(news)
     }
 
@@ -325,7 +339,13 @@ impl Feed {
     }
 
     /// What the follower has yet to hear of a partition, if anything.
-    async fn read(&self, slot: usize, entry: &Entry, room: &mut usize) -> Option<PulledPartition> {
+    async fn read(
+        &self,
+        core: &CoreContext,
+        slot: usize,
+        entry: &Entry,
+        room: &mut usize,
+    ) -> Option<PulledPartition> {
         let (store, log) = (entry.replica.store(), entry.replica.log());
         let limit = ReadLimit {
             max_bytes: PARTITION_BYTES_MAX.min(*room),
@@ -355,7 +375,11 @@ impl Feed {
             Ok(read) => read,
             Err(error_code) => {
                 self.entries.borrow_mut().remove(&slot);
-                return Some(PulledPartition { error_code, ..news });
+                return Some(PulledPartition {
+                    error_code,
+                    owner: other_owner(core, log.id()),
+                    ..news
+                });
             }
         };
         if let Some(next) = read.next_offset {
@@ -368,6 +392,11 @@ impl Feed {
         let moved = entry.told.replace((start, high_watermark)) != (start, high_watermark);
         (moved || read.bytes > 0).then(|| PulledPartition { records: Records(read.chunks), ..news })
     }
+}
+
+/// The core that has a partition, if that is not this one, or else -1.
+fn other_owner(core: &CoreContext, id: LogId) -> i32 {
+    core.find_owner(id).filter(|owner| *owner != core.index).map_or(-1, |owner| owner as i32)
 }
 
 fn refusal(error_code: ErrorCode) -> PulledPartition {

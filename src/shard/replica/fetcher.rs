@@ -41,6 +41,8 @@ struct Fetcher {
     reports: RefCell<VecDeque<PendingReport>>,
     /// The size of the last reply that had records.
     reply_bytes: Cell<usize>,
+    /// What producers leave for the replicas that are being moved here, or 0 if that is all.
+    move_rate: Cell<u64>,
     wake: Notify,
 }
 
@@ -66,6 +68,7 @@ impl Window {
 /// A replica as its link sees it.
 pub struct Followed {
     replica: Rc<Replica>,
+    source: Source,
     leader_start: Cell<Offset>,
     /// Whether its start is being moved up to the leader's.
     trimming: Cell<bool>,
@@ -74,6 +77,10 @@ pub struct Followed {
 impl Followed {
     pub fn replica(&self) -> &Rc<Replica> {
         &self.replica
+    }
+
+    pub fn source(&self) -> Source {
+        self.source
     }
 
     /// Notes where the leader's log starts, so that what is before it can go here too.
@@ -132,7 +139,7 @@ impl Fetchers {
             self.core.spawn(fetcher.clone().run(self.clone(), source, handler.clone()));
             fetcher
         });
-        fetcher.add(replica)
+        fetcher.add(source, replica)
     }
 
     /// Whatever still comes for the slot is dropped.
@@ -142,12 +149,13 @@ impl Fetchers {
 }
 
 impl Fetcher {
-    fn add(&self, replica: &Rc<Replica>) -> u64 {
+    fn add(&self, source: Source, replica: &Rc<Replica>) -> u64 {
         let slot = self.slots_made.replace(self.slots_made.get() + 1);
         let (leader_start, trimming) = Default::default();
-        self.slots
-            .borrow_mut()
-            .insert(slot, Rc::new(Followed { replica: replica.clone(), leader_start, trimming }));
+        self.slots.borrow_mut().insert(
+            slot,
+            Rc::new(Followed { replica: replica.clone(), source, leader_start, trimming }),
+        );
         self.wanted.borrow_mut().push(slot);
         self.wake.notify();
         slot
@@ -218,7 +226,10 @@ impl Fetcher {
             for (count, part) in pulled.partitions.into_iter().enumerate() {
                 let Some(followed) = self.followed(part.slot) else { continue };
                 let (slot, has_records) = (part.slot, !part.records.0.is_empty());
-                throttle::pay_as_follower(core, &followed.replica, part.records.len());
+                if has_records {
+                    throttle::pay_as_follower(core, &followed.replica, part.records.len());
+                    self.share_drive(core, &followed.replica);
+                }
                 handler.process(&followed, part).await;
                 if has_records || followed.leader_start.get() > followed.replica.log().state().start
                 {
@@ -230,6 +241,15 @@ impl Fetcher {
             }
             self.reports.borrow_mut().push_back(report);
             self.wake.notify();
+        }
+    }
+
+    /// Producers wait for a replica's records, unless it is being moved here.
+    fn share_drive(&self, core: &CoreContext, replica: &Replica) {
+        let budget = replica.store().background();
+        match throttle::is_being_moved(replica, core.node_id()) {
+            true => self.move_rate.set(budget.copy_rate().unwrap_or(0)),
+            false => budget.note_awaited(),
         }
     }
 
@@ -272,6 +292,8 @@ impl Fetcher {
             (pull.broker_epoch, pull.metadata_version) =
                 (core.registration().unwrap_or(-1), core.image().version());
             throttle::tell_leader(core, &mut pull);
+            (pull.move_rate, pull.serves_consumers) =
+                (self.move_rate.get(), core.settings().serves_own_rack());
             holds_back = pull.throttle_wait_ms > 0;
             peer.send(&pull).await?;
         }

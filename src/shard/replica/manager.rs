@@ -11,8 +11,9 @@ use rustc_hash::FxHashMap;
 
 use super::acks::Pending;
 use super::fetcher::Fetchers;
-use super::state::{Replica, ReviewQueue, Source};
+use super::state::{Replica, ReviewQueue};
 use crate::metadata::{Partition, Topic};
+use crate::partition::Leadership;
 use crate::shard::context::CoreContext;
 use crate::shard::stores::Stores;
 use crate::storage::{LogId, Store, URGENT};
@@ -77,7 +78,7 @@ impl ReplicaManager {
         topic: &Topic,
         partition: &Arc<Partition>,
     ) {
-        assert_eq!(self.core.owner(partition), self.core.index, "{id:?} is on the wrong core");
+        assert_eq!(self.core.owner(id, partition), self.core.index, "{id:?} is on the wrong core");
         let replica = match self.get(id) {
             Some(replica) => replica,
             None if partition.is_replicated() => self.add(store, id, topic),
@@ -89,8 +90,34 @@ impl ReplicaManager {
                 return;
             }
         };
+        let node = self.core.node_id();
+        let was_in_sync = replica.partition().is_some_and(|it| it.isr.contains(&node));
         replica.set_partition(Some(partition.clone()));
+        if was_in_sync && !partition.isr.contains(&node) {
+            // Its consumers are to go back to the leader.
+            replica.log().watchers().signal(URGENT);
+        }
         self.assume_role(&replica);
+    }
+
+    /// Gives up a replica that is going to another core, with its leadership if it has one.
+    pub fn hand_over(&self, id: LogId) -> Option<Box<Leadership>> {
+        let leadership = self.get(id)?.take_leadership();
+        self.remove(id);
+        leadership
+    }
+
+    /// Takes on a replica from another core, which had the same metadata.
+    pub fn take_over(
+        self: &Rc<Self>,
+        store: Rc<Store>,
+        (id, topic, partition): (LogId, &Topic, &Arc<Partition>),
+        leadership: Option<Box<Leadership>>,
+    ) {
+        if let Some(leadership) = leadership {
+            self.add(store.clone(), id, topic).become_leader(leadership);
+        }
+        self.update(store, id, topic, partition);
     }
 
     fn add(&self, store: Rc<Store>, id: LogId, topic: &Topic) -> Rc<Replica> {
@@ -129,8 +156,11 @@ impl ReplicaManager {
             return;
         }
         if leads {
-            replica.become_leader(partition);
-        } else if let Some(source) = Source::of(&self.core.image(), &partition).filter(|_| is_fit) {
+            let end = replica.log().state().end;
+            replica.become_leader(Box::new(Leadership::new(partition, end)));
+        } else if let Some(source) =
+            replica.source(&self.core.image(), &partition).filter(|_| is_fit)
+        {
             replica.become_follower(epoch, source, self.fetchers.follow(source, replica, self));
         }
     }

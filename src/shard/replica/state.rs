@@ -9,14 +9,14 @@ use crate::io::Runtime;
 use crate::io::sync::Notify;
 use crate::metadata::{Image, Partition};
 use crate::partition::{Leadership, Moment};
-use crate::record::LeaderEpoch;
+use crate::record::{LeaderEpoch, Offset};
 use crate::storage::{LocalLog, LogId, Store, URGENT, Watcher};
 
 /// One core of one run of a leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     pub node: i32,
-    broker_epoch: i64,
+    pub broker_epoch: i64,
     pub core: u32,
 }
 
@@ -28,6 +28,11 @@ impl Source {
             broker_epoch: leader.epoch,
             core: partition.slot % leader.cores.max(1),
         })
+    }
+
+    /// Whether both are of one run of one leader.
+    pub fn is_beside(self, other: Self) -> bool {
+        (self.node, self.broker_epoch) == (other.node, other.broker_epoch)
     }
 }
 
@@ -60,6 +65,10 @@ pub struct Replica {
     /// `None` once the replica has been taken from this broker.
     partition: RefCell<Option<Arc<Partition>>>,
     role: RefCell<Role>,
+    /// Where a leader has said that it has moved the partition to.
+    redirect: Cell<Option<Source>>,
+    /// The last epoch in which it led, and the high watermark when that ended.
+    last_led: Cell<Option<(LeaderEpoch, Offset)>>,
     /// Whether its log is being cut or emptied. It takes no new role meanwhile.
     truncating: Cell<bool>,
     /// Whether the controller knows that it is damaged, and no longer counts on it.
@@ -112,6 +121,8 @@ impl Replica {
             log,
             partition,
             role,
+            redirect: Cell::new(None),
+            last_led: Cell::new(None),
             truncating,
             released,
             is_queued,
@@ -123,11 +134,11 @@ impl Replica {
         replica
     }
 
-    pub(super) fn store(&self) -> &Rc<Store> {
+    pub fn store(&self) -> &Rc<Store> {
         &self.store
     }
 
-    pub(super) fn log(&self) -> &Rc<LocalLog> {
+    pub fn log(&self) -> &Rc<LocalLog> {
         &self.log
     }
 
@@ -139,10 +150,33 @@ impl Replica {
         self.partition.replace(partition);
     }
 
-    pub(super) fn become_leader(&self, partition: Arc<Partition>) {
-        let end = self.log.state().end;
-        self.take_role(Role::Leader(Box::new(Leadership::new(partition, end))));
+    pub(super) fn become_leader(&self, leadership: Box<Leadership>) {
+        self.take_role(Role::Leader(leadership));
         self.update_leadership(|_, _| ());
+    }
+
+    /// Stops leading here, if it does, so that another core can go on in the same epoch.
+    pub(super) fn take_leadership(&self) -> Option<Box<Leadership>> {
+        self.leading_epoch()?;
+        match self.end_role() {
+            Role::Leader(leadership) => Some(leadership),
+            _ => None,
+        }
+    }
+
+    /// The core that its leader has it on.
+    pub(super) fn source(&self, image: &Image, partition: &Partition) -> Option<Source> {
+        let usual = Source::of(image, partition)?;
+        Some(self.redirect.get().filter(|it| it.is_beside(usual)).unwrap_or(usual))
+    }
+
+    pub(super) fn redirect_to(&self, source: Source) {
+        self.redirect.set(Some(source));
+    }
+
+    /// Whether it had committed all before `end` when it stopped leading in that epoch.
+    pub(super) fn had_committed(&self, epoch: LeaderEpoch, end: Offset) -> bool {
+        self.last_led.get().is_some_and(|(known, mark)| known == epoch && mark >= end)
     }
 
     /// `slot` is its number on the link to `source`.
@@ -162,13 +196,20 @@ impl Replica {
     /// Ends its role. Its high watermark stands still, and whatever waits on it looks again. A
     /// follower gives its link and its slot there.
     pub(super) fn resign(&self) -> Option<(Source, u64)> {
-        let followed = match self.role.replace(Role::Idle) {
+        match self.end_role() {
             Role::Follower { source, slot, .. } => Some((source, slot)),
             _ => None,
-        };
-        self.log.set_ceiling(Some(self.log.high_watermark()));
+        }
+    }
+
+    fn end_role(&self) -> Role {
+        let (role, high_watermark) = (self.role.replace(Role::Idle), self.log.high_watermark());
+        if let Role::Leader(leadership) = &role {
+            self.last_led.set(Some((leadership.epoch(), high_watermark)));
+        }
+        self.log.set_ceiling(Some(high_watermark));
         self.log.watchers().signal(URGENT);
-        followed
+        role
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -180,7 +221,7 @@ impl Replica {
     }
 
     /// The epoch that it follows, and its slot on the link.
-    pub(super) fn following(&self) -> Option<(LeaderEpoch, u64)> {
+    pub fn following(&self) -> Option<(LeaderEpoch, u64)> {
         match *self.role.borrow() {
             Role::Follower { epoch, slot, .. } => Some((epoch, slot)),
             _ => None,

@@ -2,6 +2,8 @@
 //!
 //! A leader pays its own node's rate as it sends. A follower pays its node's as it receives, and tells
 //! the leader how long to hold back, since the link must go on carrying what is in sync.
+//!
+//! A replica that is being moved and has no throttle gets what producers leave of the two drives.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -14,6 +16,13 @@ use crate::shard::context::CoreContext;
 pub const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 /// One read takes this part of a second's bytes, or else one batch.
 const READS_A_SECOND: u64 = 20;
+/// The same with no throttle, where each read may be in the way of a producer's.
+const GENTLE_READS_A_SECOND: u64 = 100;
+
+/// Whether a move is adding the replica on this node, and has yet to fill it.
+pub fn is_being_moved(replica: &Replica, node_id: i32) -> bool {
+    replica.partition().is_some_and(|it| it.adding.contains(&node_id) && !it.isr.contains(&node_id))
+}
 
 fn leader_rate(core: &CoreContext) -> Option<u64> {
     core.node.leader_throttle.follow(core.settings().leader_throttle, core.runtime.now())
@@ -28,17 +37,25 @@ fn follower_rate(core: &CoreContext) -> Option<u64> {
 pub struct FeedThrottle {
     follower_rate: Cell<Option<u64>>,
     follower_resumes_at: Cell<Duration>,
+    follower_move_rate: Cell<Option<u64>>,
+    moves_resume_at: Cell<Duration>,
 }
 
-/// The rates that bind one replica: its leader's and its follower's.
+/// The rates that bind one replica.
 #[derive(Clone, Copy)]
-pub struct Rates(Option<u64>, Option<u64>);
+pub struct Rates {
+    leader: Option<u64>,
+    follower: Option<u64>,
+    /// What the drives have to spare, if there is neither.
+    spare: Option<u64>,
+}
 
 impl Rates {
     /// The most to read at once.
     pub fn read_bytes(self) -> usize {
-        let least = self.0.into_iter().chain(self.1).min();
-        least.map_or(usize::MAX, |rate| (rate / READS_A_SECOND).max(1) as usize)
+        let throttled = self.leader.into_iter().chain(self.follower).map(|it| it / READS_A_SECOND);
+        let least = throttled.chain(self.spare.map(|it| it / GENTLE_READS_A_SECOND)).min();
+        least.map_or(usize::MAX, |bytes| bytes.max(1) as usize)
     }
 }
 
@@ -46,29 +63,40 @@ impl FeedThrottle {
     pub fn hear(&self, pull: &Pull, now: Duration) {
         self.follower_rate.set(Some(pull.throttle_rate).filter(|rate| *rate > 0));
         self.follower_resumes_at.set(now + Duration::from_millis(pull.throttle_wait_ms.into()));
+        self.follower_move_rate.set(Some(pull.move_rate).filter(|rate| *rate > 0));
     }
 
-    pub fn rates(&self, core: &CoreContext, replica: &Replica, follower: i32) -> Rates {
+    pub fn rates(&self, core: &CoreContext, replica: &Replica, node_id: i32) -> Rates {
         let (config, partition) = (replica.log().config(), replica.log().id().partition);
-        Rates(
-            leader_rate(core)
-                .filter(|_| config.throttled_leaders.contains(partition, core.node_id())),
-            self.follower_rate
-                .get()
-                .filter(|_| config.throttled_followers.contains(partition, follower)),
-        )
+        let leader = leader_rate(core)
+            .filter(|_| config.throttled_leaders.contains(partition, core.node_id()));
+        let follower = (self.follower_rate.get())
+            .filter(|_| config.throttled_followers.contains(partition, node_id));
+        let own = || replica.store().background().copy_rate();
+        let spare = (leader.or(follower).is_none() && is_being_moved(replica, node_id))
+            .then(|| own().into_iter().chain(self.follower_move_rate.get()).min());
+        Rates { leader, follower, spare: spare.flatten() }
     }
 
     /// How long until a replica under these rates may be sent more.
-    pub fn wait(&self, core: &CoreContext, Rates(leader, follower): Rates) -> Duration {
+    pub fn wait(&self, core: &CoreContext, Rates { leader, follower, spare }: Rates) -> Duration {
         let now = core.runtime.now();
-        let own = leader.map(|_| core.node.leader_throttle.wait(now));
-        own.max(follower.map(|_| self.follower_resumes_at.get().saturating_sub(now)))
-            .unwrap_or_default()
+        let waits = [
+            leader.map(|_| core.node.leader_throttle.wait(now)),
+            follower.map(|_| self.follower_resumes_at.get().saturating_sub(now)),
+            spare.map(|_| self.moves_resume_at.get().saturating_sub(now)),
+        ];
+        waits.into_iter().flatten().max().unwrap_or_default()
     }
 
-    pub fn pay(&self, core: &CoreContext, Rates(leader, follower): Rates, bytes: usize) {
-        let now = core.runtime.now();
+    /// `gained_bytes` leaves out what only keeps up with the log's growth. With no throttle that is
+    /// free, so that every move ends.
+    pub fn pay(&self, core: &CoreContext, rates: Rates, bytes: usize, gained_bytes: u64) {
+        let (Rates { leader, follower, spare }, now) = (rates, core.runtime.now());
+        spare.inspect(|rate| {
+            let cost = Duration::from_secs_f64(gained_bytes as f64 / *rate as f64);
+            self.moves_resume_at.update(|at| at.max(now) + cost)
+        });
         leader.inspect(|rate| core.node.leader_throttle.pay(bytes, *rate, now));
         // The follower's next pull says how long it really is.
         follower.inspect(|rate| {

@@ -8,10 +8,11 @@ use super::report::{
 };
 use crate::io::Pacer;
 use crate::metadata::Topic;
+use crate::shard::balance::CoreMover;
 use crate::shard::context::CoreContext;
 use crate::shard::replica::ReplicaManager;
 use crate::shard::stores::Stores;
-use crate::storage::Share;
+use crate::storage::{LogId, Share};
 
 /// Makes a core's report.
 pub struct StatsCollector {
@@ -19,6 +20,7 @@ pub struct StatsCollector {
     stores: Rc<Stores>,
     replicas: Rc<ReplicaManager>,
     requests: Rc<RefCell<Requests>>,
+    mover: Rc<CoreMover>,
 }
 
 impl StatsCollector {
@@ -27,8 +29,9 @@ impl StatsCollector {
         stores: Rc<Stores>,
         replicas: Rc<ReplicaManager>,
         requests: Rc<RefCell<Requests>>,
+        mover: Rc<CoreMover>,
     ) -> Self {
-        Self { core, stores, replicas, requests }
+        Self { core, stores, replicas, requests, mover }
     }
 
     /// The core's figures now. It yields as it walks the partitions.
@@ -41,6 +44,7 @@ impl StatsCollector {
         let stores: Vec<_> = stores.collect();
         CoreReport {
             messages_sent: self.core.calls.messages_sent(),
+            moved_replicas: self.mover.arrivals(),
             cut_records: self.replicas.cut_records(),
             requests: self.requests.borrow().clone(),
             memory: self.memory_shares(&stores),
@@ -92,7 +96,8 @@ impl StatsCollector {
             };
             let mut total = Usage::default();
             for (partition, index) in topic.partitions.iter().zip(0..) {
-                if self.core.owner(partition) == self.core.index
+                if self.core.owner(LogId { topic: topic.id, partition: index }, partition)
+                    == self.core.index
                     && partition.replicas.contains(&self.core.node_id())
                 {
                     total.add(&self.count(&mut census, topic, index, listed));

@@ -161,7 +161,9 @@ impl LagMeter {
             // Only a replica whose drive is here knows where the log ends.
             let knows = measuring_node(partition) == Some(core.node_id())
                 && self.stores.of(partition).is_some();
-            knows.then(|| core.owner(partition))
+            knows.then(|| {
+                core.owner(LogId { topic: it.topic_id, partition: it.partition }, partition)
+            })
         };
         let ask =
             |owner, share| core.calls.call(self, owner, |meter| meter.clone().on_this_core(share));
@@ -182,7 +184,11 @@ impl LagMeter {
             let Some((_, store, log)) =
                 topic.and_then(|topic| self.stores.find_log(topic, log.partition))
             else {
-                lags.push(topic.map_or_else(Lag::default, |topic| Lag::caught_up(&topic.config)));
+                lags.push(match topic {
+                    Some(_) if self.core.find_owner(log) != Some(self.core.index) => Lag::unknown(),
+                    Some(topic) => Lag::caught_up(&topic.config),
+                    None => Lag::default(),
+                });
                 continue;
             };
             let range = (offset, log.high_watermark());

@@ -50,6 +50,8 @@ pub struct CoreReport {
     pub messages_sent: u64,
     /// Dropped to follow the leaders of unclean elections.
     pub cut_records: u64,
+    /// The replicas that have come to it from other cores.
+    pub moved_replicas: u64,
     /// What its connections have asked.
     pub requests: Requests,
     /// Each share of its memory.

@@ -1,11 +1,13 @@
 //! Recovers the drives at a start, with every core sharing the work.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
+use rustc_hash::FxHashSet;
 
 use super::Stores;
-use crate::metadata::{Image, Partition};
+use crate::metadata::Image;
 use crate::shard::context::CoreContext;
 use crate::storage::recovery::{self, Recovered, Replayed};
 use crate::storage::{self, Limits, LogId, LogState, Manifest, SharedDrive, Store};
@@ -68,14 +70,23 @@ impl Stores {
             .into_iter()
             .flat_map(|old| (0..old.shards as usize).map(move |journal| (old, journal)));
         let journals: Vec<_> = journals.collect();
-        let mut by_core: Vec<Vec<_>> = (0..cores).map(|_| Vec::new()).collect();
+        let mut found = Vec::with_capacity(journals.len());
         for journals in journals.chunks(cores) {
             let replays = journals.iter().enumerate().map(|(core, &journal)| {
                 calls.call(self, core, move |stores| stores.clone().replay(index, journal))
             });
-            for (replayed, journal) in join_all(replays).await.into_iter().zip(journals) {
-                distribute(&self.core, image, (drive, *journal), replayed?, &mut by_core)?;
+            for replayed in join_all(replays).await {
+                found.push(replayed?);
             }
+        }
+        recovery::drop_superseded(&mut found);
+        if found.iter().any(|journal| journal.lost.is_some()) {
+            let directories = recovery::partition_directories(disk, drive.layout()).await?;
+            add_unmet(&self.core, image, (drive, &directories), &mut found);
+        }
+        let mut by_core: Vec<Vec<_>> = (0..cores).map(|_| Vec::new()).collect();
+        for journal in found.into_iter().enumerate() {
+            distribute(&self.core, image, drive, journal, &mut by_core)?;
         }
         let opens = by_core.into_iter().enumerate().map(|(core, logs)| {
             calls.call(self, core, move |stores| stores.clone().open(index, new, logs))
@@ -141,30 +152,42 @@ impl Stores {
     }
 }
 
+/// Even a partition that replay never met may have had its first records in a lost frame. One that
+/// has a directory may have come from another core, so it may have been in any journal.
+fn add_unmet(
+    core: &CoreContext,
+    image: &Image,
+    (drive, directories): (&SharedDrive, &BTreeSet<String>),
+    journals: &mut [Replayed],
+) {
+    let met: FxHashSet<_> = journals.iter().flat_map(|it| &it.logs).map(|(id, _)| *id).collect();
+    let Some(first_lost) = journals.iter().position(|it| it.lost.is_some()) else { return };
+    for topic in image.topics() {
+        for (partition, index) in topic.partitions.iter().zip(0..) {
+            let id = LogId { topic: topic.id, partition: index };
+            if partition.directory_on(core.node_id()) != Some(drive.id()) || met.contains(&id) {
+                continue;
+            }
+            let own = partition.slot as usize % journals.len();
+            if journals[own].lost.is_some() {
+                journals[own].logs.push((id, LogState::default()));
+            } else if directories.contains(&format!("{}-{index}", topic.name)) {
+                journals[first_lost].logs.push((id, LogState::default()));
+            }
+        }
+    }
+}
+
 /// Gives each of an old journal's logs to the core that owns it now.
 fn distribute(
     core: &CoreContext,
     image: &Image,
-    (drive, (manifest, journal)): (&SharedDrive, (Manifest, usize)),
-    Replayed { mut logs, lost, torn, .. }: Replayed,
+    drive: &SharedDrive,
+    (journal, Replayed { logs, lost, torn, .. }): (usize, Replayed),
     by_core: &mut [Vec<Recovered>],
 ) -> Result<(), RecoveryError> {
     if torn {
         drive.note_torn_tail();
-    }
-    let is_here =
-        |partition: &Partition| partition.directory_on(core.node_id()) == Some(drive.id());
-    if lost.is_some() {
-        // Even a partition that replay never met may have had its first records in a lost frame.
-        let met: rustc_hash::FxHashSet<_> = logs.iter().map(|(id, _)| *id).collect();
-        for topic in image.topics() {
-            for (index, partition) in topic.partitions.iter().enumerate() {
-                let id = LogId { topic: topic.id, partition: index as i32 };
-                let served =
-                    is_here(partition) && partition.slot % manifest.shards == journal as u32;
-                logs.extend((served && !met.contains(&id)).then(|| (id, LogState::default())));
-            }
-        }
     }
     for (id, mut state) in logs {
         // Lost frames come first, because a repair must learn that the end is in doubt.
@@ -176,7 +199,7 @@ fn distribute(
                 if partition.copies_on(core.node_id()).any(|it| it == drive.id()) =>
             {
                 state.topic = topic.name.clone();
-                by_core[core.owner(partition)].push(Recovered {
+                by_core[core.owner(id, partition)].push(Recovered {
                     id,
                     state,
                     config: Some(topic.config.clone()),

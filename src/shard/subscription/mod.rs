@@ -56,8 +56,10 @@ impl Subscriptions {
         mut poll: Poll,
     ) -> impl Future<Output = Option<Vec<Fetched>>> + use<> {
         let subscription = self.open.borrow_mut().entry(poll.id).or_default().clone();
-        let (host, number) =
-            (self.clone(), subscription.begin_poll(&self.partitions, &mut poll, &share));
+        let (host, number) = (
+            self.clone(),
+            subscription.begin_poll(&self.core, &self.partitions, &mut poll, &share),
+        );
         async move {
             subscription.arrival_of(poll.wait_bytes, number).await?;
             if poll.wait_bytes > 0 && !share.begin() {

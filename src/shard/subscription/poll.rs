@@ -2,6 +2,7 @@
 
 use crate::protocol::ErrorCode;
 use crate::record::{LeaderEpoch, Offset};
+use crate::shard::partitions::Locality;
 use crate::storage::{LocalLog, LogId, Read};
 
 /// The core that made it, and a number that that core never uses again.
@@ -47,6 +48,8 @@ impl Isolation {
 pub struct Poll {
     /// How far the consumer may read.
     pub isolation: Isolation,
+    /// Where it is, if a follower may serve it.
+    pub locality: Option<Locality>,
     /// The subscription, which is made if it is new.
     pub id: SubscriptionId,
     /// What the caller now wants under each of its slot numbers, if anything.
@@ -74,6 +77,8 @@ pub struct Fetched {
     /// If the offset is past the end, and only the leader's own belief says that no other has taken
     /// over and gone further: the epoch in which it believes that it leads.
     pub doubted_epoch: Option<LeaderEpoch>,
+    /// The follower that the consumer should go to, in which case there are no records.
+    pub preferred_replica: Option<i32>,
     /// Whether it has only what follows the slot's last answer to the same fetch.
     pub(super) resumed: bool,
 }
@@ -82,8 +87,17 @@ impl Fetched {
     /// The answer for a slot that cannot be read.
     pub fn error(slot: usize, code: ErrorCode) -> Self {
         let [high_watermark, last_stable, log_start] = [Offset(-1); 3];
-        let (read, doubted_epoch) = (Err(code), None);
-        Self { slot, read, high_watermark, last_stable, log_start, doubted_epoch, resumed: false }
+        let (read, doubted_epoch, preferred_replica, resumed) = (Err(code), None, None, false);
+        Self {
+            slot,
+            read,
+            high_watermark,
+            last_stable,
+            log_start,
+            doubted_epoch,
+            preferred_replica,
+            resumed,
+        }
     }
 
     /// The size of its records.

@@ -15,7 +15,7 @@ use crate::io::{Chunk, Pacer};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::Offset;
 use crate::shard::context::CoreContext;
-use crate::shard::partitions::{LeaderLog, PartitionHost};
+use crate::shard::partitions::{Locality, PartitionHost, ServedLog};
 use crate::shard::replica::check_epoch;
 use crate::storage::{Read, ReadLimit, Reader, URGENT, Watcher};
 
@@ -29,6 +29,8 @@ pub struct Subscription {
     ready: RefCell<LinkedHashSet<usize, BySlot>>,
     /// The slots that have records behind an open transaction, which a marker may set free.
     held: RefCell<LinkedHashSet<usize, BySlot>>,
+    /// As of the last poll.
+    locality: RefCell<Option<Locality>>,
     arrived_bytes: Cell<usize>,
     /// Counts polls. One that has been overtaken gives up, because nobody waits for it.
     polls: Cell<u64>,
@@ -45,13 +47,13 @@ struct Entry {
 }
 
 struct Watched {
-    leader: LeaderLog,
+    served: ServedLog,
     key: usize,
 }
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        self.leader.log.watchers().remove(self.key);
+        self.served.log.watchers().remove(self.key);
     }
 }
 
@@ -82,6 +84,7 @@ impl Subscription {
     /// Overtakes earlier polls, applies the changes that this one brings, and gives its number.
     pub fn begin_poll(
         self: &Rc<Self>,
+        core: &CoreContext,
         partitions: &PartitionHost,
         poll: &mut Poll,
         share: &Arc<FetchShare>,
@@ -91,6 +94,15 @@ impl Subscription {
             self.ready.borrow_mut().extend(self.held.take());
         }
         self.begin_fetch(share);
+        *self.locality.borrow_mut() = poll.locality.take();
+        if self.locality.borrow().is_some() && !core.is_in_touch() {
+            // A follower that is cut off hears nothing, so nothing else would make these ready.
+            let entries = self.entries.borrow();
+            let followed = entries
+                .iter()
+                .filter(|(_, it)| it.watched.as_ref().is_ok_and(|it| it.served.is_follower()));
+            self.ready.borrow_mut().extend(followed.map(|(slot, _)| *slot));
+        }
         if number == 1 {
             self.entries.borrow_mut().reserve(poll.changes.len());
             self.ready.borrow_mut().reserve(poll.changes.len());
@@ -137,15 +149,20 @@ impl Subscription {
         slot: usize,
         want: Want,
     ) -> Result<Watched, ErrorCode> {
-        let leader = partitions.leader_log(want.log).map_err(|error| error.code)?;
-        Ok(Watched { key: leader.log.watchers().add(self, slot), leader })
+        let served = ServedLog::find(partitions, want.log, self.locality.borrow().as_ref());
+        let served = served.map_err(|error| error.code)?;
+        Ok(Watched { key: served.log.watchers().add(self, slot), served })
     }
 
     fn note_progress(&self, isolation: Isolation, want: Want, fetched: &Fetched) {
         let is_held =
             isolation == Isolation::Committed && fetched.last_stable < fetched.high_watermark;
         let end = if is_held { fetched.last_stable } else { fetched.high_watermark };
-        if fetched.read.as_ref().is_ok_and(|read| read.bytes == 0) && want.offset >= end {
+        let is_served = fetched.preferred_replica.is_none();
+        if is_served
+            && fetched.read.as_ref().is_ok_and(|read| read.bytes == 0)
+            && want.offset >= end
+        {
             self.ready.borrow_mut().remove(&fetched.slot);
         }
         match is_held {
@@ -160,15 +177,15 @@ impl Subscription {
         partitions: &PartitionHost,
         version: u64,
         slot: usize,
-    ) -> (Want, Result<LeaderLog, ErrorCode>) {
+    ) -> (Want, Result<ServedLog, ErrorCode>) {
         let mut entries = self.entries.borrow_mut();
         let Entry { want, watched } =
             entries.get_mut(&slot).expect("only a newer poll removes one");
-        if watched.as_ref().is_ok_and(|it| it.leader.metadata_version != version) {
+        if watched.as_ref().is_ok_and(|it| it.served.metadata_version != version) {
             *watched = self.watch(partitions, slot, *want);
             self.read_ends.borrow_mut().remove(&slot);
         }
-        (*want, watched.as_ref().map(|watched| watched.leader.clone()).map_err(|code| *code))
+        (*want, watched.as_ref().map(|watched| watched.served.clone()).map_err(|code| *code))
     }
 
     /// Notes where a later poll of the same fetch can read on. `earlier` is where this one did.
@@ -192,7 +209,7 @@ impl Subscription {
         self.arrived_bytes.set(0);
         let slots: Vec<_> = self.ready.borrow().iter().copied().collect();
         let mut fetched = Vec::with_capacity(if poll.complete { slots.len() } else { 0 });
-        let mut pacer = Pacer::new(&*core.runtime);
+        let (mut pacer, locality) = (Pacer::new(&*core.runtime), self.locality.borrow().clone());
         // A lent file stays open until the socket has taken it.
         let (mut bytes, mut loans) = (0, (core.node.files / 8).clamp(1, 64));
         let (mut held, mut held_bytes) = (core.memory.reading.take(0), 0);
@@ -202,21 +219,24 @@ impl Subscription {
             if self.polls.get() != number || (room == 0 && bytes > 0 && !poll.complete) {
                 break;
             }
-            let (want, leader) = self.look_up(partitions, core.image().version(), slot);
+            let (want, served) = self.look_up(partitions, core.image().version(), slot);
             let earlier = self.read_ends.borrow_mut().remove(&slot);
             let (offset, earlier_bytes) = earlier.unwrap_or((want.offset, 0));
             let max_bytes = want.max_bytes.saturating_sub(earlier_bytes).min(room);
             held.resize(held_bytes + max_bytes);
             let (may_lend, end) =
-                (loans > 0, |leader: &LeaderLog| poll.isolation.end_of(&leader.log));
-            let reader = match (poll.isolation, &leader) {
-                (Isolation::Committed, Ok(leader)) => {
-                    Reader::Committed { may_lend, stable: end(leader) }
+                (loans > 0, |served: &ServedLog| poll.isolation.end_of(&served.log));
+            let reader = match (poll.isolation, &served) {
+                (Isolation::Committed, Ok(served)) => {
+                    Reader::Committed { may_lend, stable: end(served) }
                 }
                 _ => Reader::Consumer { may_lend },
             };
             let limit = ReadLimit { max_bytes, at_least_one: bytes + earlier_bytes == 0, reader };
-            let mut one = fetch(slot, leader, Want { offset, ..want }, limit).await;
+            // Records that an earlier poll has read go in the reply, which then cannot redirect.
+            let asker =
+                Asker { core, locality: locality.as_ref(), may_redirect: earlier.is_none() };
+            let mut one = fetch(slot, served, (asker, Want { offset, ..want }), limit).await;
             one.resumed = earlier.is_some();
             if let Ok(read) = &one.read
                 && self.polls.get() == number
@@ -246,39 +266,51 @@ impl Subscription {
     }
 }
 
+/// Who a read is for.
+struct Asker<'a> {
+    core: &'a CoreContext,
+    locality: Option<&'a Locality>,
+    may_redirect: bool,
+}
+
 async fn fetch(
     slot: usize,
-    leader: Result<LeaderLog, ErrorCode>,
-    want: Want,
+    served: Result<ServedLog, ErrorCode>,
+    (Asker { core, locality, may_redirect }, want): (Asker<'_>, Want),
     limit: ReadLimit,
 ) -> Fetched {
     // A client that names an epoch shows a deposed leader that there is a later one.
-    let doubted = leader.as_ref().ok().filter(|it| want.leader_epoch < 0 && it.is_replicated());
+    let doubted = served.as_ref().ok().filter(|it| want.leader_epoch < 0 && it.may_be_deposed());
     let doubted_epoch = doubted.filter(|it| want.offset > it.log.state().end).map(|it| it.epoch);
     let read = async {
-        let LeaderLog { store, log, epoch, .. } = leader?;
-        check_epoch(want.leader_epoch, epoch)?;
-        let read = store
-            .reader()
-            .read(&log, want.offset, limit)
-            .await
-            .map_err(|error| ApiError::from(error).code)?;
-        log.count_fetched(read.bytes);
-        Ok((read, log))
+        let served = served?;
+        check_epoch(want.leader_epoch, served.epoch)?;
+        served.check(core, locality)?;
+        let asked = locality.filter(|_| may_redirect);
+        if let Some(node) = asked.and_then(|it| served.preferred_replica(core, it, want.offset)) {
+            return Ok((Read::default(), served.log, Some(node)));
+        }
+        match served.store.reader().read(&served.log, want.offset, limit).await {
+            Ok(read) => {
+                served.log.count_fetched(read.bytes);
+                Ok((read, served.log, None))
+            }
+            // Only the leader may say that an offset does not exist, or cannot be read.
+            Err(_) if served.is_follower() => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+            Err(error) => Err(ApiError::from(error).code),
+        }
     };
     match read.await {
-        Ok((read, log)) => {
-            let (high_watermark, last_stable) = (log.high_watermark(), log.last_stable());
-            Fetched {
-                slot,
-                read: Ok(read),
-                high_watermark,
-                last_stable,
-                log_start: log.state().start,
-                doubted_epoch: None,
-                resumed: false,
-            }
-        }
+        Ok((read, log, preferred_replica)) => Fetched {
+            slot,
+            read: Ok(read),
+            high_watermark: log.high_watermark(),
+            last_stable: log.last_stable(),
+            log_start: log.state().start,
+            doubted_epoch: None,
+            preferred_replica,
+            resumed: false,
+        },
         Err(code) => Fetched { doubted_epoch, ..Fetched::error(slot, code) },
     }
 }

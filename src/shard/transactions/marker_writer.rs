@@ -42,10 +42,11 @@ impl MarkerWriter {
         partitions: Vec<PartitionKey>,
     ) -> Vec<ErrorCode> {
         let mut codes = vec![ErrorCode::UNKNOWN_TOPIC_OR_PARTITION; partitions.len()];
-        let (image, mut by_core) = (self.core.image(), BTreeMap::<_, Vec<_>>::new());
+        let mut by_core = BTreeMap::<_, Vec<_>>::new();
         for (index, key) in partitions.into_iter().enumerate() {
-            if let Some(partition) = image.partition(key.topic_id, key.partition) {
-                by_core.entry(self.core.owner(partition)).or_default().push((index, key));
+            let id = LogId { topic: key.topic_id, partition: key.partition };
+            if let Some(owner) = self.core.find_owner(id) {
+                by_core.entry(owner).or_default().push((index, key));
             }
         }
         let calls = by_core.into_iter().map(|(core, keys)| {

@@ -47,6 +47,11 @@ impl VerificationQueues {
         }
     }
 
+    /// For a log that has come from another core, where it may have had markers.
+    pub fn doubt_all(&self) {
+        self.0.borrow().values().for_each(|queue| queue.markers.update(|markers| markers + 1));
+    }
+
     /// Notes a marker that has left the producer's epoch as it was.
     pub fn count_marker(&self, producer_id: i64) {
         if let Some(queue) = self.0.borrow().get(&producer_id) {

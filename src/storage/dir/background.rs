@@ -22,6 +22,11 @@ const PERIOD: Duration = Duration::from_millis(100);
 /// A commit is slow if it takes this many times the usual.
 const SLOW_FACTOR: u32 = 3;
 
+/// A drive counts as idle when no producer has waited for it for this long.
+const IDLE_AFTER: Duration = Duration::from_secs(2);
+/// A replica that is being moved gets one window in this time.
+const COPY_INTERVAL: Duration = Duration::from_millis(25);
+
 /// The bytes that may be in flight, after `calm` without a slow commit.
 fn window_bytes(calm: Duration, committed_bytes: usize) -> usize {
     let doublings = (calm.as_micros() / DOUBLING_TIME.as_micros()).min(10);
@@ -41,6 +46,8 @@ pub struct BackgroundBudget {
     slow_commits: Cell<u64>,
     calm_since: Cell<Duration>,
     asked_at: Cell<Duration>,
+    /// Whether a producer waits for anything that has been appended since the last commit.
+    is_awaited: Cell<bool>,
 }
 
 /// The right to have one operation in flight, until it is dropped.
@@ -62,11 +69,37 @@ impl BackgroundBudget {
         let (usual, committed, slow_commits, calm_since, asked_at) = Default::default();
         let (runtime, status, in_flight) =
             (runtime.clone(), status.clone(), Budget::new(WINDOW_MAX_BYTES));
-        Self { runtime, status, in_flight, usual, committed, slow_commits, calm_since, asked_at }
+        let is_awaited = Cell::new(false);
+        Self {
+            runtime,
+            status,
+            in_flight,
+            usual,
+            committed,
+            slow_commits,
+            calm_since,
+            asked_at,
+            is_awaited,
+        }
+    }
+
+    /// Says that a producer waits for what has just been appended.
+    pub fn note_awaited(&self) {
+        self.is_awaited.set(true);
+    }
+
+    /// The bytes a second that producers leave for a replica that is being moved, if there are any.
+    pub fn copy_rate(&self) -> Option<u64> {
+        let is_busy = self.runtime.now() < self.status.drive().busy_until();
+        is_busy.then(|| self.window_bytes() as u64 * 1000 / COPY_INTERVAL.as_millis() as u64)
     }
 
     /// Takes a commit on either route into account.
     pub(super) fn observe_commit(&self, bytes: usize, took: Duration, now: Duration) {
+        // The cores share this, so it is written seldom.
+        if self.is_awaited.take() && self.status.drive().busy_until() < now + IDLE_AFTER / 2 {
+            self.status.drive().set_busy_until(now + IDLE_AFTER);
+        }
         let (since, current, before) = self.committed_at(now);
         self.committed.set((since, current + bytes, before));
         let usual = Some(self.usual.get()).filter(|it| !it.is_zero()).unwrap_or(took);
@@ -131,6 +164,21 @@ mod tests {
         ] {
             assert_eq!(window_bytes(Duration::from_millis(calm_ms), committed), window);
         }
+    }
+
+    #[test]
+    fn a_move_is_limited_only_while_producers_use_the_drive() {
+        let Fixture { sim, dir, .. } = Fixture::new();
+        let budget = dir.background();
+        let commit = || budget.observe_commit(K, Duration::from_micros(100), dir.runtime().now());
+        sim.advance(PERIOD);
+        commit();
+        assert_eq!(budget.copy_rate(), None);
+        budget.note_awaited();
+        commit();
+        assert_eq!(budget.copy_rate(), Some(10 << 20));
+        sim.advance(IDLE_AFTER);
+        assert_eq!(budget.copy_rate(), None);
     }
 
     #[test]

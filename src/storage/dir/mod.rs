@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::background::BackgroundBudget;
+pub use self::background::{Admitted, BackgroundBudget};
 pub use self::limits::Limits;
 pub use self::open_files::{FileKey, Open, OpenFiles};
 pub use self::shared::SharedDrive;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use crate::protocol::Uuid;
 use crate::storage::format::layout::Layout;
@@ -16,6 +17,8 @@ pub struct SharedDrive {
     has_ballast: AtomicBool,
     had_torn_tail: AtomicBool,
     slow_commits: AtomicU64,
+    /// In milliseconds of the cores' clock.
+    busy_until: AtomicU64,
     /// Bytes that the stores have acknowledged and have yet to write to segments.
     promised_bytes: AtomicU64,
     /// Bytes that replicas on their way to the drive have yet to bring.
@@ -35,6 +38,7 @@ impl SharedDrive {
             has_ballast,
             had_torn_tail: AtomicBool::new(false),
             slow_commits: AtomicU64::new(0),
+            busy_until: AtomicU64::new(0),
             promised_bytes,
             booked_bytes,
             inherited,
@@ -80,6 +84,16 @@ impl SharedDrive {
     /// How often that has happened.
     pub(super) fn slow_commits(&self) -> u64 {
         self.slow_commits.load(Ordering::Relaxed)
+    }
+
+    /// Until when it counts as used by producers.
+    pub(super) fn busy_until(&self) -> Duration {
+        Duration::from_millis(self.busy_until.load(Ordering::Relaxed))
+    }
+
+    /// Sets that.
+    pub(super) fn set_busy_until(&self, time: Duration) {
+        self.busy_until.store(time.as_millis() as u64, Ordering::Relaxed);
     }
 
     /// Gives what was the case before.

@@ -90,7 +90,7 @@ impl Directory {
             Some(manifest) => self.replay(manifest, image, &mut states, &mut logs).await?,
             None => {
                 self.gather_checkpoints(&names, &mut states, &mut logs).await?;
-                self.doubt(image, &mut logs, |_| true);
+                self.doubt(image, &mut logs, |_, _| true);
             }
         }
         for (id, (state, knowledge)) in logs {
@@ -118,7 +118,7 @@ impl Directory {
         states.generation = states.generation.max(manifest.generation);
         states.salts.push(manifest.salt);
         states.newest_file = states.newest_file.max(manifest.first_file);
-        self.clean = true;
+        let (mut journals, mut whole) = (Vec::new(), Vec::new());
         for shard in 0..manifest.shards as usize {
             self.check_copies(&self.layout.checkpoint(manifest.generation, shard)).await?;
             let (runtime, journal) = (&self.runtime, (manifest, shard));
@@ -126,9 +126,14 @@ impl Directory {
                 recovery::replay_with(runtime, &self.disk, &self.layout, journal, self.repairing)
                     .await;
             let replayed = self.unless_damaged(replayed)?;
-            let whole = replayed.as_ref().is_some_and(|replayed| replayed.lost.is_none());
-            let recovery::Replayed { logs: found, lost, clean, .. } = replayed.unwrap_or_default();
-            self.clean &= clean;
+            whole.push(replayed.as_ref().is_some_and(|replayed| replayed.lost.is_none()));
+            journals.push(replayed.unwrap_or_default());
+        }
+        recovery::drop_superseded(&mut journals);
+        self.clean = journals.iter().all(|journal| journal.clean);
+        for (recovery::Replayed { logs: found, lost, .. }, whole) in
+            journals.into_iter().zip(&whole)
+        {
             lost.into_iter().for_each(|damage| self.note((*damage).into()));
             for (id, state) in found {
                 let knowledge = match &state.damage {
@@ -138,9 +143,13 @@ impl Directory {
                 };
                 logs.insert(id, (state, knowledge));
             }
-            if !whole {
-                self.doubt(image, logs, |slot| slot % manifest.shards == shard as u32);
-            }
+        }
+        if whole.contains(&false) {
+            // One that has a directory may have come from another core.
+            let directories = recovery::partition_directories(&*self.disk, &self.layout).await?;
+            self.doubt(image, logs, |name, slot| {
+                !whole[slot as usize % whole.len()] || directories.contains(name)
+            });
         }
         Ok(())
     }
@@ -169,14 +178,16 @@ impl Directory {
         }
     }
 
-    /// Marks each of the directory's partitions whose slot is chosen as only partly known.
-    fn doubt(&self, image: &Image, logs: &mut Logs, chosen: impl Fn(u32) -> bool) {
+    /// Adds, as only partly known, those of the directory's partitions that no journal has and whose
+    /// names and slots are chosen.
+    fn doubt(&self, image: &Image, logs: &mut Logs, chosen: impl Fn(&str, u32) -> bool) {
         for topic in image.topics() {
             for (partition, placed) in (0..).zip(&topic.partitions) {
-                if placed.directories.contains(&self.stamp.directory_id) && chosen(placed.slot) {
-                    let unknown = || (LogState::default(), Knowledge::Partial);
+                if placed.directories.contains(&self.stamp.directory_id)
+                    && chosen(&format!("{}-{partition}", topic.name), placed.slot)
+                {
                     let id = LogId { topic: topic.id, partition };
-                    logs.entry(id).or_insert_with(unknown).1 = Knowledge::Partial;
+                    logs.entry(id).or_insert((LogState::default(), Knowledge::Partial));
                 }
             }
         }

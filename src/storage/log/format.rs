@@ -9,6 +9,7 @@ use crate::storage::format::stored::{Stored, get_all, put_all, stored};
 
 const UNTIDY: u8 = 1;
 const REPAIRED: u8 = 2;
+const HANDED_OVER: u8 = 4;
 
 stored!(Peak: timestamp, offset);
 stored!(Segment: base, size, written, peak, first_ms, appended_ms, tombstones_due_ms, damaged_from);
@@ -21,7 +22,12 @@ impl Stored for LogState {
         let offsets = [self.start, self.end, self.clean_end, self.high_watermark];
         offsets.iter().for_each(|offset| offset.put(out));
         [self.direct, self.must_roll].iter().for_each(|flag| flag.put(out));
-        (u8::from(self.untidy) * UNTIDY + u8::from(self.repaired) * REPAIRED).put(out);
+        let flags =
+            [(self.untidy, UNTIDY), (self.repaired, REPAIRED), (self.handovers > 0, HANDED_OVER)];
+        flags.iter().map(|(is_set, bit)| u8::from(*is_set) * bit).sum::<u8>().put(out);
+        if self.handovers > 0 {
+            self.handovers.put(out);
+        }
         self.swap.put(out);
         self.damage.put(out);
         put_all(self.segments.iter(), out);
@@ -44,10 +50,12 @@ impl Stored for LogState {
             direct: Stored::get(input)?,
             must_roll: Stored::get(input)?,
             untidy: {
-                flags = Stored::get(input).filter(|flags| *flags <= UNTIDY + REPAIRED)?;
+                flags =
+                    Stored::get(input).filter(|flags| *flags <= UNTIDY + REPAIRED + HANDED_OVER)?;
                 flags & UNTIDY != 0
             },
             repaired: flags & REPAIRED != 0,
+            handovers: if flags & HANDED_OVER == 0 { 0 } else { Stored::get(input)? },
             swap: Stored::get(input)?,
             damage: Stored::get(input)?,
             segments: get_all(input)?,

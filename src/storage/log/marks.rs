@@ -6,6 +6,7 @@
 use super::Log;
 use crate::record::{BatchHeader, Offset};
 use crate::storage::commit::Commit;
+use crate::storage::dir::Traffic;
 
 /// The offsets that follow a log's end. None of them survives a restart.
 #[derive(Default)]
@@ -24,20 +25,38 @@ pub(super) struct Marks {
     last_commit: Option<Commit>,
 }
 
+/// What a log that takes another's place needs of it, beside its state.
+#[derive(Clone, Copy)]
+pub struct Transient {
+    ceiling: Option<Offset>,
+    copied_end: Offset,
+    traffic: Traffic,
+}
+
 impl Marks {
     /// For a log that is durable to its end.
     pub(super) fn at(end: Offset) -> Self {
         Self { durable_end: end, ..Self::default() }
     }
-
-    /// For a copy that ends at `end`, and takes the place of the log with the marks `source`.
-    pub(super) fn take_after(&mut self, source: &Self, end: Offset) {
-        (self.durable_end, self.relaxed_end, self.last_commit) = (end, Offset(0), None);
-        (self.ceiling, self.copied_end) = (source.ceiling, source.copied_end);
-    }
 }
 
 impl Log {
+    /// For the log that is to take its place.
+    pub(in crate::storage) fn transient(&self) -> Transient {
+        let Marks { ceiling, copied_end, .. } = *self.marks.borrow();
+        Transient { ceiling, copied_end, traffic: self.traffic() }
+    }
+
+    /// Brings what does not survive a restart in line with the state that it has adopted.
+    pub(in crate::storage) fn take_after(
+        &self,
+        Transient { ceiling, copied_end, traffic }: Transient,
+    ) {
+        self.marks.replace(Marks { ceiling, copied_end, ..Marks::at(self.state().end) });
+        self.traffic.set(traffic);
+        self.note_files_changed();
+    }
+
     /// Consumers read below this.
     pub fn high_watermark(&self) -> Offset {
         self.state().high_watermark

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 pub use self::availability::{Availability, Presence};
 use self::marks::Marks;
+pub use self::marks::Transient;
 pub use self::segment::{AbortFile, Peak, Segment};
 pub use self::state::{Change, LogState};
 pub use self::totals::Totals;
@@ -172,13 +173,6 @@ impl Log {
     /// Makes every copy of the log's files that is under way start again.
     pub(super) fn note_rewrite(&self) {
         self.rewrites.update(|count| count.wrapping_add(1));
-    }
-
-    /// Brings what does not survive a restart in line with the state that it has adopted.
-    pub(super) fn take_after(&self, source: &Self) {
-        self.marks.borrow_mut().take_after(&source.marks.borrow(), self.state().end);
-        self.traffic.set(source.traffic());
-        self.note_files_changed();
     }
 
     /// What has gone in and out since the broker started.

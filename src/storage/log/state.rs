@@ -15,7 +15,7 @@ use crate::storage::format::address::{Address, Extent};
 /// A change to a log other than an append.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Comes before any other entry, and before the log has a directory.
+    /// Comes before any other entry but an [`Change::Adopt`], and before the log has a directory.
     Create {
         topic: Str,
         metadata_version: u64,
@@ -42,11 +42,11 @@ pub enum Change {
     Cleaned(Offset),
     /// The directory matches the state, durably.
     Tidied,
-    /// The directory is gone, durably.
+    /// The directory is gone, or another core's journal has the log, durably.
     Delete,
     /// The directory may have files that nothing needs: compaction's output, or part of a copy.
     Untidy,
-    /// The log becomes a copy of one on another drive, whose files have been made durable here.
+    /// The log takes the state of one on another drive or core, whose files are durable here.
     Adopt(Box<LogState>),
     /// Producers move from memory to files, or between files. The new files are durable.
     Refile(Box<Refiling>),
@@ -59,6 +59,8 @@ pub struct LogState {
     pub topic: Str,
     /// The metadata must be at least this new, or it has lost the topic.
     pub metadata_version: u64,
+    /// How often it has gone to another core. If a crash leaves it in two journals, the higher counts.
+    pub handovers: u32,
     /// The first offset that may be read.
     pub start: Offset,
     /// The offset that the next record gets.
@@ -155,6 +157,7 @@ impl LogState {
                 self.untidy |= !refiling.replaced.is_empty();
             }
             Change::Untidy => self.untidy = true,
+            Change::Adopt(ref state) if self.topic.is_empty() => *self = Self::clone(state),
             Change::Adopt(ref state) => {
                 let (topic, metadata_version) = (self.topic.clone(), self.metadata_version);
                 *self = Self { topic, metadata_version, untidy: true, ..Self::clone(state) };

@@ -9,4 +9,4 @@ mod transfer;
 pub use compaction::{Cleaner, SegmentRewriter};
 pub use retention::Retention;
 pub use scrub::Scrubber;
-pub use transfer::{Mover, Transfer};
+pub use transfer::{DetachedLog, Handover, Mover, Transfer, TransferPace};

@@ -12,6 +12,7 @@ mod replay;
 #[cfg(test)]
 mod tests;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -37,6 +38,31 @@ pub struct Recovered {
     pub config: Option<Arc<TopicConfig>>,
     /// Whether it has other replicas, so that its tail may not be committed.
     pub is_replicated: bool,
+}
+
+/// A crash during a move between cores leaves a log in two journals. This keeps the later state.
+pub fn drop_superseded(journals: &mut [Replayed]) {
+    let mut latest = BTreeMap::<_, u32>::new();
+    for (id, state) in journals.iter().flat_map(|it| &it.logs).filter(|it| it.1.handovers > 0) {
+        let most = latest.entry(*id).or_default();
+        *most = state.handovers.max(*most);
+    }
+    let mut kept = BTreeSet::new();
+    // A journal that has lost frames may have a piece of a log that has left it since.
+    let is_doubted = journals.iter().any(|it| it.lost.is_some());
+    // Of two that count alike, the fenced one stays.
+    let (doubted, whole): (Vec<_>, Vec<_>) = journals.iter_mut().partition(|it| it.lost.is_some());
+    for journal in doubted.into_iter().chain(whole).filter(|_| is_doubted || !latest.is_empty()) {
+        journal.logs.retain(|(id, state)| {
+            latest.get(id).is_none_or(|most| state.handovers == *most) && kept.insert(*id)
+        });
+    }
+}
+
+/// The names of the partitions' directories on a drive.
+pub async fn partition_directories(disk: &dyn Disk, layout: &Layout) -> Result<BTreeSet<String>> {
+    let names = disk.list(&layout.segments()).await.doing(Action::List, || layout.segments())?;
+    Ok(names.into_iter().collect())
 }
 
 /// On a full disk, gives up the ballast, so that the few files of a start can be written.

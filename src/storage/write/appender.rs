@@ -78,6 +78,7 @@ impl Appender {
             (original.base_offset, original.max_timestamp)
         } else {
             check_outside_transaction(log, &batch.header)?;
+            self.dir.background().note_awaited();
             let header = self.place_as_leader(log, batch, leader)?;
             (header.base_offset, header.max_timestamp)
         };

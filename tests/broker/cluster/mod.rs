@@ -1,5 +1,6 @@
 //! Clusters of real processes, as an operator forms, changes and mistreats them.
 
+mod balance;
 mod drain;
 mod health;
 mod logins;

@@ -466,7 +466,10 @@ impl Trial {
         });
         self.needs(
             alter,
-            some!(alter_replica_log_dirs::AlterReplicaLogDirsRequest { dirs: vec![directory] }),
+            some!(alter_replica_log_dirs::AlterReplicaLogDirsRequest {
+                dirs: vec![directory],
+                is_unpinned: false
+            }),
         );
         let deletion = some!(alter_user_scram_credentials::ScramCredentialDeletion {
             name: it(),

@@ -268,3 +268,46 @@ fn a_reply_that_moves_to_a_file_in_the_middle_of_a_tls_write_arrives_whole() {
     assert!(records[0].value.as_deref() == Some(&value));
     wait_for("the file to go", || (!has_spilled()).then_some(()));
 }
+
+#[test]
+fn tls_between_nodes_is_turned_on_and_its_authority_replaced_one_node_at_a_time() {
+    let (old, new, voters) = (Authority::new(), Authority::new(), voters());
+    let hosts =
+        Vec::from_iter(voters.split(',').map(|voter| voter.split(['@', ':']).nth(1).unwrap()));
+    let launches = [1, 2, 3].map(|id| member(Launch::new(), id, &voters));
+    let mut brokers = start_all(&launches);
+    until_whole(&Cli::at(brokers[0].address()), 3);
+    Cli::at(brokers[0].address()).run("topic create t --partitions 1 --set min.insync.replicas=3");
+    let both = format!("{}{}", old.1, new.1);
+    let rolls = [
+        (&old, &old.1, "false"),
+        (&old, &both, "true"),
+        (&new, &both, "true"),
+        (&new, &new.1, "true"),
+    ];
+    for (signer, trusted, is_required) in rolls {
+        for launch in &launches {
+            brokers.remove(0).stop();
+            signer.issue(launch.directory(), "peer", &hosts);
+            fs::write(path(launch, "peer.ca"), trusted).unwrap();
+            let launch = (launch.clone())
+                .set("peer.ssl.certificate.file", "peer.crt")
+                .set("peer.ssl.key.file", "peer.key")
+                .set("peer.ssl.ca.file", "peer.ca")
+                .set("peer.ssl.required", is_required);
+            brokers.push(launch.start());
+            let cli = Cli::at(brokers[2].address());
+            until_whole(&cli, 3);
+            cli.spawn("produce t", "x\n").succeeds();
+        }
+    }
+    assert_eq!(
+        Cli::at(brokers[0].address()).run("consume t --from start --count 12"),
+        "x\n".repeat(12)
+    );
+
+    brokers.remove(0).stop();
+    let plain = launches[0].spawn();
+    wait_for("a refusal", || plain.log().contains("cannot reach the node").then_some(()));
+    assert_eq!(plain.stdout(), "");
+}

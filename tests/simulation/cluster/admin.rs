@@ -7,6 +7,7 @@ use corelog::protocol::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
 };
 use corelog::protocol::alter_replica_log_dirs::{AlterReplicaLogDir, AlterReplicaLogDirTopic};
+use corelog::protocol::balance::action;
 use corelog::protocol::create_topics::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig, CreateTopicsRequest,
 };
@@ -78,6 +79,10 @@ pub async fn alter_topic(world: &Rc<World>, name: &str, setting: (&str, &str)) -
 
 pub async fn alter_broker(world: &Rc<World>, node_id: i32, setting: (&str, &str)) -> bool {
     alter(world, 4, &node_id.to_string(), setting).await
+}
+
+pub async fn alter_cluster(world: &Rc<World>, setting: (&str, &str)) -> bool {
+    alter(world, 4, "", setting).await
 }
 
 pub async fn alter_group(world: &Rc<World>, name: &str, setting: (&str, &str)) -> bool {
@@ -152,12 +157,28 @@ pub async fn transfer(world: &Rc<World>, node_id: i32, id: LogId, drive: usize) 
     let request = TransferRequest {
         node_id,
         dirs: vec![AlterReplicaLogDir { path: directory.path.clone(), topics }],
+        is_unpinned: true,
     };
     let begun = ask(world, request, 0)
         .await
         .is_some_and(|it| it.results[0].partitions[0].error_code.is_ok());
     count(Mark::Transfers, begun.into());
     begun
+}
+
+/// Sends a node's replica to one of its cores, as its balancer might.
+pub async fn move_to_core(world: &Rc<World>, node: i32, id: LogId, core: usize) -> bool {
+    let moved = world.call(node, async move |_, process| {
+        process.shards[0].core_mover().move_to(id, core % process.shards.len()).await
+    });
+    moved.await == Some(true)
+}
+
+/// Lets the balancer move every partition.
+pub async fn unpin(world: &Rc<World>) {
+    let request =
+        AlterPartitionReassignmentsRequest { balance_action: action::UNPIN, ..Default::default() };
+    ask(world, request, 1).await;
 }
 
 /// DeleteRecords, up to somewhere below the high watermark.

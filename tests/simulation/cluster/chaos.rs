@@ -99,7 +99,18 @@ pub fn run(plan: Plan) -> Coverage {
             ("follower.replication.throttled.rate", "150KB".into()),
         ]);
     }
+    // The others run for too short a time to be balanced at the default pace.
+    if plan.seed % 3 > 0 {
+        changes.extend([
+            ("balance.interval.ms", "300".into()),
+            ("balance.node.timeout.ms", pick(&mut rng, &["1s", "3s"]).into()),
+            ("balance.min.bytes.per.second", pick(&mut rng, &["50", "500"]).into()),
+        ]);
+    }
     let world = World::new(&sim, &plan.layout, &changes);
+    for node in world.nodes.iter().filter(|_| plan.seed % 5 < 3) {
+        node.settings.borrow_mut().rack = Some(format!("rack-{}", node.id % 3));
+    }
     for drive in world.nodes.iter().flat_map(Node::drives) {
         drive.set_latency(Duration::from_micros(pick(&mut rng, &[100, 200, 2000])));
     }
@@ -144,7 +155,7 @@ impl Run<'_> {
         let has_formed = image.shared_settings().is_some_and(|it| !it.is_forming());
         let key = image.cluster_key().filter(|_| has_formed);
         node.settings.borrow_mut().join_token = key.map(|key| JoinToken::of(key));
-        node.start(pick(&mut self.rng, &[1, 1, 2]), pick(&mut self.rng, &[1 << 20, 8 << 20]));
+        node.start(pick(&mut self.rng, &[1, 1, 2, 2, 3]), pick(&mut self.rng, &[1 << 20, 8 << 20]));
     }
 
     async fn form(&mut self) {
@@ -244,6 +255,12 @@ impl Run<'_> {
         self.repeat(200, async move |world, rng| {
             clients::consume(world, pick(rng, &logs), rng).await
         });
+        if world.has_racks() {
+            let logs = self.logs.clone();
+            self.repeat(300, async move |world, rng| {
+                clients::consume_nearby(world, pick(rng, &logs), rng).await
+            });
+        }
         for group in GROUPS {
             self.repeat(1000, async move |world, _| {
                 _ = clients::commit_offset(world, group, "plain").await
@@ -267,8 +284,14 @@ impl Run<'_> {
                     .await;
             });
         }
+        let logs = movable.clone();
+        self.repeat(400, async move |world, rng| {
+            admin::move_to_core(world, world.any_node(rng).id, pick(rng, &logs), rng.usize(..6))
+                .await;
+        });
         let will_destroy = self.destruction.is_some();
-        self.repeat(2500, async move |world, rng| match rng.u8(..8) {
+        self.repeat(2500, async move |world, rng| match rng.u8(..9) {
+            8 => admin::unpin(world).await,
             0 => _ = admin::elect_leaders(world, admin::PREFERRED).await,
             // A topic that is made while brokers are away may have one copy, as in Kafka.
             1 if will_destroy && !world.is_whole() => {}
@@ -484,6 +507,8 @@ impl Run<'_> {
         }
         world.sleep_ms(500).await;
         self.pace.stopped.set(true);
+        // The checks write too, which with so low a floor would keep partitions moving under them.
+        assert!(admin::alter_cluster(&world, ("balance.min.bytes.per.second", "1MiB")).await);
         world.until_whole().await;
         for &log in &self.logs {
             let leader = || Some(world.partition(log).leader).filter(|it| *it > 0);

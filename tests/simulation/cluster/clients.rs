@@ -5,14 +5,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corelog::group::Context;
-use corelog::metadata::{Image, OFFSETS_TOPIC};
+use corelog::metadata::{Image, OFFSETS_TOPIC, Partition};
 use corelog::protocol::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use corelog::protocol::offset_fetch::OffsetFetchRequestGroup;
 use corelog::protocol::{ApiError, ErrorCode};
 use corelog::record::{LeaderEpoch, Offset};
-use corelog::shard::{Acks, Append, CoordinatorAccess, Isolation, Poll, Want};
+use corelog::shard::{Acks, Append, CoordinatorAccess, Isolation, Locality, Poll, Want};
 use corelog::storage::LogId;
 use fastrand::Rng;
 use futures_util::future::join_all;
@@ -153,13 +153,30 @@ pub async fn fetch(
     (world, process): (&World, &Process),
     want: Want,
 ) -> Result<(Vec<(i64, RecordId)>, i64), ErrorCode> {
-    let led = process.lead(want.log).map_err(|error| error.code)?;
+    process.lead(want.log).map_err(|error| error.code)?;
+    fetch_in_rack((world, process), want, None).await
+}
+
+/// Where a consumer is that shares this broker's rack.
+pub fn locality(process: &Process) -> Option<Locality> {
+    let rack = process.shards[0].settings().rack.clone()?.into();
+    Some(Locality { rack, listener: "".into() })
+}
+
+async fn fetch_in_rack(
+    (world, process): (&World, &Process),
+    want: Want,
+    locality: Option<Locality>,
+) -> Result<(Vec<(i64, RecordId)>, i64), ErrorCode> {
     let shard = process.owner(want.log).map_err(|error| error.code)?;
+    let partition = shard.image().partition(want.log.topic, want.log.partition).cloned();
+    let Partition { leader_epoch, leader, .. } = partition.ok_or(ErrorCode::UNKNOWN_TOPIC_ID)?;
     let (id, changes) = (shard.subscriptions().new_id(), vec![(0, Some(want))]);
     let fetched = shard
         .subscriptions()
         .poll(Poll {
             isolation: Isolation::Uncommitted,
+            locality,
             id,
             changes,
             wait_bytes: 0,
@@ -170,18 +187,21 @@ pub async fn fetch(
         .remove(0);
     shard.subscriptions().unsubscribe(id);
     let records = history::decode(bytes_of(&fetched.read?));
-    let mut records = records.unwrap_or_else(|error| panic!("{} has served rot: {error}", led.log));
+    let mut records = records.unwrap_or_else(|error| panic!("{want:?} was served rot: {error}"));
     records.retain(|(offset, _)| *offset >= want.offset.0);
     for &(offset, record) in &records {
         assert!(
             offset < fetched.high_watermark.0,
-            "{}: {offset} is above the high watermark",
-            led.log
+            "{want:?}: {offset} is above the high watermark"
         );
         world.history.borrow_mut().of(want.log).note(offset, record);
     }
-    note_committed(world, (want.log, led.epoch), fetched.high_watermark.0);
-    count(Mark::RecordsRead, records.len() as u64);
+    note_committed(world, (want.log, leader_epoch), fetched.high_watermark.0);
+    let is_follower = leader != shard.node_id();
+    count(
+        if is_follower { Mark::RecordsReadFromFollowers } else { Mark::RecordsRead },
+        records.len() as u64,
+    );
     Ok((records, fetched.high_watermark.0))
 }
 
@@ -202,6 +222,20 @@ pub async fn consume(world: &Rc<World>, log: LogId, rng: &mut Rng) {
         fetch((world, process), Want { log, offset, max_bytes, leader_epoch: led.epoch.0 })
             .await
             .ok()
+    });
+    read.await;
+}
+
+/// Reads from any broker, as a consumer in its rack.
+pub async fn consume_nearby(world: &Rc<World>, log: LogId, rng: &mut Rng) {
+    let (back, max_bytes) = (pick(rng, &[-1, 1, 3, 10, 1000]), pick(rng, &[1, 2000]));
+    let read = world.call(world.any_node(rng).id, async move |world, process| {
+        let (_, replica) = process.replica(log)?;
+        let offset = (replica.high_watermark() - back).max(replica.state().start);
+        let leader_epoch =
+            process.owner(log).ok()?.image().partition(log.topic, log.partition)?.leader_epoch.0;
+        let want = Want { log, offset, max_bytes, leader_epoch };
+        fetch_in_rack((world, process), want, locality(process)).await.ok()
     });
     read.await;
 }

@@ -12,6 +12,7 @@ marks! {
     TransactionsCommitted, CommitsRetried, CommitsRefused, TransactionsTimedOut, LateWritesRefused,
     LateRequestsRefused, CommittedRecordsRead, AbortedBatchesSkipped, UnstableOffsets,
     AbortIndexesRebuilt,
+    BalancingWaves, CoreMoves, RecordsReadFromFollowers, CommittedRecordsReadFromFollowers,
 }
 
 /// The marks that are known only from words in the log.
@@ -23,5 +24,7 @@ pub const LOGGED: &[(&str, &str)] = &[
     ("cutting records", Mark::Cuts.name()),
     ("Restart(", Mark::FreshStarts.name()),
     ("copying the damaged replica", Mark::DamagedReplicasCopied.name()),
+    ("balancing the cluster", Mark::BalancingWaves.name()),
+    ("has moved to core", Mark::CoreMoves.name()),
     ("compacted", Mark::Compactions.name()),
 ];

@@ -1,9 +1,11 @@
 //! Each test walks a cluster into one race on purpose. Five nodes run, and the partition is on 1, 2
 //! and 3 with 1 leading. `Scene::sever` cuts a follower from its leader alone.
 
+mod balancing;
 mod coordinator;
 mod elections;
 mod markers;
+mod racks;
 mod throttles;
 
 use std::rc::Rc;
@@ -38,6 +40,9 @@ fn play(settings: &[(&str, &str)], scenario: impl AsyncFn(&Scene, &Sim)) {
         let sim = Sim::new(seed);
         let changes = [("auto.leader.rebalance.enable", "false".into())];
         let world = World::new(&sim, &Layout { nodes: 5, voters: 5, drives: 1 }, &changes);
+        for node in &world.nodes {
+            node.settings.borrow_mut().rack = Some(format!("rack-{}", node.id));
+        }
         let scene = sim.block_on(Scene::set(world, settings));
         sim.block_on(scenario(&scene, &sim));
     }

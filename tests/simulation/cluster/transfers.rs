@@ -1,4 +1,4 @@
-//! A replica moves to another drive under load, and the broker crashes at each disk operation in turn.
+//! A replica moves to another drive or core under load, and the broker crashes at each disk operation in turn.
 
 use std::rc::Rc;
 
@@ -13,8 +13,14 @@ use crate::harness::node::Node;
 
 const MEMORY_BYTES: usize = 1 << 20;
 
-async fn prepare(world: &Rc<World>) -> LogId {
-    world.node(1).start(1, MEMORY_BYTES);
+#[derive(Clone, Copy, PartialEq)]
+enum Between {
+    Drives,
+    Cores,
+}
+
+async fn prepare(world: &Rc<World>, between: Between) -> LogId {
+    world.node(1).start(if between == Between::Cores { 3 } else { 1 }, MEMORY_BYTES);
     world.until_whole().await;
     let topic = admin::assigned("t", &[1], &[("segment.bytes", "1KiB".into())]);
     assert_eq!(admin::create(world, topic).await, Some(ErrorCode::NONE));
@@ -45,11 +51,11 @@ async fn finish_move(world: &Rc<World>, log: LogId, to: usize) {
 }
 
 /// Says whether the move was still going at that step.
-fn crash_at(step: u64, direct_bytes: &str, crash: fn(&Node)) -> bool {
+fn crash_at(step: u64, between: Between, direct_bytes: &str, crash: fn(&Node)) -> bool {
     let sim = Sim::new(step);
     let changes = [("journal.direct.bytes", direct_bytes.into())];
     let world = World::new(&sim, &Layout { nodes: 1, voters: 1, drives: 2 }, &changes);
-    let log = sim.block_on(prepare(&world));
+    let log = sim.block_on(prepare(&world, between));
     let (to, client) = (1 - home(&world, log), world.clone());
     world.spawn(async move {
         let (mut producer, mut rng) = (Producer::new(log), client.rng());
@@ -59,7 +65,17 @@ fn crash_at(step: u64, direct_bytes: &str, crash: fn(&Node)) -> bool {
         }
     });
     sim.halt_after(step);
-    let was_halted = sim.run(finish_move(&world, log, to)) == Err(Stop::Halted);
+    let moving = async {
+        match between {
+            Between::Drives => finish_move(&world, log, to).await,
+            Between::Cores => {
+                for core in [1, 2, 1] {
+                    assert!(admin::move_to_core(&world, 1, log, core).await);
+                }
+            }
+        }
+    };
+    let was_halted = sim.run(moving) == Err(Stop::Halted);
     crash(world.node(1));
     // That also ends the producer, and lets the drives go on.
     sim.kill();
@@ -74,11 +90,11 @@ fn crash_at(step: u64, direct_bytes: &str, crash: fn(&Node)) -> bool {
     was_halted
 }
 
-fn crash_at_every_step(direct_bytes: &str, crash: fn(&Node)) {
+fn crash_at_every_step(between: Between, direct_bytes: &str, crash: fn(&Node)) {
     // Each step has a seed of its own, and so a slightly different length.
     let (mut steps, mut finished) = (0, 0);
     while finished < 5 {
-        finished += u32::from(!crash_at(steps, direct_bytes, crash));
+        finished += u32::from(!crash_at(steps, between, direct_bytes, crash));
         steps += 1;
     }
     println!("{steps} steps");
@@ -87,15 +103,22 @@ fn crash_at_every_step(direct_bytes: &str, crash: fn(&Node)) {
 
 #[test]
 fn a_move_survives_a_power_cut_at_every_step() {
-    crash_at_every_step("1GiB", Node::power_cut);
+    crash_at_every_step(Between::Drives, "1GiB", Node::power_cut);
 }
 
 #[test]
 fn a_move_of_a_log_on_the_direct_route_survives_a_power_cut_at_every_step() {
-    crash_at_every_step("1", Node::power_cut);
+    crash_at_every_step(Between::Drives, "1", Node::power_cut);
 }
 
 #[test]
 fn a_move_survives_a_kill_at_every_step() {
-    crash_at_every_step("1GiB", Node::kill);
+    crash_at_every_step(Between::Drives, "1GiB", Node::kill);
+}
+
+#[test]
+fn a_move_between_cores_survives_a_crash_at_every_step() {
+    crash_at_every_step(Between::Cores, "1GiB", Node::power_cut);
+    crash_at_every_step(Between::Cores, "1", Node::power_cut);
+    crash_at_every_step(Between::Cores, "1GiB", Node::kill);
 }

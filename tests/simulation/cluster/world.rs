@@ -93,6 +93,10 @@ impl World {
         &self.nodes[rng.usize(..self.nodes.len())]
     }
 
+    pub fn has_racks(&self) -> bool {
+        self.nodes[0].settings.borrow().rack.is_some()
+    }
+
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.runtime.spawn(Priority::Foreground, Box::pin(task));
     }

@@ -89,6 +89,7 @@ impl Process {
             groups: Default::default(),
             leader_throttle: Default::default(),
             follower_throttle: Default::default(),
+            drive_throttle: Default::default(),
             storage: OnceLock::new(),
         });
         let start = |core| {
@@ -140,10 +141,8 @@ impl Process {
 
     /// The core that a request for the partition is routed to.
     pub fn owner(&self, id: LogId) -> Result<&Rc<Shard>, ApiError> {
-        let image = self.shards[0].image();
-        let partition = image.partition(id.topic, id.partition);
         let unknown = || ApiError::new(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "");
-        Ok(&self.shards[self.shards[0].owner(partition.ok_or_else(unknown)?)])
+        Ok(&self.shards[self.shards[0].find_owner(id).ok_or_else(unknown)?])
     }
 
     pub fn lead(&self, id: LogId) -> Result<LeaderLog, ApiError> {

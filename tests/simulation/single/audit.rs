@@ -79,7 +79,8 @@ impl Auditor {
         let (image, mut segments) = (machine.process.shards[0].image(), BTreeMap::new());
         for topic in image.topics() {
             for (partition, placed) in (0..).zip(&topic.partitions) {
-                let shard = &machine.process.shards[machine.process.shards[0].owner(placed)];
+                let shard = &machine.process.shards
+                    [machine.process.shards[0].owner(LogId { topic: topic.id, partition }, placed)];
                 let led =
                     shard.partitions().leader_log(LogId { topic: topic.id, partition }).unwrap();
                 let drive = shard.node.online_drive(placed.directories[0]).unwrap();

@@ -76,6 +76,7 @@ pub async fn fetch(machine: &Machine, rng: &mut Rng) {
     let (id, changes) = (shard.subscriptions().new_id(), vec![(0, Some(want))]);
     let wait_bytes = usize::from(offset == end);
     let poll = shard.subscriptions().poll(Poll {
+        locality: None,
         isolation: Isolation::Uncommitted,
         id,
         changes,

@@ -102,7 +102,7 @@ impl Machine {
         let image = self.process.shards[0].image();
         let topic = image.topic_by_id(id.topic)?;
         let shard =
-            &self.process.shards[self.process.shards[0].owner(topic.partition(id.partition)?)];
+            &self.process.shards[self.process.shards[0].owner(id, topic.partition(id.partition)?)];
         // The first core may know of a new topic before the owner does.
         shard.image().topic_by_id(id.topic)?;
         let plan = self.plan.topics.iter().find(|plan| *plan.name == *topic.name)?;

@@ -96,7 +96,7 @@ fn a_move_to_another_drive_takes_the_files_along() {
     let rig = rig(TopicConfig::default());
     assert_stored_once(&rig, 300);
     let mut target = rig.neighbour();
-    rig.sim.block_on(rig.transfer(0, &target).catch_up()).unwrap();
+    rig.sim.block_on(rig.transfer(0, &target).catch_up(&())).unwrap();
     target.cut_power();
     assert_stored_once(&target, 300);
     assert_eq!(target.store.stats().damage_found, 0);

@@ -82,7 +82,7 @@ fn a_move_carries_a_flipped_bit_only_behind_a_fence() {
         let (rig, file, size) = sealed(false);
         rig.drive.flip_bit(&file, 5 * size + place, 1);
         let target = rig.neighbour();
-        rig.sim.block_on(rig.transfer(0, &target).catch_up()).unwrap();
+        rig.sim.block_on(rig.transfer(0, &target).catch_up(&())).unwrap();
         assert_eq!([fence(&rig), fence(&target)], [Some(5 * size); 2], "byte {place}");
     }
 }

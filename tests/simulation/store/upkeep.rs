@@ -105,7 +105,7 @@ fn a_move_leaves_the_room_that_another_has_booked() {
         false
     });
     let (mut first, mut second) = (rig.transfer(0, &target), rig.transfer(1, &target));
-    let outcomes = rig.sim.block_on(join(first.catch_up(), second.catch_up()));
+    let outcomes = rig.sim.block_on(join(first.catch_up(&()), second.catch_up(&())));
     assert!(matches!(outcomes, (Ok(()), Err(Error::Full)) | (Err(Error::Full), Ok(()))));
     assert_eq!(files_made.get(), 1, "the move that could not fit began to copy");
 }

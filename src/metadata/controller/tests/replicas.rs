@@ -9,12 +9,12 @@ use crate::protocol::incremental_alter_configs as alter;
 use crate::protocol::peer::{LogEndReport, PartitionKey, Proposal, RegisterRequest, Report};
 use crate::protocol::{ErrorCode as Code, Uuid};
 
-fn registration(cluster: &Cluster, node: i32) -> RegisterRequest {
+pub(super) fn registration(cluster: &Cluster, node: i32) -> RegisterRequest {
     cluster.registration(node, &[Uuid([node as u8; 16])])
 }
 
 /// Four brokers, and a partition on 1, 2 and 3 that needs two in sync.
-fn cluster() -> Cluster {
+pub(super) fn cluster() -> Cluster {
     let mut cluster = Cluster::new(&[("min.insync.replicas", "2")]);
     (2..=4).for_each(|node| cluster.register(registration(&cluster, node)));
     assert!(cluster.create(CreatableTopic { replication_factor: 3, ..topic("t", 1, &[]) }).is_ok());
@@ -23,7 +23,7 @@ fn cluster() -> Cluster {
 }
 
 impl Cluster {
-    fn partition(&self) -> Partition {
+    pub(super) fn partition(&self) -> Partition {
         self.image.partition(self.id("t"), 0).unwrap().clone()
     }
 
@@ -45,7 +45,7 @@ impl Cluster {
         }
     }
 
-    fn set_state(&mut self, nodes: &[i32], state: BrokerState) {
+    pub(super) fn set_state(&mut self, nodes: &[i32], state: BrokerState) {
         for node in nodes {
             let change = [(self.image.broker(*node).unwrap().clone(), state)];
             self.run(|image, context| (set_states(image, context, &change), ()));
@@ -57,12 +57,12 @@ impl Cluster {
         self.register(RegisterRequest { stopped_epoch, ..registration(self, node) });
     }
 
-    fn tell(&mut self, node_id: i32, told: Report) -> Outcome {
+    pub(super) fn tell(&mut self, node_id: i32, told: Report) -> Outcome {
         let told = Report { node_id, broker_epoch: self.epoch_of(node_id), ..told };
         self.run(|image, context| report(image, context, &told))
     }
 
-    fn proposal(&self, isr: &[i32]) -> Proposal {
+    pub(super) fn proposal(&self, isr: &[i32]) -> Proposal {
         let joiner_epoch = self.epoch_of(isr[isr.len() - 1]);
         Proposal {
             key: self.key(),
@@ -72,7 +72,7 @@ impl Cluster {
         }
     }
 
-    fn propose(&mut self, node: i32, proposal: Proposal) {
+    pub(super) fn propose(&mut self, node: i32, proposal: Proposal) {
         self.tell(node, Report { proposals: vec![proposal], ..Report::default() });
     }
 

@@ -8,7 +8,7 @@ use crate::protocol::ErrorCode;
 use crate::protocol::peer::PulledPartition;
 use crate::record::{Batch, Batches, LeaderEpoch, Offset};
 use crate::shard::replica::fetcher::{FetchHandler, Followed};
-use crate::shard::replica::state::Replica;
+use crate::shard::replica::state::{Replica, Source};
 use crate::storage::Leader;
 
 /// What is dropped of a replica's log.
@@ -36,6 +36,11 @@ impl FetchHandler for ReplicaManager {
             ErrorCode::NONE => {}
             ErrorCode::OFFSET_OUT_OF_RANGE if start.0 >= 0 => {
                 return self.truncate_to_follow(replica, epoch, Truncation::Restart(start), start);
+            }
+            ErrorCode::NOT_LEADER_OR_FOLLOWER if part.owner >= 0 => {
+                replica.redirect_to(Source { core: part.owner as u32, ..followed.source() });
+                self.resign(replica);
+                return self.assume_role(replica);
             }
             code => {
                 tracing::debug!(partition = %log, "the leader has answered {code}");

@@ -4,17 +4,20 @@
 //! the last. Only for the final pass is the log paused. One journal entry then gives the copy the
 //! log's state, so after any crash the copy is either empty or all that the log once was.
 
+mod handover;
 mod mover;
 mod source;
 mod target;
 
 use std::collections::BTreeMap;
 
+pub use self::handover::{DetachedLog, Handover};
 pub use self::mover::Mover;
 use self::source::Source;
 use self::target::Target;
 use crate::io::{Mode, buffer};
 use crate::record::Offset;
+use crate::storage::dir::{Admitted, LogDir};
 use crate::storage::error::{Action, Damage, Doing, Error, Result};
 use crate::storage::format::layout::Part;
 use crate::storage::log::{AbortFile, Presence, Segment};
@@ -23,6 +26,21 @@ use crate::storage::segment::SegmentCursor;
 const CHUNK_BYTES: usize = 1 << 20;
 /// A pass that copies no more than this is followed by the final one.
 const CAUGHT_UP_BYTES: u64 = 1 << 20;
+
+/// How a move between drives gives way to clients.
+pub trait TransferPace {
+    /// Waits after so many bytes have been copied, for as long as a throttle says.
+    fn copied(&self, _bytes: usize) -> impl Future<Output = ()> {
+        async {}
+    }
+
+    /// Called before the log is paused, so that producers can be made to wait instead of being refused.
+    fn before_pause(&self) -> impl Future<Output = ()> {
+        async {}
+    }
+}
+
+impl TransferPace for () {}
 
 /// What the copy has of one segment.
 #[derive(Clone, Copy, Default)]
@@ -52,21 +70,22 @@ impl Transfer {
 
     /// Returns with the log paused, and the copy durable and the same as the log. The log takes
     /// no change until [`Transfer::resume`] or a drop. It may be called again after that.
-    pub async fn catch_up(&mut self) -> Result<()> {
+    pub async fn catch_up(&mut self, pace: &impl TransferPace) -> Result<()> {
         loop {
             let mut earlier_bytes = u64::MAX;
             loop {
                 self.source.flush().await?;
                 self.begin_if_needed().await?;
-                let bytes = self.pass().await?;
+                let bytes = self.pass(pace).await?;
                 // Producers that are faster than the copy must be paused for longer.
                 if bytes <= CAUGHT_UP_BYTES || bytes >= std::mem::replace(&mut earlier_bytes, bytes)
                 {
                     break;
                 }
             }
+            pace.before_pause().await;
             self.source.pause(|| self.check()).await?;
-            self.pass().await?;
+            self.pass(pace).await?;
             if self.is_current() {
                 return self.adopt().await;
             }
@@ -119,7 +138,7 @@ impl Transfer {
     }
 
     /// Copies what the segments have gained, durably, and says how many bytes that was.
-    async fn pass(&mut self) -> Result<u64> {
+    async fn pass(&mut self, pace: &impl TransferPace) -> Result<u64> {
         let log = self.source.log().clone();
         let (segments, mut bytes) = (log.state().segments.clone(), 0);
         for (index, segment) in segments.iter().enumerate().filter(|(_, it)| it.written > 0) {
@@ -129,7 +148,7 @@ impl Transfer {
             let aborts = log.state().abort_files.iter().find(|it| it.base == segment.base).copied();
             let indexed = if is_closed { Some(segment.written) } else { had.indexed };
             if had.bytes < segment.written && self.is_current() {
-                self.copy_segment(segment, had.bytes).await?;
+                self.copy_segment(segment, had.bytes, pace).await?;
                 bytes += u64::from(segment.written - had.bytes);
             }
             if indexed != had.indexed {
@@ -151,7 +170,12 @@ impl Transfer {
         Ok(bytes)
     }
 
-    async fn copy_segment(&self, segment: &Segment, from: u32) -> Result<()> {
+    async fn copy_segment(
+        &self,
+        segment: &Segment,
+        from: u32,
+        pace: &impl TransferPace,
+    ) -> Result<()> {
         let (log, check) = (self.source.log(), || self.check());
         let mut cursor = {
             // Under the lock no file is being replaced, and the handle outlives a later removal.
@@ -168,8 +192,10 @@ impl Transfer {
         let at = || log.files().path(segment.base, Part::Log);
         for position in (from as usize / block * block..end).step_by(CHUNK_BYTES) {
             let len = CHUNK_BYTES.min(end - position);
+            let admitted = self.admit(self.source.dir(), len).await;
             let read = input.read(position as u64, len.next_multiple_of(block));
             let read = read.await.doing(Action::Read, at)?;
+            drop(admitted);
             cursor.supply(position, read.clone());
             is_sound = is_sound && self.verify(&mut cursor, position + len).await?;
             if !self.is_current() {
@@ -188,10 +214,23 @@ impl Transfer {
             bytes.extend_from_slice(&read[..len.min(read.len())]);
             bytes.resize(len.next_multiple_of(block), 0);
             self.target.take_space(len)?;
+            let admitted = self.admit(self.target.dir(), len).await;
             output.write(position as u64, bytes.freeze()).await?;
+            drop(admitted);
             self.target.note_arrived(len as u64);
+            if !self.source.is_paused() {
+                pace.copied(len).await;
+            }
         }
         output.finish(end as u64).await
+    }
+
+    /// The copy gives way to commits, until producers are waiting for it.
+    async fn admit(&self, dir: &LogDir, bytes: usize) -> Option<Admitted> {
+        match self.source.is_paused() {
+            true => None,
+            false => Some(dir.background().admit(bytes).await),
+        }
     }
 
     /// Checks the batches that start before `stop`. Damage is fenced, and goes along behind its

@@ -3,17 +3,20 @@
 use std::rc::Rc;
 
 use super::Transfer;
+use super::handover::{DetachedLog, Handover};
 use super::source::Source;
 use super::target::Target;
 use crate::storage::dir::{LogDir, SpaceAccount};
 use crate::storage::edit::{LogEditor, Truncator};
+use crate::storage::error::Result;
 use crate::storage::flush::Flusher;
-use crate::storage::local::LocalLog;
+use crate::storage::local::{LocalLog, LogTable};
 use crate::storage::recorder::Recorder;
 
-/// Starts moves from one store to another of the same core.
+/// Starts moves from one store to another: of the same core, or of the same drive.
 pub struct Mover {
     dir: Rc<LogDir>,
+    logs: Rc<LogTable>,
     space: Rc<SpaceAccount>,
     recorder: Rc<Recorder>,
     flusher: Rc<Flusher>,
@@ -25,6 +28,7 @@ impl Mover {
     /// For the logs of one store.
     pub(in crate::storage) fn new(
         dir: &Rc<LogDir>,
+        logs: &Rc<LogTable>,
         space: &Rc<SpaceAccount>,
         recorder: &Rc<Recorder>,
         flusher: &Rc<Flusher>,
@@ -33,6 +37,7 @@ impl Mover {
     ) -> Self {
         Self {
             dir: dir.clone(),
+            logs: logs.clone(),
             space: space.clone(),
             recorder: recorder.clone(),
             flusher: flusher.clone(),
@@ -53,5 +58,16 @@ impl Mover {
         let Self { dir, space, recorder, editor, truncator, .. } = target;
         let target = Target::new(copy, metadata_version, dir, space, recorder, editor, truncator);
         Transfer::new(source, target)
+    }
+
+    /// A move of this store's `log` to another core.
+    pub fn hand_over(&self, log: Rc<LocalLog>) -> Handover {
+        let source = Source::new(log, &self.dir, &self.recorder, &self.flusher, &self.truncator);
+        Handover::new(source, &self.logs, &self.recorder)
+    }
+
+    /// Takes on a log from another core. It is durable here on return.
+    pub async fn take_over(&self, log: DetachedLog) -> Result<()> {
+        log.attach(&self.logs, &self.recorder).await
     }
 }

@@ -62,6 +62,11 @@ impl Target {
         &self.log
     }
 
+    /// The copy's data directory.
+    pub(super) fn dir(&self) -> &LogDir {
+        &self.dir
+    }
+
     /// Its drive's unit of direct I/O.
     pub(super) fn block_size(&self) -> usize {
         self.dir.disk().block_size()
@@ -130,7 +135,7 @@ impl Target {
         assert_eq!((state.unwritten, state.direct), (0, false), "{source} is not at rest");
         (state.extents, state.swap) = Default::default();
         let commit = self.recorder.record(&self.log, Change::Adopt(Box::new(state)));
-        self.log.take_after(source);
+        self.log.take_after(source.transient());
         writer.leave_file(self.log.state().segments.last());
         commit.durable().await
     }

@@ -70,7 +70,7 @@ func produce(topic string, options ...kgo.Opt) {
 }
 
 func read(topic string, options ...kgo.Opt) {
-	group := []kgo.Opt{kgo.ConsumeTopics(topic), kgo.ConsumerGroup(topic), kgo.SessionTimeout(6 * time.Second), kgo.HeartbeatInterval(time.Second)}
+	group := []kgo.Opt{kgo.Rack("rack-1"), kgo.ConsumeTopics(topic), kgo.ConsumerGroup(topic), kgo.SessionTimeout(6 * time.Second), kgo.HeartbeatInterval(time.Second)}
 	client, running := connect(append(options, group...)...), untilEndOfInput()
 	for running.Err() == nil {
 		fetches := client.PollFetches(running)

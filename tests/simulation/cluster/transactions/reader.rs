@@ -14,9 +14,9 @@ use fastrand::Rng;
 use super::ledger::{Entry, Fate, key_of};
 use super::producer::log_for;
 use super::{IDS, TOPICS};
-use crate::cluster::audit;
 use crate::cluster::marks::{Mark, count, reach};
 use crate::cluster::world::World;
+use crate::cluster::{audit, clients};
 use crate::harness::bytes_of;
 use crate::harness::pick;
 
@@ -53,22 +53,31 @@ fn filter(read: &Read, from: i64) -> Option<(Found, i64)> {
 /// One fetch from anywhere in a log, and a look at one group's offset.
 pub async fn read_somewhere(world: &Rc<World>, log: LogId, rng: &mut Rng) {
     let Some(leader) = world.rumoured_leader(log, rng) else { return };
+    let is_nearby = world.has_racks() && rng.bool();
+    let node = if is_nearby { world.any_node(rng).id } else { leader };
     let (back, max_bytes) = (pick(rng, &[1, 3, 10, 30, 1000]), pick(rng, &[1, 400, 4000]));
-    let read = world.call(leader, async move |world, process| {
-        let (led, shard) = (process.lead(log).ok()?, process.owner(log).ok()?);
-        let offset = (led.log.high_watermark() - back).max(Offset(0));
+    let read = world.call(node, async move |world, process| {
+        let ((_, replica), shard) = (process.replica(log)?, process.owner(log).ok()?);
+        let (locality, leads) = (clients::locality(process), process.lead(log).is_ok());
+        let offset = (replica.high_watermark() - back).max(Offset(0));
         let changes = vec![(0, Some(Want { log, offset, max_bytes, leader_epoch: -1 }))];
         let (id, isolation) = (shard.subscriptions().new_id(), Isolation::Committed);
-        let poll = Poll { isolation, id, changes, wait_bytes: 0, max_bytes, complete: true };
+        let poll =
+            Poll { isolation, locality, id, changes, wait_bytes: 0, max_bytes, complete: true };
         let read = shard.subscriptions().poll(poll).await.remove(0).read;
         shard.subscriptions().unsubscribe(id);
         let (found, next) = filter(&read.ok()?, offset.0)?;
         let ledger = &mut world.ledger.borrow_mut();
         ledger.note_read(log, &found);
-        if !led.log.config().cleanup_compact {
-            assert_eq!(found, ledger.committed(log, offset.0, next), "{} from {offset}", led.log);
+        if !replica.config().cleanup_compact {
+            assert_eq!(found, ledger.committed(log, offset.0, next), "{replica} from {offset}");
         }
-        count(Mark::CommittedRecordsRead, found.len() as u64);
+        let mark = if leads {
+            Mark::CommittedRecordsRead
+        } else {
+            Mark::CommittedRecordsReadFromFollowers
+        };
+        count(mark, found.len() as u64);
         Some(())
     });
     read.await;
