@@ -22,6 +22,7 @@ LOAD = (
     "--replication-factor=3",
     "--record-size=1KB",
     "--rate=2000",
+    "--idempotent",
     "--warmup=2s",
 )
 SECONDS, CALM_SECONDS = 150, 15

@@ -293,16 +293,18 @@ impl Run<'_> {
         self.repeat(2500, async move |world, rng| match rng.u8(..9) {
             8 => admin::unpin(world).await,
             0 => _ = admin::elect_leaders(world, admin::PREFERRED).await,
+            1 | 2 if world.image().topic("passing").is_some() => {
+                admin::delete(world, "passing").await;
+            }
             // A topic that is made while brokers are away may have one copy, as in Kafka.
-            1 if will_destroy && !world.is_whole() => {}
-            1 => {
+            1 | 2 if will_destroy && !world.is_whole() => {}
+            1 | 2 => {
                 _ = admin::create(
                     world,
                     admin::topic("passing", 2, &[("min.insync.replicas", "2".into())]),
                 )
                 .await
             }
-            2 => admin::delete(world, "passing").await,
             3 | 4 => admin::delete_records(world, trimmed, rng).await,
             _ => {
                 let mut replicas: Vec<_> = world.nodes.iter().map(|node| node.id).collect();

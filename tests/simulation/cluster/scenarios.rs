@@ -242,6 +242,9 @@ fn a_follower_that_restarts_keeps_what_is_above_its_own_high_watermark() {
 fn a_new_leader_gives_no_latest_offset_until_it_knows_the_high_watermark() {
     play(&[], async |scene, _| {
         scene.sever(2, &[3]);
+        scene.sever(1, &[3]);
+        // Node 2 gets these records, and cannot know whether they were committed.
+        assert_eq!(scene.write(1, ALL).await, Some(Err(ErrorCode::REQUEST_TIMED_OUT)));
         scene.world.node(1).kill();
         scene.until_led_by(2).await;
         let led = scene.world.node(2).serving().unwrap().lead(scene.log).unwrap();
