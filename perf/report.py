@@ -3,17 +3,20 @@
 import json
 import platform
 import re
-import sys
 from pathlib import Path
 from statistics import median
 
-from brokers import Command, run, scratch_directory
-from clients import installed
+from brokers import run
 from rig import Rig, Samples
 from rows import ROWS, Row, versus_kafka
 
 BEGIN, END = "<!-- perf/run writes from here -->", "<!-- to here -->"
-HERE = Path(__file__).resolve().parent
+CHARTED_COUNTS = (100, 1000, 10_000, 100_000)
+CHARTED_BROKERS = {"corelog": "corelog, syncing every write", "Kafka": "Kafka 4.4, not syncing"}
+CHARTED_MEASURES = (
+    ("mb_per_s", "Throughput", "MB/s"),
+    ("p99_ms", "Acknowledgement p99 at that throughput", "ms"),
+)
 
 
 def figure(value: float) -> str:
@@ -81,17 +84,27 @@ def hardware(rig: Rig) -> str:
     )
 
 
-def chart(samples: Samples) -> str:
-    pins = HERE / "requirements.txt"
+def chart(rig: Rig) -> str:
+    """A line through each broker's medians, with a bar from the lowest to the highest."""
 
-    def install(target: Path) -> None:
-        with scratch_directory() as environment:
-            run([sys.executable, "-m", "venv", environment])
-            run([environment / "bin" / "pip", "install", "--target", target, "-r", pins])
+    def line(measure: str, broker: str) -> dict[str, list[tuple[float, ...]]]:
+        runs = [(it, rig.samples.get(f"keyed-{it}.{measure}.{broker}")) for it in CHARTED_COUNTS]
+        return {
+            "points": [(count, median(values)) for count, values in runs if values],
+            "bars": [(count, min(values), max(values)) for count, values in runs if values],
+        }
 
-    packages = installed(f"python{sys.version_info.minor}-chart", pins, install)
-    command: Command = ["env", f"PYTHONPATH={packages}", sys.executable, HERE / "chart.py"]
-    return run(command, stdin=json.dumps(samples))
+    charts = [
+        {
+            "title": title,
+            "x": {"title": "partitions", "scale": "log"},
+            "y": {"title": unit, "scale": "linear"},
+            "lines": [line(measure, broker) for broker in CHARTED_BROKERS],
+        }
+        for measure, title, unit in CHARTED_MEASURES
+    ]
+    described = {"names": list(CHARTED_BROKERS.values()), "charts": charts}
+    return run([rig.binary, "bench", "chart"], stdin=json.dumps(described))
 
 
 def write_page(page: Path, rig: Rig) -> None:
@@ -100,4 +113,4 @@ def write_page(page: Path, rig: Rig) -> None:
     figures = f"Hardware: {hardware(rig)}.\n\n{table(rig.samples)}"
     page.write_text(f"{before}{BEGIN}\n{figures}\n{END}{rest.partition(END)[2]}")
     if any(name.startswith("keyed-") for name in rig.samples):
-        page.with_suffix(".svg").write_text(chart(rig.samples))
+        page.with_suffix(".svg").write_text(chart(rig))

@@ -26,8 +26,7 @@ pub(super) fn figures(workload: &Workload, measured: &Measured, filled: u64) -> 
     let (warmup, tally, mode) = (&measured.warmup, &measured.after_warmup, workload.mode);
     let whole = measured.whole.as_secs_f64();
     let (records, bytes, mut seconds) = if mode.produces() {
-        let bytes = tally.records_acked * workload.record_bytes as u64;
-        (tally.records_acked, bytes, measured.producing.as_secs_f64())
+        (tally.records_acked, tally.bytes_acked, measured.producing.as_secs_f64())
     } else {
         (tally.records_consumed, tally.bytes_consumed, whole)
     };
@@ -39,7 +38,9 @@ pub(super) fn figures(workload: &Workload, measured: &Measured, filled: u64) -> 
     let (found, expected) = (measured.findings, records_acked * u64::from(workload.subscriptions));
     let check = (mode.consumes() && measured.is_complete && records_acked > 0).then(|| Check {
         lost: expected.saturating_sub(found.distinct + found.expired),
-        duplicated: found.duplicated,
+        // Two members of a group may each have read a record once.
+        duplicated: found.duplicated
+            + if workload.groups { found.distinct.saturating_sub(expected) } else { 0 },
         reordered: found.reordered,
         expired: found.expired,
     });
@@ -65,6 +66,8 @@ pub(super) fn figures(workload: &Workload, measured: &Measured, filled: u64) -> 
         consumed_records_per_s: ratio(tally.records_consumed as f64, whole),
         consumed_mb_per_s: ratio(tally.bytes_consumed as f64 / MB, whole),
         drain_seconds: measured.draining.map(|time| time.as_secs_f64()),
+        commits_per_s: workload.groups.then(|| ratio(tally.commits as f64, whole)),
+        clock_error_us: measured.clock_error_us,
         check,
         errors,
         records_retried: warmup.records_retried + tally.records_retried,
@@ -99,14 +102,19 @@ pub(super) fn growth(outcome: &mut Outcome, before: &Offsets, after: &Offsets) {
 pub(super) fn broker_facts(target: &Target, topics: &mut Topics, routes: &Routes) -> BrokerFacts {
     let topic_settings = topics.settings(&topics.names[0].clone()).unwrap_or_default();
     let node = &routes.nodes[0];
-    let filesystem = target.process.and_then(|_| {
+    let filesystem = target.processes.first().and_then(|process| {
         let reply = topics.cluster.call(node.id, &DescribeLogDirsRequest::default()).ok()?;
         let directory = Path::new(&*reply.results.first()?.log_dir);
-        machine::filesystem(&target.process?.resolve(directory))
+        machine::filesystem(&process.resolve(directory))
     });
     BrokerFacts {
         bootstrap: target.bootstrap.iter().map(ToString::to_string).collect(),
         brokers: topics.cluster.brokers().len(),
+        replicas: topics
+            .cluster
+            .topic(&topics.names[0])
+            .ok()
+            .map(|it| it.partitions[0].replica_nodes.len()),
         durability: durability(&topic_settings).map(str::to_owned),
         settings: target.settings.clone(),
         topic_settings,

@@ -1,11 +1,14 @@
-//! Several runs together: the spread of repeats, and whether two results differ by more than it.
+//! Several runs together: the spread of repeats, and whether results differ by more than it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Outcome;
+use super::{Outcome, Summary};
+
+/// With fewer, two results that do not differ would be told apart one time in three.
+const RUNS_MIN: usize = 3;
 
 /// One figure over the repeats of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,9 +30,10 @@ impl Spread {
         Some(Self { median, min, max, values })
     }
 
-    /// One run says nothing about noise.
-    fn width(&self) -> Option<f64> {
-        (self.values.len() > 1).then_some(self.max - self.min)
+    /// Whether the two ranges have no value in common. `None` if there are too few runs to judge.
+    fn is_apart_from(&self, other: &Self) -> Option<bool> {
+        let has_enough = self.values.len().min(other.values.len()) >= RUNS_MIN;
+        has_enough.then_some(self.max < other.min || other.max < self.min)
     }
 }
 
@@ -45,6 +49,8 @@ fn figures(outcome: &Outcome) -> impl Iterator<Item = (&'static str, f64)> {
         ("ack_latency_us.p50", ack.map(|ack| ack.p50 as f64)),
         ("ack_latency_us.p99", ack.map(|ack| ack.p99 as f64)),
         ("ack_latency_us.p999", ack.map(|ack| ack.p999 as f64)),
+        ("request_latency_us.p50", ack.map(|_| outcome.request_latency_us.p50 as f64)),
+        ("request_latency_us.p99", ack.map(|_| outcome.request_latency_us.p99 as f64)),
         ("end_to_end_latency_us.p99", end_to_end.map(|latency| latency.p99 as f64)),
         ("broker.usage.cpu_seconds_per_gb", usage.and_then(|usage| usage.cpu_seconds_per_gb)),
         ("broker.usage.peak_memory_bytes", usage.map(|usage| usage.peak_memory_bytes as f64)),
@@ -52,7 +58,7 @@ fn figures(outcome: &Outcome) -> impl Iterator<Item = (&'static str, f64)> {
     figures.into_iter().filter_map(|(name, value)| Some((name, value?)))
 }
 
-fn spreads(runs: &[Outcome]) -> BTreeMap<String, Spread> {
+pub(super) fn spreads(runs: &[Outcome]) -> BTreeMap<String, Spread> {
     let mut values = BTreeMap::<_, Vec<_>>::new();
     runs.iter()
         .flat_map(figures)
@@ -74,67 +80,67 @@ pub fn median_run(mut runs: Vec<Outcome>) -> Option<Outcome> {
     Some(middle)
 }
 
-/// How two sets of runs differ, in their figures and their settings.
+/// How results differ from the first, in their figures and their settings.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison {
+    pub names: Vec<String>,
     pub figures: Vec<Difference>,
     /// Those that differ, with the value in each result.
-    pub settings: BTreeMap<String, [Value; 2]>,
+    pub settings: BTreeMap<String, Vec<Value>>,
 }
 
-/// One figure in both sets of runs.
+/// One figure in the first result, `a`, and in another, `b`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Difference {
     pub name: String,
+    /// The other's place in [`Comparison::names`].
+    pub result: usize,
     pub a: Spread,
     pub b: Spread,
-    /// Whether the medians are further apart than either range is wide. Unknown without repeats.
+    /// Whether every run of one is beyond every run of the other. Unknown with too few runs.
     pub exceeds_spread: Option<bool>,
 }
 
-pub fn compare(a: &Outcome, b: &Outcome) -> Comparison {
-    let [of_a, mut of_b] = [a, b].map(|outcome| match outcome.spread.is_empty() {
-        true => spreads(std::slice::from_ref(outcome)),
-        false => outcome.spread.clone(),
-    });
-    let figures = of_a.into_iter().filter_map(|(name, a)| {
-        let b = of_b.remove(&name)?;
-        let noise = a.width().zip(b.width()).map(|(a, b)| a.max(b));
-        let exceeds_spread = noise.map(|noise| (a.median - b.median).abs() > noise);
-        Some(Difference { name, a, b, exceeds_spread })
-    });
-    let both = [a, b].map(settings);
-    let names: BTreeSet<_> = both.iter().flat_map(BTreeMap::keys).collect();
-    let values =
-        |name: &String| both.each_ref().map(|side| side.get(name).cloned().unwrap_or_default());
-    let settings = names.into_iter().map(|name| (name.clone(), values(name)));
-    Comparison {
-        figures: figures.collect(),
-        settings: settings.filter(|(_, [a, b])| a != b).collect(),
+impl Difference {
+    /// Of the medians, in percent. It is empty if the first is zero.
+    pub fn change(&self) -> String {
+        let change = (self.b.median / self.a.median - 1.0) * 100.0;
+        if change.is_finite() { format!("{change:+.1}%") } else { String::new() }
+    }
+
+    pub fn verdict(&self) -> &'static str {
+        match self.exceeds_spread {
+            Some(true) => "exceeds the spread",
+            Some(false) => "within the spread",
+            None => "too few runs to judge: use --repeat 3 or more",
+        }
     }
 }
 
-fn settings(outcome: &Outcome) -> BTreeMap<String, Value> {
-    let mut broker = json!(outcome.broker);
-    // These differ between any two runs.
-    (broker["usage"], broker["bootstrap"]) = (Value::Null, Value::Null);
-    let mut pending = vec![
-        ("version".to_owned(), json!(outcome.version)),
-        ("workload".to_owned(), json!(outcome.workload)),
-        ("machine".to_owned(), json!(outcome.machine)),
-        ("generator.cpus".to_owned(), json!(outcome.generator.cpus)),
-        ("broker".to_owned(), broker),
-    ];
-    let mut leaves = BTreeMap::new();
-    while let Some((path, value)) = pending.pop() {
-        match value {
-            Value::Object(fields) => {
-                pending.extend(fields.into_iter().map(|(name, it)| (format!("{path}.{name}"), it)));
-            }
-            leaf => _ = leaves.insert(path, leaf),
-        }
+pub fn compare(all: &[Summary]) -> Comparison {
+    let figures = all.iter().enumerate().skip(1).flat_map(|(result, other)| {
+        all[0].figures.iter().filter_map(move |(name, a)| {
+            let b = other.figures.get(name)?;
+            let exceeds_spread = a.is_apart_from(b);
+            Some(Difference {
+                name: name.clone(),
+                result,
+                a: a.clone(),
+                b: b.clone(),
+                exceeds_spread,
+            })
+        })
+    });
+    let names: BTreeSet<_> = all.iter().flat_map(|it| it.settings.keys()).collect();
+    let values = |name| {
+        Vec::from_iter(all.iter().map(|it| it.settings.get(name).cloned().unwrap_or_default()))
+    };
+    let settings = names.into_iter().map(|name| (name.clone(), values(name)));
+    Comparison {
+        names: all.iter().map(|it| it.name().to_owned()).collect(),
+        figures: figures.collect(),
+        settings: settings.filter(|(_, values)| values.iter().any(|it| *it != values[0])).collect(),
     }
-    leaves
 }
 
 #[cfg(test)]
@@ -147,15 +153,17 @@ mod tests {
     }
 
     #[test]
-    fn a_difference_counts_only_beyond_the_wider_spread() {
+    fn a_difference_counts_when_three_runs_of_each_do_not_overlap() {
         let verdict = |b: &[f64]| {
-            let figures = compare(&repeated(&[105.0, 95.0, 100.0]), &repeated(b)).figures;
+            let both =
+                [&[105.0, 95.0, 100.0], b].map(|rates| Summary::of(&repeated(rates)).unwrap());
+            let figures = compare(&both).figures;
             figures.into_iter().find(|figure| figure.name == "mb_per_s").unwrap().exceeds_spread
         };
         assert_eq!(verdict(&[111.0, 112.0, 110.0]), Some(true));
-        assert_eq!(verdict(&[108.0, 109.0, 107.0]), Some(false));
+        assert_eq!(verdict(&[106.0, 120.0, 400.0]), Some(true));
         assert_eq!(verdict(&[100.0, 120.0, 140.0]), Some(false));
-        assert_eq!(verdict(&[500.0]), None);
+        assert_eq!(verdict(&[500.0, 501.0]), None);
     }
 
     #[test]

@@ -65,7 +65,7 @@ pub fn openmessaging_result(outcome: &Outcome, name: &str) -> anyhow::Result<Val
     };
     let mut result = json!({
         "workload": name,
-        "driver": "corelog bench",
+        "driver": outcome.name.as_deref().unwrap_or("corelog bench"),
         "messageSize": workload.record_bytes,
         "topics": workload.topics,
         "partitions": workload.partitions,

@@ -118,3 +118,22 @@ impl Latencies<Histogram> {
         }
     }
 }
+
+/// Lets serde write and read histograms, in their saved form.
+pub(super) mod saved {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Distribution, Histogram, Latencies};
+
+    pub fn serialize<S: Serializer>(all: &Latencies<Histogram>, to: S) -> Result<S::Ok, S::Error> {
+        all.map(Distribution::of).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Latencies<Histogram>, D::Error> {
+        let all = Latencies::<Distribution>::deserialize(from)?;
+        all.try_map(|each| Distribution::sum([each])).map_err(D::Error::custom)
+    }
+}

@@ -18,6 +18,7 @@ pub fn merge(all: &[Outcome]) -> anyhow::Result<Outcome> {
     let most = |of: fn(&Outcome) -> f64| all.iter().map(of).fold(f64::MIN, f64::max);
     let batches_per_s = sum(|it| it.requests_per_s * it.batches_per_request);
     let mut merged = Outcome {
+        name: first.name.clone(),
         version: first.version.clone(),
         started_unix_ms: all.iter().map(|it| it.started_unix_ms).min().unwrap_or(0),
         seconds: most(|it| it.seconds),

@@ -10,24 +10,27 @@ use crate::config::Address;
 
 /// Measures what a local broker uses, from its start until [`Meter::finish`].
 pub(super) struct Meter {
-    process: Process,
+    processes: Vec<Process>,
     started: Instant,
     first: Usage,
     machine_seconds: f64,
     descriptors: Option<u64>,
-    metrics: Option<(Address, Counters)>,
+    metrics: Option<(Vec<Address>, Counters)>,
 }
 
 impl Meter {
     pub fn start(target: &Target) -> anyhow::Result<Option<Self>> {
-        let Some(process) = target.process else { return Ok(None) };
-        let metrics = match &target.metrics {
-            Some(address) => Some((address.clone(), Counters::scrape(address)?)),
-            None => None,
+        let processes = target.processes.clone();
+        if processes.is_empty() {
+            return Ok(None);
+        }
+        let metrics = match &target.metrics[..] {
+            [] => None,
+            addresses => Some((addresses.to_vec(), Counters::scrape(addresses)?)),
         };
-        let (first, machine_seconds) = (process.usage()?, machine::busy_seconds());
+        let (first, machine_seconds) = (Process::total_usage(&processes)?, machine::busy_seconds());
         Ok(Some(Self {
-            process,
+            processes,
             started: Instant::now(),
             first,
             machine_seconds,
@@ -38,7 +41,7 @@ impl Meter {
 
     /// Fails if the broker has ended.
     pub fn sample(&mut self) -> anyhow::Result<Usage> {
-        let usage = self.process.usage()?;
+        let usage = Process::total_usage(&self.processes)?;
         self.descriptors = self.descriptors.max(usage.descriptors);
         Ok(usage)
     }
@@ -79,9 +82,13 @@ struct Counters {
 }
 
 impl Counters {
-    fn scrape(address: &Address) -> anyhow::Result<Self> {
-        let unreadable = || format!("cannot read corelog's metrics at {address}");
-        let page = http_get(address, None, "/metrics").with_context(unreadable)?.into_body();
+    fn scrape(addresses: &[Address]) -> anyhow::Result<Self> {
+        let mut page = String::new();
+        for address in addresses {
+            let unreadable = || format!("cannot read corelog's metrics at {address}");
+            page += &http_get(address, None, "/metrics").with_context(unreadable)?.into_body();
+        }
+        let unreadable = || format!("the metrics at {} are not corelog's", addresses[0]);
         let sum = |name| {
             let samples = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
             let values = samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());

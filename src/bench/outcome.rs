@@ -6,11 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::doctor::Ceilings;
 use super::latency::Latencies;
-use super::{Distribution, Machine, Percentiles, Spread, Trial, Workload};
+use super::{Distribution, Machine, Percentiles, RatePoint, Spread, Trial, Workload};
 
 /// Rates and latencies leave out the warm-up. Bytes are those of values, before compression.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
+    /// What the run is called in comparisons.
+    #[serde(default)]
+    pub name: Option<String>,
     /// Of the generator.
     pub version: String,
     /// When the warm-up ended.
@@ -42,6 +45,12 @@ pub struct Outcome {
     pub send_delay_us: Percentiles,
     pub request_latency_us: Percentiles,
     pub end_to_end_latency_us: Option<Percentiles>,
+    /// How far the clocks of two workers may have differed, and so that latency be wrong.
+    #[serde(default)]
+    pub clock_error_us: Option<f64>,
+    /// Of all members, if the consumers are in groups.
+    #[serde(default)]
+    pub commits_per_s: Option<f64>,
     /// By all subscriptions, in the warm-up too.
     pub records_consumed: u64,
     pub consumed_records_per_s: f64,
@@ -58,6 +67,9 @@ pub struct Outcome {
     pub spread: BTreeMap<String, Spread>,
     /// The rates that a search tried, in order.
     pub search: Vec<Trial>,
+    /// The rates that a sweep tried, lowest first.
+    #[serde(default)]
+    pub sweep: Vec<RatePoint>,
     pub workload: Workload,
     pub machine: Machine,
     pub generator: Generator,
@@ -136,6 +148,9 @@ pub enum FlagKind {
 pub struct Generator {
     /// One thread ran on each.
     pub cpus: Vec<usize>,
+    /// If the threads were theirs. `cpus` then has only those on this machine.
+    #[serde(default)]
+    pub workers: Vec<String>,
     pub cpu_seconds: f64,
     /// The share of the time in which the busiest thread was not waiting for a socket or a timer.
     pub busy_share: f64,
@@ -146,6 +161,9 @@ pub struct Generator {
 pub struct BrokerFacts {
     pub bootstrap: Vec<String>,
     pub brokers: usize,
+    /// Of each partition.
+    #[serde(default)]
+    pub replicas: Option<usize>,
     /// `fsync` or `relaxed`, if the topic's settings tell.
     pub durability: Option<String>,
     /// The settings that a broker of our own was given.
@@ -193,6 +211,8 @@ pub struct Second {
     pub bytes_consumed: u64,
     pub errors: u64,
     pub ack_latency_us: Percentiles,
+    #[serde(default)]
+    pub request_latency_us: Percentiles,
     pub end_to_end_latency_us: Option<Percentiles>,
     #[serde(skip)]
     pub histograms: Latencies<Distribution>,

@@ -29,6 +29,27 @@ pub struct Usage {
 }
 
 impl Process {
+    /// Of several together. It fails if one has ended.
+    pub fn total_usage(all: &[Self]) -> anyhow::Result<Usage> {
+        let none = Usage { descriptors: Some(0), written_bytes: Some(0), ..Usage::default() };
+        all.iter().try_fold(none, |sum, process| {
+            let one = process.usage()?;
+            Ok(Usage {
+                cpu: sum.cpu + one.cpu,
+                memory_bytes: sum.memory_bytes + one.memory_bytes,
+                peak_memory_bytes: sum.peak_memory_bytes + one.peak_memory_bytes,
+                descriptors: sum.descriptors.zip(one.descriptors).map(|(a, b)| a + b),
+                written_bytes: sum.written_bytes.zip(one.written_bytes).map(|(a, b)| a + b),
+            })
+        })
+    }
+
+    /// The CPUs that any of them works on. `None` if there is no process.
+    pub fn all_cpus(all: &[Self]) -> Option<Vec<usize>> {
+        let cpus = BTreeSet::from_iter(all.iter().flat_map(|process| process.cpus()));
+        (!all.is_empty()).then(|| cpus.into_iter().collect())
+    }
+
     /// Fails if the process has ended.
     pub fn usage(self) -> anyhow::Result<Usage> {
         let gone = || format!("the broker's process, {}, is not running on this machine", self.pid);

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 
-use super::load::{Measured, Observer, Plan, Routes, drive};
+use super::load::{Job, Measured, Observer, Routes, Workers, drive};
 use super::meter::Meter;
 use super::topics::{Offsets, Topics};
 use super::{Acks, Flag, FlagKind, Mode, Outcome, Process, Second, Workload, assess};
-use crate::client::Security;
-use crate::client::{Interrupt, Position};
+use crate::client::{EARLIEST, Interrupt, LATEST, Security};
 use crate::config::Address;
 
 /// How long the ends must stand still, if an acknowledgement does not mean that they have moved.
@@ -23,10 +22,12 @@ pub struct Target {
     pub security: Security,
     /// The generator pins a thread to each, if it has that many producers and consumers.
     pub generator_cpus: Vec<usize>,
-    /// The broker's process, if it is on this machine.
-    pub process: Option<Process>,
-    /// Where the broker serves its metrics, if it is a corelog.
-    pub metrics: Option<Address>,
+    /// They make the load instead, if there are any.
+    pub workers: Option<Workers>,
+    /// The brokers' processes, if they are on this machine.
+    pub processes: Vec<Process>,
+    /// Where those serve their metrics, if they are corelog's.
+    pub metrics: Vec<Address>,
     /// Gives new topics a retention that keeps the broker's directory under this size.
     pub disk_cap_bytes: Option<u64>,
     /// What the broker was started with, for the record.
@@ -57,7 +58,8 @@ pub fn run(
 ) -> anyhow::Result<Outcome> {
     workload.validate()?;
     ensure!(!target.generator_cpus.is_empty(), "the generator has no CPU to run on");
-    target.process.map(Process::usage).transpose()?;
+    Process::total_usage(&target.processes)?;
+    target.workers.iter().try_for_each(|workers| workers.check(&target.bootstrap))?;
     crate::io::system::descriptor_limit();
     progress(Progress::Preparing);
     let topics = Topics::connect(target, workload, cancel)?;
@@ -73,7 +75,7 @@ pub fn run(
     };
     let outcome = run.measure(workload);
     // A broker that has died cannot remove anything, and would be retried for the whole timeout.
-    target.process.map(Process::usage).transpose()?;
+    Process::total_usage(&target.processes)?;
     let removed = run.topics.remove_created();
     let mut outcome = outcome?;
     if let Err(error) = removed {
@@ -102,23 +104,24 @@ impl Run<'_> {
         workload.validate()?;
         // Not from the seed: an earlier run with the same one may have written to the topic.
         let id = fastrand::u32(..);
-        let before = self.topics.offsets(Position::End)?;
+        let before = self.topics.offsets(LATEST)?;
         let filled = if workload.backlog_bytes > 0 { self.fill(workload, id, &before)? } else { 0 };
         let backlog = match workload.mode.reads_from_start() {
-            true => Some((self.topics.offsets(Position::Start)?, self.ends()?)),
+            true => Some((self.topics.offsets(EARLIEST)?, self.ends()?)),
             false => None,
         };
-        let from = backlog.as_ref().map_or(&before, |backlog| &backlog.0);
-        let mut plan = Plan::new(workload, &mut self.topics, id, from)?;
-        plan.backlog_ends = backlog.as_ref().map(|backlog| &backlog.1);
-        plan.first_producer = if filled > 0 { workload.producers } else { 0 };
-        let routes = self.routes()?;
+        let (from, backlog_ends) = backlog.unzip();
+        let mut job =
+            Job::new(workload, &mut self.topics, id, from.unwrap_or_else(|| before.clone()))?;
+        job.backlog_ends = backlog_ends;
+        job.first_producer = if filled > 0 { workload.producers } else { 0 };
+        let routes = Routes::find(&mut self.topics.cluster, &self.topics.names[..1], 1)?;
         let mut broker = assess::broker_facts(self.target, &mut self.topics, &routes);
         self.ends = None;
-        let measured = self.drive(&plan, routes)?;
+        let measured = self.drive(&job)?;
         let mut outcome = assess::figures(workload, &measured, filled);
         broker.usage = self.meter.take().map(|meter| meter.finish(&outcome)).transpose()?;
-        broker.cpus = self.target.process.map(Process::cpus);
+        broker.cpus = Process::all_cpus(&self.target.processes);
         outcome.broker = broker;
         let is_interrupted = self.cancel.check().is_err();
         if !is_interrupted {
@@ -134,6 +137,8 @@ impl Run<'_> {
         let filling = Workload {
             mode: Mode::Produce,
             consumers: 0,
+            groups: false,
+            backlog_bytes: 0,
             rate: None,
             warmup: Duration::ZERO,
             duration: None,
@@ -142,22 +147,16 @@ impl Run<'_> {
             ..workload.clone()
         };
         self.filled = Some(0);
-        let plan = Plan::new(&filling, &mut self.topics, id, before)?;
-        let routes = self.routes()?;
-        let Measured { after_warmup, .. } = self.drive(&plan, routes)?;
+        let job = Job::new(&filling, &mut self.topics, id, before.clone())?;
+        let Measured { after_warmup, .. } = self.drive(&job)?;
         self.filled = None;
         self.cancel.check()?;
         Ok(after_warmup.records_acked)
     }
 
-    fn drive(&mut self, plan: &Plan<'_>, routes: Routes) -> anyhow::Result<Measured> {
+    fn drive(&mut self, job: &Job) -> anyhow::Result<Measured> {
         let (target, cancel) = (self.target, self.cancel);
-        drive(plan, target, routes, self, cancel)
-    }
-
-    fn routes(&mut self) -> anyhow::Result<Routes> {
-        let Topics { cluster, names, partitions, .. } = &mut self.topics;
-        Routes::find(cluster, names, *partitions)
+        drive(job, target, self, cancel)
     }
 }
 
@@ -179,10 +178,10 @@ impl Observer for Run<'_> {
     fn ends(&mut self) -> anyhow::Result<Offsets> {
         (self.progress)(Progress::Finishing);
         let deadline = Instant::now() + SETTLE_TIME * 50;
-        let mut ends = self.topics.offsets(Position::End)?;
+        let mut ends = self.topics.offsets(LATEST)?;
         while self.acks != Acks::All && Instant::now() < deadline {
             std::thread::sleep(SETTLE_TIME);
-            if std::mem::replace(&mut ends, self.topics.offsets(Position::End)?) == ends {
+            if std::mem::replace(&mut ends, self.topics.offsets(LATEST)?) == ends {
                 break;
             }
         }

@@ -1,9 +1,10 @@
-//! A broker of our own: a child process in a new directory, and both end with their owner.
+//! Brokers of our own: child processes in a new directory, all of which end with their owner.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -11,9 +12,13 @@ use anyhow::{Context, bail, ensure};
 use tempfile::TempDir;
 
 use super::{Process, Target};
+use crate::client::{Cluster, Security};
 use crate::config::{Address, Config};
 use crate::io::process::{available_bytes, tether};
 
+const NODES_MAX: usize = 9;
+const STARTING_TIME: Duration = Duration::from_millis(500);
+const FORMING_TIME_MAX: Duration = Duration::from_secs(60);
 const DISK_CAP_MIN_BYTES: u64 = 64 << 20;
 /// Settings that would take the broker out of its directory or off its port, and their remedies.
 const RESERVED: [(&str, &str); 5] = [
@@ -34,25 +39,38 @@ pub struct ScratchOptions {
     pub cpus: Vec<usize>,
     /// By default, half of the free space.
     pub disk_cap_bytes: Option<u64>,
+    /// More than one make a cluster, whose nodes share the CPUs and the disk cap.
+    pub nodes: usize,
 }
 
-/// The broker is killed when this is dropped, or when the thread that last started it ends.
-pub struct Scratch {
+struct Node {
     child: Option<Child>,
     address: Address,
     metrics: Option<Address>,
-    settings: BTreeMap<String, String>,
     cpus: Vec<usize>,
+    directory: PathBuf,
+    /// Its flags for the cluster, if there is one.
+    flags: Vec<String>,
+}
+
+/// The brokers are killed when this is dropped, or when the thread that last started them ends.
+pub struct Scratch {
+    nodes: Vec<Node>,
+    settings: BTreeMap<String, String>,
     disk_cap_bytes: u64,
     /// Of the file system, before the broker started.
     pub free_bytes: u64,
-    directory: TempDir,
+    _directory: TempDir,
 }
 
 impl Scratch {
     /// Returns once the broker is listening.
     pub fn start(options: &ScratchOptions) -> anyhow::Result<Self> {
-        let mut settings = options.settings.clone();
+        let (mut settings, count) = (options.settings.clone(), options.nodes.max(1));
+        ensure!(
+            count <= NODES_MAX,
+            "a temporary cluster has at most {NODES_MAX} nodes; lower --replication-factor"
+        );
         for (key, value) in &settings {
             if let Some((_, remedy)) = RESERVED.iter().find(|reserved| reserved.0 == key.trim()) {
                 bail!("{key} cannot be set on a temporary broker: {remedy}");
@@ -68,85 +86,128 @@ impl Scratch {
         default("log.retention.check.interval.ms", "250".to_owned());
         if let Some(cap) = options.disk_cap_bytes {
             ensure!(cap >= DISK_CAP_MIN_BYTES, "--disk-cap must be 64MiB or more");
-            default("journal.max.bytes", (cap / 4).to_string());
+            default("journal.max.bytes", (cap / 4 / count as u64).to_string());
         }
-        let mut scratch = Self {
+        let held = (0..count).map(|_| TcpListener::bind("127.0.0.1:0"));
+        let held = held.collect::<Result<Vec<_>, _>>()?;
+        let voters = held.iter().zip(1..).map(|(it, id)| Ok(format!("{id}@{}", it.local_addr()?)));
+        let voters = voters.collect::<anyhow::Result<Vec<_>>>()?.join(",");
+        drop(held);
+        let node = |index: usize| Node {
             child: None,
             address: Address { host: "127.0.0.1".to_owned(), port: 0 },
             metrics: None,
+            cpus: match options.cpus.len() / count {
+                0 => Vec::from_iter(options.cpus.iter().copied().cycle().nth(index)),
+                _ => options.cpus.iter().copied().skip(index).step_by(count).collect(),
+            },
+            directory: directory.path().join(format!("node-{}", index + 1)),
+            flags: match count {
+                1 => Vec::new(),
+                _ => vec![format!("--node-id={}", index + 1), format!("--voters={voters}")],
+            },
+        };
+        let mut scratch = Self {
+            nodes: (0..count).map(node).collect(),
             settings,
-            cpus: options.cpus.clone(),
             free_bytes,
-            disk_cap_bytes: options.disk_cap_bytes.unwrap_or(round_down(free_bytes / 2)),
-            directory,
+            disk_cap_bytes: options.disk_cap_bytes.unwrap_or(round_down(free_bytes / 2))
+                / count as u64,
+            _directory: directory,
         };
         scratch.restart()?;
         Ok(scratch)
     }
 
-    /// The broker as it is now, for load from `generator_cpus`. A restart makes it stale.
+    /// The brokers as they are now, for load from `generator_cpus`. A restart makes it stale.
     pub fn target(&self, generator_cpus: &[usize]) -> Target {
+        let children = self.nodes.iter().filter_map(|node| node.child.as_ref());
         Target {
-            bootstrap: vec![self.address.clone()],
-            security: Default::default(),
+            bootstrap: self.nodes.iter().map(|node| node.address.clone()).collect(),
             generator_cpus: generator_cpus.to_vec(),
-            process: self.child.as_ref().map(|child| Process { pid: child.id() }),
-            metrics: self.metrics.clone(),
+            processes: children.map(|child| Process { pid: child.id() }).collect(),
+            metrics: self.nodes.iter().filter_map(|node| node.metrics.clone()).collect(),
             disk_cap_bytes: Some(self.disk_cap_bytes),
             settings: self.settings.clone(),
+            ..Target::default()
         }
     }
 
-    /// The directory that was made for the broker.
-    pub fn directory(&self) -> &Path {
-        self.directory.path()
+    /// Kills the brokers if they are running and starts them on the same data and ports. Gives the
+    /// time from their start until they listen.
+    pub fn restart(&mut self) -> anyhow::Result<Duration> {
+        self.nodes.iter_mut().for_each(Node::kill);
+        let started = Instant::now();
+        self.nodes.iter_mut().try_for_each(|node| node.spawn(&self.settings))?;
+        // None listens before all have started, so one that fails must be noticed by its end.
+        while self.nodes.len() > 1 && started.elapsed() < STARTING_TIME {
+            self.nodes.iter_mut().try_for_each(Node::check_running)?;
+            std::thread::sleep(STARTING_TIME / 10);
+        }
+        self.nodes.iter_mut().try_for_each(Node::await_listening)?;
+        let (time, first) = (started.elapsed(), [self.nodes[0].address.clone()]);
+        let brokers = || Cluster::connect(&first, &Security::default(), FORMING_TIME_MAX);
+        while self.nodes.len() > 1 && brokers()?.brokers().len() < self.nodes.len() {
+            ensure!(started.elapsed() < FORMING_TIME_MAX, "the temporary cluster did not form");
+            std::thread::sleep(STARTING_TIME / 10);
+        }
+        Ok(time)
+    }
+}
+
+impl Node {
+    fn log(&self) -> PathBuf {
+        self.directory.with_extension("log")
+    }
+
+    fn spawn(&mut self, settings: &BTreeMap<String, String>) -> anyhow::Result<()> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["serve", "--listen", &self.address.to_string(), "--metrics", "127.0.0.1:0"]);
+        command.arg("--data-dir").arg(&self.directory).args(&self.flags);
+        if !self.cpus.is_empty() {
+            let cpus: Vec<_> = self.cpus.iter().map(usize::to_string).collect();
+            command.args(["--cpus", &cpus.join(",")]);
+        }
+        command.args(settings.iter().map(|(key, value)| format!("--set={key}={value}")));
+        tether(&mut command, &self.cpus);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(self.log())?);
+        self.child = Some(command.spawn().with_context(|| {
+            format!("cannot start a broker on CPUs {:?}; check --broker-cpus", self.cpus)
+        })?);
+        Ok(())
+    }
+
+    fn check_running(&mut self) -> anyhow::Result<()> {
+        match self.child.as_mut().map(Child::try_wait) {
+            Some(Ok(None)) => Ok(()),
+            _ => self.fail(),
+        }
+    }
+
+    fn await_listening(&mut self) -> anyhow::Result<()> {
+        let output = self.child.as_mut().and_then(|child| child.stdout.take());
+        let lines = BufReader::new(output.context("the broker has no output")?).lines();
+        let mut addresses = lines.map_while(Result::ok).filter_map(|line| {
+            let word = line.split_once(" on ")?.1.trim_start_matches("http://");
+            word.split([' ', '/']).next()?.parse::<Address>().ok()
+        });
+        let Some(address) = addresses.next() else { return self.fail() };
+        (self.address, self.metrics) = (address, addresses.next());
+        Ok(())
+    }
+
+    fn fail(&mut self) -> anyhow::Result<()> {
+        self.kill();
+        bail!("the broker did not start: {}", fs::read_to_string(self.log())?.trim());
     }
 
     /// Ends the broker as `kill -9` does.
-    pub fn kill(&mut self) {
+    fn kill(&mut self) {
         if let Some(mut child) = self.child.take() {
             // Either fails only if the child has ended already.
             let _ = child.kill();
             let _ = child.wait();
         }
-    }
-
-    /// Kills the broker if it is running and starts it on the same data and port. Gives the time
-    /// from its start until it listens.
-    pub fn restart(&mut self) -> anyhow::Result<Duration> {
-        self.kill();
-        let log = self.directory().join("broker.log");
-        let mut command = self.command()?;
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log)?);
-        let started = Instant::now();
-        let child = command.spawn().with_context(|| {
-            format!("cannot start a broker on CPUs {:?}; check --broker-cpus", self.cpus)
-        })?;
-        let output = self.child.insert(child).stdout.take().context("the broker has no output")?;
-        let lines = BufReader::new(output).lines().map_while(Result::ok);
-        let mut addresses = lines.filter_map(|line| {
-            let word = line.split_once(" on ")?.1.trim_start_matches("http://");
-            word.split([' ', '/']).next()?.parse::<Address>().ok()
-        });
-        let Some(address) = addresses.next() else {
-            self.kill();
-            bail!("the broker did not start: {}", fs::read_to_string(log)?.trim());
-        };
-        (self.address, self.metrics) = (address, addresses.next());
-        Ok(started.elapsed())
-    }
-
-    fn command(&self) -> anyhow::Result<Command> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["serve", "--listen", &self.address.to_string(), "--metrics", "127.0.0.1:0"]);
-        command.arg("--data-dir").arg(self.directory().join("data"));
-        if !self.cpus.is_empty() {
-            let cpus: Vec<_> = self.cpus.iter().map(usize::to_string).collect();
-            command.args(["--cpus", &cpus.join(",")]);
-        }
-        command.args(self.settings.iter().map(|(key, value)| format!("--set={key}={value}")));
-        tether(&mut command, &self.cpus);
-        Ok(command)
     }
 }
 
@@ -156,7 +217,7 @@ fn round_down(bytes: u64) -> u64 {
     bytes >> dropped << dropped
 }
 
-impl Drop for Scratch {
+impl Drop for Node {
     fn drop(&mut self) {
         self.kill();
     }

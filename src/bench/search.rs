@@ -1,11 +1,11 @@
-//! Finds the highest fixed rate at which the acknowledgement p99 stays within a bound.
+//! Runs a workload at several rates: to find the highest that holds a p99, or to draw the curve.
 
 use std::time::Duration;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use super::{FlagKind, Outcome, Workload};
+use super::{FlagKind, Outcome, Percentiles, Workload};
 
 /// The search ends when the highest rate that held is this near the lowest that did not.
 const PRECISION: f64 = 0.05;
@@ -61,6 +61,62 @@ pub fn search(
         format!("no rate held a p99 of {p99:?}: at {high} records a second it was {p99_us} µs")
     })?;
     Ok(Outcome { search: trials, ..best })
+}
+
+/// One rate of a sweep, and the latencies at it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RatePoint {
+    pub rate: f64,
+    pub records_per_s: f64,
+    pub mb_per_s: f64,
+    pub ack_latency_us: Percentiles,
+    pub end_to_end_latency_us: Option<Percentiles>,
+    pub held: bool,
+}
+
+/// Runs each of `rates`, or with none each tenth of the workload's rate or of an unthrottled run's.
+/// Gives the fastest run that held its rate, with every point in it. A run that is interrupted or
+/// fails its check ends the sweep.
+pub fn sweep(
+    workload: &Workload,
+    rates: &[f64],
+    mut run: impl FnMut(&Workload) -> anyhow::Result<Outcome>,
+) -> anyhow::Result<Outcome> {
+    let mut rates = rates.to_vec();
+    if rates.is_empty() {
+        let most = match workload.rate {
+            Some(rate) => rate,
+            None => match run(workload)? {
+                outcome if outcome.ends_a_series() => return Ok(outcome),
+                outcome => outcome.records_per_s,
+            },
+        };
+        rates.extend((1..=10).map(|tenths| (most * f64::from(tenths) / 10.0).ceil().max(1.0)));
+    }
+    rates.sort_by(f64::total_cmp);
+    rates.dedup();
+    let at = |rate| Workload { rate: Some(rate), ..workload.clone() };
+    rates.iter().try_for_each(|&rate| at(rate).validate())?;
+    let (mut best, mut points) = (None, Vec::new());
+    for rate in rates {
+        let outcome = run(&at(rate))?;
+        if outcome.ends_a_series() {
+            return Ok(Outcome { sweep: points, ..outcome });
+        }
+        let held = !outcome.has_flag(FlagKind::RateNotHeld);
+        points.push(RatePoint {
+            rate,
+            records_per_s: outcome.records_per_s,
+            mb_per_s: outcome.mb_per_s,
+            ack_latency_us: outcome.ack_latency_us.clone(),
+            end_to_end_latency_us: outcome.end_to_end_latency_us.clone(),
+            held,
+        });
+        if held || best.is_none() {
+            best = Some(outcome);
+        }
+    }
+    Ok(Outcome { sweep: points, ..best.context("there was no run")? })
 }
 
 #[cfg(test)]

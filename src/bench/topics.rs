@@ -1,33 +1,34 @@
 //! A run's topics: finding or creating them, reading their ends, and removing those it created.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 
 use super::workload::RECORD_OVERHEAD_BYTES;
 use super::{Target, Workload};
-use crate::client::{ClientError, Cluster, Interrupt, Isolation, Position};
+use crate::client::{ClientError, Cluster, Interrupt, TopicShape};
 use crate::config::{parse_duration, parse_size};
 use crate::record::HEADER_BYTES;
 
-/// Kafka's controller refuses a request that makes more than 10,000 metadata records.
-const PARTITIONS_PER_REQUEST: u32 = 5000;
 /// What each partition adds to the time allowed for an admin call. Kafka makes files for each.
 const TIME_PER_PARTITION: Duration = Duration::from_millis(50);
 const SEGMENT_BYTES_MAX: u64 = 1 << 30;
 
-/// An offset for each partition of each topic.
+/// An offset for each partition of each set of topics that share their clients.
 pub(super) type Offsets = Vec<Vec<i64>>;
 
 /// A run's topics, and which of them it has created.
 pub(super) struct Topics {
     pub cluster: Cluster,
+    /// The one topic's, or the prefix of several.
+    pub name: String,
     pub names: Vec<String>,
     /// Of each topic.
     pub partitions: u32,
+    topics_per_client: u32,
     /// Those to remove at the end.
-    created: Vec<String>,
+    created: BTreeSet<String>,
 }
 
 impl Topics {
@@ -37,47 +38,42 @@ impl Topics {
         cancel: &Interrupt,
     ) -> anyhow::Result<Self> {
         let partitions = workload.partitions.unwrap_or(Workload::DEFAULT_PARTITIONS);
-        let timeout = workload.timeout + TIME_PER_PARTITION * partitions;
+        let at_once = partitions.max(partitions.saturating_mul(workload.topics).min(5000));
+        let timeout = workload.timeout + TIME_PER_PARTITION * at_once;
         let mut cluster = Cluster::connect(&target.bootstrap, &target.security, timeout)?;
         cluster.set_interrupt(cancel.clone());
         let made_up = || format!("corelog-bench-{:08x}", fastrand::u32(..));
         let name = workload.topic.clone().unwrap_or_else(made_up);
-        let names = match workload.topics {
-            1 => vec![name],
-            count => (0..count).map(|index| format!("{name}-{index}")).collect(),
-        };
-        Ok(Self { cluster, names, partitions, created: Vec::new() })
+        let (names, topics_per_client) = (names(&name, workload), workload.topics_per_client());
+        Ok(Self { cluster, name, names, partitions, topics_per_client, created: BTreeSet::new() })
     }
 
     /// Creates the topics that do not exist, and checks that the others suit the workload.
     pub fn prepare(&mut self, target: &Target, workload: &Workload) -> anyhow::Result<()> {
-        for (index, name) in self.names.clone().iter().enumerate() {
-            match self.cluster.topic(name) {
-                Ok(topic) => {
-                    let found = topic.partition_count() as u32;
-                    if index == 0 && workload.partitions.is_none() {
-                        self.partitions = found;
-                    }
-                    ensure!(
-                        found == self.partitions,
-                        "topic {name:?} exists with {found} partitions, not {}: leave out \
-                         --partitions or name another --topic",
-                        self.partitions
-                    );
-                    self.check_existing(name, workload, topic.partitions[0].replica_nodes.len())?;
-                }
-                Err(ClientError::NoTopic(_)) => {
-                    ensure!(
-                        !workload.mode.reads_from_start() || workload.backlog_bytes > 0,
-                        "there is nothing to read: name a --topic that exists, or write a --backlog"
-                    );
-                    let created = self.create(name, target, workload);
-                    created.with_context(|| format!("cannot create topic {name:?}"))?;
-                }
-                Err(error) => bail!("cannot look up topic {name:?}: {error}"),
-            }
+        let found = self.cluster.bulk().find(&self.names);
+        let found = found.with_context(|| format!("cannot look up topic {:?}", self.name))?;
+        if let Some(first) = found[0].as_ref().filter(|_| workload.partitions.is_none()) {
+            self.partitions = first.partition_count() as u32;
         }
-        Ok(())
+        for topic in found.iter().flatten() {
+            let (name, count) = (&*topic.name, topic.partition_count() as u32);
+            ensure!(
+                count == self.partitions,
+                "topic {name:?} exists with {count} partitions, not {}: leave out --partitions or \
+                 name another --topic",
+                self.partitions
+            );
+            self.check_existing(name, workload, topic.partitions[0].replica_nodes.len())?;
+        }
+        let missing = self.names.iter().zip(&found).filter(|(_, topic)| topic.is_none());
+        let missing = Vec::from_iter(missing.map(|(name, _)| name.clone()));
+        let Some(first) = missing.first() else { return Ok(()) };
+        ensure!(
+            !workload.mode.reads_from_start() || workload.backlog_bytes > 0,
+            "there is nothing to read: name a --topic that exists, or write a --backlog"
+        );
+        self.create(&missing, target, workload)
+            .with_context(|| format!("cannot create topic {first:?}"))
     }
 
     /// A topic that is not ours is never changed, so what was asked of it must hold already.
@@ -106,26 +102,24 @@ impl Topics {
         Ok(())
     }
 
-    fn create(&mut self, name: &str, target: &Target, workload: &Workload) -> anyhow::Result<()> {
+    fn create(
+        &mut self,
+        names: &[String],
+        target: &Target,
+        workload: &Workload,
+    ) -> anyhow::Result<()> {
         let mut settings = match target.disk_cap_bytes {
             Some(cap) => retention_within(cap, self.partitions, workload)?,
             None => BTreeMap::new(),
         };
         settings.extend(workload.topic_settings.clone());
-        let settings: Vec<_> = settings.into_iter().collect();
-        let mut count = self.partitions.min(PARTITIONS_PER_REQUEST);
-        let replicas = workload.replication_factor;
-        let created = self.cluster.topics().create(name, Some(count as i32), replicas, &settings);
-        // Short of a refusal, the topic may be there even though the wait for it failed.
-        if !workload.keep_topic && !matches!(created, Err(ClientError::Refused { .. })) {
-            self.created.push(name.to_owned());
+        let (partitions, replication_factor) = (self.partitions, workload.replication_factor);
+        let shape = TopicShape { partitions, replication_factor, settings: &settings };
+        let created = self.cluster.bulk().create(names, &shape, &mut self.created);
+        if workload.keep_topic {
+            self.created.clear();
         }
-        created?;
-        while count < self.partitions {
-            count = self.partitions.min(count + PARTITIONS_PER_REQUEST);
-            self.cluster.topics().add_partitions(name, count as i32)?;
-        }
-        Ok(())
+        Ok(created?)
     }
 
     pub fn settings(&mut self, name: &str) -> anyhow::Result<BTreeMap<String, String>> {
@@ -134,25 +128,26 @@ impl Topics {
     }
 
     /// Only a leader that is ready answers, so this also waits for new partitions.
-    pub fn offsets(&mut self, position: Position) -> Result<Offsets, ClientError> {
-        let all: Vec<_> = (0..self.partitions as i32).collect();
-        let list = |name: &String| {
-            let offsets =
-                self.cluster.offsets().find(name, &all, position, Isolation::ReadUncommitted)?;
-            Ok(offsets.into_values().collect())
-        };
-        self.names.iter().map(list).collect()
+    pub fn offsets(&mut self, timestamp: i64) -> Result<Offsets, ClientError> {
+        let all = self.cluster.bulk().offsets(&self.names, self.partitions, timestamp)?;
+        let each = (self.partitions * self.topics_per_client) as usize;
+        Ok(all.chunks(each).map(<[_]>::to_vec).collect())
     }
 
     pub fn remove_created(mut self) -> anyhow::Result<()> {
         self.cluster.set_interrupt(Interrupt::default());
-        for name in &self.created {
-            match self.cluster.topics().delete(name) {
-                Ok(()) | Err(ClientError::NoTopic(_)) => {}
-                Err(error) => bail!("cannot remove topic {name:?}, which the run made: {error}"),
-            }
-        }
-        Ok(())
+        let deleted = self.cluster.bulk().delete(&Vec::from_iter(self.created));
+        deleted.map_err(|error| {
+            anyhow::anyhow!("cannot remove topic {:?}, which the run made: {error}", self.name)
+        })
+    }
+}
+
+/// `name` itself, or else `name-0` and on.
+pub(super) fn names(name: &str, workload: &Workload) -> Vec<String> {
+    match workload.topics {
+        1 => vec![name.to_owned()],
+        count => (0..count).map(|index| format!("{name}-{index}")).collect(),
     }
 }
 
@@ -175,7 +170,7 @@ fn retention_within(
     let share = cap_bytes / 8 * 5 / partitions;
     let segment = (share / 4).min(SEGMENT_BYTES_MAX);
     let retention = share - 2 * segment;
-    let record_bytes = workload.record_bytes + RECORD_OVERHEAD_BYTES;
+    let record_bytes = workload.largest_record_bytes() + RECORD_OVERHEAD_BYTES;
     let batch = (HEADER_BYTES + workload.records_per_batch() * record_bytes) as u64;
     ensure!(
         segment >= batch.max(4096) && retention * partitions >= workload.backlog_bytes,

@@ -17,6 +17,9 @@ const DEFAULT_BATCH_LIMIT_BYTES: usize = 1 << 20;
 const REQUEST_BYTES_MAX: usize = 96 << 20;
 /// Each producer and subscription keeps four bytes for each partition.
 const SEQUENCES_MAX: u64 = 1 << 28;
+/// With more topics than this, each client serves several, so that there are about a tenth as many.
+const UNSHARED_TOPICS_MAX: u32 = 10_000;
+const PARTITIONS_MAX: u64 = 10_000_000;
 const TIME_MAX: Duration = Duration::from_secs(365 * 86_400);
 
 /// Whether a run produces, consumes, or does both, and in which order.
@@ -87,6 +90,13 @@ impl From<Codec> for Compression {
     }
 }
 
+/// One of the sizes in a mix of values, and how often it comes beside the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SizeShare {
+    pub bytes: u32,
+    pub weight: u32,
+}
+
 /// The load to put on a broker. It is stored with each result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -107,9 +117,17 @@ pub struct Workload {
     pub consumers: u32,
     /// How many times each topic is read.
     pub subscriptions: u32,
+    /// Whether each subscription is a consumer group, which shares out its partitions and commits.
+    pub groups: bool,
+    /// The least time between a member's commits.
+    #[serde(with = "humantime_serde")]
+    pub commit_interval: Duration,
     /// Records a second, of all producers together. `None` sends whenever a request may be sent.
     pub rate: Option<f64>,
+    /// With `record_sizes`, their mean.
     pub record_bytes: usize,
+    /// Empty if all values have one size.
+    pub record_sizes: Vec<SizeShare>,
     /// The values in a full batch, before compression. A batch has one record at least.
     pub batch_bytes: usize,
     /// Fixes the batches in a full request. With keys, partitions are then chosen first and keys
@@ -129,6 +147,11 @@ pub struct Workload {
     pub key_count: u32,
     pub zipf_exponent: f64,
     pub fetch_bytes: usize,
+    /// `None` shares `fetch_bytes` out, with at least 1 MiB for each.
+    pub partition_fetch_bytes: Option<u32>,
+    pub fetch_min_bytes: u32,
+    #[serde(with = "humantime_serde")]
+    pub fetch_wait: Duration,
     /// Values written at full speed before a mode that reads from the start.
     pub backlog_bytes: u64,
     #[serde(with = "humantime_serde")]
@@ -158,8 +181,11 @@ impl Default for Workload {
             producers: 4,
             consumers: 0,
             subscriptions: 1,
+            groups: false,
+            commit_interval: Duration::ZERO,
             rate: None,
             record_bytes: 1024,
+            record_sizes: Vec::new(),
             batch_bytes: 64 << 10,
             partitions_per_request: None,
             linger: Duration::ZERO,
@@ -173,6 +199,9 @@ impl Default for Workload {
             key_count: 1_000_000,
             zipf_exponent: 1.0,
             fetch_bytes: 4 << 20,
+            partition_fetch_bytes: None,
+            fetch_min_bytes: 1,
+            fetch_wait: Duration::from_millis(500),
             backlog_bytes: 0,
             warmup: Duration::ZERO,
             duration: Some(Duration::from_secs(10)),
@@ -189,11 +218,33 @@ impl Workload {
 
     pub fn records_per_batch(&self) -> usize {
         let asked = self.batch_bytes / self.record_bytes;
-        if self.batch_bytes > DEFAULT_BATCH_LIMIT_BYTES {
+        let room = self.batch_bytes.max(DEFAULT_BATCH_LIMIT_BYTES) - HEADER_BYTES;
+        if self.batch_bytes > DEFAULT_BATCH_LIMIT_BYTES && self.record_sizes.is_empty() {
             return asked.max(1);
         }
-        let room = DEFAULT_BATCH_LIMIT_BYTES - HEADER_BYTES;
-        asked.min(room / (self.record_bytes + RECORD_OVERHEAD_BYTES)).max(1)
+        asked.min(room / (self.largest_record_bytes() + RECORD_OVERHEAD_BYTES)).max(1)
+    }
+
+    fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.record_sizes.iter().map(|size| size.bytes as usize).chain([self.record_bytes])
+    }
+
+    pub(super) fn largest_record_bytes(&self) -> usize {
+        self.sizes().fold(0, usize::max)
+    }
+
+    /// How many topics share their producers and consumers. It divides `topics`.
+    pub fn topics_per_client(&self) -> u32 {
+        if self.topics <= UNSHARED_TOPICS_MAX {
+            return 1;
+        }
+        let least = self.topics.div_ceil(UNSHARED_TOPICS_MAX / 10);
+        (least..self.topics).find(|&count| self.topics.is_multiple_of(count)).unwrap_or(self.topics)
+    }
+
+    /// How many sets of topics have producers and consumers of their own.
+    pub fn topic_sets(&self) -> u32 {
+        self.topics / self.topics_per_client()
     }
 
     /// How many records the producers may send after the warm-up.
@@ -228,19 +279,25 @@ impl Workload {
             "--mode consume reads as fast as it can from the start, so it takes no --rate or --warmup"
         );
         ensure!(
-            !(writes && reads) || self.record_bytes >= STAMP_BYTES,
+            !(writes && reads) || self.sizes().all(|bytes| bytes >= STAMP_BYTES),
             "consumers check a stamp in each record, which needs --record-size {STAMP_BYTES} or more"
         );
         ensure!(
             !self.idempotent || (self.acks == Acks::All && self.in_flight <= 5),
             "--idempotent needs --acks all and an --in-flight of 5 or less"
         );
-        let batch_bytes = self.records_per_batch() * (self.record_bytes + RECORD_OVERHEAD_BYTES);
+        ensure!(reads || !self.groups, "--groups needs --consumers of 1 or more");
+        let record_bytes = self.largest_record_bytes() + RECORD_OVERHEAD_BYTES;
+        let batch_bytes = self.records_per_batch() * record_bytes;
         ensure!(
             batch_bytes * self.partitions_per_request.unwrap_or(1) as usize <= REQUEST_BYTES_MAX,
             "a request would pass 96 MiB: lower --batch-size or --partitions-per-request"
         );
         let partitions = u64::from(self.topics) * u64::from(self.partitions.unwrap_or(1));
+        ensure!(
+            partitions <= PARTITIONS_MAX,
+            "{partitions} partitions in all are over the limit of {PARTITIONS_MAX}"
+        );
         let tables = u64::from(self.producers) * (1 + u64::from(self.subscriptions));
         ensure!(
             partitions.saturating_mul(tables) <= SEQUENCES_MAX,
@@ -253,12 +310,13 @@ impl Workload {
 
     fn validate_ranges(&self) -> anyhow::Result<()> {
         let ranges = [
-            ("--topics", self.topics.into(), 1, 10_000),
-            ("--partitions", self.partitions.unwrap_or(1).into(), 1, 10_000_000),
+            ("--topics", self.topics.into(), 1, PARTITIONS_MAX),
+            ("--partitions", self.partitions.unwrap_or(1).into(), 1, PARTITIONS_MAX),
             ("--producers", self.producers.into(), 0, 100_000),
             ("--consumers", self.consumers.into(), 0, 100_000),
             ("--subscriptions", self.subscriptions.into(), 1, 1000),
-            ("--record-size", self.record_bytes as u64, 1, 64 << 20),
+            ("--record-size", self.sizes().fold(usize::MAX, usize::min) as u64, 1, 64 << 20),
+            ("--record-size", self.largest_record_bytes() as u64, 1, 64 << 20),
             ("--batch-size", self.batch_bytes as u64, 0, 64 << 20),
             ("--fetch-size", self.fetch_bytes as u64, 1, 256 << 20),
             (
@@ -297,7 +355,7 @@ impl Workload {
         ensure!(self.warmup <= TIME_MAX, "--warmup must be a year or less");
         ensure!(self.linger <= Duration::from_secs(60), "--linger must be a minute or less");
         let each = self.producers + self.consumers * self.subscriptions;
-        let clients = u64::from(self.topics) * u64::from(each);
+        let clients = u64::from(self.topic_sets()) * u64::from(each);
         ensure!(
             clients <= 200_000,
             "{clients} producers and consumers are over the limit of 200000"

@@ -9,11 +9,12 @@ use anyhow::{Context, ensure};
 
 use super::bench_flags::{BrokerFlags, LoadFlags, interrupt_on_signal, parse_time};
 use super::bench_report::{show_progress, write_comparison, write_summary};
-use super::progress;
+use super::output::warn;
+use super::{bench_worker, progress};
 use crate::bench::doctor::{Bounds, Ceilings, measure_ceilings};
-use crate::bench::{self, Flag, FlagKind, Outcome, Workload, WorkloadFile};
+use crate::bench::page::Figure;
+use crate::bench::{self, DriverFile, Flag, FlagKind, Outcome, Summary, Workload, WorkloadFile};
 use crate::client::Interrupt;
-use crate::config::quote;
 use crate::io::text;
 
 const RESULT_BYTES_MAX: u64 = 1 << 30;
@@ -37,18 +38,31 @@ struct RunFlags {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    /// What to call the run in comparisons and pages [default: the driver's name]
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// Also write the result as one HTML page with charts
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     /// Run this many times; print the middle run and the spread
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
     repeat: u32,
     /// Search for the highest rate, up to --rate if given, whose ack p99 is within this time
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "repeat")]
     search_p99: Option<Duration>,
+    /// Run at each of these records a second, and give p99 against throughput [default: each tenth
+    /// of --rate, or of full speed]
+    #[arg(long, value_name = "LIST", num_args = 0..=1, value_delimiter = ',', conflicts_with_all = ["repeat", "search_p99"])]
+    sweep_rate: Option<Vec<f64>>,
     /// First measure the drive that holds DIR, and give throughput as a share of its ceiling
     #[arg(long, value_name = "DIR")]
     ceiling: Option<PathBuf>,
     /// Take the load from an OpenMessaging Benchmark workload file; flags override it
     #[arg(long, value_name = "FILE")]
     workload: Option<PathBuf>,
+    /// Take the replicas and the properties of the topic and clients from such a driver file
+    #[arg(long, value_name = "FILE")]
+    driver: Option<PathBuf>,
     /// Also write the result as the OpenMessaging Benchmark does
     #[arg(long, value_name = "FILE")]
     openmessaging_result: Option<PathBuf>,
@@ -59,12 +73,14 @@ struct RunFlags {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Say whether two results differ by more than their spread, and which settings differ
+    /// Say whether results differ from the first by more than their spread, and which settings differ
     Compare {
-        /// A result saved from --json
-        a: PathBuf,
-        /// The one to compare with it
-        b: PathBuf,
+        /// Results saved from --json, or by the OpenMessaging Benchmark
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// Also write them as one HTML page with charts
+        #[arg(long, value_name = "FILE")]
+        report: Option<PathBuf>,
         /// Print the comparison as JSON
         #[arg(long)]
         json: bool,
@@ -78,13 +94,37 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Make load on this machine for a run that names it in --workers
+    Worker(Box<bench_worker::Arguments>),
+    /// Draw the charts that the JSON on standard input describes, as SVG
+    #[command(hide = true)]
+    Chart,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     match arguments.command {
         None => measure(&arguments.runs, &arguments.broker, arguments.load),
-        Some(Command::Compare { a, b, json }) => {
-            let comparison = bench::compare(&read_result(&a)?, &read_result(&b)?);
+        Some(Command::Worker(arguments)) => bench_worker::run(*arguments),
+        Some(Command::Chart) => {
+            let figure: Figure = serde_json::from_reader(io::stdin().lock())?;
+            Ok(io::stdout().write_all(figure.svg().as_bytes())?)
+        }
+        Some(Command::Compare { files, report, json }) => {
+            ensure!(
+                files.len() > 1 || report.is_some(),
+                "name two results or more, or give --report"
+            );
+            let all =
+                files.iter().map(|file| Summary::read(file)).collect::<anyhow::Result<Vec<_>>>()?;
+            if let Some(path) = report {
+                ensure!(
+                    !files.contains(&path),
+                    "--report would overwrite the result {}",
+                    path.display()
+                );
+                fs::write(&path, bench::report(&all)).with_context(|| unwritable(&path))?;
+            }
+            let comparison = bench::compare(&all);
             match json {
                 true => print_json(&comparison),
                 false => Ok(write_comparison(&mut io::stdout(), &comparison)?),
@@ -101,16 +141,21 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 fn measure(flags: &RunFlags, broker: &BrokerFlags, load: LoadFlags) -> anyhow::Result<()> {
     let cancel = interrupt_on_signal();
     let file = flags.workload.as_deref().map(WorkloadFile::read).transpose()?;
-    for field in file.iter().flat_map(|file| &file.unknown) {
-        eprintln!(
-            "warning: the workload file's field {} is unknown, and has no effect",
-            quote(field)
-        );
-    }
-    let workload = load.apply(file.as_ref().map(|file| file.workload.clone()).unwrap_or_default());
+    file.iter()
+        .flat_map(|file| &file.warnings)
+        .for_each(|it| warn(&format!("the workload file's {it}")));
+    let base = file.as_ref().map(|file| file.workload.clone()).unwrap_or_default();
+    let driver =
+        flags.driver.as_deref().map(|path| DriverFile::read(path, base.clone())).transpose()?;
+    driver
+        .iter()
+        .flat_map(|file| &file.warnings)
+        .for_each(|it| warn(&format!("the driver file's {it}")));
+    let (base, driver_name) = driver.map_or((base, None), |driver| (driver.workload, driver.name));
+    let workload = load.apply(base);
     workload.validate()?;
     // A bad path must not cost a long run.
-    for path in [&flags.hdr_log, &flags.openmessaging_result].into_iter().flatten() {
+    for path in [&flags.hdr_log, &flags.openmessaging_result, &flags.report].into_iter().flatten() {
         OpenOptions::new()
             .create(true)
             .append(true)
@@ -119,14 +164,20 @@ fn measure(flags: &RunFlags, broker: &BrokerFlags, load: LoadFlags) -> anyhow::R
     }
     let ceiling = flags.ceiling.as_deref().map(measure_drive).transpose()?;
     let once = |workload: &Workload| run_once(broker, workload, &cancel);
-    let mut outcome = match flags.search_p99 {
-        Some(p99) => {
-            ensure!(workload.mode.produces(), "--search-p99 needs a --mode with producers");
-            bench::search(&workload, p99, once)?
-        }
-        None => repeat(flags.repeat, || once(&workload), &cancel)?,
+    let has_rate =
+        workload.mode.produces() || (flags.search_p99.is_none() && flags.sweep_rate.is_none());
+    ensure!(has_rate, "--search-p99 and --sweep-rate need a --mode with producers");
+    let mut outcome = match (flags.search_p99, &flags.sweep_rate) {
+        (Some(p99), _) => bench::search(&workload, p99, once)?,
+        (_, Some(rates)) => bench::sweep(&workload, rates, once)?,
+        _ => repeat(flags.repeat, || once(&workload), &cancel)?,
     };
+    outcome.name = flags.name.clone().or(driver_name);
     ceiling.into_iter().for_each(|ceiling| outcome.set_ceiling(ceiling));
+    if let Some(path) = &flags.report {
+        fs::write(path, bench::report(&[Summary::of(&outcome)?]))
+            .with_context(|| unwritable(path))?;
+    }
     if let Some(path) = &flags.hdr_log {
         fs::write(path, bench::hdr_log(&outcome)?).with_context(|| unwritable(path))?;
     }
@@ -145,7 +196,8 @@ fn run_once(
     workload: &Workload,
     cancel: &Interrupt,
 ) -> anyhow::Result<Outcome> {
-    let (target, _scratch) = broker.start()?;
+    let (target, _scratch) =
+        broker.start(None, workload.replication_factor.unwrap_or(1).max(1) as usize)?;
     let outcome = bench::run(&target, workload, &mut show_progress, cancel);
     progress::clear();
     outcome

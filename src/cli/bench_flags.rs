@@ -4,16 +4,18 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::bench_worker::read_token;
 use super::credentials::Credentials;
 use crate::bench::{
-    Acks, Codec, Keys, Mode, Process, Scratch, ScratchOptions, Target, Workload, split_cpus,
+    Acks, Codec, Keys, Mode, Process, Scratch, ScratchOptions, Target, Workers, Workload,
+    split_cpus,
 };
 use crate::client::Interrupt;
 use crate::config::{Address, parse_cpus, parse_duration, parse_size};
 use crate::io::system::StopSignals;
 
 /// The alias keeps clap from taking a list for a repeated flag.
-type Cpus = Vec<usize>;
+pub type Cpus = Vec<usize>;
 
 /// The flags that name a broker to measure, or set up a temporary one.
 #[derive(clap::Args)]
@@ -28,12 +30,12 @@ pub struct BrokerFlags {
         alias = "bootstrap-server"
     )]
     bootstrap: Vec<Address>,
-    /// That broker's process, if it is local: adds its CPU, memory and disk writes
-    #[arg(long, value_name = "PID", requires = "bootstrap")]
-    broker_pid: Option<u32>,
-    /// Where that process serves metrics, if it is a corelog: adds its syncs and checkpoints
-    #[arg(long, value_name = "HOST:PORT", requires = "broker_pid")]
-    broker_metrics: Option<Address>,
+    /// Each broker's process, if they are local: adds their CPU, memory and disk writes
+    #[arg(long, value_name = "PID", value_delimiter = ',', requires = "bootstrap")]
+    broker_pid: Vec<u32>,
+    /// Where those serve metrics, if they are corelog's: adds their syncs and checkpoints
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', requires = "broker_pid")]
+    broker_metrics: Vec<Address>,
     /// Where the temporary broker makes its directory [default: $TMPDIR or /tmp]
     #[arg(long, value_name = "DIR", conflicts_with = "bootstrap")]
     data_dir: Option<PathBuf>,
@@ -49,20 +51,37 @@ pub struct BrokerFlags {
     /// CPUs for the generator, a thread on each [default: the other half]
     #[arg(long, value_name = "LIST", value_parser = parse_cpus)]
     generator_cpus: Option<Cpus>,
+    /// Make the load on these machines, each of which runs `corelog bench worker`
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        value_delimiter = ',',
+        conflicts_with = "generator_cpus"
+    )]
+    workers: Vec<Address>,
+    /// A file whose first line is the workers' token [default: $CORELOG_BENCH_TOKEN]
+    #[arg(long, value_name = "FILE", requires = "workers")]
+    token_file: Option<PathBuf>,
     #[command(flatten)]
     credentials: Credentials,
 }
 
 impl BrokerFlags {
-    /// The target, and the temporary broker behind it unless `--bootstrap` named another.
-    pub fn start(&self) -> anyhow::Result<(Target, Option<Scratch>)> {
-        self.start_on(None)
-    }
-
-    /// The same, with a temporary broker on only the first `cores` of its CPUs.
-    pub fn start_on(&self, cores: Option<usize>) -> anyhow::Result<(Target, Option<Scratch>)> {
-        let process = self.broker_pid.map(|pid| Process { pid });
-        let pinned = process.map(Process::cpus).filter(|cpus| !cpus.is_empty());
+    /// The target, and the temporary cluster of `nodes` behind it unless `--bootstrap` named
+    /// another. That takes only the first `cores` of its CPUs.
+    pub fn start(
+        &self,
+        cores: Option<usize>,
+        nodes: usize,
+    ) -> anyhow::Result<(Target, Option<Scratch>)> {
+        let processes = Vec::from_iter(self.broker_pid.iter().map(|&pid| Process { pid }));
+        let pinned = Process::all_cpus(&processes).filter(|cpus| !cpus.is_empty());
+        let workers = match self.workers.is_empty() {
+            true => None,
+            false => {
+                Some(Workers::new(self.workers.clone(), &read_token(self.token_file.as_deref())?)?)
+            }
+        };
         let (mut cpus, generator_cpus) =
             split_cpus(self.broker_cpus.clone().or(pinned), self.generator_cpus.clone());
         let security = self.credentials.load()?;
@@ -81,7 +100,8 @@ impl BrokerFlags {
                     bootstrap,
                     security,
                     generator_cpus,
-                    process,
+                    workers,
+                    processes,
                     metrics,
                     ..Target::default()
                 },
@@ -103,11 +123,12 @@ impl BrokerFlags {
             settings: self.settings.iter().cloned().collect(),
             cpus,
             disk_cap_bytes: self.disk_cap,
+            nodes,
         })?;
-        Ok((scratch.target(&generator_cpus), Some(scratch)))
+        Ok((Target { workers, ..scratch.target(&generator_cpus) }, Some(scratch)))
     }
 
-    /// The words of a command line for the broker that [`BrokerFlags::start_on`] gives.
+    /// The words of a command line for the broker that [`BrokerFlags::start`] gives.
     pub fn words(&self, cores: Option<usize>) -> Vec<String> {
         let list = |cpus: &[usize]| cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
         let fewer = cores.map(|cores| {
@@ -119,7 +140,9 @@ impl BrokerFlags {
             .chain(self.settings.iter().map(|(key, value)| ("--set", format!("{key}={value}"))))
             .chain(self.disk_cap.map(|bytes| ("--disk-cap", bytes.to_string())))
             .chain(fewer.or(self.broker_cpus.clone()).map(|cpus| ("--broker-cpus", list(&cpus))))
-            .chain(self.generator_cpus.iter().map(|cpus| ("--generator-cpus", list(cpus))));
+            .chain(self.generator_cpus.iter().map(|cpus| ("--generator-cpus", list(cpus))))
+            .chain(self.workers.iter().map(|address| ("--workers", address.to_string())))
+            .chain(self.token_file.iter().map(|path| ("--token-file", path.display().to_string())));
         flags
             .flat_map(|(flag, value)| [flag.to_owned(), value])
             .chain(self.credentials.words())
@@ -143,6 +166,9 @@ pub struct LoadFlags {
     /// How many such sets of consumers read each topic [default: 1]
     #[arg(long, value_name = "N")]
     subscriptions: Option<u32>,
+    /// Make each subscription a consumer group, whose members commit after each fetch
+    #[arg(long)]
+    groups: bool,
     /// Records a second in all, on a fixed schedule [default: as fast as the broker answers]
     #[arg(long, value_name = "N")]
     rate: Option<f64>,
@@ -174,7 +200,7 @@ pub struct LoadFlags {
     /// Partitions of each topic [default: 12, or what an existing topic has]
     #[arg(long, value_name = "N", help_heading = "Topic")]
     partitions: Option<u32>,
-    /// Replicas of a new topic [default: the broker's]
+    /// Replicas of a new topic, and nodes of the temporary cluster [default: the broker's]
     #[arg(long, value_name = "N", help_heading = "Topic")]
     replication_factor: Option<i16>,
     /// A setting of a new topic, such as flush.messages=1; repeat it for more
@@ -251,6 +277,8 @@ impl LoadFlags {
             producers: self.producers.unwrap_or(base.producers),
             consumers: self.consumers.unwrap_or(base.consumers.max(1) * u32::from(mode.consumes())),
             subscriptions: self.subscriptions.unwrap_or(base.subscriptions),
+            groups: self.groups || (base.groups && mode.consumes()),
+            record_sizes: if self.record_size.is_some() { Vec::new() } else { base.record_sizes },
             rate: self.rate.or(base.rate).filter(|&rate| rate != 0.0),
             record_bytes: size(self.record_size, base.record_bytes),
             batch_bytes: size(self.batch_size, base.batch_bytes),
@@ -274,6 +302,7 @@ impl LoadFlags {
             bytes: self.bytes,
             timeout: self.timeout.unwrap_or(base.timeout),
             seed: self.seed.unwrap_or(base.seed),
+            ..base
         }
     }
 }

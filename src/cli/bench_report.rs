@@ -59,6 +59,9 @@ pub fn write_summary(output: &mut impl Write, outcome: &Outcome) -> io::Result<(
     }
     rows.extend(outcome.drain_seconds.map(|time| ("Backlog", format!("read in {time:.2} s"))));
     rows.extend(outcome.end_to_end_latency_us.iter().map(|it| ("End to end", latency(it))));
+    let clocks = |error: f64| format!("the workers' may differ by {}", time(error.ceil() as u64));
+    rows.extend(outcome.clock_error_us.map(|error| ("Clocks", clocks(error))));
+    rows.extend(outcome.commits_per_s.map(|rate| ("Commits", format!("{rate:.0} a second"))));
     rows.extend(outcome.check.map(|check| {
         let (lost, doubled, reordered) = (check.lost, check.duplicated, check.reordered);
         ("Check", format!("{lost} lost, {doubled} duplicated, {reordered} reordered"))
@@ -72,8 +75,16 @@ pub fn write_summary(output: &mut impl Write, outcome: &Outcome) -> io::Result<(
         rows.push(("Ceiling", format!("{percent:.0}% of the drive's sequential {mb:.0} MB/s")));
     }
     let generator = &outcome.generator;
-    let busy = format!("{:.0}% busy on CPUs {:?}", generator.busy_share * 100.0, generator.cpus);
-    rows.push(("Generator", busy));
+    let place = match generator.workers.len() {
+        0 => format!("CPUs {:?}", generator.cpus),
+        _ => generator.workers.join(", "),
+    };
+    rows.push(("Generator", format!("{:.0}% busy on {place}", generator.busy_share * 100.0)));
+    rows.extend(outcome.sweep.iter().map(|point| {
+        let (rate, p99) = (point.rate, time(point.ack_latency_us.p99));
+        let verdict = if point.held { "" } else { ", not held" };
+        ("Offered", format!("{rate} records/s: {:.1} MB/s, p99 {p99}{verdict}", point.mb_per_s))
+    }));
     rows.extend(outcome.search.iter().map(|trial| {
         let verdict = if trial.held { "held" } else { "missed" };
         ("Tried", format!("{} records/s: {verdict}, p99 {}", trial.rate, time(trial.p99_us)))
@@ -85,26 +96,35 @@ pub fn write_summary(output: &mut impl Write, outcome: &Outcome) -> io::Result<(
 }
 
 pub fn write_comparison(output: &mut impl Write, comparison: &Comparison) -> io::Result<()> {
-    writeln!(output, "{:<32}{:>34}{:>34}{:>9}", "", "A", "B", "change")?;
-    for figure in &comparison.figures {
-        let verdict = match figure.exceeds_spread {
-            Some(true) => "exceeds the spread",
-            Some(false) => "within the spread",
-            None => "no spread known: use --repeat",
-        };
-        let change = (figure.b.median / figure.a.median - 1.0) * 100.0;
-        let change = if change.is_finite() { format!("{change:+.1}%") } else { String::new() };
-        let (name, a, b) =
-            (figure.name.escape_debug().to_string(), range(&figure.a), range(&figure.b));
-        writeln!(output, "{name:<32}{a:>34}{b:>34}{change:>9}  {verdict}")?;
+    let name = |index: usize| comparison.names[index].escape_debug().to_string();
+    for figures in comparison.figures.chunk_by(|a, b| a.result == b.result) {
+        writeln!(
+            output,
+            "{:<32}{:>34}{:>34}{:>9}",
+            "",
+            name(0),
+            name(figures[0].result),
+            "change"
+        )?;
+        for figure in figures {
+            let (name, a, b) =
+                (figure.name.escape_debug().to_string(), range(&figure.a), range(&figure.b));
+            writeln!(
+                output,
+                "{name:<32}{a:>34}{b:>34}{:>9}  {}",
+                figure.change(),
+                figure.verdict()
+            )?;
+        }
     }
     if comparison.settings.is_empty() {
         return writeln!(output, "\nNo setting differs.");
     }
     writeln!(output, "\nSettings that differ:")?;
-    let mut settings = comparison.settings.iter();
-    settings
-        .try_for_each(|(name, [a, b])| writeln!(output, "  {}: {a} -> {b}", name.escape_debug()))
+    comparison.settings.iter().try_for_each(|(name, values)| {
+        let values = Vec::from_iter(values.iter().map(ToString::to_string));
+        writeln!(output, "  {}: {}", name.escape_debug(), values.join(" -> "))
+    })
 }
 
 fn range(spread: &Spread) -> String {
@@ -121,10 +141,10 @@ fn describe_load(outcome: &Outcome) -> String {
     let mut parts = Vec::new();
     if workload.mode.produces() {
         parts.push(format!("{} B records", workload.record_bytes));
-        parts.push(format!("producers: {}", workload.producers * workload.topics));
+        parts.push(format!("producers: {}", workload.producers * workload.topic_sets()));
     }
     if workload.mode.consumes() {
-        let consumers = workload.consumers * workload.subscriptions * workload.topics;
+        let consumers = workload.consumers * workload.subscriptions * workload.topic_sets();
         parts.push(format!("consumers: {consumers}"));
     }
     parts.extend(

@@ -4,6 +4,7 @@ mod acl;
 mod bench;
 mod bench_flags;
 mod bench_report;
+mod bench_worker;
 mod check;
 mod cluster;
 mod command_config;

@@ -209,6 +209,13 @@ impl Cluster {
         Err(ClientError::Advertised { node, address, cause, may_recover })
     }
 
+    /// A new connection to the broker that coordinates a group now.
+    pub fn open_coordinator(&mut self, group: &str) -> Result<Connection> {
+        self.coordinators.remove(group);
+        let node = self.coordinator(group)?;
+        self.open(node)
+    }
+
     /// One try of a request to one broker.
     pub fn call<R: Request>(&mut self, node: i32, request: &R) -> Result<R::Response> {
         self.call_parked(node, request, Duration::ZERO)

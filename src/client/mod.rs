@@ -5,7 +5,7 @@
 //! and [`Consumer`] each own one. Brokers call each other through [`peer`].
 
 mod admin;
-mod assignor;
+pub mod assignor;
 mod cluster;
 mod connection;
 mod consumer;
@@ -24,11 +24,11 @@ mod tests;
 mod topic;
 
 pub use admin::{
-    Cordon, Drive, GroupMember, GroupOffsets, GroupSummary, Health, Isolation, Move, NodeInfo,
-    Offsets, PartitionState, Position, Replica,
+    Cordon, Drive, EARLIEST, GroupMember, GroupOffsets, GroupSummary, Health, Isolation, LATEST,
+    Move, NodeInfo, Offsets, PartitionState, Position, Replica, TopicShape,
 };
 pub use cluster::Cluster;
-pub use connection::{Connection, Interrupt};
+pub use connection::{Connection, Interrupt, Versions};
 pub use consumer::{Consumer, Event};
 pub use error::{ClientError, Result, check};
 pub use fetcher::Fetched;

@@ -34,7 +34,7 @@ pub fn result(address: &str, flags: &str) -> Value {
     result_in(Path::new("."), &format!("--bootstrap {address} {flags}"))
 }
 
-fn refusal(flags: &str) -> String {
+pub fn refusal(flags: &str) -> String {
     let output = command(flags).output().unwrap();
     assert!(matches!(output.status.code(), Some(1 | 2)), "{flags}: {output:?}");
     String::from_utf8(output.stderr).unwrap()
@@ -65,10 +65,10 @@ fn pid(broker: &Broker) -> String {
 }
 
 /// A run that has reported its first second.
-struct Running(Child, Lines<BufReader<ChildStderr>>);
+pub struct Running(Child, Lines<BufReader<ChildStderr>>);
 
 impl Running {
-    fn start(mut command: Command) -> Self {
+    pub fn start(mut command: Command) -> Self {
         command.arg("--json").stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
@@ -76,7 +76,7 @@ impl Running {
         Self(child, lines)
     }
 
-    fn finish(self) -> Output {
+    pub fn finish(self) -> Output {
         let output = self.0.wait_with_output().unwrap();
         Output { stderr: self.1.map(Result::unwrap).collect::<String>().into(), ..output }
     }
@@ -208,8 +208,8 @@ fn saved_results_can_be_compared_and_merged() {
     let (broker, directory) = (Launch::new().start(), scratch_directory());
     for (name, size) in [("a", 100), ("b", 200)] {
         let result =
-            result(broker.address(), &format!("--records 50 --repeat 2 --record-size {size}"));
-        assert_eq!(result["spread"]["mb_per_s"]["values"].as_array().unwrap().len(), 2);
+            result(broker.address(), &format!("--records 50 --repeat 3 --record-size {size}"));
+        assert_eq!(result["spread"]["mb_per_s"]["values"].as_array().unwrap().len(), 3);
         fs::write(directory.path().join(name), result.to_string()).unwrap();
     }
     let comparison = result_in(directory.path(), "compare a b");
@@ -268,4 +268,80 @@ fn a_load_that_makes_no_sense_is_refused_by_its_flag() {
         let error = refusal(flags);
         assert!(error.contains(remedy), "{flags}: {error}");
     }
+}
+
+#[test]
+fn one_page_shows_our_results_and_the_other_benchmark_s_with_their_names_as_text() {
+    let (broker, directory) = (Launch::new().start(), scratch_directory());
+    let flags = format!("--bootstrap {} --duration 1s --consumers 1", broker.address());
+    let swept = format!(
+        "{flags} --name <b>ours --sweep-rate 400,200 --report one.html --openmessaging-result b"
+    );
+    let result = result_in(directory.path(), &swept);
+    assert_eq!(crate::cli::column(&result["sweep"], "rate"), json!([200.0, 400.0]));
+    fs::write(directory.path().join("a"), result.to_string()).unwrap();
+    let comparison = result_in(directory.path(), "compare a b a --report all.html");
+    assert_eq!(comparison["names"], json!(["<b>ours", "<b>ours: corelog bench", "<b>ours"]));
+    let is_publish_p99 = |it: &&Value| it["name"] == "request_latency_us.p99" && it["result"] == 1;
+    let p99 = comparison["figures"].as_array().unwrap().iter().find(is_publish_p99).unwrap();
+    let [ours, theirs] = ["a", "b"].map(|it| p99[it]["median"].as_f64().unwrap());
+    assert!((ours - theirs).abs() < 0.01 && p99["exceeds_spread"].is_null(), "{p99}");
+    for name in ["one.html", "all.html"] {
+        let page = fs::read_to_string(directory.path().join(name)).unwrap();
+        assert!(page.contains("&lt;b&gt;ours") && !page.contains("<b>ours"));
+        assert!(page.contains("synced before each acknowledgement"));
+        assert_eq!(page.matches("<svg").count(), 9);
+    }
+}
+
+#[test]
+fn a_driver_file_gets_a_cluster_and_groups_for_a_mix_of_sizes() {
+    let directory = scratch_directory();
+    let workload = "topics: 2\npartitionsPerTopic: 3\nmessageSizeDistribution:\n  100-300: 9\n  2000-6000: 1\n\
+        subscriptionsPerTopic: 2\nconsumerPerSubscription: 2\nproducersPerTopic: 1\n\
+        producerRate: 2000\ntestDurationMinutes: 5\nwarmupDurationMinutes: 0\n";
+    let driver = "name: Three\ndriverClass: KafkaBenchmarkDriver\nreplicationFactor: 3\n\
+        topicConfig: |\n  min.insync.replicas=3\nproducerConfig: |\n  linger.ms=1\n";
+    fs::write(directory.path().join("w"), workload).unwrap();
+    fs::write(directory.path().join("d"), driver).unwrap();
+    let flags = "--data-dir . --workload w --driver d --duration 1s --set group.initial.rebalance.delay.ms=0";
+    let result = result_in(directory.path(), flags);
+    assert_eq!((&result["name"], &result["broker"]["replicas"]), (&json!("Three"), &json!(3)));
+    assert_eq!((&result["check"], &result["records_consumed"]), (&clean(), &json!(4000)));
+    assert!(result["commits_per_s"].as_f64().unwrap() > 0.0);
+    let rate = |name: &str| result[name].as_f64().unwrap();
+    let mean_bytes = rate("mb_per_s") * 1e6 / rate("records_per_s");
+    assert!((500.0..660.0).contains(&mean_bytes), "{mean_bytes}");
+}
+
+#[test]
+fn a_group_that_rebalances_reads_each_record_once_and_commits_its_ends() {
+    let broker = Launch::new().set("group.initial.rebalance.delay.ms", "0").start();
+    let cli = crate::cli::Cli::at(broker.address());
+    let flags = format!("--bootstrap {} --topic t --keep-topic --partitions 4", broker.address());
+    let running = Running::start(command(&format!(
+        "{flags} --rate 500 --duration 8s --consumers 2 --groups"
+    )));
+    let group = cli.json("group list")[0]["group"].as_str().unwrap().to_owned();
+    // A member of another topic takes no partition, but its coming and going each start a rebalance.
+    cli.run("topic create other");
+    let mut visitor = cli.spawn(&format!("consume other --group {group}"), "");
+    crate::support::wait_for("a third member", || {
+        let described = cli.json(&format!("group describe {group}"));
+        (described["members"].as_array()?.len() == 3 && described["state"] == "Stable")
+            .then_some(())
+    });
+    visitor.interrupt();
+    let result = parse(&running.finish());
+    assert_eq!((&result["check"], &result["records_consumed"]), (&clean(), &json!(4000)));
+    assert_eq!(cli.json(&format!("group describe {group}"))["lag"], 0);
+}
+
+#[test]
+fn more_than_ten_thousand_topics_share_their_clients() {
+    let flags = "--topics 10010 --partitions 1 --producers 1 --consumers 1 --record-size 20 --batch-size 40 --linger 1s --partitions-per-request 11";
+    let broker = Launch::new().cores(1).start();
+    let result =
+        result(broker.address(), &format!("{flags} --records 20020 --rate 100000 --timeout 3min"));
+    assert_eq!((&result["check"], &result["partitions_written"]), (&clean(), &json!(10_010)));
 }

@@ -99,7 +99,9 @@ impl Running {
         let status = wait_for("the command to end", || self.child.try_wait().unwrap());
         let stderr = self.read("stderr");
         assert!(matches!(status.code(), Some(1 | 2)), "{status}: {stderr}");
-        assert!(stderr.starts_with("error: ") && stderr.contains(complaint), "{stderr}");
+        // Progress may come first.
+        let has_error = stderr.lines().any(|line| line.starts_with("error: "));
+        assert!(has_error && stderr.contains(complaint), "{stderr}");
     }
 
     /// Presses Ctrl-C, and expects a clean end.

@@ -3,6 +3,7 @@
 mod admin;
 mod bench;
 mod bench_proxy;
+mod bench_workers;
 mod cli;
 mod cli_groups;
 mod cli_records;

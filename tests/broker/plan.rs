@@ -48,7 +48,32 @@ fn a_sweep_gives_every_figure_a_verdict_and_files_and_leaves_other_data_alone() 
     assert_eq!(names_in(directory.path()), ["plan.csv", "plan.html", "precious"]);
     let read = |name| fs::read_to_string(directory.path().join(name)).unwrap();
     assert_eq!((read("precious").as_str(), read("plan.csv").lines().count()), ("kept", 3));
-    assert_eq!(read("plan.html").matches("partitions (log scale)").count(), 10);
+    assert_eq!(read("plan.html").matches("partitions (log scale)").count(), 12);
+}
+
+#[test]
+fn three_replicas_are_planned_from_one_broker_checked_on_three_and_asked_again() {
+    let directory = scratch_directory();
+    let flags = "--data-dir=. --partitions=4 --duration=500ms --repeat=1 --need=100KB/s --retention=1d --replication-factor=3 --subscriptions=2";
+    let output = plan(directory.path(), flags).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    fs::write(directory.path().join("saved"), &output.stdout).unwrap();
+    let first: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(
+        (&first["advice"]["cluster"]["nodes"], &first["model_check"]["nodes"]),
+        (&3.into(), &3.into())
+    );
+    assert!(
+        first["points"][0]["with_consumers"]["catch_up_mb_per_s"]["min"].as_f64().unwrap() > 0.0
+    );
+
+    let mut again = Command::new(env!("CARGO_BIN_EXE_corelog"));
+    again.current_dir(directory.path()).args(["plan", "--json", "--from=saved", "--retention=7d"]);
+    let second: Value = serde_json::from_slice(&again.output().unwrap().stdout).unwrap();
+    let [day, week] =
+        [&first, &second].map(|it| it["advice"]["cluster"]["disk_bytes"].as_f64().unwrap());
+    assert!((25.92e9..28e9).contains(&day) && (week / day - 7.0).abs() < 1e-6, "{day} {week}");
+    assert_eq!(again.arg("--partitions=1").output().unwrap().status.code(), Some(2));
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub struct Slot {
     pub scheduled_ns: u64,
     pub partition: u32,
     pub key: u32,
+    /// Of its value.
+    pub bytes: u32,
 }
 
 /// A key on the wire: its number in eight hexadecimal digits.
@@ -74,6 +76,9 @@ pub struct Batcher<'a> {
     turns: Vec<u32>,
     /// The records of each partition in the request being made, and otherwise zero.
     counts: Vec<u32>,
+    record_bytes: u32,
+    /// For a mix of sizes: each, with the total weight up to it.
+    sizes: Vec<(u32, u64)>,
 }
 
 impl<'a> Batcher<'a> {
@@ -104,7 +109,14 @@ impl<'a> Batcher<'a> {
             batches_per_request,
             records_per_request,
             records_to_leave: if leaves_by_batch { records_per_batch } else { records_per_request },
-            turns: (0..workload.topics).map(|_| random.u32(..partitions)).collect(),
+            record_bytes: workload.record_bytes as u32,
+            sizes: (workload.record_sizes.iter())
+                .scan(0, |total, size| {
+                    *total += u64::from(size.weight);
+                    Some((size.bytes, *total))
+                })
+                .collect(),
+            turns: (0..workload.topic_sets()).map(|_| random.u32(..partitions)).collect(),
             counts: vec![0; partitions as usize],
             random,
         }
@@ -125,6 +137,22 @@ impl<'a> Batcher<'a> {
     pub fn fill(
         &mut self,
         topic: usize,
+        records: Range<u64>,
+        scheduled_ns: impl Fn(u64) -> u64,
+        slots: &mut Vec<Slot>,
+    ) {
+        self.place(topic, records, scheduled_ns, slots);
+        if let Some(&(_, total @ 1..)) = self.sizes.last() {
+            for slot in slots {
+                let point = self.random.u64(..total);
+                slot.bytes = self.sizes[self.sizes.partition_point(|size| size.1 <= point)].0;
+            }
+        }
+    }
+
+    fn place(
+        &mut self,
+        topic: usize,
         mut records: Range<u64>,
         scheduled_ns: impl Fn(u64) -> u64,
         slots: &mut Vec<Slot>,
@@ -143,7 +171,13 @@ impl<'a> Batcher<'a> {
                 || std::mem::replace(&mut self.counts[partition as usize], 1) == 0
             {
                 let batch = times.by_ref().take(self.records_per_batch);
-                slots.extend(batch.map(|scheduled_ns| Slot { scheduled_ns, partition, key }));
+                let bytes = self.record_bytes;
+                slots.extend(batch.map(|scheduled_ns| Slot {
+                    scheduled_ns,
+                    partition,
+                    key,
+                    bytes,
+                }));
             }
         }
         if self.keys == Keys::Zipf {
@@ -154,7 +188,7 @@ impl<'a> Batcher<'a> {
     fn fill_by_key(&mut self, times: impl Iterator<Item = u64>, slots: &mut Vec<Slot>) {
         for scheduled_ns in times {
             let (partition, key) = self.draw();
-            slots.push(Slot { scheduled_ns, partition, key });
+            slots.push(Slot { scheduled_ns, partition, key, bytes: self.record_bytes });
             self.counts[partition as usize] += 1;
             if self.counts[partition as usize] as usize == self.records_per_batch {
                 break;

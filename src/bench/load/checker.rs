@@ -12,7 +12,7 @@ pub struct Checker {
 }
 
 /// Counts of the records that a consumer has read, by what their stamps show.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Findings {
     pub distinct: u64,
     pub duplicated: u64,
@@ -32,6 +32,10 @@ impl Findings {
 impl Checker {
     pub fn new(streams: usize) -> Self {
         Self { expected: vec![0; streams], gaps: BTreeMap::new(), findings: Findings::default() }
+    }
+
+    pub fn add_streams(&mut self, count: usize) {
+        self.expected.resize(self.expected.len() + count, 0);
     }
 
     #[inline]

@@ -1,27 +1,23 @@
-//! One consumer: it reads its partitions through incremental fetch sessions, and checks each
-//! batch's CRC and each record's stamp. It joins no group and commits nothing.
+//! One consumer: it reads its partitions through incremental fetch sessions. They are a fixed share,
+//! or what its group assigns it.
 
 use std::io;
-use std::sync::atomic::Ordering;
 
 use anyhow::{Context as _, bail};
 use bytes::Bytes;
 
-use super::checker::{Checker, Findings};
-use super::context::{Backoff, Context};
+use super::checker::Findings;
+use super::context::{Backoff, COORDINATOR, Context};
 use super::link::Link;
-use super::stamp::Stamp;
-use super::tally::record;
+use super::member::Member;
+use super::reader::Reader;
 use super::wire::CLIENT_ID;
 use crate::client::check;
 use crate::io::Chunk;
-use crate::protocol::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData};
-use crate::protocol::{Encoder, ErrorCode, decode_response, encode_request};
-use crate::record::{BatchError, BatchHeader, Batches, Records, decompress};
+use crate::protocol::fetch::{FetchPartition, FetchRequest, FetchTopic};
+use crate::protocol::{Encoder, decode_response, encode_request};
 
-const WAIT_MS: i32 = 500;
 const PARTITION_BYTES: usize = 1 << 20;
-const DECOMPRESSED_BYTES_MAX: usize = 256 << 20;
 
 /// A fetch session with one broker, which always has one request in flight.
 struct Session {
@@ -43,58 +39,80 @@ pub struct Consumer {
     sessions: Vec<(Link, Session)>,
     backoff: Backoff,
     reader: Reader,
-}
-
-/// The consumer's partitions: `first`, `first + stride` and so on.
-struct Reader {
-    topic: usize,
-    first: usize,
-    stride: usize,
-    positions: Vec<i64>,
-    /// How many partitions are short of [`Context::goal`].
-    behind: usize,
-    checker: Checker,
+    member: Option<Member>,
 }
 
 impl Consumer {
     /// `turn` is its place among all the consumers.
     pub fn new(client: usize, turn: usize, context: &Context<'_>) -> Self {
-        let plan = context.plan;
-        let stride = plan.workload.consumers as usize;
-        let (topic, first) = (turn % plan.topics.len(), turn / plan.topics.len() % stride);
-        let positions: Vec<_> =
-            plan.from[topic].iter().copied().skip(first).step_by(stride).collect();
-        let checker = Checker::new(positions.len() * plan.stamped_producers() as usize);
-        let reader = Reader { topic, first, stride, positions, behind: 0, checker };
-        Self { client, sessions: Vec::new(), backoff: Backoff::default(), reader }
+        let (plan, stride) = (context.plan, context.plan.workload.consumers as usize);
+        let (set, number) = (turn % plan.sets, turn / plan.sets);
+        let mut reader = Reader::new(set, plan.workload.groups);
+        let group = || format!("corelog-bench-{:08x}-{set}-{}", plan.run, number / stride);
+        let member = plan.workload.groups.then(|| Member::new(client, &group()));
+        if member.is_none() {
+            let share = (0..plan.partitions).skip(number % stride).step_by(stride);
+            reader.assign(share.map(|partition| (partition, 0)), context);
+        }
+        Self { client, sessions: Vec::new(), backoff: Backoff::default(), reader, member }
     }
 
     pub fn link(&mut self, node: usize) -> Option<&mut Link> {
+        if node == COORDINATOR {
+            return self.member.as_mut()?.link();
+        }
         self.sessions.iter_mut().find(|(_, session)| session.node == node).map(|(link, _)| link)
     }
 
     pub fn findings(&self) -> Findings {
-        self.reader.checker.findings
+        self.reader.findings()
     }
 
     /// Takes note of a new [`Context::goal`].
     pub fn aim(&mut self, context: &Context<'_>) {
-        let reader = &mut self.reader;
-        reader.behind =
-            (0..reader.positions.len()).filter(|&it| reader.is_behind(it, context)).count();
+        self.reader.aim(context);
     }
 
+    /// Between assignments it cannot know.
     pub fn is_behind(&self) -> bool {
-        self.reader.behind > 0
+        self.reader.is_behind() || self.member.as_ref().is_some_and(|it| !it.is_stable())
+    }
+
+    /// Whether its group, if it has one, has all of its members.
+    pub fn is_ready(&self) -> bool {
+        self.member.as_ref().is_none_or(Member::is_in_full_group)
+    }
+
+    pub fn has_committed(&self) -> bool {
+        self.member.as_ref().is_none_or(|it| it.is_idle() && !self.reader.has_uncommitted())
+    }
+
+    /// Talks to the coordinator, and says whether it has its partitions.
+    pub fn keep_membership(&mut self, context: &mut Context<'_>) -> anyhow::Result<bool> {
+        let Some(member) = &mut self.member else { return Ok(true) };
+        member.advance(&mut self.reader, context)?;
+        if !member.is_stable() {
+            self.sessions.clear();
+        }
+        Ok(member.is_stable())
+    }
+
+    pub fn leave(&mut self, context: &mut Context<'_>) {
+        self.member.iter_mut().for_each(|member| member.leave(context));
     }
 
     /// As [`super::producer::Producer::advance`].
     pub fn advance(&mut self, context: &mut Context<'_>) -> anyhow::Result<Option<u64>> {
+        if !self.keep_membership(context)? {
+            return Ok(None);
+        }
         let start_ns = self.backoff.retry_ns.max(context.plan.consumers_start_ns());
         if context.now_ns < start_ns {
             return Ok(Some(start_ns));
         }
-        let Err(error) = self.exchange(context)? else { return Ok(None) };
+        let Err(error) = self.exchange(context)? else {
+            return self.keep_membership(context).map(|_| None);
+        };
         self.sessions.clear();
         self.backoff.note(error.to_string(), context);
         self.backoff.check(context)?;
@@ -117,9 +135,8 @@ impl Consumer {
                 Ok(None) => {}
                 Err(error) => return Ok(Err(error)),
             }
-            if let Err(error) =
-                context.check_wait(Some(session.sent_ns + WAIT_MS as u64 * 1_000_000))
-            {
+            let wait_ns = context.plan.workload.fetch_wait.as_nanos() as u64;
+            if let Err(error) = context.check_wait(Some(session.sent_ns + wait_ns)) {
                 return Ok(Err(error));
             }
         }
@@ -129,9 +146,8 @@ impl Consumer {
     fn open_sessions(&mut self, context: &mut Context<'_>) -> io::Result<()> {
         let reader = &self.reader;
         let mut led = vec![Vec::new(); context.routes.nodes.len()];
-        for place in 0..reader.positions.len() {
-            let leader = context.routes.leaders[reader.topic][reader.partition(place)];
-            led[usize::from(leader)].push(place);
+        for &place in reader.assigned() {
+            led[context.leader(reader.set(), reader.position(place).0)].push(place);
         }
         for (node, places) in led.into_iter().enumerate().filter(|led| !led.1.is_empty()) {
             let mut link = context.reconnect(self.client, node)?;
@@ -152,24 +168,29 @@ impl Session {
         reader: &Reader,
         context: &mut Context<'_>,
     ) -> io::Result<()> {
-        let fetch_bytes = context.plan.workload.fetch_bytes;
-        let partition_max_bytes = PARTITION_BYTES.max(fetch_bytes / self.places.len()) as i32;
+        let (workload, set) = (context.plan.workload, context.plan.set(reader.set()));
+        let shared_out = PARTITION_BYTES.max(workload.fetch_bytes / self.places.len()) as u32;
+        let partition_max_bytes = workload.partition_fetch_bytes.unwrap_or(shared_out) as i32;
         let named = if self.id == 0 { &self.places } else { &self.moved };
-        let partitions = named.iter().map(|&place| FetchPartition {
-            partition: reader.partition(place) as i32,
-            fetch_offset: reader.positions[place],
+        let partition = |(partition, fetch_offset)| FetchPartition {
+            partition,
+            fetch_offset,
             partition_max_bytes,
             ..Default::default()
+        };
+        let topics = set.by_topic(named.iter().map(|&place| reader.position(place))).into_iter();
+        let topics = topics.map(|(name, positions)| FetchTopic {
+            topic: name.into(),
+            partitions: positions.into_iter().map(partition).collect(),
+            ..Default::default()
         });
-        let topic = context.plan.topics[reader.topic].as_str().into();
-        let topic = FetchTopic { topic, partitions: partitions.collect(), ..Default::default() };
         let request = FetchRequest {
-            max_wait_ms: WAIT_MS,
-            min_bytes: 1,
-            max_bytes: fetch_bytes as i32,
+            max_wait_ms: workload.fetch_wait.as_millis() as i32,
+            min_bytes: workload.fetch_min_bytes as i32,
+            max_bytes: workload.fetch_bytes as i32,
             session_id: self.id,
             session_epoch: self.epoch,
-            topics: if named.is_empty() { Vec::new() } else { vec![topic] },
+            topics: topics.collect(),
             ..Default::default()
         };
         let mut encoder = Encoder::new();
@@ -193,15 +214,17 @@ impl Session {
         let (_, reply) = decoded.context("the broker's reply to Fetch is malformed")?;
         let mut failure = reply.error_code;
         let mut fetched = Vec::new();
-        for data in reply.responses.into_iter().flat_map(|topic| topic.partitions) {
-            let place = reader.place(data.partition_index)?;
-            let from = reader.positions[place];
-            if !reader.pass(place, &data, context)? {
-                failure = data.error_code;
-            }
-            if reader.positions[place] != from {
-                self.moved.push(place);
-                fetched.push((place, from, data.records));
+        for topic in reply.responses {
+            for data in topic.partitions {
+                let place = reader.place(&topic.topic, data.partition_index, context)?;
+                let from = reader.position(place).1;
+                if !reader.pass(place, &data, context)? {
+                    failure = data.error_code;
+                }
+                if reader.position(place).1 != from {
+                    self.moved.push(place);
+                    fetched.push((place, from, data.records));
+                }
             }
         }
         if reply.session_id == 0 {
@@ -223,106 +246,5 @@ impl Session {
             }
         }
         Ok(sent)
-    }
-}
-
-impl Reader {
-    fn partition(&self, place: usize) -> usize {
-        self.first + place * self.stride
-    }
-
-    fn place(&self, partition: i32) -> anyhow::Result<usize> {
-        let place = (partition as usize).wrapping_sub(self.first) / self.stride;
-        if place >= self.positions.len() || self.partition(place) != partition as usize {
-            bail!("the broker sent partition {partition}, which was not asked for");
-        }
-        Ok(place)
-    }
-
-    fn is_behind(&self, place: usize, context: &Context<'_>) -> bool {
-        context
-            .goal
-            .is_some_and(|goal| self.positions[place] < goal[self.topic][self.partition(place)])
-    }
-
-    fn unreadable(&self, place: usize, from: i64) -> String {
-        format!("partition {} is damaged at or after offset {from}", self.partition(place))
-    }
-
-    /// Moves a position past the whole batches fetched. Gives false if the partition has an error.
-    fn pass(
-        &mut self,
-        place: usize,
-        data: &PartitionData,
-        context: &Context<'_>,
-    ) -> anyhow::Result<bool> {
-        let mut position = self.positions[place];
-        let is_out_of_range = data.error_code == ErrorCode::OFFSET_OUT_OF_RANGE;
-        if is_out_of_range {
-            let start =
-                context.log_start(self.topic, self.partition(place), data.log_start_offset)?;
-            if start <= position {
-                bail!("partition {} no longer reaches offset {position}", self.partition(place));
-            }
-            self.checker.findings.expired += (start - position) as u64;
-            position = start;
-        }
-        if let Some(Chunk::Memory(bytes)) = data.records.0.first() {
-            let mut rest = &bytes[..];
-            loop {
-                let header = match BatchHeader::parse(rest) {
-                    Err(BatchError::Truncated { .. }) => break,
-                    header => header.with_context(|| self.unreadable(place, position))?,
-                };
-                let Some(_) = rest.split_off(..header.size()) else { break };
-                position = position.max(header.next_offset().0);
-            }
-        }
-        let was_behind = self.is_behind(place, context);
-        self.positions[place] = position;
-        self.behind -= usize::from(was_behind && !self.is_behind(place, context));
-        Ok(data.error_code.is_ok() || is_out_of_range)
-    }
-
-    fn check(
-        &mut self,
-        place: usize,
-        from: i64,
-        bytes: Bytes,
-        context: &mut Context<'_>,
-    ) -> Result<(), BatchError> {
-        let plan = context.plan;
-        let producers = plan.stamped_producers();
-        let (mut count, mut value_bytes) = (0, 0);
-        for batch in Batches::new(bytes) {
-            let batch = batch?;
-            if batch.header.is_control() {
-                continue;
-            }
-            let plain = decompress(&batch, DECOMPRESSED_BYTES_MAX)?;
-            for read in Records::new(&batch.header, &plain) {
-                let read = read?;
-                if read.offset.0 < from {
-                    continue;
-                }
-                let value = read.value.unwrap_or_default();
-                count += 1;
-                value_bytes += value.len() as u64;
-                let is_ours = |stamp: &Stamp| stamp.run == plan.run && stamp.producer < producers;
-                let Some(stamp) = Stamp::read(value).filter(is_ours) else { continue };
-                self.checker
-                    .observe(place * producers as usize + stamp.producer as usize, stamp.sequence);
-                // The backlog's times are on another clock.
-                if stamp.producer >= plan.first_producer {
-                    let latencies = &mut context.tally.latencies;
-                    record(&mut latencies.end_to_end, stamp.scheduled_ns, context.now_ns, 1);
-                }
-            }
-        }
-        context.tally.records_consumed += count;
-        context.tally.bytes_consumed += value_bytes;
-        context.shared.records_consumed.fetch_add(count, Ordering::Relaxed);
-        context.shared.bytes_consumed.fetch_add(value_bytes, Ordering::Relaxed);
-        Ok(())
     }
 }

@@ -9,19 +9,22 @@ use anyhow::{Context as _, bail};
 use mio::{Registry, Token};
 
 use super::batcher::{Batcher, Slot};
+use super::generator::Shared;
+use super::job::Plan;
 use super::link::Link;
 use super::routes::{Node, Routes};
 use super::stamp::Payloads;
 use super::tally::Tally;
 use super::wire::{Request, Writer};
-use super::{Plan, Shared};
 use crate::bench::topics::Offsets;
 use crate::client::{Connection, Isolation, Position, Stream};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE_NS: u64 = 100_000_000;
 /// A token is a client's place, and below it a broker's.
-pub const NODE_BITS: usize = 16;
+pub const NODE_BITS: usize = 17;
+/// The place of a consumer's link to its coordinator, which no leader has.
+pub const COORDINATOR: usize = 1 << 16;
 
 /// The state that one thread's producers and consumers share.
 pub struct Context<'a> {
@@ -48,15 +51,10 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(
-        plan: &'a Plan<'a>,
-        shared: &'a Shared,
-        thread: usize,
-        registry: Registry,
-    ) -> anyhow::Result<Self> {
+    pub fn new(plan: &'a Plan<'a>, shared: &'a Shared, thread: usize, registry: Registry) -> Self {
         let seed = plan.workload.seed.wrapping_add((thread as u64) << 32);
         let mut random = fastrand::Rng::with_seed(seed);
-        Ok(Self {
+        Self {
             plan,
             shared,
             routes: shared.router.routes(),
@@ -66,13 +64,16 @@ impl<'a> Context<'a> {
             quota: 0,
             goal: None,
             tally: Tally::default(),
-            writer: Writer::new(plan.workload, Payloads::new(plan.workload, &mut random)?),
+            writer: Writer::new(
+                plan.workload,
+                Payloads::new(plan.workload, plan.payload, &mut random),
+            ),
             batcher: Batcher::new(plan.workload, plan.partitions, &plan.key_tables, random),
             output: Vec::new(),
             slots: Vec::new(),
             spare_requests: Vec::new(),
             registry,
-        })
+        }
     }
 
     #[inline]
@@ -112,7 +113,17 @@ impl<'a> Context<'a> {
                 opened.map_err(io::Error::other)?.into_parts().0
             }
         };
+        self.register(stream, client, node)
+    }
+
+    pub fn register(&self, stream: Stream, client: usize, node: usize) -> io::Result<Link> {
         Link::new(stream, &self.registry, Token(client << NODE_BITS | node))
+    }
+
+    /// The place in the routes of the leader of a set's partition.
+    #[inline]
+    pub fn leader(&self, set: usize, partition: u32) -> usize {
+        self.routes.leaders[set * self.plan.partitions as usize + partition as usize].into()
     }
 
     /// Fails if a reply that has been owed since some time is overdue.
@@ -138,14 +149,14 @@ impl<'a> Context<'a> {
 
     /// Where a partition starts. Kafka's refusal of a fetch does not say, and then the thread
     /// blocks to ask.
-    pub fn log_start(&self, topic: usize, partition: usize, reported: i64) -> anyhow::Result<i64> {
+    pub fn log_start(&self, set: usize, partition: u32, reported: i64) -> anyhow::Result<i64> {
         if reported >= 0 {
             return Ok(reported);
         }
         let mut cluster = self.shared.cluster.lock().unwrap_or_else(PoisonError::into_inner);
-        let (name, asked) = (&self.plan.topics[topic], [partition as i32]);
+        let (name, index) = self.plan.set(set).locate(partition);
         let starts =
-            cluster.offsets().find(name, &asked, Position::Start, Isolation::ReadUncommitted)?;
+            cluster.offsets().find(name, &[index], Position::Start, Isolation::ReadUncommitted)?;
         starts.into_values().next().context("the broker did not say where a partition starts")
     }
 }

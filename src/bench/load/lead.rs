@@ -1,24 +1,24 @@
 //! Leads the generator's threads through a run, and adds up what they report.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 
 use super::checker::Findings;
-use super::routes::{Router, Routes};
+use super::event_loop::Report;
+use super::generator::{Order, Share, Threads, generate};
+use super::job::Job;
 use super::tally::Tally;
-use super::worker::{Report, Worker};
-use super::{Plan, SECOND_NS, Shared, unix_ms};
+use super::{SECOND_NS, unix_ms};
 use crate::bench::topics::Offsets;
 use crate::bench::{Distribution, Generator, Percentiles, Second, Target};
-use crate::client::{Cluster, Interrupt};
+use crate::client::Interrupt;
 
 const POLL: Duration = Duration::from_millis(10);
-/// Time for the threads to start before the first record is due.
-const START_DELAY: Duration = Duration::from_millis(5);
+/// What connecting and forming groups may take, beside the workload's timeout.
+const READY_TIME: Duration = Duration::from_secs(120);
 /// How long an interrupted run waits for the requests in flight.
 const CANCEL_GRACE: Duration = Duration::from_secs(1);
 
@@ -46,51 +46,62 @@ pub struct Measured {
     /// Whether the consumers read to the end.
     pub is_complete: bool,
     pub generator: Generator,
+    pub clock_error_us: Option<f64>,
 }
 
 pub fn drive(
-    plan: &Plan<'_>,
+    job: &Job,
     target: &Target,
-    routes: Routes,
     observer: &mut dyn Observer,
     cancel: &Interrupt,
 ) -> anyhow::Result<Measured> {
-    let connect = || Cluster::connect(&target.bootstrap, &target.security, plan.workload.timeout);
-    let shared = Shared {
-        router: Router::new(routes),
-        cluster: connect()?.into(),
-        security: target.security.clone(),
-        stop_sending: false.into(),
-        final_ends: Default::default(),
-        end: Interrupt::default(),
-        records_consumed: 0.into(),
-        bytes_consumed: 0.into(),
-    };
-    let threads = target.generator_cpus.len().min(plan.identities.len() + plan.consumers());
     let (reports, inbox) = mpsc::channel();
-    let worker = |thread| Worker::connect(plan, &shared, (thread, threads), reports.clone());
-    let workers = (0..threads).map(worker).collect::<anyhow::Result<Vec<_>>>()?;
-    drop(reports);
-    let cluster = connect()?;
-    let epoch = Instant::now() + START_DELAY;
-    let mut supervisor = Supervisor::new(plan, &shared, threads, epoch);
-    supervisor.measured.generator.cpus = target.generator_cpus[..threads].to_vec();
-    std::thread::scope(|scope| {
-        scope.spawn(|| shared.router.serve(cluster, &plan.topics, plan.partitions, &shared.end));
-        for (worker, &cpu) in workers.into_iter().zip(&target.generator_cpus) {
-            scope.spawn(move || worker.run(cpu, epoch));
+    let mut lead = |threads: &dyn Threads, count, generator| {
+        await_readiness(&inbox, count, job.workload.timeout + READY_TIME, cancel)?;
+        let mut supervisor = Supervisor::new(job, threads, count, threads.start()?);
+        supervisor.measured.generator = generator;
+        supervisor.lead(&inbox, observer, cancel)?;
+        Ok(Measured { clock_error_us: threads.clock_error_us()?, ..supervisor.measured })
+    };
+    if let Some(workers) = &target.workers {
+        return workers.generate(job, &target.bootstrap, reports, &mut lead);
+    }
+    let count = target.generator_cpus.len().min(job.clients());
+    let generator =
+        Generator { cpus: target.generator_cpus[..count].to_vec(), ..Generator::default() };
+    let share = Share { first: 0, count, total: count };
+    generate(job, target, share, reports, |shared| lead(shared, count, generator))
+}
+
+fn await_readiness(
+    inbox: &Receiver<Report>,
+    mut waiting: usize,
+    time: Duration,
+    cancel: &Interrupt,
+) -> anyhow::Result<()> {
+    let deadline = Instant::now() + time;
+    while waiting > 0 {
+        cancel.check()?;
+        ensure!(
+            Instant::now() < deadline,
+            "the consumers' groups did not form; see the broker's log"
+        );
+        match inbox.recv_timeout(POLL) {
+            Ok(Report::Failed(message)) => bail!(message),
+            Ok(_) => waiting -= 1,
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => bail!("a thread of the generator failed"),
         }
-        let led = supervisor.lead(&inbox, observer, cancel);
-        shared.end.0.store(true, Ordering::Relaxed);
-        led
-    })?;
-    Ok(supervisor.measured)
+    }
+    Ok(())
 }
 
 struct Supervisor<'a> {
-    plan: &'a Plan<'a>,
-    shared: &'a Shared,
+    job: &'a Job,
+    threads: &'a dyn Threads,
     epoch: Instant,
+    /// With no producers, the records and bytes that have been read.
+    read: (u64, u64),
     /// How many threads have yet to finish each stage.
     sending: usize,
     draining: usize,
@@ -103,15 +114,17 @@ struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    fn new(plan: &'a Plan<'a>, shared: &'a Shared, threads: usize, epoch: Instant) -> Self {
-        let started_unix_ms = unix_ms() + (START_DELAY + plan.workload.warmup).as_millis() as u64;
+    fn new(job: &'a Job, threads: &'a dyn Threads, count: usize, epoch: Instant) -> Self {
+        let until_warm = (epoch + job.workload.warmup).saturating_duration_since(Instant::now());
+        let started_unix_ms = unix_ms() + until_warm.as_millis() as u64;
         Self {
-            plan,
-            shared,
+            job,
+            threads,
             epoch,
-            sending: threads,
-            draining: threads,
-            running: threads,
+            read: (0, 0),
+            sending: count,
+            draining: count,
+            running: count,
             open: BTreeMap::new(),
             last_seconds: Vec::new(),
             measured: Measured { started_unix_ms, is_complete: true, ..Measured::default() },
@@ -124,8 +137,8 @@ impl<'a> Supervisor<'a> {
         observer: &mut dyn Observer,
         cancel: &Interrupt,
     ) -> anyhow::Result<()> {
-        let workload = self.plan.workload;
-        let (mut is_warm, mut cancelled) = (false, None);
+        let workload = &self.job.workload;
+        let (mut is_warm, mut has_ends, mut cancelled) = (false, false, None);
         while self.running > 0 {
             if !is_warm && self.epoch.elapsed() >= workload.warmup {
                 is_warm = true;
@@ -138,8 +151,11 @@ impl<'a> Supervisor<'a> {
             }
             self.close_seconds(observer)?;
             if cancel.check().is_err() {
-                self.shared.stop_sending.store(true, Ordering::Relaxed);
-                let waited = cancelled.get_or_insert_with(Instant::now).elapsed();
+                let stop = || {
+                    self.threads.order(Order::StopSending);
+                    Instant::now()
+                };
+                let waited = cancelled.get_or_insert_with(stop).elapsed();
                 if self.sending == 0 || waited >= CANCEL_GRACE {
                     self.cut_short();
                 }
@@ -147,12 +163,12 @@ impl<'a> Supervisor<'a> {
                 if self.has_read_enough() {
                     self.cut_short();
                 }
-            } else if self.sending == 0
-                && workload.mode.consumes()
-                && self.shared.final_ends.get().is_none()
-            {
+            } else if self.sending == 0 && workload.mode.consumes() && !has_ends {
                 match observer.ends() {
-                    Ok(ends) => _ = self.shared.final_ends.set(ends),
+                    Ok(ends) => {
+                        has_ends = true;
+                        self.threads.order(Order::FinalEnds(ends));
+                    }
                     Err(_) if cancel.check().is_err() => {}
                     Err(error) => return Err(error),
                 }
@@ -162,23 +178,28 @@ impl<'a> Supervisor<'a> {
     }
 
     fn cut_short(&mut self) {
-        self.measured.is_complete = false;
-        self.shared.end.0.store(true, Ordering::Relaxed);
+        if std::mem::take(&mut self.measured.is_complete) {
+            self.threads.order(Order::End);
+        }
     }
 
     fn has_read_enough(&self) -> bool {
-        let workload = self.plan.workload;
-        let records = self.shared.records_consumed.load(Ordering::Relaxed);
-        let bytes = self.shared.bytes_consumed.load(Ordering::Relaxed);
+        let workload = &self.job.workload;
+        let (records, bytes) = self.read;
         workload.duration.is_some_and(|duration| self.epoch.elapsed() >= duration)
             || workload.records.is_some_and(|limit| records >= limit)
             || workload.bytes.is_some_and(|limit| bytes >= limit)
     }
 
     fn note(&mut self, report: Report) -> anyhow::Result<()> {
-        let since_warmup = |ns: u64| Duration::from_nanos(ns.saturating_sub(self.plan.warmup_ns));
+        let since_warmup = |ns: u64| Duration::from_nanos(ns.saturating_sub(self.job.warmup_ns()));
         let measured = &mut self.measured;
         match report {
+            Report::Ready => {}
+            Report::Failed(message) => bail!(message),
+            Report::Read(records, bytes) => {
+                self.read = (self.read.0 + records, self.read.1 + bytes)
+            }
             Report::Second(second, tally) => {
                 let (count, sum) = self.open.entry(second).or_default();
                 *count += 1;
@@ -192,12 +213,12 @@ impl<'a> Supervisor<'a> {
                 self.draining -= 1;
                 if self.draining == 0 {
                     measured.draining = Some(since_warmup(ns));
-                    let is_end = !self.plan.workload.is_limited();
-                    self.shared.stop_sending.fetch_or(is_end, Ordering::Relaxed);
+                    if !self.job.workload.is_limited() {
+                        self.threads.order(Order::StopSending);
+                    }
                 }
             }
             Report::Ended(summary) => {
-                let summary = summary?;
                 self.running -= 1;
                 let (second, tally) = &summary.last_second;
                 self.last_seconds.push(*second);
@@ -230,7 +251,7 @@ impl<'a> Supervisor<'a> {
             let tally = entry.remove().1;
             let seconds = match second {
                 ..0 => {
-                    (self.plan.warmup_ns as f64 / SECOND_NS as f64 + (second + 1) as f64).min(1.0)
+                    (self.job.warmup_ns() as f64 / SECOND_NS as f64 + (second + 1) as f64).min(1.0)
                 }
                 _ if self.running > 0 => 1.0,
                 _ => (self.measured.whole.as_secs_f64() - second as f64).clamp(0.0, 1.0),
@@ -240,11 +261,12 @@ impl<'a> Supervisor<'a> {
                 second,
                 seconds,
                 records_acked: tally.records_acked,
-                bytes_acked: tally.records_acked * self.plan.workload.record_bytes as u64,
+                bytes_acked: tally.bytes_acked,
                 records_consumed: tally.records_consumed,
                 bytes_consumed: tally.bytes_consumed,
                 errors: tally.errors.values().sum(),
                 ack_latency_us: Percentiles::of(&tally.latencies.ack),
+                request_latency_us: Percentiles::of(&tally.latencies.request),
                 end_to_end_latency_us: (!end_to_end.is_empty())
                     .then(|| Percentiles::of(end_to_end)),
                 histograms: tally.latencies.map(Distribution::of),

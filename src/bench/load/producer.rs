@@ -36,7 +36,8 @@ struct BrokerQueue {
 pub struct Producer<'a> {
     /// Its place among its thread's clients.
     client: usize,
-    topic: usize,
+    /// Its set of topics.
+    set: usize,
     sender: Sender<'a>,
     schedule: Option<Schedule>,
     /// How many records it has put into requests.
@@ -55,7 +56,7 @@ impl<'a> Producer<'a> {
     /// `turn` is its place among all the producers.
     pub fn connect(client: usize, turn: usize, context: &mut Context<'a>) -> anyhow::Result<Self> {
         let plan = context.plan;
-        let (topic, count) = (turn % plan.topics.len(), plan.identities.len());
+        let (set, count) = (turn % plan.sets, plan.identities.len());
         let schedule = plan.workload.rate.map(|rate| Schedule::new(rate, turn, count));
         let share = |total: u64| (total + (count - 1 - turn) as u64) / count as u64;
         let limit = schedule.map_or(u64::MAX, |schedule| {
@@ -66,11 +67,11 @@ impl<'a> Producer<'a> {
         });
         let mut producer = Self {
             client,
-            topic,
+            set,
             sender: Sender {
-                topic: &plan.topics[topic],
+                topics: plan.set(set),
                 run: plan.run,
-                producer: plan.first_producer + (turn / plan.topics.len()) as u32,
+                producer: plan.first_producer + (turn / plan.sets) as u32,
                 identity: plan.identities[turn],
             },
             schedule,
@@ -197,7 +198,7 @@ impl<'a> Producer<'a> {
         let mut slots = std::mem::take(&mut context.slots);
         slots.clear();
         let time_ns = |record| schedule.map_or(now_ns, |schedule| schedule.time_ns(record));
-        context.batcher.fill(self.topic, records, time_ns, &mut slots);
+        context.batcher.fill(self.set, records, time_ns, &mut slots);
         self.taken += slots.len() as u64;
         if schedule.is_none() && now_ns >= context.plan.warmup_ns {
             context.quota -= slots.len() as u64;
@@ -221,7 +222,7 @@ impl<'a> Producer<'a> {
     }
 
     fn queue_for(&mut self, partition: u32, context: &Context<'_>) -> &mut VecDeque<Request> {
-        let node = usize::from(context.routes.leaders[self.topic][partition as usize]);
+        let node = context.leader(self.set, partition);
         if node >= self.brokers.len() {
             self.brokers.resize_with(node + 1, BrokerQueue::default);
         }
@@ -300,7 +301,10 @@ impl<'a> Producer<'a> {
             let Some(mut request) = broker.in_flight.pop_front() else {
                 bail!("the broker sent a reply to no request");
             };
-            if request.read_reply(reply, broker.version, broker.correlation).is_none() {
+            if request
+                .read_reply(reply, self.sender.topics, (broker.version, broker.correlation))
+                .is_none()
+            {
                 bail!("the broker's reply to Produce is malformed, or is to another request");
             }
             broker.correlation = broker.correlation.wrapping_add(1);
@@ -329,7 +333,7 @@ impl<'a> Producer<'a> {
                 self.backoff.note(code.to_string(), context);
                 self.failed.push((batch, slots.to_vec()));
             } else if let Err(error) = check(code, None) {
-                let (topic, partition) = (self.sender.topic, batch.partition);
+                let (topic, partition) = self.sender.topics.locate(batch.partition);
                 bail!("a batch for partition {partition} of {topic:?} failed: {error}");
             }
         }
@@ -375,6 +379,7 @@ impl<'a> Producer<'a> {
 fn acknowledge(slots: &[Slot], batches: usize, sent_ns: u64, context: &mut Context<'_>) {
     let tally = &mut context.tally;
     tally.records_acked += slots.len() as u64;
+    tally.bytes_acked += slots.iter().map(|slot| u64::from(slot.bytes)).sum::<u64>();
     tally.batches_acked += batches as u64;
     record(&mut tally.latencies.request, sent_ns, context.now_ns, slots.len());
     record_each(&mut tally.latencies.ack, slots, context.now_ns);

@@ -29,8 +29,8 @@ pub struct Node {
 pub struct Routes {
     /// A broker keeps its place here when the routes are refreshed.
     pub nodes: Vec<Node>,
-    /// For each topic and partition, its leader's place in `nodes`.
-    pub leaders: Vec<Vec<u16>>,
+    /// For each partition of each topic in turn, its leader's place in `nodes`.
+    pub leaders: Vec<u16>,
 }
 
 impl Routes {
@@ -46,19 +46,13 @@ impl Routes {
     ) -> anyhow::Result<Self> {
         let mut routes = Self { nodes: self.nodes.clone(), leaders: Vec::new() };
         let mut places = std::collections::HashMap::new();
-        for name in topics {
-            let topic = cluster.topic(name)?;
-            let mut leaders = Vec::new();
-            for partition in 0..partitions as i32 {
-                let id = topic.leader(partition)?;
-                let place = match places.get(&id) {
-                    Some(&place) => place,
-                    None => routes.visit(cluster, id)?,
-                };
-                places.insert(id, place);
-                leaders.push(place);
-            }
-            routes.leaders.push(leaders);
+        for id in cluster.bulk().leaders(topics, partitions)? {
+            let place = match places.get(&id) {
+                Some(&place) => place,
+                None => routes.visit(cluster, id)?,
+            };
+            places.insert(id, place);
+            routes.leaders.push(place);
         }
         Ok(routes)
     }

@@ -46,50 +46,53 @@ impl Stamp {
     }
 }
 
-/// Values made ahead of time. Generated ones never repeat within a batch, which would compress.
+/// The bytes of the workload's payload file, if it has one.
+pub fn read_payload(workload: &Workload) -> anyhow::Result<Option<Vec<u8>>> {
+    let Some(path) = &workload.payload_file else { return Ok(None) };
+    let (record_bytes, mut payload, name) = (workload.record_bytes, Vec::new(), path.display());
+    File::open(path)
+        .and_then(|file| file.take(record_bytes as u64 + 1).read_to_end(&mut payload))
+        .with_context(|| {
+            format!("cannot read the payload file {name} (--compressibility 0 does without it)")
+        })?;
+    ensure!(
+        payload.len() == record_bytes,
+        "the payload file {name} must be as long as a record, {record_bytes} bytes"
+    );
+    Ok(Some(payload))
+}
+
+/// Bytes for values, made ahead of time. Random ones never repeat within a batch, which would
+/// compress.
 pub struct Payloads {
     pool: Vec<u8>,
-    record_bytes: usize,
+    /// The share of each value that is zeros instead.
+    zeros: f64,
     position: usize,
 }
 
 impl Payloads {
-    pub fn new(workload: &Workload, random: &mut fastrand::Rng) -> anyhow::Result<Self> {
-        let record_bytes = workload.record_bytes;
-        let mut pool = Vec::new();
-        if let Some(path) = &workload.payload_file {
-            File::open(path)
-                .and_then(|file| file.take(record_bytes as u64 + 1).read_to_end(&mut pool))
-                .with_context(|| {
-                    format!(
-                        "cannot read the payload file {} (--compressibility 0 does without it)",
-                        path.display()
-                    )
-                })?;
-            ensure!(
-                pool.len() == record_bytes,
-                "the payload file {} must be as long as a record, {record_bytes} bytes",
-                path.display()
-            );
-        } else {
-            let count = workload.records_per_batch().max(POOL_BYTES_MIN / record_bytes);
-            let zeros = (record_bytes as f64 * workload.compressibility).round() as usize;
-            pool.resize(count * record_bytes, 0);
-            for value in pool.chunks_mut(record_bytes) {
-                random.fill(&mut value[..record_bytes - zeros]);
-            }
+    pub fn new(workload: &Workload, given: Option<&[u8]>, random: &mut fastrand::Rng) -> Self {
+        let largest = workload.largest_record_bytes();
+        if let Some(given) = given.filter(|given| given.len() == largest) {
+            return Self { pool: given.to_vec(), zeros: 0.0, position: 0 };
         }
-        Ok(Self { pool, record_bytes, position: 0 })
+        let mut pool =
+            vec![0; largest * workload.records_per_batch().max(POOL_BYTES_MIN / largest)];
+        random.fill(&mut pool);
+        Self { pool, zeros: workload.compressibility, position: 0 }
     }
 
     #[inline]
-    pub fn append(&mut self, stamp: Stamp, output: &mut Vec<u8>) {
-        if self.position == self.pool.len() {
+    pub fn append(&mut self, stamp: Stamp, bytes: usize, output: &mut Vec<u8>) {
+        let taken = bytes - (bytes as f64 * self.zeros + 0.5) as usize;
+        if self.position + taken > self.pool.len() {
             self.position = 0;
         }
         let start = output.len();
-        output.extend_from_slice(&self.pool[self.position..][..self.record_bytes]);
-        self.position += self.record_bytes;
+        output.extend_from_slice(&self.pool[self.position..][..taken]);
+        output.resize(start + bytes, 0);
+        self.position += taken;
         stamp.write(&mut output[start..]);
     }
 }

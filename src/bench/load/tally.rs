@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::bench::latency::{Histogram, Latencies};
 
 /// The counts and latencies of a stretch of time.
+#[derive(Serialize, Deserialize)]
 pub struct Tally {
     pub records_acked: u64,
+    pub bytes_acked: u64,
+    pub commits: u64,
     pub batches_acked: u64,
     pub requests: u64,
     pub wire_bytes: u64,
@@ -14,6 +19,7 @@ pub struct Tally {
     pub records_consumed: u64,
     pub bytes_consumed: u64,
     pub errors: BTreeMap<String, u64>,
+    #[serde(with = "crate::bench::latency::saved")]
     pub latencies: Latencies<Histogram>,
 }
 
@@ -21,6 +27,8 @@ impl Default for Tally {
     fn default() -> Self {
         Self {
             records_acked: 0,
+            bytes_acked: 0,
+            commits: 0,
             batches_acked: 0,
             requests: 0,
             wire_bytes: 0,
@@ -36,6 +44,8 @@ impl Default for Tally {
 impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.records_acked += other.records_acked;
+        self.bytes_acked += other.bytes_acked;
+        self.commits += other.commits;
         self.batches_acked += other.batches_acked;
         self.requests += other.requests;
         self.wire_bytes += other.wire_bytes;

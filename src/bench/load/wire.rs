@@ -4,7 +4,9 @@
 use bytes::{Buf, BufMut};
 
 use super::batcher::{Slot, key_bytes};
+use super::job::TopicSet;
 use super::stamp::{Payloads, Stamp};
+use crate::bench::workload::RECORD_OVERHEAD_BYTES;
 use crate::bench::{Keys, Workload};
 use crate::protocol::{ApiKey, ErrorCode};
 use crate::record::{BatchBuilder, BatchHeader, Compression, HEADER_BYTES, LeaderEpoch, Offset};
@@ -55,23 +57,30 @@ impl Request {
     }
 
     /// Notes each batch's result from a reply, without its length. `None` means malformed.
-    pub fn read_reply(&mut self, mut reply: &[u8], version: i16, correlation: i32) -> Option<()> {
+    pub fn read_reply(
+        &mut self,
+        mut reply: &[u8],
+        topics: TopicSet<'_>,
+        (version, correlation): (i16, i32),
+    ) -> Option<()> {
         if reply.try_get_i32().ok()? != correlation {
             return None;
         }
         let entry_bytes = if version >= 5 { 30 } else { 22 };
+        let mut position = 0;
         for _ in 0..reply.try_get_i32().ok()? {
             let name_bytes = reply.try_get_u16().ok()?;
-            reply = reply.get(name_bytes.into()..)?;
-            for position in 0..reply.try_get_u32().ok()? as usize {
+            let name = str::from_utf8(reply.split_off(..usize::from(name_bytes))?).ok()?;
+            for _ in 0..reply.try_get_u32().ok()? {
                 let mut entry = reply.split_off(..entry_bytes)?;
-                let partition = entry.get_u32();
+                let partition = topics.find(name, entry.get_i32())?;
                 // Kafka answers in an order of its own.
                 let batch = match self.batches.get_mut(position) {
                     Some(batch) if batch.partition == partition => batch,
                     _ => self.batches.iter_mut().find(|batch| batch.partition == partition)?,
                 };
                 batch.result = Some(ErrorCode(entry.get_i16()));
+                position += 1;
             }
         }
         self.batches.iter().all(|batch| batch.result.is_some()).then_some(())
@@ -81,7 +90,7 @@ impl Request {
 /// Who sends a request.
 #[derive(Clone, Copy)]
 pub struct Sender<'a> {
-    pub topic: &'a str,
+    pub topics: TopicSet<'a>,
     pub run: u32,
     pub producer: u32,
     /// The id and epoch from the broker, or -1 for each.
@@ -92,7 +101,6 @@ pub struct Sender<'a> {
 pub struct Writer {
     payloads: Payloads,
     value: Vec<u8>,
-    record_bytes: usize,
     keyed: bool,
     compression: Compression,
     acks: i16,
@@ -106,7 +114,6 @@ impl Writer {
         Self {
             payloads,
             value: Vec::new(),
-            record_bytes: workload.record_bytes,
             keyed: workload.keys != Keys::None,
             compression: workload.compression.into(),
             acks: workload.acks as i16,
@@ -131,15 +138,22 @@ impl Writer {
             output.put_i16(-1);
             output.put_i16(self.acks);
             output.put_i32(self.timeout_ms);
-            output.put_i32(1);
-            put_string(output, sender.topic);
-            output.put_u32(request.batches.len() as u32);
-            for (batch, slots) in request.batches() {
-                output.put_u32(batch.partition);
-                with_length(output, |output| match self.compression {
-                    Compression::None => self.write_plain(output, sender, batch.sequence, slots),
-                    _ => self.write_compressed(output, sender, batch.sequence, slots),
-                });
+            let topic = |batch: &PlannedBatch| sender.topics.locate(batch.partition).0;
+            let by_topic = request.batches.chunk_by(|a, b| std::ptr::eq(topic(a), topic(b)));
+            output.put_u32(by_topic.clone().count() as u32);
+            let mut batches = request.batches();
+            for of_topic in by_topic {
+                put_string(output, topic(&of_topic[0]));
+                output.put_u32(of_topic.len() as u32);
+                for (batch, slots) in batches.by_ref().take(of_topic.len()) {
+                    output.put_i32(sender.topics.locate(batch.partition).1);
+                    with_length(output, |output| match self.compression {
+                        Compression::None => {
+                            self.write_plain(output, sender, batch.sequence, slots)
+                        }
+                        _ => self.write_compressed(output, sender, batch.sequence, slots),
+                    });
+                }
             }
         });
     }
@@ -154,10 +168,10 @@ impl Writer {
         let start = output.len();
         output.extend_from_slice(&[0; HEADER_BYTES]);
         // The attributes, timestamp delta, key length and header count take a byte each.
-        let fixed =
-            4 + usize::from(self.keyed) * 8 + varint_bytes(self.record_bytes) + self.record_bytes;
+        let fixed = 4 + usize::from(self.keyed) * 8;
         for (delta, slot) in slots.iter().enumerate() {
-            put_varint(output, fixed + varint_bytes(delta));
+            let bytes = slot.bytes as usize;
+            put_varint(output, fixed + varint_bytes(bytes) + bytes + varint_bytes(delta));
             output.extend_from_slice(&[0, 0]);
             put_varint(output, delta);
             if self.keyed {
@@ -167,8 +181,8 @@ impl Writer {
                 // The varint -1.
                 output.push(1);
             }
-            put_varint(output, self.record_bytes);
-            self.payloads.append(sender.stamp(first, delta, slot), output);
+            put_varint(output, bytes);
+            self.payloads.append(sender.stamp(first, delta, slot), bytes, output);
             output.push(0);
         }
         let batch = &mut output[start..];
@@ -198,8 +212,7 @@ impl Writer {
         first: u32,
         slots: &[Slot],
     ) {
-        let capacity =
-            slots.len() * (self.record_bytes + crate::bench::workload::RECORD_OVERHEAD_BYTES);
+        let capacity = slots.iter().map(|slot| slot.bytes as usize + RECORD_OVERHEAD_BYTES).sum();
         let (id, epoch) = sender.identity;
         let mut builder = BatchBuilder::with_capacity(self.compression, capacity).producer(
             id,
@@ -208,7 +221,11 @@ impl Writer {
         );
         for (delta, slot) in slots.iter().enumerate() {
             self.value.clear();
-            self.payloads.append(sender.stamp(first, delta, slot), &mut self.value);
+            self.payloads.append(
+                sender.stamp(first, delta, slot),
+                slot.bytes as usize,
+                &mut self.value,
+            );
             let key = key_bytes(slot.key);
             builder.push(self.unix_ms, self.keyed.then_some(&key), Some(&self.value), &[]);
         }

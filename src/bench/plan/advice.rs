@@ -4,12 +4,12 @@
 use serde::Serialize;
 
 use super::point::{AtNeed, Point};
-use super::{KeyShares, Need, Plan, verdict};
+use super::{ClusterAdvice, KeyShares, Need, Plan, cluster, verdict};
 use crate::bench::MB;
 
 /// A broker or a consumer is planned to be at most this busy.
 pub(super) const LOAD_MAX: f64 = 0.8;
-const DAY_SECONDS: f64 = 86_400.0;
+pub(super) const DAY_SECONDS: f64 = 86_400.0;
 
 /// Whether a figure was measured or worked out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -18,6 +18,8 @@ pub enum Basis {
     Measured,
     /// Worked out from measurements: between two points, or over a longer time.
     Extrapolated,
+    /// Worked out by a formula.
+    Reckoned,
 }
 
 /// A number in the advice, with how it is known.
@@ -44,6 +46,7 @@ pub enum Resource {
     Latency,
     Consumers,
     DiskSpace,
+    Network,
 }
 
 /// How many times today's need a resource can carry.
@@ -86,14 +89,16 @@ pub struct Advice {
     pub verdict: Vec<String>,
     /// Runs the recommended load.
     pub check_command: Option<String>,
+    /// The rest is about the brokers that were measured. This is about those to buy.
+    pub cluster: Option<ClusterAdvice>,
 }
 
 /// `keys` are the need's. The points were measured with the keys of the plan's workload.
 pub fn advise(plan: &Plan, keys: &KeyShares, broker_flags: &str) -> Option<Advice> {
     let (need, first) = (plan.need.as_ref()?, plan.points.first()?);
-    let in_series = plan.points.iter().filter(|point| point.shape.is_in_series_of(first.shape));
-    let series: Vec<_> =
-        in_series.filter_map(|point| Some((point, point.at_need.as_ref()?))).collect();
+    let at_rate = |point: &Point| point.at_rate(need.planned_mb_per_s(), plan.swept_need_mb_per_s);
+    let at_need = Vec::from_iter(plan.first_series().iter().map(at_rate));
+    let series = Vec::from_iter(plan.first_series().iter().zip(&at_need));
     let estimator = Estimator {
         plan,
         need,
@@ -147,6 +152,7 @@ pub fn advise(plan: &Plan, keys: &KeyShares, broker_flags: &str) -> Option<Advic
         hottest_key_share: keys.hottest(),
         verdict: Vec::new(),
         check_command,
+        cluster: cluster::advise(plan, need),
     };
     advice.verdict = verdict::sentences(plan, need, &advice);
     Some(advice)
@@ -211,6 +217,12 @@ impl Estimator<'_> {
             basis: if measured { Basis::Measured } else { Basis::Extrapolated },
         };
 
+        let is_swept_rate =
+            self.plan.swept_need_mb_per_s.is_none_or(|it| it == self.need.planned_mb_per_s());
+        let is_measured = is_swept_rate && low.0.at_need.is_some();
+        let at_rate =
+            |figure: Figure| if is_measured { figure } else { extrapolated(figure.value) };
+
         let (need, rate, shares) =
             (self.need, self.need.planned_mb_per_s(), self.keys.by_partition(partitions));
         let cores = low.0.shape.cores;
@@ -256,8 +268,8 @@ impl Estimator<'_> {
                 .or(behind.then_some(broker))
                 .or(slow.then_some(Resource::Latency)),
             capacity_mb_per_s: capacity,
-            ack_p99_ms: between(&|_, at_need| at_need.ack_p99_ms.median),
-            batch_bytes: between(&|_, at_need| at_need.batch_bytes.median),
+            ack_p99_ms: at_rate(between(&|_, at_need| at_need.ack_p99_ms.median)),
+            batch_bytes: at_rate(between(&|_, at_need| at_need.batch_bytes.median)),
             hottest_partition_mb_per_s: extrapolated(
                 rate * shares.iter().copied().fold(0.0, f64::max),
             ),

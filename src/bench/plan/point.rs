@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::bench::{BrokerUsage, FlagKind, Outcome};
+use crate::bench::{BrokerUsage, FlagKind, MB, Outcome};
 
 /// One figure over the repeats of a point.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     pub median: f64,
     pub min: f64,
@@ -24,7 +24,7 @@ impl Spread {
 }
 
 /// What is varied.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     pub partitions: u32,
     pub producers: u32,
@@ -44,12 +44,16 @@ impl Shape {
 pub struct Trial {
     pub flat_out: Outcome,
     pub at_need: Option<Outcome>,
+    /// At full speed with the subscriptions reading, and with one that catches up.
+    pub followed: Option<Outcome>,
+    pub catching_up: Option<Outcome>,
     pub restart: Option<Duration>,
 }
 
 /// The figures are of the load at full speed. Those of the broker's process are known only for a
 /// local one.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Point {
     #[serde(flatten)]
     pub shape: Shape,
@@ -68,12 +72,57 @@ pub struct Point {
     /// From `kill -9` under load to serving again.
     pub restart_seconds: Option<Spread>,
     pub generator_limited: bool,
+    /// What it ran on.
+    pub brokers: usize,
+    pub replicas: usize,
+    /// Bytes in the log for each byte of values.
+    pub stored_per_byte: Option<f64>,
+    pub with_consumers: Option<WithConsumers>,
     pub at_need: Option<AtNeed>,
     pub cautions: BTreeSet<String>,
 }
 
+/// The same point at full speed while it is read.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct WithConsumers {
+    pub subscriptions: u32,
+    /// What was both written, and read by each subscription.
+    pub mb_per_s: Spread,
+    pub cpu_seconds_per_gb: Option<Spread>,
+    /// What one consumer reads of a backlog while the producers write.
+    pub catch_up_mb_per_s: Option<Spread>,
+}
+
+impl WithConsumers {
+    fn of(trials: &[Trial]) -> Option<Self> {
+        let followed = || trials.iter().filter_map(|trial| trial.followed.as_ref());
+        let catch_up = |trial: &Trial| {
+            let outcome = trial.catching_up.as_ref()?;
+            Some(outcome.workload.backlog_bytes as f64 / MB / outcome.drain_seconds?.max(1e-3))
+        };
+        Some(Self {
+            subscriptions: followed().next()?.workload.subscriptions,
+            mb_per_s: Spread::of(followed().map(followed_mb_per_s))?,
+            cpu_seconds_per_gb: Spread::of(
+                followed().filter_map(|it| usage(it)?.cpu_seconds_per_gb),
+            ),
+            catch_up_mb_per_s: Spread::of(trials.iter().filter_map(catch_up)),
+        })
+    }
+}
+
+/// The rate that producers and consumers both kept.
+pub fn followed_mb_per_s(outcome: &Outcome) -> f64 {
+    match outcome.workload.mode.consumes() {
+        true => outcome
+            .mb_per_s
+            .min(outcome.consumed_mb_per_s / f64::from(outcome.workload.subscriptions)),
+        false => outcome.mb_per_s,
+    }
+}
+
 /// The same point at the planned rate.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AtNeed {
     /// Whether every repeat kept up.
     pub held: bool,
@@ -90,6 +139,10 @@ fn usage(outcome: &Outcome) -> Option<&BrokerUsage> {
 
 fn batch_bytes(outcome: &Outcome) -> f64 {
     outcome.records_per_batch * outcome.workload.record_bytes as f64
+}
+
+fn stored_per_byte(outcome: &Outcome) -> f64 {
+    outcome.wire_mb_per_s / outcome.mb_per_s.max(1e-9)
 }
 
 fn p99_ms(outcome: &Outcome) -> f64 {
@@ -127,19 +180,43 @@ impl Point {
             ),
             generator_limited: outcomes()
                 .any(|outcome| outcome.has_flag(FlagKind::GeneratorLimited)),
+            brokers: outcomes().next().map_or(1, |it| it.broker.brokers),
+            replicas: outcomes().next().and_then(|it| it.broker.replicas).unwrap_or(1),
+            stored_per_byte: Some(spread(stored_per_byte).median),
+            with_consumers: WithConsumers::of(trials),
             at_need: AtNeed::of(
                 &trials.iter().filter_map(|trial| trial.at_need.as_ref()).collect::<Vec<_>>(),
             ),
             cautions: flags.into_iter().map(|flag| flag.message.clone()).collect(),
         }
     }
+
+    /// What to expect at a rate, when the sweep ran `at_need` at `swept`. A run at a higher rate
+    /// stands in for a lower one, and full speed for any other.
+    pub fn at_rate(&self, mb_per_s: f64, swept: Option<f64>) -> AtNeed {
+        let stands_in = |it: &&AtNeed| {
+            swept.is_none_or(|swept| swept == mb_per_s || (it.held && swept > mb_per_s))
+        };
+        self.at_need.as_ref().filter(stands_in).cloned().unwrap_or_else(|| {
+            let stored_per_byte = self
+                .stored_per_byte
+                .or(self.at_need.as_ref().map(|it| it.stored_per_byte))
+                .unwrap_or(1.0);
+            AtNeed {
+                held: mb_per_s <= self.mb_per_s.min,
+                ack_p99_ms: self.ack_p99_ms,
+                batch_bytes: self.batch_bytes,
+                stored_per_byte,
+                written_per_byte: self.write_amplification.map(|it| it.median * stored_per_byte),
+            }
+        })
+    }
 }
 
 impl AtNeed {
     fn of(outcomes: &[&Outcome]) -> Option<Self> {
         let spread = |figure: fn(&Outcome) -> f64| Spread::of(outcomes.iter().copied().map(figure));
-        let stored_per_byte =
-            spread(|outcome| outcome.wire_mb_per_s / outcome.mb_per_s.max(1e-9))?.median;
+        let stored_per_byte = spread(stored_per_byte)?.median;
         let amplification =
             outcomes.iter().filter_map(|outcome| usage(outcome)?.write_amplification);
         Some(Self {

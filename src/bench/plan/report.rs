@@ -2,14 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use plotters::style::RGBColor;
-
-use super::chart::{COLOURS, Chart};
 use super::point::{Point, Shape, Spread};
-use super::verdict::number;
-use super::{Need, Plan};
-
-const STYLE: &str = include_str!("report.css");
+use super::{ClusterAdvice, Need, Plan};
+use crate::bench::page::{self, Axis, Chart, Guide, Line, Scale, escape, list, number};
 
 /// A figure of each point.
 pub struct Column {
@@ -33,7 +28,7 @@ fn scaled(spread: Spread, unit: f64) -> Spread {
     Spread { median: spread.median / unit, min: spread.min / unit, max: spread.max / unit }
 }
 
-pub const COLUMNS: [Column; 10] = [
+pub const COLUMNS: [Column; 12] = [
     Column {
         need: |need| Some(need.planned_mb_per_s()),
         ..column("mb_per_s", "Throughput", "MB/s", |it| Some(it.mb_per_s))
@@ -52,6 +47,12 @@ pub const COLUMNS: [Column; 10] = [
     column("syncs_per_s", "Syncs", "per s", |it| it.syncs_per_s),
     column("write_amplification", "Write amplification", "times", |it| it.write_amplification),
     column("restart_seconds", "Crash restart", "s", |it| it.restart_seconds),
+    column("consumed_mb_per_s", "With consumers", "MB/s", |it| {
+        Some(it.with_consumers.as_ref()?.mb_per_s)
+    }),
+    column("catch_up_mb_per_s", "Catch-up read", "MB/s", |it| {
+        it.with_consumers.as_ref()?.catch_up_mb_per_s
+    }),
 ];
 
 impl Column {
@@ -79,17 +80,6 @@ pub fn csv(plan: &Plan) -> String {
         text.push('\n');
     }
     text
-}
-
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
-
-fn list<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
-    format!(
-        "<ul>{}</ul>",
-        items.into_iter().map(|item| format!("<li>{}</li>", escape(item))).collect::<String>()
-    )
 }
 
 impl Shape {
@@ -132,53 +122,60 @@ fn verdict(plan: &Plan) -> String {
     )
 }
 
-fn charts(plan: &Plan, series: &[&[Point]]) -> String {
-    let figures = COLUMNS.iter().filter_map(|column| {
-        let line = |points: &&[Point]| {
-            points
-                .iter()
-                .filter_map(|it| Some((it.shape.partitions, (column.figure)(it)?)))
-                .collect()
-        };
-        let chart = Chart {
-            unit: column.unit,
-            series: series.iter().map(line).collect(),
-            need: plan.need.as_ref().and_then(column.need),
-            recommended: plan.advice.as_ref().and_then(|advice| advice.partitions),
-        };
-        Some(format!("<figure><figcaption>{}</figcaption>{}</figure>", column.title, chart.svg()?))
-    });
-    let names = series.iter().zip(COLOURS.iter().cycle());
-    let legend = names.map(|(points, RGBColor(red, green, blue))| {
-        format!(
-            r#"<span style="color:rgb({red},{green},{blue})">&#9679; {}</span>"#,
-            points[0].shape.series_name()
-        )
+fn cluster(advice: &ClusterAdvice) -> String {
+    let head = ["Figure", "Value", "Basis", "How"].map(str::to_owned);
+    let rows = advice.figures.iter().map(|it| {
+        let value = format!("{}<small>{}</small>", number(it.value), it.unit);
+        vec![it.name.to_owned(), value, it.basis.name().to_owned(), escape(&it.formula)]
     });
     format!(
-        r#"<p class="legend">{}</p><div class="charts">{}</div>"#,
-        legend.collect::<String>(),
-        figures.collect::<String>()
+        r#"<section class="verdict"><h2>{}</h2>{}</section><h2>How that is worked out</h2>{}<h2>On the brokers that were measured</h2>"#,
+        escape(&advice.verdict[0]),
+        list(&advice.verdict[1..]),
+        page::table(&head, rows)
     )
 }
 
+fn charts(plan: &Plan, series: &[&[Point]]) -> String {
+    let chart = |column: &Column| {
+        let line = |points: &&[Point]| {
+            let spreads = points
+                .iter()
+                .filter_map(|it| Some((f64::from(it.shape.partitions), (column.figure)(it)?)));
+            let (points, bars) =
+                spreads.map(|(x, it)| ((x, it.median), (x, it.min, it.max))).unzip();
+            Line { points, bars }
+        };
+        let need = plan.need.as_ref().and_then(column.need).map(|level| Guide::AtY("need", level));
+        let recommended = plan.advice.as_ref().and_then(|advice| advice.partitions);
+        Chart {
+            title: column.title.to_owned(),
+            x: Axis::new("partitions", Scale::Log),
+            y: Axis::new(column.unit, Scale::Linear),
+            lines: series.iter().map(line).collect(),
+            guides: need
+                .into_iter()
+                .chain(recommended.map(|it| Guide::AtX("recommended", it.into())))
+                .collect(),
+        }
+    };
+    let names = Vec::from_iter(series.iter().map(|points| points[0].shape.series_name()));
+    page::charts(names.iter().map(String::as_str), &COLUMNS.each_ref().map(chart))
+}
+
 fn table(points: &[Point]) -> String {
-    let head = COLUMNS
-        .iter()
-        .map(|column| format!("<th>{}<small>{}</small></th>", column.title, column.unit));
+    let titles =
+        COLUMNS.iter().map(|column| format!("{}<small>{}</small>", column.title, column.unit));
+    let head = Vec::from_iter(["Partitions".to_owned()].into_iter().chain(titles));
     let rows = points.iter().map(|point| {
         let cells = COLUMNS.iter().map(|column| {
             let spread = (column.figure)(point)
                 .map(|it| format!("<small>{}&ndash;{}</small>", number(it.min), number(it.max)));
-            format!("<td>{}{}</td>", column.cell(point), spread.unwrap_or_default())
+            format!("{}{}", column.cell(point), spread.unwrap_or_default())
         });
-        format!("<tr><th>{}</th>{}</tr>", point.shape.partitions, cells.collect::<String>())
+        [point.shape.partitions.to_string()].into_iter().chain(cells).collect()
     });
-    let (name, head) = (points[0].shape.series_name(), head.collect::<String>());
-    format!(
-        "<table><caption>{name}</caption><tr><th>Partitions</th>{head}</tr>{}</table>",
-        rows.collect::<String>()
-    )
+    format!("<h3>{}</h3>{}", points[0].shape.series_name(), page::table(&head, rows))
 }
 
 pub fn html(plan: &Plan) -> String {
@@ -196,15 +193,20 @@ pub fn html(plan: &Plan) -> String {
         machine.kernel,
         humantime::format_duration(plan.workload.duration.unwrap_or_default()),
     );
-    [
-        format!(r#"<!doctype html><html lang="en"><meta charset="utf-8"><title>corelog capacity plan</title><style>{STYLE}</style>"#),
-        format!("<h1>Capacity plan{}</h1>", if plan.complete { "" } else { " (cut short)" }),
+    let body = [
+        plan.advice.iter().flat_map(|advice| &advice.cluster).map(cluster).collect(),
         verdict(plan),
         format!("<h2>Measurements</h2><p>{}</p>", escape(&method)),
         charts(plan, &series),
         series.iter().copied().map(table).collect(),
-        if cautions.is_empty() { String::new() } else { format!("<h2>Cautions</h2>{}", list(&cautions)) },
-        "</html>\n".to_owned(),
-    ]
-    .join("\n")
+        if cautions.is_empty() {
+            String::new()
+        } else {
+            format!("<h2>Cautions</h2>{}", list(&cautions))
+        },
+    ];
+    page::document(
+        if plan.complete { "Capacity plan" } else { "Capacity plan (cut short)" },
+        &body.join("\n"),
+    )
 }

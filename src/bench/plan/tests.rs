@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::advice::{Basis, Resource};
-use super::point::{AtNeed, Shape, Spread};
+use super::point::{AtNeed, Shape, Spread, WithConsumers};
 use super::*;
 
 fn exactly(value: f64) -> Spread {
@@ -16,6 +16,15 @@ fn plan(need: Need) -> Plan {
         shape: Shape { partitions, producers: 4, cores: Some(2), record_bytes: 1000 },
         mb_per_s: exactly(mb_per_s),
         cores_busy: Some(exactly(1.9)),
+        cpu_seconds_per_gb: Some(exactly(2.0)),
+        peak_memory_bytes: Some(exactly(f64::from(1 << 30))),
+        write_amplification: Some(exactly(2.0)),
+        with_consumers: Some(WithConsumers {
+            subscriptions: 1,
+            mb_per_s: exactly(mb_per_s * 0.8),
+            cpu_seconds_per_gb: Some(exactly(3.0)),
+            catch_up_mb_per_s: Some(exactly(800.0)),
+        }),
         at_need: Some(AtNeed {
             held: mb_per_s > need.planned_mb_per_s(),
             ack_p99_ms: exactly(p99_ms),
@@ -45,6 +54,7 @@ fn need(mb_per_s: f64) -> Need {
         retention: None,
         consumers: None,
         consumer_mb_per_s: None,
+        topology: Topology::default(),
     }
 }
 
@@ -137,4 +147,53 @@ fn text_stays_text_in_the_page() {
     let page = html(&plan);
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script>"));
     assert!(page.find("Use 2 partitions").unwrap() < page.find("<svg").unwrap());
+}
+
+fn cluster(mb_per_s: f64, days: u64, topology: Topology) -> ClusterAdvice {
+    let retention = Some(Duration::from_secs(days * 86_400));
+    advice(Need { retention, topology, ..need(mb_per_s) }, &KeyShares::default()).cluster.unwrap()
+}
+
+fn replicated() -> Topology {
+    Topology { replication_factor: Some(3), subscriptions: 3, ..Topology::default() }
+}
+
+#[test]
+fn a_week_of_three_replicas_is_bound_by_space() {
+    // 362.88 TB fill 63 drives to 75%. Eight nodes hold those, and a ninth may be down.
+    let it = cluster(200.0, 7, replicated());
+    assert_eq!((it.nodes, it.drives_per_node, it.binds_first), (9, 8, Resource::DiskSpace));
+    assert!((it.disk_bytes.unwrap() - 362.88e12).abs() < 1e6);
+    // 0.2 GB/s x (3 x 2 + 6 x 1) s/GB / 0.8 is three cores in all.
+    assert_eq!((it.cores_per_node, it.network_mb_per_s_per_node), (Some(1), 150.0));
+    assert!((it.drive_writes_per_day.unwrap() - 103.68 / (72.0 * 7.68)).abs() < 1e-9);
+    assert!(it.figures.iter().all(|step| !step.formula.contains("{}")));
+}
+
+#[test]
+fn a_local_retention_leaves_the_network_or_the_replicas_to_decide() {
+    let tiered = Topology { local_retention: Some(Duration::from_secs(3600)), ..replicated() };
+    let it = cluster(200.0, 7, tiered.clone());
+    assert_eq!((it.nodes, it.drives_per_node), (3, 2));
+    assert!((it.remote_bytes.unwrap() - 120.96e12).abs() < 1e6);
+    // 1,200 MB/s leave the nodes, and each may send 100.
+    let it = cluster(200.0, 7, Topology { network_mb_per_s: 125.0, failures: Some(2), ..tiered });
+    assert_eq!((it.nodes, it.binds_first), (14, Resource::Network));
+}
+
+#[test]
+fn a_saved_sweep_does_not_pass_off_one_rate_s_latency_as_another_s() {
+    let swept = Plan { swept_need_mb_per_s: Some(100.0), ..plan(need(100.0)) };
+    let mut saved: Plan = serde_json::from_str(&serde_json::to_string(&swept).unwrap()).unwrap();
+    saved.points.iter_mut().for_each(|point| point.ack_p99_ms = exactly(50.0));
+    let p99 = |mb_per_s| {
+        let asked =
+            Plan { need: Some(Need { consumers: Some(64), ..need(mb_per_s) }), ..saved.clone() };
+        let figure = advise(&asked, &KeyShares::default(), "").unwrap().details.ack_p99_ms;
+        (figure.value, figure.basis)
+    };
+    assert_eq!(
+        [100.0, 50.0, 200.0].map(p99),
+        [(2.0, Basis::Measured), (2.0, Basis::Extrapolated), (50.0, Basis::Extrapolated)]
+    );
 }

@@ -5,24 +5,17 @@ use clap::ValueEnum;
 
 use super::advice::{Advice, Basis, Candidate, Figure, LOAD_MAX, Resource};
 use super::{Need, Plan};
+use crate::bench::page::number;
 use crate::bench::{Keys, MB};
 
-/// Three significant digits, without an exponent.
-pub fn number(value: f64) -> String {
-    let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 4.0) } else { 0.0 };
-    let text = format!("{value:.*}", decimals as usize);
-    if text.contains('.') {
-        text.trim_end_matches('0').trim_end_matches('.').to_owned()
-    } else {
-        text
-    }
+fn marked(text: String, figure: Figure) -> String {
+    format!("{text} ({})", figure.basis.name())
 }
 
-fn marked(text: String, figure: Figure) -> String {
-    format!(
-        "{text} ({})",
-        if figure.basis == Basis::Measured { "measured" } else { "extrapolated" }
-    )
+impl Basis {
+    pub fn name(self) -> &'static str {
+        ["measured", "extrapolated", "reckoned"][self as usize]
+    }
 }
 
 fn rate(figure: Figure) -> String {
@@ -38,7 +31,7 @@ fn partitions(count: u32) -> String {
 }
 
 impl Resource {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::BrokerCpu => "the broker's CPU",
             Self::Drive => "the drive's speed",
@@ -47,6 +40,7 @@ impl Resource {
             Self::Latency => "latency",
             Self::Consumers => "the busiest consumer",
             Self::DiskSpace => "disk space",
+            Self::Network => "the network",
         }
     }
 
@@ -59,6 +53,7 @@ impl Resource {
             Self::Latency => "allow a higher p99, or use drives that sync faster",
             Self::Consumers => "add consumers, make them faster, or sweep more partitions",
             Self::DiskSpace => "add drives, shorten retention, or compress",
+            Self::Network => "use a faster network, or compress",
         }
     }
 }
@@ -148,12 +143,12 @@ fn disk(plan: &Plan, it: &Candidate) -> Vec<String> {
         Some(free) if bytes.value > free as f64 => {
             let free = ByteSize(free).display().si();
             format!(
-                "Retention needs {}, and only {free} is free: {}.",
+                "One copy of what is retained takes {}, and only {free} is free: {}.",
                 size(bytes),
                 Resource::DiskSpace.remedy()
             )
         }
-        _ => format!("Retention needs {} of disk.", size(bytes)),
+        _ => format!("One copy of what is retained takes {}.", size(bytes)),
     });
     space
         .into_iter()
@@ -186,7 +181,12 @@ pub fn check_command(plan: &Plan, need: &Need, partitions: u32, broker_flags: &s
         name(load.compression),
         load.compressibility
     ));
-    flags.extend(load.replication_factor.map(|factor| format!("--replication-factor {factor}")));
+    let replicas = plan.points.first().map(|point| point.replicas).filter(|&it| it > 0);
+    flags.extend(
+        load.replication_factor
+            .and(replicas)
+            .map(|factor| format!("--replication-factor {factor}")),
+    );
     flags.push(format!("--warmup {}ms --duration 30s", load.warmup.as_millis()));
     format!("corelog bench {} {broker_flags}", flags.join(" ")).trim_end().to_owned()
 }

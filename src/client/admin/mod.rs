@@ -2,6 +2,7 @@
 
 mod acls;
 mod broker_configs;
+mod bulk;
 mod drives;
 mod groups;
 mod health;
@@ -12,11 +13,12 @@ mod topics;
 mod users;
 
 pub use broker_configs::Cordon;
+pub use bulk::TopicShape;
 pub use drives::{Drive, Replica};
 pub use groups::{GroupMember, GroupOffsets, GroupSummary};
 pub use health::{Health, PartitionState};
 pub use nodes::NodeInfo;
-pub use offsets::{Isolation, Offsets, Position};
+pub use offsets::{EARLIEST, Isolation, LATEST, Offsets, Position};
 pub use reassignments::Move;
 
 use super::Cluster;
@@ -28,6 +30,10 @@ impl Cluster {
 
     pub fn broker_configs(&mut self) -> broker_configs::BrokerConfigAdmin<'_> {
         broker_configs::BrokerConfigAdmin::new(self)
+    }
+
+    pub fn bulk(&mut self) -> bulk::BulkAdmin<'_> {
+        bulk::BulkAdmin::new(self)
     }
 
     pub fn drives(&mut self) -> drives::DriveAdmin<'_> {

@@ -6,8 +6,8 @@ use crate::client::{ClientError, Cluster, Result, check};
 use crate::protocol::ApiKey;
 use crate::protocol::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
+pub const LATEST: i64 = -1;
+pub const EARLIEST: i64 = -2;
 
 /// An offset for each of some partitions of one topic.
 pub type Offsets = BTreeMap<i32, i64>;

@@ -209,7 +209,7 @@ fn check_topic(name: &str, code: ErrorCode, message: Option<&str>) -> Result<()>
     check(code, message)
 }
 
-fn not_yet_visible() -> ClientError {
+pub(super) fn not_yet_visible() -> ClientError {
     let message = "the change was accepted, but metadata does not show it yet".to_owned();
     ClientError::Refused { code: ErrorCode::REQUEST_TIMED_OUT, message }
 }

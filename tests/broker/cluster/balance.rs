@@ -95,7 +95,7 @@ fn two_hot_partitions_do_not_share_a_core_while_another_idles() {
         let writers = [0, 2].map(|it| cli.spawn(&format!("produce t --partition {it}"), &lines));
         writers.into_iter().for_each(|mut writer| drop(writer.succeeds()));
         rounds += 1;
-        (monitor.page("").sum("corelog_core_moved_replicas_total", "") > 0.0).then_some(())
+        (monitor.page("").sum("core_moved_replicas_total", "") > 0.0).then_some(())
     });
     let read = cli.run(&format!("consume t --from start --count {}", 200 * rounds));
     assert!(read == lines.repeat(2 * rounds));

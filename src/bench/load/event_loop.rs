@@ -8,17 +8,23 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
+use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
+use serde::{Deserialize, Serialize};
 
 use super::checker::Findings;
 use super::consumer::Consumer;
 use super::context::{Context, NODE_BITS};
+use super::generator::Shared;
+use super::job::Plan;
 use super::producer::Producer;
 use super::tally::Tally;
-use super::{Plan, SECOND_NS, Shared, unix_ms};
+use super::{SECOND_NS, unix_ms};
 use crate::io::process::{Alarm, thread_cpu_time};
 
+/// How often a thread looks for the start or the end of the run while it waits for either.
+const PAUSE: Duration = Duration::from_millis(1);
 const ALARM: Token = Token(usize::MAX);
 /// How often the loop looks at its orders and the routes.
 const TICK_NS: u64 = 10_000_000;
@@ -26,17 +32,24 @@ const TICK_NS: u64 = 10_000_000;
 const SWEEP_NS: u64 = 500_000_000;
 
 /// What a thread tells the one that leads the run. Times are from the epoch.
+#[derive(Serialize, Deserialize)]
 pub enum Report {
+    /// It is connected, and its consumers' groups have formed.
+    Ready,
+    /// With no producers: the records and bytes read since it last said.
+    Read(u64, u64),
     /// A second is over.
     Second(i64, Box<Tally>),
     /// Its producers have finished.
     Sent(u64),
     /// Its consumers have read what was there at the start.
     Drained(u64),
-    Ended(anyhow::Result<Box<Summary>>),
+    Ended(Box<Summary>),
+    Failed(String),
 }
 
 /// What a thread reports as it ends.
+#[derive(Serialize, Deserialize)]
 pub struct Summary {
     /// The second that the end cut short, and its tally.
     pub last_second: (i64, Tally),
@@ -49,7 +62,7 @@ pub struct Summary {
 }
 
 /// One thread's event loop, which gives its producers and consumers their turns.
-pub struct Worker<'a> {
+pub struct EventLoop<'a> {
     poll: Poll,
     alarm: Alarm,
     alarm_ns: u64,
@@ -66,11 +79,13 @@ pub struct Worker<'a> {
     sweep_ns: u64,
     has_sent: bool,
     is_draining: bool,
+    /// The records and bytes of this second that it has reported as read.
+    read: (u64, u64),
     waited_ns: u64,
     warm_cpu: Duration,
 }
 
-impl<'a> Worker<'a> {
+impl<'a> EventLoop<'a> {
     /// Connects every `threads`th producer, starting from `thread`.
     pub fn connect(
         plan: &'a Plan<'a>,
@@ -80,11 +95,11 @@ impl<'a> Worker<'a> {
     ) -> anyhow::Result<Self> {
         let (poll, alarm) = (Poll::new()?, Alarm::new()?);
         poll.registry().register(&mut SourceFd(&alarm.as_raw_fd()), ALARM, Interest::READABLE)?;
-        let mut context = Context::new(plan, shared, thread, poll.registry().try_clone()?)?;
+        let mut context = Context::new(plan, shared, thread, poll.registry().try_clone()?);
         let (mut producers, mut consumers) = (Vec::new(), Vec::new());
         let count = plan.identities.len();
         let total = plan.workload.record_limit().unwrap_or(1 << 60);
-        for turn in (thread..count + plan.consumers()).step_by(threads) {
+        for turn in (thread..plan.clients).step_by(threads) {
             let client = producers.len() + consumers.len();
             if turn < count {
                 producers.push(Producer::connect(client, turn, &mut context)?);
@@ -110,19 +125,68 @@ impl<'a> Worker<'a> {
             sweep_ns: 0,
             has_sent: false,
             is_draining: plan.backlog_ends.is_some(),
+            read: (0, 0),
             waited_ns: 0,
             warm_cpu: Duration::ZERO,
         })
     }
 
-    pub fn run(mut self, cpu: usize, epoch: Instant) {
-        self.context.epoch = epoch;
+    pub fn run(mut self, cpu: usize) {
         let result = crate::io::cpu::pin(cpu).map_err(Into::into).and_then(|()| {
-            std::thread::sleep(epoch.saturating_duration_since(Instant::now()));
+            self.context.epoch = self.await_start()?;
+            std::thread::sleep(self.context.epoch.saturating_duration_since(Instant::now()));
             self.serve()
         });
-        let summary = result.map(|()| Box::new(self.summary()));
-        self.report(Report::Ended(summary));
+        let report = match result {
+            Ok(()) => Report::Ended(Box::new(self.summary())),
+            Err(error) => Report::Failed(format!("{error:#}")),
+        };
+        self.report(report);
+        // A member that left before the others had finished would make them rebalance.
+        while self.context.plan.workload.groups && self.context.shared.end.check().is_ok() {
+            if self.keep_memberships().is_err() {
+                break;
+            }
+        }
+        self.consumers.iter_mut().for_each(|consumer| consumer.leave(&mut self.context));
+    }
+
+    fn await_start(&mut self) -> anyhow::Result<Instant> {
+        let mut is_ready = false;
+        loop {
+            if !is_ready && self.consumers.iter().all(Consumer::is_ready) {
+                is_ready = true;
+                self.report(Report::Ready);
+            }
+            self.context.shared.end.check()?;
+            if let Some(epoch) = self.context.shared.epoch.get() {
+                return Ok(*epoch);
+            }
+            self.keep_memberships()?;
+        }
+    }
+
+    /// Waits a moment, in which only the coordinators are talked to.
+    fn keep_memberships(&mut self) -> anyhow::Result<()> {
+        let mut events = Events::with_capacity(1024);
+        match self.poll.poll(&mut events, Some(PAUSE)) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            polled => polled?,
+        }
+        events.iter().filter(|event| event.token() != ALARM).for_each(|event| _ = self.note(event));
+        let context = &mut self.context;
+        self.consumers.iter_mut().try_for_each(|it| it.keep_membership(context).map(drop))
+    }
+
+    /// Tells a link of its event, and gives its client.
+    fn note(&mut self, event: &Event) -> usize {
+        let (client, node) = (event.token().0 >> NODE_BITS, event.token().0 % (1 << NODE_BITS));
+        let link = match client.checked_sub(self.producers.len()) {
+            None => self.producers[client].link(node),
+            Some(consumer) => self.consumers[consumer].link(node),
+        };
+        link.into_iter().for_each(|link| link.note(event));
+        client
     }
 
     fn report(&self, report: Report) {
@@ -154,13 +218,7 @@ impl<'a> Worker<'a> {
             }
             self.wait(&mut events)?;
             for event in events.iter().filter(|event| event.token() != ALARM) {
-                let (client, node) =
-                    (event.token().0 >> NODE_BITS, event.token().0 % (1 << NODE_BITS));
-                let link = match client.checked_sub(self.producers.len()) {
-                    None => self.producers[client].link(node),
-                    Some(consumer) => self.consumers[consumer].link(node),
-                };
-                link.into_iter().for_each(|link| link.note(event));
+                let client = self.note(event);
                 self.advance(client)?;
             }
         }
@@ -207,6 +265,8 @@ impl<'a> Worker<'a> {
 
     fn close_seconds(&mut self) {
         while self.context.now_ns >= self.second_end_ns() {
+            self.report_reading();
+            self.read = (0, 0);
             let tally = std::mem::take(&mut self.context.tally);
             self.report(Report::Second(self.second, Box::new(tally)));
             self.second += 1;
@@ -216,7 +276,16 @@ impl<'a> Worker<'a> {
         }
     }
 
+    fn report_reading(&mut self) {
+        let now = (self.context.tally.records_consumed, self.context.tally.bytes_consumed);
+        if now != self.read && !self.context.plan.workload.mode.produces() {
+            let before = std::mem::replace(&mut self.read, now);
+            self.report(Report::Read(now.0 - before.0, now.1 - before.1));
+        }
+    }
+
     fn tick(&mut self) -> anyhow::Result<()> {
+        self.report_reading();
         let context = &mut self.context;
         let (now_ns, shared) = (context.now_ns, context.shared);
         self.tick_ns = now_ns + TICK_NS;
@@ -253,7 +322,8 @@ impl<'a> Worker<'a> {
             Some(_) => !self.consumers.iter().any(Consumer::is_behind),
             None => !self.context.plan.workload.mode.produces(),
         };
-        (self.has_sent && has_read) || shared.end.check().is_err()
+        let has_committed = || self.consumers.iter().all(Consumer::has_committed);
+        (self.has_sent && has_read && has_committed()) || shared.end.check().is_err()
     }
 
     fn summary(&mut self) -> Summary {
