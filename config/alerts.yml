@@ -50,6 +50,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has found damaged data. Its log names the files."
+      - alert: CorelogUploadsBehind
+        expr: max by (job, instance) (corelog_remote_upload_lag_seconds) > 300
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot keep up with uploads to the object store, so its drives fill. `corelog doctor` gives the cause."
+      - alert: CorelogObjectStoreErrors
+        expr: sum by (job, instance) (increase(corelog_remote_errors_total[5m])) > 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls from {{ $labels.instance }} to the object store keep failing. Its log says why."
       - alert: CorelogGroupNearRetention
         expr: corelog_group_retention_margin_seconds < 3600 and corelog_group_lag_records > 0
         for: 5m

@@ -20,6 +20,7 @@ import replication
 import report
 import scaling
 import throughput
+import tiers
 from brokers import CACHE, ROOT, HarnessError, build_corelog
 from rig import Rig, expand_cpus
 
@@ -52,7 +53,13 @@ SCENARIOS = {
     "cores": throughput.cores,
 }
 # These run only when they are named.
-OPTIONAL = {"nats": jetstream.durable_peer, "rebalance": rebalance.grow_and_shrink}
+OPTIONAL = {
+    "nats": jetstream.durable_peer,
+    "rebalance": rebalance.grow_and_shrink,
+    "tiered-produce": tiers.produce,
+    "tiered-catch-up": tiers.catch_up,
+    "tiered-replica": tiers.add_replica,
+}
 KNOWN = SCENARIOS | OPTIONAL
 QUICK = ("large", "small", "partitions", "steady")
 SAMPLES = CACHE / "perf-samples.json"

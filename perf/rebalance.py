@@ -1,4 +1,4 @@
-"""A cluster grows from three nodes to five and shrinks again, under a load that checks every record.
+"""A cluster grows from three nodes to five and shrinks again, while a load checks every record.
 
 It has default settings, and gets no command but the starts of two nodes and their drains.
 """

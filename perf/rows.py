@@ -78,6 +78,18 @@ def versus_nats(workload: str, measure: str, name: str) -> Row:
     return Row(workload, measure, f"{name}.corelog", f"{name}.NATS", "NATS", is_optional=True)
 
 
+def tiered(
+    workload: str,
+    measure: str,
+    name: str,
+    against: str,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> Row:
+    ours, theirs = f"{name}.corelog", f"{name}.{against}"
+    return Row(workload, measure, ours, theirs, against, at_least, at_most, is_optional=True)
+
+
 LARGE = "1 KiB records, 64 KiB batches, 12 partitions"
 TAILING = "The same with a tailing consumer"
 TMPFS = "12 partitions on tmpfs, produce alone"
@@ -200,6 +212,11 @@ ROWS = [
         "limit",
         at_most=1,
     ),
+    tiered("Produce while uploading", "MB/s", "tiered.mb_per_s", "untiered", 0.9),
+    tiered("The same at a fixed rate", "ack p99, ms", "tiered.p99_ms", "untiered", at_most=1.5),
+    tiered("Catch-up from the object store", "MB/s", "remote-read.mb_per_s", "download", 0.8),
+    tiered("The same with 50 ms a call", "MB/s", "remote-read-slow.mb_per_s", "download", 0.5),
+    tiered("Adding a replica of a tiered partition", "s", "add-replica.seconds", "tenth"),
     Row(ENGINE, "MB/s", "engine.mb_per_s.2", "engine.mb_per_s.1", "one core", at_least=1.8),
     Row(CALL, "&micro;s, one after another", "engine.lone_call_us.2", 15, "limit", at_most=1),
     Row(CALL, "&micro;s, when both sleep", "engine.idle_call_us.2", 15, "limit", at_most=1),

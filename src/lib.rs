@@ -45,6 +45,10 @@ pub mod record;
 #[cfg(not(feature = "unstable-internals"))]
 mod record;
 #[cfg(feature = "unstable-internals")]
+pub mod remote;
+#[cfg(not(feature = "unstable-internals"))]
+mod remote;
+#[cfg(feature = "unstable-internals")]
 pub mod security;
 #[cfg(not(feature = "unstable-internals"))]
 mod security;

@@ -7,7 +7,8 @@ use anyhow::{anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::offline;
+use super::remote_store::StoreFlags;
+use super::{inspect_remote, offline};
 use crate::quorum::log::MetadataLog;
 use crate::record::{self, Records};
 use crate::storage;
@@ -22,7 +23,7 @@ const VALUE: [&str; 2] = ["value", "value_base64"];
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("task").args(["list", "batches", "records", "repair"]))]
 pub struct Arguments {
-    /// The data directories of one broker. Nothing in them is changed without --repair
+    /// The data directories of one broker, or an object store's URL. Nothing in them is changed without --repair
     #[arg(value_name = "DIR", required = true)]
     directories: Vec<PathBuf>,
     /// Also show each partition's offsets and size
@@ -40,9 +41,14 @@ pub struct Arguments {
     /// Print JSON: a line for each batch or record, or else one report
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    store: StoreFlags,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    if let Some(url) = arguments.directories[0].to_str().filter(|it| it.contains("://")) {
+        return arguments.inspect_store(url);
+    }
     offline::run(
         &arguments.directories.clone(),
         arguments.repair,
@@ -64,6 +70,33 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
 }
 
 impl Arguments {
+    fn inspect_store(&self, url: &str) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.directories.len() == 1 && !self.repair,
+            "an object store is named alone, and cannot be repaired"
+        );
+        let (store, survey) = self.store.survey(url)?;
+        let Some(name) = self.batches.as_ref().or(self.records.as_ref()) else {
+            return inspect_remote::report(&*store, &survey, self.list, self.json);
+        };
+        let mut out = BufWriter::new(io::stdout());
+        let dumped =
+            inspect_remote::dump(&*store, &survey, name, &mut |dumped| match self.records {
+                Some(_) => print_records(&mut out, &dumped, self.json),
+                None => print_batch(&mut out, &dumped, self.json),
+            });
+        match dumped.and_then(|()| Ok(out.flush()?)) {
+            Err(error)
+                if error
+                    .downcast_ref()
+                    .is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) =>
+            {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
     fn conclude(
         &self,
         out: &mut impl Write,

@@ -17,6 +17,7 @@ mod engine;
 mod group;
 mod import;
 mod inspect;
+mod inspect_remote;
 mod json_record;
 mod lines;
 mod network;
@@ -26,6 +27,8 @@ mod plan;
 mod position;
 mod produce;
 mod progress;
+mod remote_store;
+mod restore;
 mod serve;
 mod table;
 mod top;
@@ -74,9 +77,11 @@ enum Command {
     Drive(drive::Arguments),
     /// Bring over the topics, offsets, settings and users of a stopped Kafka broker
     Import(import::Arguments),
+    /// Bring a lost cluster's tiered topics from the object store into a new cluster
+    Restore(restore::Arguments),
     /// Print a shell's completion script
     Completions(completions::Arguments),
-    /// Verify, dump or repair data directories that no broker is using
+    /// Verify, dump or repair data directories that no broker is using, or read an object store
     Inspect(inspect::Arguments),
     /// Measure the storage engine without the network, and calls between cores
     #[command(hide = true)]
@@ -101,6 +106,7 @@ pub fn main() -> ExitCode {
         Command::Acl(arguments) => acl::run(arguments),
         Command::Drive(arguments) => drive::run(arguments),
         Command::Import(arguments) => import::run(arguments),
+        Command::Restore(arguments) => restore::run(arguments),
         Command::Completions(arguments) => completions::run::<Arguments>(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Engine(arguments) => engine::run(arguments),

@@ -200,7 +200,11 @@ fn watch(signals: StopSignals, awaits_others: Arc<AtomicBool>) -> mpsc::Receiver
 fn start_logging(format: LogFormat) {
     let filter =
         EnvFilter::try_from_env("CORELOG_LOG").unwrap_or_else(|_| EnvFilter::new("corelog=info"));
-    let registry = tracing_subscriber::registry().with(loggers::changeable(filter));
+    // The HTTP client would log signed URLs and tokens.
+    let has_no_secret =
+        tracing_subscriber::filter::filter_fn(|it| !it.target().starts_with("ureq"));
+    let registry =
+        tracing_subscriber::registry().with(loggers::changeable(filter)).with(has_no_secret);
     let logger = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_ansi(format == LogFormat::Text && std::io::stderr().is_terminal())

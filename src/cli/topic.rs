@@ -175,6 +175,32 @@ struct Partition<'a> {
     in_sync_replicas: &'a [i32],
     start_offset: Option<i64>,
     end_offset: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tiers: Option<Tiers>,
+}
+
+/// Where a tiered partition's bytes are.
+#[derive(Serialize)]
+struct Tiers {
+    local_start_offset: i64,
+    local_bytes: u64,
+    remote_bytes: u64,
+    pending_bytes: u64,
+    upload_lag_ms: u64,
+    upload_error: Option<String>,
+}
+
+impl Tiers {
+    fn of(it: &crate::protocol::remote::Tiers) -> Self {
+        Self {
+            local_start_offset: it.local_start,
+            local_bytes: it.local_bytes,
+            remote_bytes: it.remote_bytes,
+            pending_bytes: it.pending_bytes,
+            upload_lag_ms: it.lag_ms,
+            upload_error: it.error.as_deref().map(str::to_owned),
+        }
+    }
 }
 
 fn describe(
@@ -188,6 +214,7 @@ fn describe(
     let led = topic.led_partitions();
     let starts = cluster.offsets().find(name, &led, Position::Start, Isolation::ReadUncommitted)?;
     let ends = cluster.offsets().find(name, &led, Position::End, Isolation::ReadUncommitted)?;
+    let tiers = cluster.offsets().tiers(name, &led)?;
     let partitions = topic.partitions.iter().map(|it| Partition {
         partition: it.partition_index,
         leader: topic.leader(it.partition_index).ok(),
@@ -195,6 +222,7 @@ fn describe(
         in_sync_replicas: &it.isr_nodes,
         start_offset: starts.get(&it.partition_index).copied(),
         end_offset: ends.get(&it.partition_index).copied(),
+        tiers: tiers.get(&it.partition_index).map(Tiers::of),
     });
     let settings = cluster.topics().settings(name)?.into_iter().filter(|it| all || it.is_override);
     let description = Description {
@@ -218,12 +246,40 @@ fn print_description(output: &mut Output, description: Description<'_>) -> Resul
         ["PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "START-OFFSET", "END-OFFSET"],
         rows,
     )?;
+    print_tiers(output, &partitions)?;
     if settings.is_empty() {
         return Ok(());
     }
     output.line("")?;
     output
         .table(["SETTING", "VALUE"], settings.into_iter().map(|(name, value)| [name, cell(value)]))
+}
+
+fn print_tiers(output: &mut Output, partitions: &[Partition<'_>]) -> Result<()> {
+    let rows = partitions.iter().filter_map(|Partition { partition, tiers, .. }| {
+        let it = tiers.as_ref()?;
+        let [local, remote, pending] = [it.local_bytes, it.remote_bytes, it.pending_bytes]
+            .map(|it| bytesize::ByteSize(it).to_string());
+        let (start, lag) =
+            (it.local_start_offset.to_string(), format!("{}s", it.upload_lag_ms / 1000));
+        Some([
+            partition.to_string(),
+            start,
+            local,
+            remote,
+            pending,
+            lag,
+            cell(it.upload_error.as_ref()),
+        ])
+    });
+    if rows.clone().next().is_none() {
+        return Ok(());
+    }
+    output.line("")?;
+    output.table(
+        ["PARTITION", "LOCAL-START", "LOCAL", "REMOTE", "PENDING", "UPLOAD-LAG", "ERROR"],
+        rows,
+    )
 }
 
 fn alter(cluster: &mut Cluster, output: &mut Output, json: bool, alter: Alter) -> Result<()> {

@@ -115,6 +115,11 @@ impl Cluster {
         (self.timeout.as_millis() * 9 / 10).try_into().unwrap_or(i32::MAX)
     }
 
+    /// The cluster's id, if its brokers tell it.
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref()
+    }
+
     /// The advertised address of each broker, by node id, as of the last metadata.
     pub fn brokers(&self) -> &BTreeMap<i32, Address> {
         &self.brokers

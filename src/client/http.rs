@@ -15,6 +15,7 @@ use crate::io::tls::Profile;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(45);
+const IDLE_CONNECTIONS_MAX: usize = 64;
 const REPLY_MAX_BYTES: u64 = 16 << 20;
 
 const PROVIDER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,6 +24,8 @@ const PROVIDER_REPLY_MAX_BYTES: u64 = 1 << 20;
 /// It asks only the address that it is given: no proxy, and no redirect's target.
 fn agent(tls: Option<&Profile>, timeout: Duration) -> io::Result<Agent> {
     let config = Agent::config_builder()
+        .max_idle_connections(IDLE_CONNECTIONS_MAX)
+        .max_idle_connections_per_host(IDLE_CONNECTIONS_MAX)
         .proxy(None)
         .max_redirects(0)
         .http_status_as_error(false)
@@ -76,11 +79,13 @@ pub fn fetch_token(
         .ok_or(io::Error::other("its reply has no access_token"))
 }
 
+/// For the host of an https or http URL. It trusts the system's authorities.
+pub fn agent_for(url: &str, timeout: Duration) -> io::Result<Agent> {
+    agent(url.to_lowercase().starts_with("https:").then(Profile::default).as_ref(), timeout)
+}
+
 fn provider_agent(url: &str) -> io::Result<Agent> {
-    agent(
-        url.to_lowercase().starts_with("https:").then(Profile::default).as_ref(),
-        PROVIDER_TIMEOUT,
-    )
+    agent_for(url, PROVIDER_TIMEOUT)
 }
 
 fn provider_reply(reply: Result<Response<ureq::Body>, ureq::Error>) -> io::Result<String> {

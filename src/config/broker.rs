@@ -166,6 +166,22 @@ settings! {
     "broker.rack" => rack: Option<String> = "off", Kind::Optional(&Kind::Name);
     /// Whether a consumer with client.rack reads from an in-sync replica in its rack, or always from the leader.
     "replica.selector.class" => replica_selector: &'static str = "org.apache.kafka.common.replica.RackAwareReplicaSelector", Kind::OneOf(&[RACK_AWARE, "org.apache.kafka.common.replica.LeaderSelector"]);
+    /// The object store for tiered topics, the same on every node: s3://BUCKET/PREFIX or file:///PATH.
+    "remote.storage.url" => remote_url: String = "", Kind::Text;
+    /// The address of a store other than AWS, such as https://minio:9000.
+    "remote.storage.endpoint" => remote_endpoint: String = "", Kind::Text;
+    /// The bucket's region; by default that of AWS_REGION, or else us-east-1.
+    "remote.storage.region" => remote_region: String = "", Kind::Text;
+    /// With the next, the keys for the store. Without them, the file's or else the environment's are used.
+    "remote.storage.access.key.id" => remote_key_id: Secret = "", Kind::Secret;
+    /// The secret of that key.
+    "remote.storage.secret.access.key" => remote_secret_key: Secret = "", Kind::Secret;
+    /// A credentials file in AWS's form. It is read again every few minutes.
+    "remote.storage.credentials.file" => remote_credentials_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
+    /// How long one call to the store may take.
+    "remote.storage.timeout.ms" => remote_timeout: Duration = "1min", Millis(100, INT);
+    /// How often each core looks for records to upload or to expire from the store.
+    "remote.storage.interval.ms" => remote_interval: Duration = "1s", Millis(10, INT);
     /// Whether replicas and leaders move unasked between nodes, drives and cores. With false, `corelog cluster rebalance` still works.
     "balance.enable" => balance_enable: bool = "true", Flag;
     /// Whether no such move may begin at all. `corelog cluster rebalance --pause` sets it.

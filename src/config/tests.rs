@@ -175,7 +175,7 @@ fn what_corelog_lacks_is_refused_by_name() {
     assert_refused("principal.builder.class", "com.example.Builder", "mapping.rules");
     assert_refused("num.io.thread", "2", "the nearest is num.io.threads");
     assert_refused("retention.ms", "1\u{a0}000", "no-break space");
-    assert_refused("remote.storage.enable", "true", "supports only false");
+    assert_refused("errors.deadletterqueue.group.enable", "true", "supports only false");
     assert_refused("NUM_PARTITIONS", "2", "the nearest is num.partitions");
     assert_eq!(with(&[("log.cleaner.threads", "2")]), Settings::default());
 }
@@ -261,6 +261,7 @@ fn every_described_value_fits_its_type_and_can_be_set_again() {
         ("peer.ssl.key.file", "f"),
         ("peer.ssl.ca.file", "g"),
         ("join.token.file", "h"),
+        ("remote.storage.credentials.file", "k"),
         ("default.replication.factor", "1"),
         ("min.insync.replicas", "1"),
     ]);

@@ -40,6 +40,12 @@ pub struct TopicConfig {
     pub cleanup_compact: bool,
     pub retention_ms: i64,
     pub retention_bytes: i64,
+    pub remote_storage: bool,
+    /// -2 follows the whole retention.
+    pub local_retention_ms: i64,
+    pub local_retention_bytes: i64,
+    pub remote_copy_disabled: bool,
+    pub remote_delete_on_disable: bool,
     pub delete_retention_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
     pub min_compaction_lag_ms: i64,
@@ -80,6 +86,11 @@ impl TopicConfig {
             cleanup_compact: false,
             retention_ms: 0,
             retention_bytes: 0,
+            remote_storage: false,
+            local_retention_ms: 0,
+            local_retention_bytes: 0,
+            remote_copy_disabled: false,
+            remote_delete_on_disable: false,
             delete_retention_ms: 0,
             min_cleanable_dirty_ratio: 0.0,
             min_compaction_lag_ms: 0,
@@ -119,7 +130,27 @@ impl TopicConfig {
                 "min.compaction.lag.ms ({min}) is above max.compaction.lag.ms ({max}): lower it"
             )));
         }
-        Ok(())
+        if !self.remote_storage {
+            return Ok(());
+        }
+        if self.cleanup_compact {
+            let message =
+                "a compacted topic cannot have remote.storage.enable: set cleanup.policy=delete";
+            return Err(ConfigError(message.to_owned()));
+        }
+        let limits = [
+            ("ms", self.local_retention_ms, self.retention_ms),
+            ("bytes", self.local_retention_bytes, self.retention_bytes),
+        ];
+        match limits
+            .into_iter()
+            .find(|&(_, local, whole)| whole >= 0 && (local == -1 || local > whole))
+        {
+            Some((unit, local, whole)) => Err(ConfigError(format!(
+                "local.retention.{unit} ({local}) keeps more than retention.{unit} ({whole}): lower it"
+            ))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -198,7 +229,14 @@ impl Overrides {
         let row = TABLE.iter().position(|setting| setting.names().any(|name| name == key))?;
         let alias = TABLE[row].aliases.iter().find(|alias| alias.0 == key);
         let kind = alias.map_or(TABLE[row].kind, |alias| alias.1);
-        Some(parse(row, key, kind, input).map(|value| {
+        let parsed = parse(row, key, kind, input).and_then(|value| match TABLE[row].name {
+            // A change of default would turn it off without the topic's own guard.
+            "remote.storage.enable" if value != DEFAULTS[row] => {
+                Err(bad_value(key, input, "it has no default: set it on each topic"))
+            }
+            _ => Ok(value),
+        });
+        Some(parsed.map(|value| {
             // Kafka's tools print each value that is not a default, so one restated is dropped.
             if value == DEFAULTS[row] {
                 self.by_row.remove(&row);

@@ -62,6 +62,13 @@ macro_rules! number {
     };
 }
 
+/// The same for a flag.
+macro_rules! flag {
+    ($field:ident) => {
+        Effect::Honoured(|config, value| config.$field = *value == Value::Flag(true))
+    };
+}
+
 const DURABILITY: Effect = Effect::Honoured(|config, value| {
     let relaxed = *value == Value::Word("relaxed");
     config.durability = if relaxed { Durability::Relaxed } else { Durability::Fsync };
@@ -194,21 +201,21 @@ pub(super) static TABLE: &[TopicSetting] = table! {
     /// The followers whose copying counts against their node's follower.replication.throttled.rate.
     "follower.replication.throttled.replicas", Replicas, "",
         Effect::Honoured(|config, value| config.throttled_followers = ThrottledReplicas::new(value));
-    /// It applies only with remote storage.
-    "local.retention.bytes" | "log.local.retention.bytes", Size(-2, LONG), "-2", Effect::Inert;
-    /// It applies only with remote storage.
-    "local.retention.ms" | "log.local.retention.ms", Millis(-2, LONG), "-2", Effect::Inert;
-    /// It applies only with remote storage.
+    /// Whether records are also kept in the broker's remote.storage.url, and retention covers both tiers.
+    "remote.storage.enable", Flag, "false", flag!(remote_storage);
+    /// With remote storage, the bytes of a partition that stay on the drives; -2 for retention.bytes.
+    "local.retention.bytes" | "log.local.retention.bytes", Size(-2, LONG), "-2", number!(local_retention_bytes);
+    /// With remote storage, how long records stay on the drives; -2 for retention.ms.
+    "local.retention.ms" | "log.local.retention.ms", Millis(-2, LONG), "-2", number!(local_retention_ms);
+    /// Whether uploads have stopped. What is remote is still served.
+    "remote.log.copy.disable", Flag, "false", flag!(remote_copy_disabled);
+    /// Whether remote.storage.enable may be turned off, which deletes every remote record.
+    "remote.log.delete.on.disable", Flag, "false", flag!(remote_delete_on_disable);
+    /// Records are uploaded as soon as they fill an object or their segment is closed.
     "remote.copy.lag.bytes" | "log.remote.copy.lag.bytes", Size(-1, LONG), "-1", Effect::Inert;
-    /// It applies only with remote storage.
+    /// Records are uploaded as soon as they fill an object or their segment is closed.
     "remote.copy.lag.ms" | "log.remote.copy.lag.ms", Millis(-1, LONG), "0", Effect::Inert;
-    /// It applies only with remote storage.
-    "remote.log.copy.disable", Flag, "false", Effect::Inert;
-    /// It applies only with remote storage.
-    "remote.log.delete.on.disable", Flag, "false", Effect::Inert;
 
-    /// There is no remote storage.
-    "remote.storage.enable", Flag, "false", Effect::Fixed;
     /// There are no share groups.
     "errors.deadletterqueue.group.enable", Flag, "false", Effect::Fixed;
     /// The limit is on a batch, not a record: set the broker's message.max.decompressed.bytes.

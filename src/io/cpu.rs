@@ -59,6 +59,20 @@ pub fn pin(cpu: usize) -> io::Result<()> {
     Ok(())
 }
 
+/// Lets a thread that a core has started run on any CPU of the process, and lose to the cores there.
+/// If the kernel refuses either, the thread only stays as it is.
+pub fn give_way() {
+    // SAFETY: all zeros is an empty set, and both calls are given its true size. The last call takes
+    // no pointer.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        if libc::sched_getaffinity(libc::getpid(), size_of_val(&set), &mut set) == 0 {
+            libc::sched_setaffinity(0, size_of_val(&set), &set);
+        }
+        libc::setpriority(libc::PRIO_PROCESS, libc::gettid() as _, 10);
+    }
+}
+
 /// The CPU time that this thread has used.
 pub fn thread_time() -> Duration {
     time_on(libc::CLOCK_THREAD_CPUTIME_ID)

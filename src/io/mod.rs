@@ -60,6 +60,8 @@ fn check(result: isize) -> std::io::Result<usize> {
     usize::try_from(result).map_err(|_| std::io::Error::last_os_error())
 }
 
+pub use threads::BlockingThreads;
+
 /// Runs a call that may block on one of the core's blocking threads. A simulation has no
 /// threads, and makes the call itself after a seeded delay.
 pub fn blocking<T: Send + 'static>(

@@ -27,21 +27,35 @@ pub struct BlockingThreads {
     threads: RefCell<Vec<JoinHandle<()>>>,
     unfinished: RefCell<Slab<Rc<Promise<()>>>>,
     finished: Arc<Mailbox<usize>>,
+    threads_max: usize,
+    /// Whether they wait for other machines instead. Those leave the core's CPU, and no stop waits for them.
+    is_remote: bool,
 }
 
 impl BlockingThreads {
     /// Makes those of this thread's core, which must run [`BlockingThreads::deliver`].
     pub fn new() -> io::Result<Rc<Self>> {
+        let this = Self::with(THREADS_MAX, false)?;
+        CURRENT.set(Rc::downgrade(&this));
+        Ok(this)
+    }
+
+    /// Makes further ones, for calls to other machines. The core must deliver theirs too.
+    pub fn for_remote_calls(threads_max: usize) -> io::Result<Rc<Self>> {
+        Self::with(threads_max, true)
+    }
+
+    fn with(threads_max: usize, is_remote: bool) -> io::Result<Rc<Self>> {
         let (jobs, queue) = mpsc::channel();
-        let this = Rc::new(Self {
+        Ok(Rc::new(Self {
             jobs,
             queue: Arc::new(Mutex::new(queue)),
             threads: RefCell::default(),
             unfinished: RefCell::default(),
             finished: Arc::new(Mailbox::between_threads()?),
-        });
-        CURRENT.set(Rc::downgrade(&this));
-        Ok(this)
+            threads_max,
+            is_remote,
+        }))
     }
 
     pub fn current() -> Rc<Self> {
@@ -62,7 +76,7 @@ impl BlockingThreads {
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let threads = self.threads.borrow().len();
-        if threads <= self.unfinished.borrow().len().min(THREADS_MAX - 1) {
+        if threads <= self.unfinished.borrow().len().min(self.threads_max - 1) {
             // With one thread, a call is only later for want of another.
             self.start_thread().or_else(|error| (threads > 0).then_some(()).ok_or(error))?;
         }
@@ -82,8 +96,11 @@ impl BlockingThreads {
     fn start_thread(&self) -> io::Result<()> {
         let queue = self.queue.clone();
         let next = move || queue.lock().expect("nothing panics under it").recv().ok();
-        let thread =
-            std::thread::Builder::new().spawn(|| std::iter::from_fn(next).for_each(|job| job()))?;
+        let is_remote = self.is_remote;
+        let thread = std::thread::Builder::new().spawn(move || {
+            is_remote.then(super::cpu::give_way);
+            std::iter::from_fn(next).for_each(|job| job());
+        })?;
         self.threads.borrow_mut().push(thread);
         Ok(())
     }
@@ -93,6 +110,10 @@ impl BlockingThreads {
 impl Drop for BlockingThreads {
     fn drop(&mut self) {
         self.jobs = mpsc::channel().0;
-        self.threads.take().into_iter().for_each(|thread| drop(thread.join()));
+        self.threads
+            .take()
+            .into_iter()
+            .filter(|_| !self.is_remote)
+            .for_each(|thread| drop(thread.join()));
     }
 }

@@ -5,11 +5,13 @@
 //! takes a new version, which they refuse.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 pub use crate::protocol::peer::Setting;
 use crate::protocol::peer::{Advertised, OwnSettings};
+use crate::protocol::remote::RemoteLog;
 use crate::protocol::{DecodeError, Decoder, Encoder, Field, Nodes, Str, Uuid, Version, messages};
 use crate::record::LeaderEpoch;
 use crate::security::{Acl, Quota, User};
@@ -54,6 +56,8 @@ messages! {
         is_pinned: bool [0.., tag 8],
         /// Whether the reassignment under way is the balancer's.
         is_balancing: bool [0.., tag 9],
+        /// What it has in the object store, if it has ever been tiered.
+        remote: Option<Arc<RemoteLog>> [0.., tag 10],
     }
 
     /// A replica's copy to another directory of its broker, while it is under way.
@@ -102,6 +106,12 @@ messages! {
     /// The end of a topic and all its partitions.
     pub struct TopicDeleted {
         topic_id: Uuid,
+    }
+
+    /// Which deleted topics may still have objects in the store.
+    pub struct PurgesChanged {
+        added: Vec<Uuid>,
+        removed: Vec<Uuid>,
     }
 
     /// A change to a topic's own settings.
@@ -281,6 +291,8 @@ records! {
     15 => ClusterSettingsChanged(ClusterSettings),
     /// Likewise.
     16 => GroupSettingsChanged(GroupSettingsChanged),
+    /// Likewise.
+    17 => PurgesChanged(PurgesChanged),
 }
 
 /// Records one after another, each with four bytes of length first.

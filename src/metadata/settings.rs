@@ -88,6 +88,7 @@ pub fn own_settings(settings: &Settings, has_key: bool) -> OwnSettings {
         values,
         login_listeners: settings.login_listeners().into_iter().map(Into::into).collect(),
         has_key,
+        remote_url: settings.remote_url.trim_end_matches('/').into(),
         is_controller_only: settings.kraft.role == Role::Controller,
         secret_hash: settings.kraft.node_secret.as_ref().map(JoinToken::hash).unwrap_or_default(),
     }

@@ -1,5 +1,7 @@
 //! The traits of encodable values, and Kafka's primitive types.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use smallvec::SmallVec;
 
@@ -272,6 +274,30 @@ impl<T: Nullable> Field for Option<T> {
     #[cfg(feature = "unstable-internals")]
     fn random(rng: &mut fastrand::Rng, version: Version) -> Self {
         (rng.u8(..4) > 0).then(|| T::random(rng, version))
+    }
+}
+
+/// A large value that few messages have, and that copies of them share.
+impl<T: Field> Field for Arc<T> {
+    fn encode(&self, encoder: &mut Encoder, version: Version) {
+        T::encode(self, encoder, version);
+    }
+
+    fn decode(decoder: &mut Decoder<'_>, version: Version) -> Result<Self, DecodeError> {
+        T::decode(decoder, version).map(Self::new)
+    }
+}
+
+impl<T: Nullable> Nullable for Arc<T> {
+    fn encode_nullable(value: Option<&Self>, encoder: &mut Encoder, version: Version) {
+        T::encode_nullable(value.map(|it| &**it), encoder, version);
+    }
+
+    fn decode_nullable(
+        decoder: &mut Decoder<'_>,
+        version: Version,
+    ) -> Result<Option<Self>, DecodeError> {
+        Ok(T::decode_nullable(decoder, version)?.map(Self::new))
     }
 }
 

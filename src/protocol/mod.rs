@@ -14,6 +14,7 @@ mod error_code;
 mod field;
 mod frame;
 pub mod peer;
+pub mod remote;
 pub(crate) mod schema;
 mod string;
 mod uuid;

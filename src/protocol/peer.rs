@@ -102,6 +102,8 @@ messages! {
         is_controller_only: bool [0.., tag 0],
         /// The hash of the secret that gets a new node the join token, if its settings give one.
         secret_hash: Bytes [0.., tag 1],
+        /// Its `remote.storage.url`.
+        remote_url: Str [0.., tag 2],
     }
 
     /// One entry of the metadata log.
@@ -221,6 +223,9 @@ messages! {
         diverging: Option<EpochEnd> [0.., tag 0],
         /// With NOT_LEADER_OR_FOLLOWER, the leader's core that has the partition, if it is another.
         owner: i32 [0.., tag 1] = -1,
+        /// For a follower that is to start again at `start`: the producers as of there, as a checkpoint
+        /// has them.
+        producers: Bytes [0.., tag 2],
     }
 
     /// Where an epoch ends in the leader's log.
@@ -322,6 +327,9 @@ messages! {
         damaged: Vec<PartitionKey>,
         copies: Vec<Copied>,
         settings: Option<OwnSettings> [0.., tag 0],
+        remote: Vec<super::remote::RemoteChange> [0.., tag 1],
+        /// Deleted topics of which the object store has nothing left.
+        purged: Vec<Uuid> [0.., tag 2],
     }
 
     /// A directory has all of a replica, which takes no writes until the partition epoch moves on.

@@ -179,6 +179,7 @@ impl Broker {
             metrics: None,
             _drives: drives.clone(),
         };
+        let store = crate::remote::open(settings).map_err(|error| anyhow!(error))?;
         let _no_huge_pages = heap::NoHugePages::begin();
         for (index, cpu) in cpus.iter().enumerate() {
             broker.start_core(
@@ -186,6 +187,7 @@ impl Broker {
                 *cpu,
                 drives.clone(),
                 (ports.peers.take(), ports.peer_tls.clone()),
+                store.clone(),
             )?;
         }
         Ok((broker, descriptors.connections))
@@ -197,6 +199,7 @@ impl Broker {
         cpu: Cpu,
         drives: Vec<Arc<Drive>>,
         (peer_socket, peer_tls): (Option<PeerSocket>, Option<PeerTls>),
+        store: Option<Arc<dyn crate::remote::Store>>,
     ) -> anyhow::Result<()> {
         let (node, (ready, started)) = (self.node.clone(), mpsc::channel());
         let main = move |core: Rc<Core>| async move {
@@ -204,6 +207,10 @@ impl Broker {
             let shard = Shard::new(index, node, core, disks);
             if !shard.settings().voters.is_empty() {
                 shard.attach(Rc::new(Tcp::new(peer_socket, peer_tls)));
+            }
+            if let Some(store) = store {
+                let bucket = crate::remote::ThreadedBucket::start(store, &*shard.runtime)?;
+                shard.partitions().remote().client.attach(bucket);
             }
             let _ = ready.send(());
             shard.run().await;

@@ -26,6 +26,7 @@ pub fn check(config: &Config, problems: &mut Problems) -> Settings {
     if let Ok(Some(profile)) = settings.metrics_profile() {
         problems.note(Certificates::load(profile, ClientAuth::None));
     }
+    problems.note(crate::remote::open(&settings));
     check_directories(&settings, problems);
     check_import(&settings, problems);
     settings

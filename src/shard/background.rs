@@ -14,11 +14,14 @@ use crate::storage::Store;
 /// Starts this core's jobs. They run until the core ends.
 pub fn start(core: &Rc<CoreContext>, stores: &Stores) {
     for store in stores.all() {
+        let context = core.clone();
         repeat(
             core,
             &store,
             |it| it.retention_check_interval,
-            async |store| store.retention().enforce().await,
+            async move |store| {
+                store.retention().enforce_beside(&|log| context.remote_log(log)).await;
+            },
         );
         repeat(
             core,

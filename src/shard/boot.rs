@@ -17,6 +17,7 @@ use super::controller::ControllerHost;
 use super::front::Shard;
 use super::replica::ReplicaReviewer;
 use super::stores::RecoveryError;
+use super::tiering::TieringScheduler;
 use crate::io::Disk;
 use crate::protocol::Uuid;
 use crate::quorum::log::{MetadataLog, MetadataLogError};
@@ -45,6 +46,11 @@ pub async fn boot(shard: &Rc<Shard>) -> Result<(), BootError> {
     // Not before now, or retention would go by settings that have since changed.
     let start = |shard: &Rc<Shard>| {
         background::start(shard.core(), shard.stores());
+        TieringScheduler::start(
+            shard.core(),
+            shard.partitions().clone(),
+            shard.partitions().remote().clone(),
+        );
         let shard = shard.clone();
         // With a block of ids in hand, the core admits producers even while there is no controller.
         async move {

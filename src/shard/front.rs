@@ -13,6 +13,7 @@ use super::groups::GroupHost;
 use super::metadata::MetadataFollower;
 use super::partitions::PartitionHost;
 use super::producer_ids::ProducerIdManager;
+use super::remote::RemoteStorage;
 use super::replica::{FeedServer, ReplicaManager};
 use super::stats::{LagChannel, LagMeter, Requests, StatsCollector};
 use super::stores::Stores;
@@ -70,7 +71,8 @@ impl Shard {
         let (stores, controller) = (Stores::new(core()), ControllerChannel::new(core()));
         let producer_ids = ProducerIdManager::new(context.node_id(), controller.clone());
         let replicas = ReplicaManager::new(core(), stores.clone());
-        let partitions = PartitionHost::new(core(), stores.clone(), replicas.clone());
+        let remote = RemoteStorage::new(&context, controller.clone());
+        let partitions = PartitionHost::new(core(), stores.clone(), replicas.clone(), remote);
         let groups = GroupHost::new(core(), partitions.clone());
 
         let queues = Rc::new(VerificationQueues::default());
@@ -241,6 +243,7 @@ impl Shard {
             self.replicas.clone(),
             self.requests.clone(),
             self.core_mover.clone(),
+            self.partitions.remote().clone(),
         )
     }
 

@@ -13,12 +13,14 @@
 //! | `balance` | `Balancer` | measures load, moves replicas between cores, and keeps the controller's plan |
 //! | `metadata` | `MetadataFollower` | applies each image to the parts below |
 //! | `transfers` | `TransferManager` | moves replicas between drives |
+//! | `tiering` | `TieringScheduler` | uploads to the object store, and deletes from it |
 //! | `transactions` | [`TransactionHost`] | coordinators, verification and markers |
 //! | `groups` | [`GroupHost`] | group coordinators |
 //! | `coordinator` | `CoordinatorRuntime` | loads and drives either kind of coordinator |
 //! | `subscription` | [`Subscriptions`] | the owner's half of a fetch |
 //! | `partitions` | [`PartitionHost`] | leaders' logs, and the owner's half of a produce |
 //! | `replica` | `ReplicaManager` | roles, replication links and in-sync sets |
+//! | `remote` | `RemoteStorage` | calls to the object store, and reading what is there |
 //! | `producer_ids` | [`ProducerIdManager`] | blocks of producer ids |
 //! | `controller` | [`ControllerChannel`] | hosts the controller, and carries requests to it |
 //! | `stores` | [`Stores`] | a store for each drive, and their recovery |
@@ -41,10 +43,12 @@ mod groups;
 mod metadata;
 mod partitions;
 mod producer_ids;
+mod remote;
 mod replica;
 pub mod stats;
 mod stores;
 mod subscription;
+mod tiering;
 mod transactions;
 mod transfers;
 
@@ -65,6 +69,10 @@ pub use {
     groups::GroupHost,
     partitions::PartitionHost,
     producer_ids::ProducerIdManager,
+    remote::{
+        Catalog, RemoteClient, RemoteCommitter, RemoteCounters, RemoteReader, RemoteStorage,
+        UploadLags,
+    },
     stores::Stores,
     subscription::Subscriptions,
     transactions::{MarkerWriter, TransactionHost, TransactionalWriter},

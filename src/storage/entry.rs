@@ -134,6 +134,7 @@ impl Stored for Change {
             Change::Untidy => put!(10),
             Change::Adopt(state) => put!(11, state),
             Change::Refile(refiling) => put!(12, refiling),
+            Change::Resume(offset, producers) => put!(13, offset, producers),
         }
     }
 
@@ -156,6 +157,7 @@ impl Stored for Change {
             10 => Change::Untidy,
             11 => Change::Adopt(Box::new(get!())),
             12 => Change::Refile(Box::new(get!())),
+            13 => Change::Resume(get!(), Box::new(get!())),
             _ => return None,
         })
     }

@@ -40,6 +40,8 @@ pub use error::{Action, Damage, Error, Result};
 pub use format::layout::LogId;
 pub use format::manifest::Manifest;
 pub use local::LocalLog;
+#[cfg(test)]
+pub use log::Segment;
 pub use log::{LogState, Presence, URGENT, Watcher};
 pub use maintenance::{DetachedLog, Handover, Transfer, TransferPace};
 pub use read::{Found, Read, ReadLimit, Reader};

@@ -31,5 +31,6 @@ mod scale;
 mod security;
 mod start_up;
 mod support;
+mod tiering;
 mod transactions;
 mod wire;

@@ -28,7 +28,7 @@ fn create_topics_0_has_no_dry_run_message_or_throttle() {
         replication_factor: 1,
         ..Default::default()
     };
-    let request = CreateTopicsRequest { topics: vec![topic], timeout_ms: 9, validate_only: false };
+    let request = CreateTopicsRequest { topics: vec![topic], timeout_ms: 9, ..Default::default() };
     assert_layout(request, 0, "00000001 000174 00000003 0001 00000000 00000000 00000009");
 
     let error_code = ErrorCode::TOPIC_ALREADY_EXISTS;

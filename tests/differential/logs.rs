@@ -147,6 +147,7 @@ pub fn list_offsets(session: &mut Session) {
                 partition_index,
                 current_leader_epoch: any_epoch(session),
                 timestamp,
+                wants_tiers: false,
             }
         });
         ListOffsetsTopic { partitions: partitions.collect(), name }

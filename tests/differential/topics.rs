@@ -85,7 +85,10 @@ pub fn create(session: &mut Session) {
         topic
     });
     let validate_only = session.one_in(5);
-    send_creation(session, &CreateTopicsRequest { topics, validate_only, timeout_ms: TIMEOUT_MS });
+    send_creation(
+        session,
+        &CreateTopicsRequest { topics, validate_only, timeout_ms: TIMEOUT_MS, restoration: None },
+    );
 }
 
 fn any_replicas(session: &mut Session) -> Vec<i32> {

@@ -74,7 +74,12 @@ pub fn live(session: &mut Session) {
 impl Life {
     fn prepare(&mut self, session: &mut Session) {
         let topics = vec![topics::plain(self.name.clone(), 2)];
-        let creation = CreateTopicsRequest { topics, timeout_ms: TIMEOUT_MS, validate_only: false };
+        let creation = CreateTopicsRequest {
+            topics,
+            timeout_ms: TIMEOUT_MS,
+            validate_only: false,
+            restoration: None,
+        };
         self.topic_id = session.connection.call(7, &creation).topics[0].topic_id;
         session.alias(&self.topic_id.to_string());
         wait_until("the topic", || {

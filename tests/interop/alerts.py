@@ -65,9 +65,21 @@ def check(shared: Broker) -> None:
         scratch_directory() as directory,
         corelog_cluster(shared.binary, directory, settings) as cluster,
         Corelog(shared.binary, directory, settings) as broken,
+        scratch_directory() as other,
+        Corelog(
+            shared.binary, other, {**settings, "remote.storage.url": f"file://{other}/absent"}
+        ) as tiered,
     ):
-        (directory / "alerts.yml").write_text(re.sub(r"for: \w+", "for: 0s", rules))
+        at_once = re.sub(r"for: \w+", "for: 0s", rules).replace(
+            "lag_seconds) > 300", "lag_seconds) > 1"
+        )
+        (directory / "alerts.yml").write_text(at_once)
         start_broken(broken)
+        tiered.start()
+        topic = "t --set remote.storage.enable=true --set segment.ms=1"
+        ask(shared.binary, tiered.address, f"topic create {topic} --partitions 4")
+        for partition in range(4):
+            ask(shared.binary, tiered.address, f"produce t --partition {partition}", "record\n")
         cluster.start()
         command = functools.partial(ask, shared.binary, cluster.address)
         command("topic create single --partitions 3 --replication-factor 1")
@@ -75,7 +87,7 @@ def check(shared: Broker) -> None:
         command("group seek readers --topic single --to start")
         jobs = {
             "cluster": [metrics_address(it) for it in cluster.nodes],
-            "broken": [metrics_address(broken)],
+            "broken": [metrics_address(broken), metrics_address(tiered)],
         }
         with scraping(directory, jobs, directory / "alerts.yml") as server:
             check_dashboard(server)

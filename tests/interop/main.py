@@ -1,6 +1,6 @@
 """Tests corelog with stock Kafka clients and tools, which it installs into .cache.
 
-Needs Cargo, Go, OpenSSL, Prometheus, Node.js with npm, a JDK (17 or later) and Maven;
+Needs Cargo, Go, OpenSSL, Prometheus, micromamba, Node.js with npm, a JDK (17 or later) and Maven;
 and kcat, or else apt-get to fetch it.
 """
 
@@ -21,9 +21,11 @@ import importing
 import kcat
 import mirror
 import oauth
+import object_stores
 import prometheus
 import same_settings
 import security
+import tiering
 import tools
 import transactions
 from brokers import (
@@ -63,6 +65,8 @@ CORELOG_CASES = {
     "oauth": oauth.check,
     "import": importing.check,
     "mirror": mirror.check,
+    "tiering": tiering.check_cluster,
+    "tiering-errors": tiering.check_errors,
     "kafka-defaults": same_settings.check_defaults,
     "same-settings": same_settings.check_cluster,
 }
@@ -121,6 +125,8 @@ def main() -> int:
         java_classes()
         kafka_jars(mirror.POM)
         node("provider")
+        object_stores.seaweedfs_program()
+        object_stores.moto_program()
         for client in CLIENTS.values():
             client()
         return 0

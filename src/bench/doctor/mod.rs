@@ -5,6 +5,7 @@ mod drive;
 mod host;
 mod network;
 mod partitions;
+mod tiers;
 
 use std::path::PathBuf;
 

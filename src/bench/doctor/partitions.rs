@@ -24,8 +24,10 @@ pub fn examine(bootstrap: &[Address], security: &Security) -> Vec<Finding> {
         let detail = format!("no controller vouches for what the broker says of them: {error}");
         return vec![Finding::unknown("offline", &detail)];
     }
-    let health = match cluster.topics().list() {
-        Ok(topics) => Health::of(&mut cluster, &topics, true),
+    let (health, tiered) = match cluster.topics().list() {
+        Ok(topics) => {
+            (Health::of(&mut cluster, &topics, true), super::tiers::examine(&mut cluster, &topics))
+        }
         Err(error) => return vec![Finding::unknown("offline", &error.to_string())],
     };
     let lacking = Vec::from_iter(
@@ -49,14 +51,15 @@ pub fn examine(bootstrap: &[Address], security: &Security) -> Vec<Finding> {
             }
         }
     };
-    vec![
+    let findings = [
         finding("offline", Some(&health.offline), "lack a leader", |it| {
             Finding::problem(it.check, it.detail, REMEDY)
         }),
         finding("min_isr", health.under_min_isr.as_ref(), "refuse acks=all", |it| it.warn(REMEDY)),
         finding("replicas", Some(&lacking), "lack a replica", |it| it.warn(REMEDY)),
         finding("moves", health.moving.as_ref(), "are moving", |it| it),
-    ]
+    ];
+    findings.into_iter().chain(tiered).collect()
 }
 
 fn names(partitions: &[PartitionState]) -> String {

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::topics::not_yet_visible;
-use crate::client::{ClientError, Cluster, Result, Topic, check};
+use crate::client::{ClientError, Cluster, EARLIEST, Result, Topic, check};
 use crate::protocol::create_topics::{CreatableTopic, CreatableTopicConfig, CreateTopicsRequest};
 use crate::protocol::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
 use crate::protocol::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+use crate::protocol::remote::Tiers;
 use crate::protocol::{ApiKey, ErrorCode};
 
 /// Kafka's controller refuses a request that makes more than 10,000 metadata records.
@@ -62,6 +63,37 @@ impl<'a> BulkAdmin<'a> {
         Ok(found)
     }
 
+    /// Where the bytes are of each tiered partition that has a leader.
+    pub fn tiers(&mut self, topics: &[Topic]) -> Result<Vec<Tiers>> {
+        let (mut asked, mut found) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for topic in topics {
+            for (leader, led) in topic.by_leader(topic.led_partitions())? {
+                let wanted = |partition_index| ListOffsetsPartition {
+                    partition_index,
+                    timestamp: EARLIEST,
+                    wants_tiers: true,
+                    ..Default::default()
+                };
+                let partitions = led.into_iter().map(wanted).collect();
+                asked
+                    .entry(leader)
+                    .or_default()
+                    .push(ListOffsetsTopic { name: topic.name.clone(), partitions });
+            }
+        }
+        for (leader, topics) in asked {
+            let request = ListOffsetsRequest { replica_id: -1, topics, ..Default::default() };
+            let answers = self
+                .cluster
+                .call(leader, &request)?
+                .topics
+                .into_iter()
+                .flat_map(|it| it.partitions);
+            found.extend(answers.filter_map(|it| it.tiers));
+        }
+        Ok(found)
+    }
+
     /// `made` gains each topic that may have been created, also if this fails.
     pub fn create(
         &mut self,
@@ -103,7 +135,7 @@ impl<'a> BulkAdmin<'a> {
         };
         let (topics, timeout_ms) =
             (names.iter().map(topic).collect(), self.cluster.broker_timeout_ms());
-        let request = CreateTopicsRequest { topics, timeout_ms, validate_only: false };
+        let request = CreateTopicsRequest { topics, timeout_ms, ..Default::default() };
         let mut tries = 0;
         self.cluster.retry(|cluster| {
             tries += 1;

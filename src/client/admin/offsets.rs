@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::client::{ClientError, Cluster, Result, check};
 use crate::protocol::ApiKey;
-use crate::protocol::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
+use crate::protocol::list_offsets::{
+    ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsTopic,
+};
+use crate::protocol::remote::Tiers;
 
 pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
@@ -72,6 +75,16 @@ impl<'a> OffsetAdmin<'a> {
         }
     }
 
+    /// Where the bytes of each partition are. It is empty unless the topic is a tiered one of corelog's.
+    pub fn tiers(&mut self, topic: &str, partitions: &[i32]) -> Result<BTreeMap<i32, Tiers>> {
+        let asked =
+            ListOffsetsPartition { timestamp: EARLIEST, wants_tiers: true, ..Default::default() };
+        let answers = self.cluster.retry(|cluster| {
+            OffsetAdmin::new(cluster).ask(topic, partitions, &asked, Isolation::ReadUncommitted)
+        })?;
+        Ok(answers.into_iter().filter_map(|(index, answer)| Some((index, answer.tiers?))).collect())
+    }
+
     fn list_offsets(
         &mut self,
         topic: &str,
@@ -79,15 +92,29 @@ impl<'a> OffsetAdmin<'a> {
         timestamp: i64,
         isolation: Isolation,
     ) -> Result<Offsets> {
-        let mut found = Offsets::new();
+        let answers = self.ask(
+            topic,
+            partitions,
+            &ListOffsetsPartition { timestamp, ..Default::default() },
+            isolation,
+        )?;
+        Ok(answers.into_iter().map(|(index, answer)| (index, answer.offset)).collect())
+    }
+
+    fn ask(
+        &mut self,
+        topic: &str,
+        partitions: &[i32],
+        asked: &ListOffsetsPartition,
+        isolation: Isolation,
+    ) -> Result<BTreeMap<i32, ListOffsetsPartitionResponse>> {
+        let mut found = BTreeMap::new();
         for (leader, led) in
             self.cluster.cached_topic(topic)?.by_leader(partitions.iter().copied())?
         {
-            let wanted = led.into_iter().map(|partition_index| ListOffsetsPartition {
-                partition_index,
-                timestamp,
-                ..Default::default()
-            });
+            let wanted = led
+                .into_iter()
+                .map(|partition_index| ListOffsetsPartition { partition_index, ..asked.clone() });
             let request = ListOffsetsRequest {
                 replica_id: -1,
                 isolation_level: isolation as i8,
@@ -98,10 +125,10 @@ impl<'a> OffsetAdmin<'a> {
                 self.cluster.call(leader, &request)?.topics.iter().flat_map(|it| &it.partitions)
             {
                 check(answer.error_code, None)?;
-                found.insert(answer.partition_index, answer.offset);
+                found.insert(answer.partition_index, answer.clone());
             }
         }
-        let asked = partitions.iter().map(|&index| Some((index, *found.get(&index)?)));
+        let asked = partitions.iter().map(|&index| Some((index, found.get(&index)?.clone())));
         asked.collect::<Option<_>>().ok_or(ClientError::Incomplete(ApiKey::ListOffsets))
     }
 }

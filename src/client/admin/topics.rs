@@ -73,6 +73,17 @@ impl<'a> TopicAdmin<'a> {
         replication_factor: Option<i16>,
         settings: &[(String, String)],
     ) -> Result<Arc<Topic>> {
+        self.create_from(name, (partitions, replication_factor), settings, None)
+    }
+
+    /// The same for a topic whose records may be in the cluster's object store already.
+    pub fn create_from(
+        &mut self,
+        name: &str,
+        (partitions, replication_factor): (Option<i32>, Option<i16>),
+        settings: &[(String, String)],
+        restoration: Option<crate::protocol::remote::Restoration>,
+    ) -> Result<Arc<Topic>> {
         let configs = settings.iter().map(|(name, value)| CreatableTopicConfig {
             name: name.as_str().into(),
             value: Some(value.as_str().into()),
@@ -85,7 +96,7 @@ impl<'a> TopicAdmin<'a> {
             configs: configs.collect(),
         }];
         let timeout_ms = self.cluster.broker_timeout_ms();
-        let request = CreateTopicsRequest { topics, timeout_ms, validate_only: false };
+        let request = CreateTopicsRequest { topics, timeout_ms, validate_only: false, restoration };
         self.cluster.retry(|cluster| {
             let result = cluster.call_controller(&request)?.topics.pop();
             let result = result.ok_or(ClientError::Incomplete(ApiKey::CreateTopics))?;

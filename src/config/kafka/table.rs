@@ -143,7 +143,7 @@ pub static TABLE: &[Row] = &[
     Row {
         names: "remote.log.storage.system.enable elasticstream.enable",
         treatment: RefusedUnless(&["false"]),
-        why: "corelog has no remote storage, and could not serve what is there: copy such topics with MirrorMaker, and remove it.",
+        why: "corelog cannot serve what Kafka has put in remote storage: copy such topics with MirrorMaker, and set remote.storage.url instead.",
     },
     Row {
         names: "cordoned.log.dirs",
@@ -244,7 +244,7 @@ pub static TABLE: &[Row] = &[
             remote.log.storage.manager.class.name remote.log.storage.manager.class.path
             remote.log.storage.manager.impl.prefix remote.log.metadata.* rlmm.config.* rsm.config.*",
         treatment: WithoutEffect,
-        why: "There is no remote storage.",
+        why: "Tiered storage has no plug-ins or thread pools to set up: see remote.storage.url.",
     },
     Row {
         names: "delegation.token.expiry.check.interval.ms delegation.token.expiry.time.ms

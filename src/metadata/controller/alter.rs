@@ -158,14 +158,14 @@ fn alter(image: &Image, alteration: &Alteration<'_>) -> Result<Vec<Record>, ApiE
         return Err(invalid_request(format!("{} has no value", quote(edit.name))));
     }
     match alteration.resource_type {
-        TOPIC => alter_topic(image, alteration).map(Vec::from_iter),
+        TOPIC => alter_topic(image, alteration),
         BROKER => alter_brokers(image, alteration),
         GROUP => alter_group(image, alteration).map(Vec::from_iter),
         other => Err(unknown_resource_type(other)),
     }
 }
 
-fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {
+fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Vec<Record>, ApiError> {
     let name = alteration.name;
     // As in Kafka, a bad name is reported before a bad value, but after a bad edit of a list.
     let edits_list = |edit: &ConfigEdit<'_>| matches!(edit.operation, APPEND | SUBTRACT);
@@ -181,7 +181,8 @@ fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Reco
         return Err(invalid_request("name a topic: the defaults are settings of the broker"));
     }
     check_topic_name(name)?;
-    TopicConfig::resolve(image.defaults(), &overrides).check().map_err(invalid_config)?;
+    let config = TopicConfig::resolve(image.defaults(), &overrides);
+    config.check().map_err(invalid_config)?;
     let topic = topic.ok_or_else(|| unknown_topic(name))?;
     check_understood(image, &overrides)?;
     for (key, value) in INTERNAL_SETTINGS {
@@ -190,9 +191,13 @@ fn alter_topic(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Reco
             return Err(ApiError::new(ErrorCode::INVALID_CONFIG, message));
         }
     }
+    let emptied = super::remote::reconfigure(image, Some(topic), &config)?;
     let changed =
         TopicSettingsChanged { topic_id: topic.id, settings: stored_settings(&overrides) };
-    Ok((overrides != topic.overrides).then_some(Record::TopicSettingsChanged(changed)))
+    Ok(emptied
+        .into_iter()
+        .chain((overrides != topic.overrides).then_some(Record::TopicSettingsChanged(changed)))
+        .collect())
 }
 
 fn alter_group(image: &Image, alteration: &Alteration<'_>) -> Result<Option<Record>, ApiError> {

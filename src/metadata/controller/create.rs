@@ -16,6 +16,7 @@ use crate::protocol::create_topics::{
     CreateTopicsResponse,
 };
 use crate::protocol::peer::{AutoCreateRequest, ImportRequest, ImportedTopic, Refusal, Refusals};
+use crate::protocol::remote::Restoration;
 use crate::protocol::{ApiError, ErrorCode, Str};
 
 /// What an internal topic always overrides, so that no default of the broker can lose its records.
@@ -32,9 +33,10 @@ pub fn create_topics(
 ) -> (Vec<Record>, CreateTopicsResponse) {
     let mut draft = Draft::new(image);
     let topics = distinct(&request.topics, |topic| &topic.name).map(|(topic, unique)| {
-        let outcome = check_request_size(request.topics.len())
-            .and(unique)
-            .and_then(|()| create(&mut draft, context, topic));
+        let outcome = check_request_size(request.topics.len()).and(unique).and_then(|()| {
+            let restoration = request.restoration.as_ref().filter(|it| it.name == topic.name);
+            create(&mut draft, context, topic, restoration)
+        });
         let (error_code, error_message) = code_and_message(&outcome);
         let rest = match outcome.ok().and_then(|()| draft.image.topic(&topic.name)) {
             Some(created) => describe_created(image, created),
@@ -72,7 +74,7 @@ pub fn auto_create_topics(
                 replication_factor: UNSET,
                 ..CreatableTopic::default()
             };
-            create(&mut draft, context, &topic)
+            create(&mut draft, context, &topic, None)
         };
         refused.extend(outcome.err().map(|error| refusal(name, error)));
     }
@@ -101,7 +103,9 @@ pub fn import_topics(
                 Err(ApiError::new(ErrorCode::TOPIC_ALREADY_EXISTS, message))
             }
             Some(_) => Ok(()),
-            None => create(&mut draft, &Context { new_id: &|| *id, ..*context }, topic).map(drop),
+            None => {
+                create(&mut draft, &Context { new_id: &|| *id, ..*context }, topic, None).map(drop)
+            }
         };
         refused.extend(outcome.err().map(|error| refusal(&topic.name, error)));
     }
@@ -173,6 +177,7 @@ fn create(
     draft: &mut Draft,
     context: &Context<'_>,
     topic: &CreatableTopic,
+    restoration: Option<&Restoration>,
 ) -> Result<(), ApiError> {
     let image = &draft.image;
     check_new_name(image, &topic.name)?;
@@ -183,10 +188,14 @@ fn create(
         assigned_layout(image, topic)?
     };
     check_room(image, context, layout.len())?;
-    let min_isr = TopicConfig::resolve(image.defaults(), &overrides).min_insync_replicas;
-    let partitions = place(image, context, (&topic.name, &[]), min_isr, layout)?;
+    let config = TopicConfig::resolve(image.defaults(), &overrides);
+    super::remote::reconfigure(image, None, &config)?;
+    let mut partitions =
+        place(image, context, (&topic.name, &[]), config.min_insync_replicas, layout)?;
+    restoration
+        .map_or(Ok(()), |from| super::remote::restore(image, &config, from, &mut partitions))?;
     draft.push(Record::TopicCreated(TopicCreated {
-        id: (context.new_id)(),
+        id: restoration.map_or_else(context.new_id, |it| it.topic_id),
         name: topic.name.clone(),
         internal: false,
         settings: stored_settings(&overrides),

@@ -35,6 +35,7 @@ pub fn delete_topics(
             let enabled = context.settings.delete_topic_enable;
             let outcome = if enabled { unique.and(found.clone()) } else { found.clone() };
             if outcome.is_ok() {
+                records.extend(image.topic_by_id(topic_id).and_then(|it| super::remote::purge(it)));
                 records.push(Record::TopicDeleted(TopicDeleted { topic_id }));
             }
             let (error_code, error_message) = code_and_message(&outcome);

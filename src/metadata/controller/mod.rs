@@ -23,6 +23,7 @@ mod place;
 mod quotas;
 mod reassign;
 mod rebuild;
+mod remote;
 mod report;
 #[cfg(test)]
 mod tests;

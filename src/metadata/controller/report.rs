@@ -6,8 +6,8 @@
 use super::draft::PartitionChanges;
 use super::partition_change::{PartitionChangeBuilder, without};
 use super::transfer::finish_transfer;
-use super::{Context, Draft, outcome};
-use crate::metadata::record::LogEnd;
+use super::{Context, Draft, outcome, remote};
+use crate::metadata::record::{LogEnd, PurgesChanged};
 use crate::metadata::{BrokerState, Image, Record};
 use crate::protocol::peer::{Outcome, PartitionKey, Proposal, Report};
 use crate::protocol::{ApiError, ErrorCode};
@@ -34,6 +34,9 @@ pub fn report(image: &Image, context: &Context<'_>, report: &Report) -> (Vec<Rec
         for proposal in &report.proposals {
             change(image, edits, (node, &proposal.key), |edit| propose(edit, node, proposal));
         }
+        for revised in &report.remote {
+            change(image, edits, (node, &revised.key), |edit| remote::revise(edit, node, revised));
+        }
         for copied in &report.copies {
             change(image, edits, (node, &copied.key), |edit| finish_transfer(edit, node, copied));
         }
@@ -56,6 +59,10 @@ pub fn report(image: &Image, context: &Context<'_>, report: &Report) -> (Vec<Rec
         }
         released
     });
+    let removed = Vec::from_iter(image.purges().filter(|id| report.purged.contains(id)));
+    if !removed.is_empty() {
+        draft.add(Record::PurgesChanged(PurgesChanged { added: Vec::new(), removed }));
+    }
     (draft.records, Outcome { released, ..Outcome::default() })
 }
 

@@ -14,8 +14,8 @@ use super::groups::GroupSettings;
 use super::load::Load;
 use super::name::{check_topic_name, collision_key};
 use super::record::{
-    AclsChanged, Broker, Member, MembersChanged, Partition, PartitionsChanged, Record, Setting,
-    SnapshotEnded, TopicCreated,
+    AclsChanged, Broker, Member, MembersChanged, Partition, PartitionsChanged, PurgesChanged,
+    Record, Setting, SnapshotEnded, TopicCreated,
 };
 use super::settings::SharedSettings;
 use crate::config::{Effective, Layers, Overrides, Settings, TopicConfig};
@@ -78,6 +78,7 @@ pub struct Image {
     load: Arc<Load>,
     policy: Arc<Policy>,
     groups: GroupSettings,
+    purges: imbl::OrdSet<Uuid>,
     partition_count: usize,
     partitions_made: u32,
     next_producer_id: i64,
@@ -110,6 +111,7 @@ impl Image {
             load: Arc::default(),
             policy: Arc::default(),
             groups: GroupSettings::default(),
+            purges: imbl::OrdSet::new(),
             partition_count: 0,
             partitions_made: 0,
             next_producer_id: 0,
@@ -144,6 +146,11 @@ impl Image {
 
     pub fn group_settings(&self) -> &GroupSettings {
         &self.groups
+    }
+
+    /// The deleted topics whose objects have yet to be removed from the store.
+    pub fn purges(&self) -> impl Iterator<Item = Uuid> {
+        self.purges.iter().copied()
     }
 
     pub fn partition_count(&self) -> usize {
@@ -206,6 +213,12 @@ impl Image {
             .chain(topics)
             .chain(policy)
             .chain(self.groups.records())
+            .chain((!self.purges.is_empty()).then(|| {
+                Record::PurgesChanged(PurgesChanged {
+                    added: self.purges().collect(),
+                    removed: Vec::new(),
+                })
+            }))
             .chain([end])
             .collect()
     }
@@ -255,6 +268,10 @@ impl Image {
                 removed.iter().for_each(|acl| acls.remove(acl));
             }
             Record::GroupSettingsChanged(changed) => self.groups.apply(changed),
+            Record::PurgesChanged(changed) => {
+                self.purges.extend(changed.added.iter().copied());
+                changed.removed.iter().for_each(|id| _ = self.purges.remove(id));
+            }
             Record::UserChanged(user) => Arc::make_mut(&mut self.policy).users.set(user),
             Record::QuotaChanged(quota) => Arc::make_mut(&mut self.policy).quotas.set(quota),
             Record::SnapshotEnded(end) => {

@@ -58,6 +58,7 @@ impl Image {
         let settings = |it: &OwnSettings| OwnSettings {
             values: it.values.iter().map(setting).collect(),
             login_listeners: it.login_listeners.iter().map(|it| it.detached()).collect(),
+            remote_url: it.remote_url.detached(),
             secret_hash: bytes::Bytes::copy_from_slice(&it.secret_hash),
             ..*it
         };

@@ -13,6 +13,8 @@ messages! {
         topics: Vec<CreatableTopic>,
         timeout_ms: i32 = 60000,
         validate_only: bool [1..],
+        /// corelog's own, for one of the topics.
+        restoration: Option<crate::protocol::remote::Restoration> [5.., tag 10_000],
     }
 
     /// One of the `topics` of [`CreateTopicsRequest`].

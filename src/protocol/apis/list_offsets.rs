@@ -27,6 +27,8 @@ messages! {
         partition_index: i32,
         current_leader_epoch: i32 [4..] = -1,
         timestamp: i64,
+        /// corelog's own.
+        wants_tiers: bool [6.., tag 10_000],
     }
 
     /// A broker's answer to ListOffsets.
@@ -48,5 +50,7 @@ messages! {
         timestamp: i64 = -1,
         offset: i64 = -1,
         leader_epoch: i32 [4..] = -1,
+        /// corelog's own, if it was asked for and the topic is tiered.
+        tiers: Option<crate::protocol::remote::Tiers> [6.., tag 10_000],
     }
 }

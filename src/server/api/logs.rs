@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::{Answer, Call};
+use crate::protocol::ErrorCode;
 use crate::protocol::delete_records::{
     DeleteRecordsPartitionResult, DeleteRecordsRequest, DeleteRecordsResponse,
     DeleteRecordsTopicResult,
@@ -12,7 +13,6 @@ use crate::protocol::describe_producers::{
     DescribeProducersRequest, DescribeProducersResponse, PartitionResponse, ProducerState,
     TopicResponse,
 };
-use crate::protocol::{ApiError, ErrorCode};
 use crate::record::Offset;
 use crate::shard::LeaderLog;
 
@@ -53,7 +53,7 @@ async fn delete_before(
     leader: LeaderLog,
     (offset, timeout): (i64, Duration),
 ) -> Result<Offset, ErrorCode> {
-    let LeaderLog { store, log, .. } = &leader;
+    let log = &leader.log;
     let config = log.config().clone();
     let start = match offset {
         _ if config.cleanup_compact && !config.cleanup_delete => {
@@ -66,13 +66,9 @@ async fn delete_before(
     if start > log.high_watermark() && !leader.knows_high_watermark() {
         return Err(ErrorCode::LEADER_NOT_AVAILABLE);
     }
-    store
-        .truncator()
-        .advance_start(log, start)
-        .await
-        .map_err(|error| ApiError::from(error).code)?;
+    leader.delete_before(start).await?;
     leader.followers_start_at(start, timeout).await?;
-    Ok(log.state().start)
+    Ok(leader.remote.log_start(log))
 }
 
 pub async fn describe_producers(

@@ -61,7 +61,11 @@ pub async fn list_offsets(
             )),
         }
     });
-    let mut results = shard.partitions().on_owners(items.collect(), find_offset).await.into_iter();
+    let answer = |leader: LeaderLog, asked: (ListOffsetsPartition, _, _)| async move {
+        let tiers = asked.0.wants_tiers.then(|| leader.remote.lags.tiers(&leader.log)).flatten();
+        Ok((find_offset(leader, asked).await?, tiers))
+    };
+    let mut results = shard.partitions().on_owners(items.collect(), answer).await.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
             let none = ListOffsetsPartitionResponse {
@@ -69,13 +73,16 @@ pub async fn list_offsets(
                 ..Default::default()
             };
             match result {
-                Ok(Some(Found { offset, timestamp, epoch })) => ListOffsetsPartitionResponse {
-                    offset: offset.0,
-                    timestamp,
-                    leader_epoch: epoch.0,
-                    ..none
-                },
-                Ok(None) => none,
+                Ok((Some(Found { offset, timestamp, epoch }), tiers)) => {
+                    ListOffsetsPartitionResponse {
+                        offset: offset.0,
+                        timestamp,
+                        leader_epoch: epoch.0,
+                        tiers,
+                        ..none
+                    }
+                }
+                Ok((None, _)) => none,
                 Err(error_code) => ListOffsetsPartitionResponse { error_code, ..none },
             }
         });
@@ -104,20 +111,56 @@ async fn find_offset(
             ErrorCode::LEADER_NOT_AVAILABLE
         });
     }
-    let LeaderLog { store, log, epoch, .. } = leader;
+    let LeaderLog { log, epoch, remote, .. } = &leader;
     let at = |offset: Offset, epoch| Ok(Some(Found { offset, timestamp: -1, epoch }));
-    let (start, end) = (log.state().start, log.state().end);
-    let readable = |found: Option<Found>| found.filter(|it| it.offset < isolation.end_of(&log));
+    let (first, end) = (remote.log_start(log), log.state().end);
+    let local = first.max(log.state().start);
+    let tiered = remote.log(log).filter(|it| it.has(first.0));
     let found = match asked.timestamp {
-        LATEST => at(isolation.end_of(&log), epoch),
+        LATEST => return at(isolation.end_of(log), *epoch),
+        // Only the store knows that record's epoch, and a client does without.
+        EARLIEST if first < local => return at(first, LeaderEpoch(-1)),
         EARLIEST | EARLIEST_LOCAL => {
-            at(start, log.state().epochs.at(start).filter(|_| start < end).unwrap_or(epoch))
+            return at(
+                local,
+                log.state().epochs.at(local).filter(|_| local < end).unwrap_or(*epoch),
+            );
         }
-        LATEST_TIERED => Ok(None),
-        MAX_TIMESTAMP => store.find_latest_time(&log).await.map(readable),
-        timestamp => store.find_time(&log, timestamp).await.map(readable),
+        LATEST_TIERED => {
+            return tiered
+                .map_or(Ok(None), |it| at(Offset(it.end - 1), LeaderEpoch(it.last_epoch)));
+        }
+        MAX_TIMESTAMP => {
+            let found =
+                leader.store.find_latest_time(log).await.map_err(|it| ApiError::from(it).code)?;
+            let is_remote =
+                |peak_ms| first < local && peak_ms >= found.map_or(0, |it| it.timestamp);
+            match tiered.map(|it| it.peak_ms).filter(|&peak_ms| is_remote(peak_ms)) {
+                Some(peak_ms) => find_remote(&leader, peak_ms).await?.or(found),
+                None => found,
+            }
+        }
+        timestamp => find_time(&leader, timestamp).await?,
     };
-    found.map_err(|error| ApiError::from(error).code)
+    Ok(found.filter(|it| it.offset < isolation.end_of(log)))
+}
+
+/// The local log is asked first, so that nothing slips from it to the store between the two looks.
+async fn find_time(leader: &LeaderLog, timestamp: i64) -> Result<Option<Found>, ErrorCode> {
+    let LeaderLog { store, log, remote, .. } = leader;
+    let local = store.find_time(log, timestamp).await.map_err(|it| ApiError::from(it).code)?;
+    let has_remote_part = remote.log_start(log) < log.state().start;
+    match has_remote_part {
+        true => Ok(find_remote(leader, timestamp).await?.or(local)),
+        false => Ok(local),
+    }
+}
+
+async fn find_remote(leader: &LeaderLog, timestamp: i64) -> Result<Option<Found>, ErrorCode> {
+    leader.remote.reader.find_time(&leader.log, timestamp).await.map_err(|error| {
+        tracing::warn!(partition = %leader.log, "cannot look a time up in the object store: {error}");
+        ErrorCode::KAFKA_STORAGE_ERROR
+    })
 }
 
 pub async fn offset_for_leader_epoch(

@@ -23,7 +23,7 @@ const FEATURES: [(Str, i16); 3] = [
 pub fn served(key: ApiKey) -> RangeInclusive<i16> {
     let (first, last) = key.versions().into_inner();
     match key {
-        // Later ones ask about tiered storage.
+        // Later ones are for Kafka's followers of tiered topics.
         ApiKey::ListOffsets => first..=last.min(10),
         // Later ones are for Kafka's brokers among themselves.
         ApiKey::AddPartitionsToTxn => first..=last.min(3),

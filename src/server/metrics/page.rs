@@ -127,6 +127,18 @@ fn cores(out: &mut Page, all: &Snapshot) -> fmt::Result {
         gauge "offline_partitions" = core.report.census.offline,
             "Partitions whose drive has failed or is missing.";
     }
+    let tiered = cores().filter_map(|(index, core)| {
+        Some((labels!(core = index), (core.report.remote?, &core.report.census)))
+    });
+    metrics! { out, tier in Rows::from_iter(tiered);
+        gauge "remote_size_bytes" = tier.1.remote_bytes, "What the object store has of the partitions that the core leads.";
+        gauge "remote_pending_bytes" = tier.1.pending_bytes, "What it has yet to get of them.";
+        gauge "remote_upload_lag_seconds" = tier.1.upload_lag_ms as f64 / 1e3, "The longest that one of them has had an upload due.";
+        counter "remote_uploaded_bytes" = tier.0.uploaded_bytes, "Bytes put in the object store.";
+        counter "remote_read_bytes" = tier.0.read_bytes, "Bytes read from it.";
+        counter "remote_calls" = tier.0.calls, "Calls to it.";
+        counter "remote_errors" = tier.0.errors, "Calls that failed, and objects that were damaged.";
+    }
     let shares = cores().flat_map(|(index, core)| {
         core.report
             .memory

@@ -29,6 +29,10 @@ pub struct Memory {
     pub to_followers: Rc<Budget>,
     /// Batches that leaders have been asked for.
     pub from_leaders: Rc<Budget>,
+    /// Segments on their way to the object store.
+    pub uploads: Rc<Budget>,
+    /// What has been read from there.
+    pub remote_reads: Rc<Budget>,
     /// The most that one request may decode into. It then counts against that request's share.
     pub decode_bytes: usize,
     /// Groups, their offsets, and transactional ids.
@@ -48,10 +52,11 @@ impl Memory {
         self.reply_max_bytes().saturating_sub(self.replies.used() + self.reading.used())
     }
 
-    /// Divides `bytes`. A lone broker keeps none for replication.
-    pub fn new(bytes: usize, is_clustered: bool) -> Self {
+    /// Divides `bytes`. A lone broker keeps none for replication, and one with no object store none for that.
+    pub fn new(bytes: usize, is_clustered: bool, is_tiered: bool) -> Self {
         let percent = |share: usize| bytes / 100 * share;
         let replication = if is_clustered { 2 } else { 0 };
+        let remote = if is_tiered { 5 } else { 0 };
         Self {
             produce: Budget::new(percent(3)),
             control: Budget::new(percent(2)),
@@ -63,9 +68,11 @@ impl Memory {
             tls: Budget::new(percent(1)),
             to_followers: Budget::new(percent(replication)),
             from_leaders: Budget::new(percent(replication)),
+            uploads: Budget::new(percent(remote)),
+            remote_reads: Budget::new(percent(remote)),
             decode_bytes: percent(25).max(4 << 20),
             group_bytes: percent(8),
-            storage_bytes: percent(68 - 2 * replication),
+            storage_bytes: percent(68 - 2 * (replication + remote)),
         }
     }
 }

@@ -20,8 +20,10 @@ use crate::group;
 use crate::io::sync::{Notify, Promise};
 use crate::io::{Disk, Network, Priority, Runtime};
 use crate::metadata::{Image, Partition};
+use crate::protocol::remote::RemoteLog;
 use crate::protocol::{ErrorCode, Str, Uuid};
-use crate::storage::LogId;
+use crate::record::Offset;
+use crate::storage::{LocalLog, LogId};
 
 pub use calls::Calls;
 pub use memory::Memory;
@@ -67,7 +69,11 @@ impl CoreContext {
         disks: Vec<Rc<dyn Disk>>,
     ) -> Rc<Self> {
         assert_eq!(disks.len(), node.roots.len(), "a core has a disk for each root");
-        let memory = Memory::new(node.memory_bytes, !node.settings.voters.is_empty());
+        let memory = Memory::new(
+            node.memory_bytes,
+            !node.settings.voters.is_empty(),
+            !node.settings.remote_url.is_empty(),
+        );
         Rc::new(Self {
             owners: Owners::new(node.cores(), runtime.clone()),
             calls: Calls::new(index, node.clone(), runtime.clone()),
@@ -160,6 +166,18 @@ impl CoreContext {
     /// The same, if there is such a partition.
     pub fn find_owner(&self, id: LogId) -> Option<usize> {
         Some(self.owner(id, self.image.borrow().partition(id.topic, id.partition)?))
+    }
+
+    /// What the object store has of a log, if its topic is tiered.
+    pub fn remote_log(&self, log: &LocalLog) -> Option<Arc<RemoteLog>> {
+        log.config().remote_storage.then_some(())?;
+        self.image.borrow().partition(log.id().topic, log.id().partition)?.remote.clone()
+    }
+
+    /// The first offset that either tier has of a log.
+    pub fn log_start(&self, log: &LocalLog) -> Offset {
+        let local = log.state().start;
+        self.remote_log(log).map_or(local, |remote| Offset(remote.log_start(local.0)))
     }
 
     /// Whether the node has heard from a controller lately, so that its metadata is not far behind.

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{LeaderEpoch, Offset};
+use crate::shard::context::CoreContext;
+use crate::shard::remote::RemoteStorage;
 use crate::shard::replica::{Pending, Replica, not_leader};
 use crate::storage::{Commit, Leader, LocalLog, Store};
 
@@ -17,6 +19,8 @@ pub struct LeaderLog {
     pub log: Rc<LocalLog>,
     /// The epoch in which it leads.
     pub epoch: LeaderEpoch,
+    /// The way to what the object store has of it.
+    pub remote: Rc<RemoteStorage>,
     /// `None` unless the partition has had another replica while this core held it.
     pub(super) replica: Option<Rc<Replica>>,
     pub(in crate::shard) metadata_version: u64,
@@ -54,12 +58,28 @@ impl LeaderLog {
         }
     }
 
+    /// Whether it has led without a break since this was made.
+    pub(in crate::shard) fn is_current(&self, core: &CoreContext) -> bool {
+        let (id, image) = (self.log.id(), core.image());
+        image.partition(id.topic, id.partition).is_some_and(|it| it.leader_epoch == self.epoch)
+            && self.replica.as_ref().is_none_or(|it| it.leading(self.epoch, |_| ()).is_some())
+    }
+
     /// Whether the high watermark is at least what any earlier leader has told.
     pub fn knows_high_watermark(&self) -> bool {
         let caught_up = |it: &Rc<Replica>| {
             it.leading(self.epoch, |it| self.log.high_watermark() >= it.epoch_start)
         };
         self.replica.as_ref().is_none_or(|replica| caught_up(replica) == Some(true))
+    }
+
+    /// Moves the start of both tiers up to `start`, durably.
+    pub async fn delete_before(&self, start: Offset) -> Result<(), ErrorCode> {
+        if self.log.config().remote_storage && start <= self.log.high_watermark() {
+            self.remote.committer.advance_start((self.log.id(), self.epoch), start).await?;
+        }
+        let advanced = self.store.truncator().advance_start(&self.log, start).await;
+        advanced.map_err(|error| ApiError::from(error).code)
     }
 
     /// Waits until every in-sync follower has dropped what is before `start`.

@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use futures_util::stream::{self, StreamExt};
 
 use super::context::{CoreContext, Located};
+use super::remote::RemoteStorage;
 use super::replica::{ReplicaManager, not_leader};
 use super::stores::Stores;
 use crate::protocol::{ApiError, ErrorCode};
@@ -24,6 +25,7 @@ pub struct PartitionHost {
     core: Rc<CoreContext>,
     stores: Rc<Stores>,
     replicas: Rc<ReplicaManager>,
+    remote: Rc<RemoteStorage>,
 }
 
 impl PartitionHost {
@@ -31,8 +33,14 @@ impl PartitionHost {
         core: Rc<CoreContext>,
         stores: Rc<Stores>,
         replicas: Rc<ReplicaManager>,
+        remote: Rc<RemoteStorage>,
     ) -> Rc<Self> {
-        Rc::new(Self { core, stores, replicas })
+        Rc::new(Self { core, stores, replicas, remote })
+    }
+
+    /// The way to the object store.
+    pub fn remote(&self) -> &Rc<RemoteStorage> {
+        &self.remote
     }
 
     /// A partition of this core's, if the broker leads it and it is in service.
@@ -57,7 +65,15 @@ impl PartitionHost {
         };
         let (metadata_version, internal) = (image.version(), topic.internal);
         leads
-            .then(|| LeaderLog { store, log, epoch, replica, metadata_version, internal })
+            .then(|| LeaderLog {
+                store,
+                log,
+                epoch,
+                remote: self.remote.clone(),
+                replica,
+                metadata_version,
+                internal,
+            })
             .ok_or_else(not_leader)
     }
 

@@ -117,7 +117,7 @@ impl PartitionHost {
                     Acks::All(_) => leader.pending(appended.commit, appended.base_offset + offsets),
                 };
                 waits.push((outcomes.len(), pending));
-                let log_start = leader.log.state().start;
+                let log_start = self.core.log_start(&leader.log);
                 if !stores.iter().any(|known| Rc::ptr_eq(known, &leader.store)) {
                     stores.push(leader.store);
                 }

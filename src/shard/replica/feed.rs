@@ -159,6 +159,7 @@ impl Feed {
                 match self.admit(server, id, &wanted) {
                     Ok(()) => self.observe(pull.broker_epoch, &wanted.progress),
                     Err(refusal) => {
+                        let refusal = with_producers(server, id, *refusal).await;
                         let (slot, owner) = (wanted.progress.slot, other_owner(&server.core, id));
                         self.refusals.borrow_mut().push(PulledPartition { slot, owner, ..refusal });
                         self.wake.notify();
@@ -176,7 +177,7 @@ impl Feed {
         server: &FeedServer,
         id: LogId,
         wanted: &Wanted,
-    ) -> Result<(), PulledPartition> {
+    ) -> Result<(), Box<PulledPartition>> {
         let not_leader = || refusal(ErrorCode::NOT_LEADER_OR_FOLLOWER);
         let replica = server.replicas.get(id);
         let (replica, epoch) = (replica.ok_or_else(not_leader)?, LeaderEpoch(wanted.leader_epoch));
@@ -196,16 +197,14 @@ impl Feed {
         match replica.log().state().epochs.compare((start, end), theirs) {
             Agreement::Follows => {}
             Agreement::Apart => {
-                return Err(PulledPartition {
+                return Err(Box::new(PulledPartition {
                     start: start.0,
-                    ..refusal(ErrorCode::OFFSET_OUT_OF_RANGE)
-                });
+                    ..*refusal(ErrorCode::OFFSET_OUT_OF_RANGE)
+                }));
             }
             Agreement::Diverges(epoch, end) => {
-                return Err(PulledPartition {
-                    diverging: Some(EpochEnd { epoch: epoch.0, end: end.0 }),
-                    ..Default::default()
-                });
+                let diverging = Some(EpochEnd { epoch: epoch.0, end: end.0 });
+                return Err(Box::new(PulledPartition { diverging, ..Default::default() }));
             }
         }
         let slot = wanted.progress.slot as usize;
@@ -375,6 +374,11 @@ impl Feed {
             Ok(read) => read,
             Err(error_code) => {
                 self.entries.borrow_mut().remove(&slot);
+                // The follower then names it again, and is told of the producers as it is refused.
+                let is_tiered =
+                    error_code == ErrorCode::OFFSET_OUT_OF_RANGE && log.config().remote_storage;
+                let error_code =
+                    if is_tiered { ErrorCode::OFFSET_MOVED_TO_TIERED_STORAGE } else { error_code };
                 return Some(PulledPartition {
                     error_code,
                     owner: other_owner(core, log.id()),
@@ -394,11 +398,28 @@ impl Feed {
     }
 }
 
+/// A follower that starts again in a tiered log skips records that still exist, and must know their
+/// retries.
+async fn with_producers(
+    server: &FeedServer,
+    id: LogId,
+    refusal: PulledPartition,
+) -> PulledPartition {
+    let is_restart = refusal.error_code == ErrorCode::OFFSET_OUT_OF_RANGE;
+    match server.replicas.get(id).filter(|it| is_restart && it.log().config().remote_storage) {
+        Some(it) => {
+            let producers = it.store().producers().snapshot(it.log(), Offset(refusal.start)).await;
+            PulledPartition { producers, ..refusal }
+        }
+        None => refusal,
+    }
+}
+
 /// The core that has a partition, if that is not this one, or else -1.
 fn other_owner(core: &CoreContext, id: LogId) -> i32 {
     core.find_owner(id).filter(|owner| *owner != core.index).map_or(-1, |owner| owner as i32)
 }
 
-fn refusal(error_code: ErrorCode) -> PulledPartition {
-    PulledPartition { error_code, ..Default::default() }
+fn refusal(error_code: ErrorCode) -> Box<PulledPartition> {
+    Box::new(PulledPartition { error_code, ..Default::default() })
 }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::acks::Pending;
@@ -14,6 +15,7 @@ use super::fetcher::Fetchers;
 use super::state::{Replica, ReviewQueue};
 use crate::metadata::{Partition, Topic};
 use crate::partition::Leadership;
+use crate::record::Offset;
 use crate::shard::context::CoreContext;
 use crate::shard::stores::Stores;
 use crate::storage::{LogId, Store, URGENT};
@@ -81,7 +83,9 @@ impl ReplicaManager {
         assert_eq!(self.core.owner(id, partition), self.core.index, "{id:?} is on the wrong core");
         let replica = match self.get(id) {
             Some(replica) => replica,
-            None if partition.is_replicated() => self.add(store, id, topic),
+            None if partition.is_replicated() || is_behind_remote(&store, id, partition) => {
+                self.add(store, id, topic)
+            }
             None => {
                 if let Some(log) = store.find(id) {
                     log.set_ceiling(None);
@@ -155,7 +159,21 @@ impl ReplicaManager {
         if replica.is_truncating() {
             return;
         }
-        if leads {
+        let remote = partition.remote.as_ref().filter(|_| leads);
+        if let Some(remote) =
+            remote.filter(|it| !replica.log().state().continues(it, partition.unclean_epoch))
+        {
+            // What the store has was committed, so it outweighs a log that lacks it.
+            if replica.log().check().is_ok() {
+                tracing::info!(partition = %replica.log(), "going on from offset {} in the object store", remote.floor());
+                drop(
+                    self.truncate(
+                        replica,
+                        Truncation::Restart(Offset(remote.floor()), Bytes::new()),
+                    ),
+                );
+            }
+        } else if leads {
             let end = replica.log().state().end;
             replica.become_leader(Box::new(Leadership::new(partition, end)));
         } else if let Some(source) =
@@ -192,4 +210,12 @@ impl ReplicaManager {
         self.phase.set(Phase::Retired);
         self.resign_all();
     }
+}
+
+/// Such a log needs a role, to wait for while it goes on from the store.
+fn is_behind_remote(store: &Store, id: LogId, partition: &Partition) -> bool {
+    partition.remote.as_ref().is_some_and(|remote| match store.find(id) {
+        Some(log) => !log.state().continues(remote, partition.unclean_epoch),
+        None => remote.floor() > 0,
+    })
 }

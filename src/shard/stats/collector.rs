@@ -10,6 +10,7 @@ use crate::io::Pacer;
 use crate::metadata::Topic;
 use crate::shard::balance::CoreMover;
 use crate::shard::context::CoreContext;
+use crate::shard::remote::RemoteStorage;
 use crate::shard::replica::ReplicaManager;
 use crate::shard::stores::Stores;
 use crate::storage::{LogId, Share};
@@ -21,6 +22,7 @@ pub struct StatsCollector {
     replicas: Rc<ReplicaManager>,
     requests: Rc<RefCell<Requests>>,
     mover: Rc<CoreMover>,
+    remote: Rc<RemoteStorage>,
 }
 
 impl StatsCollector {
@@ -30,8 +32,9 @@ impl StatsCollector {
         replicas: Rc<ReplicaManager>,
         requests: Rc<RefCell<Requests>>,
         mover: Rc<CoreMover>,
+        remote: Rc<RemoteStorage>,
     ) -> Self {
-        Self { core, stores, replicas, requests, mover }
+        Self { core, stores, replicas, requests, mover, remote }
     }
 
     /// The core's figures now. It yields as it walks the partitions.
@@ -45,6 +48,7 @@ impl StatsCollector {
         CoreReport {
             messages_sent: self.core.calls.messages_sent(),
             moved_replicas: self.mover.arrivals(),
+            remote: self.remote.client.counters(),
             cut_records: self.replicas.cut_records(),
             requests: self.requests.borrow().clone(),
             memory: self.memory_shares(&stores),
@@ -70,6 +74,10 @@ impl StatsCollector {
         if self.core.is_clustered() {
             shares.push(Share::of("to_followers", &memory.to_followers));
             shares.push(Share::of("from_leaders", &memory.from_leaders));
+        }
+        if self.remote.client.counters().is_some() {
+            shares.push(Share::of("uploads", &memory.uploads));
+            shares.push(Share::of("remote_reads", &memory.remote_reads));
         }
         for share in stores.iter().flat_map(|store| store.levels.memory) {
             match shares.iter_mut().find(|known| known.name == share.name) {
@@ -122,13 +130,19 @@ impl StatsCollector {
         };
         let state = log.state();
         let usage = Usage { partitions: 1, size_bytes: state.size(), traffic: log.traffic() };
+        let leads = topic.partitions[partition as usize].leader == self.core.node_id();
+        if let Some(tiers) = leads.then(|| self.remote.lags.tiers(&log)).flatten() {
+            census.remote_bytes += tiers.remote_bytes;
+            census.pending_bytes += tiers.pending_bytes;
+            census.upload_lag_ms = census.upload_lag_ms.max(tiers.lag_ms);
+        }
         census.fenced += u64::from(state.damage.is_some());
         census.rows.extend(listed.then(|| PartitionReport {
             id: log.id(),
             topic: topic.name.clone(),
             drive,
             usage,
-            start: state.start.0,
+            start: self.core.log_start(&log).0,
             high_watermark: log.high_watermark().0,
         }));
         usage

@@ -14,6 +14,7 @@ use crate::io::{Chunk, Pacer};
 use crate::metadata::Partition;
 use crate::protocol::Str;
 use crate::protocol::peer::Position;
+use crate::protocol::remote::RemoteLog;
 use crate::record::{BatchHeader, Offset};
 use crate::shard::context::CoreContext;
 use crate::shard::groups::GroupHost;
@@ -105,6 +106,27 @@ impl Lag {
         lag.margin_bytes = lag.margin_bytes.map(|limit| (limit - later.sum::<i64>()).max(0));
         lag
     }
+
+    /// The same for a reader in the object store, whose records are taken to have come at an even pace.
+    fn estimate_remote(
+        (remote, state): (&RemoteLog, &LogState),
+        config: &TopicConfig,
+        (offset, high_watermark): (Offset, Offset),
+        now_ms: i64,
+    ) -> Self {
+        let (mut lag, next) = (Self::caught_up(config), offset.max(Offset(remote.start)));
+        (lag.expired_records, lag.records) = (next - offset, (high_watermark - next).max(0));
+        let left = (remote.end - next.0) as f64 / (remote.end - remote.start).max(1) as f64;
+        let span_ms = remote.oldest.map_or(0, |it| remote.peak_ms.saturating_sub(it.newest_ms));
+        let newest_ms = remote.peak_ms.max(remote.oldest.map_or(0, |it| it.newest_ms));
+        lag.age_ms =
+            now_ms.saturating_sub(newest_ms).saturating_add((left * span_ms as f64) as i64).max(0);
+        let later =
+            (left * remote.bytes as f64) as i64 + state.bytes_from(Offset(remote.end)) as i64;
+        lag.margin_ms = lag.margin_ms.map(|limit| limit.saturating_sub(lag.age_ms).max(0));
+        lag.margin_bytes = lag.margin_bytes.map(|limit| (limit - later).max(0));
+        lag
+    }
 }
 
 /// Lists the offsets of this core's groups, and measures lag in this core's partitions.
@@ -192,8 +214,15 @@ impl LagMeter {
                 continue;
             };
             let range = (offset, log.high_watermark());
-            let mut lag = Lag::estimate(&log.state(), &log.config(), range, now_ms);
-            let affordable = reads < READS_MAX && read_bytes < READ_BYTES_MAX;
+            let remote = self.core.remote_log(&log);
+            let is_remote = offset.max(self.core.log_start(&log)) < log.state().start;
+            let mut lag = match remote.filter(|_| is_remote) {
+                Some(remote) => {
+                    Lag::estimate_remote((&remote, &log.state()), &log.config(), range, now_ms)
+                }
+                None => Lag::estimate(&log.state(), &log.config(), range, now_ms),
+            };
+            let affordable = !is_remote && reads < READS_MAX && read_bytes < READ_BYTES_MAX;
             if lag.records > 0 && affordable && self.core.runtime.now() < deadline {
                 reads += 1;
                 if let Some(batch) = batch_at(&store, &log, offset + lag.expired_records).await {

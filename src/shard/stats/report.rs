@@ -52,6 +52,8 @@ pub struct CoreReport {
     pub cut_records: u64,
     /// The replicas that have come to it from other cores.
     pub moved_replicas: u64,
+    /// `None` if the broker has no object store.
+    pub remote: Option<crate::shard::remote::RemoteCounters>,
     /// What its connections have asked.
     pub requests: Requests,
     /// Each share of its memory.
@@ -81,6 +83,12 @@ pub struct Census {
     pub fenced: u64,
     /// Their drive has failed or is missing.
     pub offline: u64,
+    /// Of the tiered ones that it leads: what the object store has.
+    pub remote_bytes: u64,
+    /// What it has yet to get.
+    pub pending_bytes: u64,
+    /// The longest that an upload has been due.
+    pub upload_lag_ms: u64,
     /// The totals of each topic that has any.
     pub topics: Vec<(Str, Usage)>,
     /// Only if they were asked for, and only those that have been used.

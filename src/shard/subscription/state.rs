@@ -16,8 +16,9 @@ use crate::protocol::{ApiError, ErrorCode};
 use crate::record::Offset;
 use crate::shard::context::CoreContext;
 use crate::shard::partitions::{Locality, PartitionHost, ServedLog};
+use crate::shard::remote::RemoteReader;
 use crate::shard::replica::check_epoch;
-use crate::storage::{Read, ReadLimit, Reader, URGENT, Watcher};
+use crate::storage::{self, Read, ReadLimit, Reader, URGENT, Watcher};
 
 /// After a smaller read than this, the clock is not worth a look.
 const LARGE_READ_BYTES: usize = 64 << 10;
@@ -234,8 +235,12 @@ impl Subscription {
             };
             let limit = ReadLimit { max_bytes, at_least_one: bytes + earlier_bytes == 0, reader };
             // Records that an earlier poll has read go in the reply, which then cannot redirect.
-            let asker =
-                Asker { core, locality: locality.as_ref(), may_redirect: earlier.is_none() };
+            let asker = Asker {
+                core,
+                remote: &partitions.remote().reader,
+                locality: locality.as_ref(),
+                may_redirect: earlier.is_none(),
+            };
             let mut one = fetch(slot, served, (asker, Want { offset, ..want }), limit).await;
             one.resumed = earlier.is_some();
             if let Ok(read) = &one.read
@@ -269,6 +274,7 @@ impl Subscription {
 /// Who a read is for.
 struct Asker<'a> {
     core: &'a CoreContext,
+    remote: &'a Rc<RemoteReader>,
     locality: Option<&'a Locality>,
     may_redirect: bool,
 }
@@ -276,7 +282,7 @@ struct Asker<'a> {
 async fn fetch(
     slot: usize,
     served: Result<ServedLog, ErrorCode>,
-    (Asker { core, locality, may_redirect }, want): (Asker<'_>, Want),
+    (Asker { core, remote, locality, may_redirect }, want): (Asker<'_>, Want),
     limit: ReadLimit,
 ) -> Fetched {
     // A client that names an epoch shows a deposed leader that there is a later one.
@@ -290,7 +296,20 @@ async fn fetch(
         if let Some(node) = asked.and_then(|it| served.preferred_replica(core, it, want.offset)) {
             return Ok((Read::default(), served.log, Some(node)));
         }
-        match served.store.reader().read(&served.log, want.offset, limit).await {
+        let read = match served.store.reader().read(&served.log, want.offset, limit).await {
+            Err(storage::Error::OutOfRange) if !served.is_follower() => {
+                remote.read(&served.log, want.offset, limit).ok_or(storage::Error::OutOfRange)
+            }
+            // Both tiers start where the metadata says, though the local log may not have caught up.
+            Ok(_)
+                if want.offset < core.log_start(&served.log)
+                    && served.log.config().remote_storage =>
+            {
+                Err(storage::Error::OutOfRange)
+            }
+            read => read,
+        };
+        match read {
             Ok(read) => {
                 served.log.count_fetched(read.bytes);
                 Ok((read, served.log, None))
@@ -306,7 +325,7 @@ async fn fetch(
             read: Ok(read),
             high_watermark: log.high_watermark(),
             last_stable: log.last_stable(),
-            log_start: log.state().start,
+            log_start: core.log_start(&log),
             doubted_epoch: None,
             preferred_replica,
             resumed: false,

@@ -11,6 +11,7 @@ use crate::storage::error::{Error, Result};
 use crate::storage::flush::Flusher;
 use crate::storage::local::LocalLog;
 use crate::storage::log::{Change, Peak, Presence};
+use crate::storage::producers::snapshot;
 use crate::storage::recorder::Recorder;
 use crate::storage::segment::SegmentWriter;
 
@@ -116,9 +117,24 @@ impl Truncator {
         offset: Offset,
         metadata_version: u64,
     ) -> Result<()> {
+        self.restart_with(log, offset, &[], metadata_version).await
+    }
+
+    /// The same, and it then knows the `producers` of another replica's snapshot.
+    pub async fn restart_with(
+        &self,
+        log: &Rc<LocalLog>,
+        offset: Offset,
+        producers: &[u8],
+        metadata_version: u64,
+    ) -> Result<()> {
+        let change = match snapshot::decode(producers) {
+            Some(producers) => Change::Resume(offset, Box::new(producers)),
+            None => Change::Restart(offset),
+        };
         self.with_appends_paused(log, async |writer| {
             self.recorder.ensure_created(log, metadata_version);
-            self.editor.apply(log, writer, Change::Restart(offset), Tails::Cut).await
+            self.editor.apply(log, writer, change, Tails::Cut).await
         })
         .await
     }

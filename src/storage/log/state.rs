@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::segment::{AbortFile, Peak, Segment};
 use crate::partition::{Epochs, Open, Producers, Refiling, Transactions};
 use crate::protocol::Str;
+use crate::protocol::remote::RemoteLog;
 use crate::record::{BatchHeader, LeaderEpoch, Marker, Offset};
 use crate::storage::error::Damage;
 use crate::storage::format::address::{Address, Extent};
@@ -33,6 +34,8 @@ pub enum Change {
     },
     /// Drops everything, damage included, and goes on at this offset.
     Restart(Offset),
+    /// The same, knowing the producers of the records before it, which are in the object store.
+    Resume(Offset, Box<Producers>),
     /// Compaction's output replaces the segments from its base up to `end`, exclusive.
     Swap {
         segment: Segment,
@@ -147,6 +150,10 @@ impl LogState {
                 (self.producers, self.transactions) = Default::default();
                 (self.start, self.end, self.clean_end) = (offset, offset, offset);
                 (self.high_watermark, self.damage, self.repaired) = (offset, None, false);
+            }
+            Change::Resume(offset, ref producers) => {
+                self.apply(&Change::Restart(offset));
+                self.producers = Producers::clone(producers);
             }
             Change::Swap { segment, end } => self.swap(segment, end),
             Change::Cleaned(end) => self.clean_end = end,
@@ -343,6 +350,26 @@ impl LogState {
     /// The epoch of the last batch, unless the log is empty.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.epochs.latest().filter(|_| self.start < self.end)
+    }
+
+    /// Whether it goes on from a remote log: it is neither behind that, nor has other records. It can
+    /// have others only if there has been an unclean election since.
+    pub fn continues(&self, remote: &RemoteLog, unclean_epoch: LeaderEpoch) -> bool {
+        let (last, epoch) = (Offset(remote.end - 1), LeaderEpoch(remote.last_epoch));
+        let may_differ = unclean_epoch > epoch && self.start <= last && remote.has(last.0);
+        self.end.0 >= remote.floor() && !(may_differ && self.epochs.at(last) != Some(epoch))
+    }
+
+    /// About how many bytes it has from `offset` on, if a segment's records are of one size.
+    pub fn bytes_from(&self, offset: Offset) -> u64 {
+        let segments = self.segments.iter().enumerate().skip(self.segment_of(offset));
+        let bytes = segments.map(|(index, segment)| {
+            let end = self.segment_end(index);
+            let share =
+                (end - offset.clamp(segment.base, end)) as f64 / (end - segment.base).max(1) as f64;
+            (f64::from(segment.size) * share).ceil() as u64
+        });
+        bytes.sum()
     }
 
     /// The bytes of all its segments, written or not.

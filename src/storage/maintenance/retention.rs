@@ -1,36 +1,59 @@
 //! Retention by age and by size. It reads no file: the state has each segment's size and time.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
 
 use crate::config::TopicConfig;
+use crate::protocol::remote::RemoteLog;
 use crate::record::Offset;
 use crate::storage::dir::LogDir;
 use crate::storage::edit::{LogEditor, Tails};
 use crate::storage::local::{LocalLog, LogTable};
 use crate::storage::log::{Change, LogState, Presence};
 
-/// Where the log should start now, if that is later than where it does. The newest segment
-/// expires like any other, so an idle log empties.
-fn new_start(
+/// Where a log would start under these limits of age and size, if segments up to `ceiling` may go.
+/// The newest segment expires like any other, so an idle log empties.
+fn start_within(
     state: &LogState,
-    config: &TopicConfig,
-    high_watermark: Offset,
+    (limit_ms, limit_bytes): (i64, i64),
+    ceiling: Offset,
     now_ms: i64,
 ) -> Option<Offset> {
-    if !config.cleanup_delete {
-        return None;
-    }
     let mut size = state.size();
     let expired = state.segments.iter().enumerate().take_while(|(index, segment)| {
         size -= u64::from(segment.size);
-        let old = config.retention_ms >= 0
-            && now_ms.saturating_sub(segment.newest_ms()) > config.retention_ms;
-        let surplus = u64::try_from(config.retention_bytes).is_ok_and(|limit| size >= limit);
-        (old || surplus) && state.segment_end(*index) <= high_watermark
+        let old = limit_ms >= 0 && now_ms.saturating_sub(segment.newest_ms()) > limit_ms;
+        let surplus = u64::try_from(limit_bytes).is_ok_and(|limit| size >= limit);
+        (old || surplus) && state.segment_end(*index) <= ceiling
     });
     expired.last().map(|(index, _)| state.segment_end(index))
+}
+
+/// Where the log should start now, if that is later than where it does. While the object store has
+/// any of a partition, a segment goes only once it is there too.
+fn new_start(
+    state: &LogState,
+    config: &TopicConfig,
+    remote: Option<&RemoteLog>,
+    now_ms: i64,
+) -> Option<Offset> {
+    let (whole, committed) = ((config.retention_ms, config.retention_bytes), state.high_watermark);
+    let expired = |limits, ceiling| {
+        config.cleanup_delete.then(|| start_within(state, limits, ceiling, now_ms))?
+    };
+    let Some(remote) = remote.filter(|_| config.remote_storage) else {
+        return expired(whole, committed);
+    };
+    let or_whole = |local, whole| if local == -2 { whole } else { local };
+    let local = (
+        or_whole(config.local_retention_ms, whole.0),
+        or_whole(config.local_retention_bytes, whole.1),
+    );
+    let uploaded = start_within(state, local, committed.min(Offset(remote.end)), now_ms);
+    let deleted = Some(committed.min(Offset(remote.start))).filter(|start| *start > state.start);
+    uploaded.max(deleted).max(expired(whole, committed).filter(|_| remote.start >= remote.end))
 }
 
 /// Deletes expired segments.
@@ -51,7 +74,13 @@ impl Retention {
     }
 
     /// Goes through every log once. Each new start is durable on return.
+    #[cfg(any(test, feature = "unstable-internals"))]
     pub async fn enforce(&self) {
+        self.enforce_beside(&|_| None).await;
+    }
+
+    /// The same, where `remote_of` gives what the metadata says that the object store has of a log.
+    pub async fn enforce_beside(&self, remote_of: &dyn Fn(&LocalLog) -> Option<Arc<RemoteLog>>) {
         let (mut due, mut pacer) = (Vec::new(), self.dir.pacer());
         let start_of = |log: &LocalLog| {
             // A copy must stay as its source was when it was paused for the switch.
@@ -61,7 +90,7 @@ impl Retention {
             new_start(
                 &log.state(),
                 &log.config(),
-                log.high_watermark(),
+                remote_of(log).as_deref(),
                 self.dir.runtime().wall_ms(),
             )
         };

@@ -112,6 +112,11 @@ impl ProducerLoader {
             .is_some_and(|it| it.remembers(batch))
     }
 
+    /// The log's recent producers as of `end`, for [`Truncator::restart_with`](crate::storage::edit::Truncator::restart_with).
+    pub async fn snapshot(&self, log: &Rc<LocalLog>, end: crate::record::Offset) -> bytes::Bytes {
+        super::snapshot::encode(self.list(log, super::snapshot::SNAPSHOT_PRODUCERS_MAX).await, end)
+    }
+
     /// The log's producers in order of id: those in memory, and up to `filed_max` more from its
     /// newest files. It is for an operator to read, so a file that cannot be read is left out.
     pub async fn list(&self, log: &LocalLog, filed_max: usize) -> Vec<Producer> {

@@ -16,6 +16,7 @@ mod policy;
 mod rebuild;
 mod refile;
 mod registry;
+pub mod snapshot;
 
 pub use backlog::ProducerBacklog;
 pub use evict::Evictor;

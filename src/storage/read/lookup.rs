@@ -24,6 +24,19 @@ pub struct Found {
     pub epoch: LeaderEpoch,
 }
 
+impl Found {
+    /// The first of a batch's records, given decompressed, that reaches both `start` and `timestamp`.
+    pub fn within(batch: &Batch, plain: &Bytes, start: Offset, timestamp: i64) -> Option<Self> {
+        let mut records = Records::new(&batch.header, plain).map_while(|it| it.ok());
+        let found = records.find(|it| it.timestamp >= timestamp && it.offset >= start)?;
+        Some(Self {
+            offset: found.offset,
+            timestamp: found.timestamp,
+            epoch: batch.header.leader_epoch,
+        })
+    }
+}
+
 /// Asks for the first record of `start..end` whose time is `timestamp` or later.
 #[derive(Clone, Copy)]
 pub struct TimeQuery {
@@ -97,12 +110,8 @@ impl TimeLookup {
             if batch.header.max_timestamp < timestamp || batch.header.last_offset() < start {
                 continue;
             }
-            let search = move |batch: &Batch, plain: Bytes| {
-                let mut records = Records::new(&batch.header, &plain).map_while(|it| it.ok());
-                let found = records.find(|it| it.timestamp >= timestamp && it.offset >= start)?;
-                let epoch = batch.header.leader_epoch;
-                Some(Found { offset: found.offset, timestamp: found.timestamp, epoch })
-            };
+            let search =
+                move |batch: &Batch, plain: Bytes| Found::within(batch, &plain, start, timestamp);
             if let Some(found) = self.decompressor.examine(&batch, search).await? {
                 return Ok(Some(found));
             }

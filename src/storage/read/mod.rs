@@ -28,6 +28,7 @@ use super::dir::LogDir;
 use super::error::{Error, Result};
 use super::local::LocalLog;
 use super::recorder::LogJournal;
+use crate::partition::Aborted;
 use crate::record::Offset;
 
 /// Serves fetches. Any other call may run beside a read, and a read may be dropped midway.
@@ -64,6 +65,20 @@ impl LogReader {
             }
             Ok(Some(read))
         }))
+        .await
+    }
+
+    /// The aborted transactions that reach into `from..to`, all of which must have ended.
+    pub async fn aborted(
+        &self,
+        log: &Rc<LocalLog>,
+        from: Offset,
+        to: Offset,
+    ) -> Result<Vec<Aborted>> {
+        undisturbed(log, || async {
+            check_offset(log, from)?;
+            aborted_within(&self.dir, log, from, to).await.map(Some)
+        })
         .await
     }
 

@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["import"],
     &["server"],
     &["shard"],
-    &["quorum"],
+    &["quorum", "remote"],
     &["client"],
     &["storage"],
     &["partition", "group", "transaction", "metadata", "security"],

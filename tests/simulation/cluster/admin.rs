@@ -189,7 +189,7 @@ pub async fn delete_records(world: &Rc<World>, id: LogId, rng: &mut Rng) {
         let start = led.log.high_watermark().0 - back;
         let before = world.history.borrow_mut().of(id).deleted_before;
         world.history.borrow_mut().of(id).deleted_before = before.max(start);
-        led.store.truncator().advance_start(&led.log, Offset(start.max(0))).await.ok()
+        led.delete_before(Offset(start.max(0))).await.ok()
     });
     count(Mark::StartsAdvanced, deleted.await.flatten().is_some().into());
 }

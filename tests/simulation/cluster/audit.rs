@@ -7,6 +7,7 @@ use corelog::record::{Batch, Batches, LeaderEpoch, Offset};
 use corelog::storage::{LogId, ReadLimit, Reader};
 
 use crate::cluster::marks::{Mark, reach};
+use crate::cluster::tiers;
 use crate::cluster::world::World;
 use crate::harness::bytes_of;
 use crate::harness::history::{self, key_of};
@@ -68,15 +69,21 @@ pub async fn check_replicas(world: &Rc<World>, id: LogId) {
         for &node in &partition.replicas {
             let batches = batches(world, node, id).await?;
             // It may have been found damaged and emptied meanwhile.
-            (batches.last()?.header.next_offset() == end).then(|| copies.push((node, batches)))?;
+            let local_end = batches.last().map(|it| it.header.next_offset().0);
+            let copied_end = local_end.or(partition.remote.as_ref().map(|it| it.floor()))?;
+            (copied_end == end.0).then(|| copies.push((node, batches)))?;
         }
         Some(copies)
     });
     let (copies, image) = (copies.await, world.image());
     let topic = image.topic_by_id(id.topic).unwrap();
+    if topic.config.remote_storage {
+        tiers::check_nothing_is_lost(world, id).await;
+    }
     let history = &mut world.history.borrow_mut();
     let promises = history.of(id);
-    let start = promises.deleted_before;
+    let uploaded_end = world.partition(id).remote.map_or(0, |it| it.end);
+    let start = promises.deleted_before.max(uploaded_end);
     let kept = |batches: &[Batch]| {
         batches.iter().filter(|it| it.header.next_offset().0 > start).cloned().collect::<Vec<_>>()
     };

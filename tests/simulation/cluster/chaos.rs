@@ -15,16 +15,16 @@ use corelog::storage::LogId;
 use fastrand::Rng;
 
 use crate::cluster::clients::{self, ALL, Producer};
-use crate::cluster::marks::{Mark, reach};
+use crate::cluster::marks::{Mark, count, reach};
 use crate::cluster::transactions::{self, Transactor};
 use crate::cluster::world::{Layout, World};
-use crate::cluster::{admin, audit, wire_clients};
+use crate::cluster::{admin, audit, tiers, wire_clients};
 use crate::harness::coverage::{self, Coverage};
 use crate::harness::node::{self, Node, Phase, address};
 use crate::harness::pick;
 use crate::wire;
 
-const TOPICS: [&str; 3] = ["plain", "compacted", "trimmed"];
+const TOPICS: [&str; 4] = ["plain", "compacted", "trimmed", "tiered"];
 const GROUPS: [&str; 2] = ["a", "b"];
 
 /// With two copies of whatever is committed, a run can afford to destroy one.
@@ -100,7 +100,7 @@ pub fn run(plan: Plan) -> Coverage {
         ]);
     }
     // The others run for too short a time to be balanced at the default pace.
-    if plan.seed % 3 > 0 {
+    if !plan.seed.is_multiple_of(3) {
         changes.extend([
             ("balance.interval.ms", "300".into()),
             ("balance.node.timeout.ms", pick(&mut rng, &["1s", "3s"]).into()),
@@ -182,6 +182,10 @@ impl Run<'_> {
                 ("min.insync.replicas", if may_be_alone { "1" } else { "2" }.into()),
                 ("cleanup.policy", if name == "compacted" { "compact" } else { "delete" }.into()),
             ];
+            let is_tiered = name == "tiered" || (name == "trimmed" && self.rng.bool());
+            let settings = Vec::from_iter(
+                settings.into_iter().chain(tiers::settings().into_iter().filter(|_| is_tiered)),
+            );
             let topic = admin::topic(name, if name == "plain" { 2 } else { 1 }, &settings);
             assert_eq!(admin::create(&world, topic).await, Some(ErrorCode::NONE));
             self.logs.extend(world.logs_of(name));
@@ -208,6 +212,10 @@ impl Run<'_> {
                 ("min.cleanable.dirty.ratio", "0".into()),
                 ("delete.retention.ms", "0".into()),
             ];
+            let is_tiered = policy == "delete" && self.rng.bool();
+            let settings = Vec::from_iter(
+                settings.into_iter().chain(tiers::settings().into_iter().filter(|_| is_tiered)),
+            );
             let topic = admin::topic(name, partitions, &settings);
             assert_eq!(admin::create(&world, topic).await, Some(ErrorCode::NONE));
             self.transactional_logs.extend(world.logs_of(name));
@@ -350,6 +358,7 @@ impl Run<'_> {
         world.runtime.sleep(Duration::from_micros(self.rng.u64(..10_000))).await;
         let node = world.node(self.victim());
         self.spoil_an_abort_index(node);
+        world.store.fault_percent.set(pick(&mut self.rng, &[0, 0, 5, 30, 100]));
         match self.destruction.filter(|_| self.rng.u8(..4) == 0) {
             Some(destruction) => self.destroy(node, destruction),
             None => self.disturb(node).await,
@@ -502,6 +511,7 @@ impl Run<'_> {
     async fn heal_and_check(&mut self) {
         let world = self.world.clone();
         self.mend_network();
+        world.store.fault_percent.set(0);
         world.sleep_ms(100).await;
         self.check_no_refusal();
         for node in world.nodes.iter().filter(|node| node.process().is_none()) {
@@ -538,5 +548,11 @@ impl Run<'_> {
             wire_clients::check_at_rest(&world, model).await;
         }
         world.until_whole().await;
+        tiers::named_keys(&world);
+        let marks = [Mark::StoreFailures, Mark::StoreHangs, Mark::StoreRepliesLost];
+        marks
+            .into_iter()
+            .zip(world.store.faults.get())
+            .for_each(|(mark, faults)| count(mark, faults));
     }
 }

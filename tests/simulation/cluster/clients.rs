@@ -197,6 +197,8 @@ async fn fetch_in_rack(
         world.history.borrow_mut().of(want.log).note(offset, record);
     }
     note_committed(world, (want.log, leader_epoch), fetched.high_watermark.0);
+    let local_start = process.replica(want.log).map_or(0, |(_, log)| log.state().start.0);
+    count(Mark::RemoteRecordsRead, records.iter().filter(|it| it.0 < local_start).count() as u64);
     let is_follower = leader != shard.node_id();
     count(
         if is_follower { Mark::RecordsReadFromFollowers } else { Mark::RecordsRead },
@@ -218,7 +220,7 @@ pub async fn consume(world: &Rc<World>, log: LogId, rng: &mut Rng) {
             "{}: the latest offset fell from {told} to {latest}",
             led.log
         );
-        let offset = Offset(latest - back).max(led.log.state().start);
+        let offset = Offset(latest - back).max(led.remote.log_start(&led.log));
         fetch((world, process), Want { log, offset, max_bytes, leader_epoch: led.epoch.0 })
             .await
             .ok()

@@ -12,6 +12,7 @@ marks! {
     TransactionsCommitted, CommitsRetried, CommitsRefused, TransactionsTimedOut, LateWritesRefused,
     LateRequestsRefused, CommittedRecordsRead, AbortedBatchesSkipped, UnstableOffsets,
     AbortIndexesRebuilt,
+    RemoteRecordsRead, CommittedRemoteRecordsRead, RemotePages, StoreFailures, StoreHangs, StoreRepliesLost,
     BalancingWaves, CoreMoves, RecordsReadFromFollowers, CommittedRecordsReadFromFollowers,
 }
 

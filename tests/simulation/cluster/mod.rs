@@ -9,6 +9,7 @@ mod chaos;
 mod clients;
 mod marks;
 mod scenarios;
+mod tiers;
 mod transactions;
 mod transfers;
 mod wire_clients;

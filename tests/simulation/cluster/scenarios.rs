@@ -7,6 +7,7 @@ mod elections;
 mod markers;
 mod racks;
 mod throttles;
+mod tiering;
 
 use std::rc::Rc;
 use std::time::Duration;

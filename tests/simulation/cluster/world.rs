@@ -15,6 +15,7 @@ use fastrand::Rng;
 
 use crate::cluster::marks;
 use crate::cluster::transactions::Ledger;
+use crate::harness::bucket::ObjectStore;
 use crate::harness::history::History;
 use crate::harness::node::{self, Node, Phase, address};
 use crate::harness::{Process, coverage};
@@ -34,6 +35,7 @@ pub struct World {
     pub runtime: Rc<dyn Runtime>,
     pub net: Net,
     pub nodes: Vec<Node>,
+    pub store: Rc<ObjectStore>,
     pub history: RefCell<History>,
     pub ledger: RefCell<Ledger>,
     newest: RefCell<Rc<Image>>,
@@ -55,6 +57,8 @@ pub fn settings(id: i32, voters: i32, changes: &[(&str, String)]) -> Settings {
         ("log.retention.check.interval.ms", "2s".into()),
         ("log.cleaner.backoff.ms", "2s".into()),
         ("disk.reserve.bytes", "1MiB".into()),
+        ("remote.storage.url", "file:///simulated".into()),
+        ("remote.storage.timeout.ms", "2s".into()),
     ];
     usual.iter().chain(changes).for_each(|(key, value)| config.set(key, value).unwrap());
     Settings { journal_max_bytes: Some(2 << 20), ..config.settings().clone() }
@@ -63,18 +67,18 @@ pub fn settings(id: i32, voters: i32, changes: &[(&str, String)]) -> Settings {
 impl World {
     pub fn new(sim: &Sim, layout: &Layout, changes: &[(&str, String)]) -> Rc<Self> {
         coverage::begin(sim.runtime(), marks::LOGGED);
-        let net = sim.net();
+        let (net, store) = (sim.net(), ObjectStore::new(sim.runtime()));
         let node = |id| {
-            Node::new(
-                id,
-                node::new_machine(sim, &net, id, layout.drives),
-                settings(id, layout.voters, changes),
-            )
+            let machine = node::new_machine(sim, &net, id, layout.drives);
+            let mut node = Node::new(id, machine, settings(id, layout.voters, changes));
+            node.store = Some(store.clone());
+            node
         };
         Rc::new(Self {
             runtime: sim.runtime(),
             nodes: (1..=layout.nodes).map(node).collect(),
             net,
+            store,
             history: RefCell::default(),
             ledger: RefCell::default(),
             newest: Rc::new(Image::new(Default::default())).into(),

@@ -1,6 +1,7 @@
 //! What every workload needs: brokers to start, stop and kill, seeds, and counts of what a run has
 //! reached.
 
+pub mod bucket;
 pub mod coverage;
 pub mod history;
 pub mod node;

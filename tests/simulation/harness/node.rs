@@ -6,6 +6,7 @@ use std::rc::Rc;
 use corelog::config::Settings;
 use corelog::io::sim::{Drive, Machine, Net, Sim};
 
+use super::bucket::{Access, ObjectStore};
 use super::{Launch, Process, root};
 
 pub fn address(node: i32) -> String {
@@ -28,6 +29,7 @@ pub struct Node {
     pub machine: RefCell<Machine>,
     /// A drive that has been taken out, and is left out of later starts.
     pub lost_drive: Cell<Option<usize>>,
+    pub store: Option<Rc<ObjectStore>>,
     running: RefCell<Option<Running>>,
 }
 
@@ -41,7 +43,14 @@ pub fn new_machine(sim: &Sim, net: &Net, id: i32, drives: usize) -> Machine {
 impl Node {
     pub fn new(id: i32, machine: Machine, settings: Settings) -> Self {
         let (lost_drive, running) = Default::default();
-        Self { id, settings: settings.into(), machine: machine.into(), lost_drive, running }
+        Self {
+            id,
+            settings: settings.into(),
+            machine: machine.into(),
+            lost_drive,
+            store: None,
+            running,
+        }
     }
 
     pub fn drives(&self) -> Vec<Drive> {
@@ -73,6 +82,13 @@ impl Node {
         };
         let (process, phase) =
             (Process::start(&*machine, launch), Rc::new(RefCell::new(Phase::Starting)));
+        for (shard, store) in process.shards.iter().zip(self.store.iter().cycle()) {
+            shard
+                .partitions()
+                .remote()
+                .client
+                .attach(Rc::new(Access(store.clone(), shard.runtime.clone())));
+        }
         let earlier = self.running.replace(Some((process.clone(), phase.clone())));
         assert!(earlier.is_none(), "node {} runs twice", self.id);
         process.shards[0].clone().spawn(async move {

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use bytes::Bytes;
+
 use super::ReplicaManager;
 use crate::io::Chunk;
 use crate::protocol::ErrorCode;
@@ -12,10 +14,11 @@ use crate::shard::replica::state::{Replica, Source};
 use crate::storage::Leader;
 
 /// What is dropped of a replica's log.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Truncation {
     Cut(Offset),
-    Restart(Offset),
+    /// With the leader's producers as of there, if it has sent any.
+    Restart(Offset, Bytes),
     Discard,
 }
 
@@ -35,7 +38,12 @@ impl FetchHandler for ReplicaManager {
         match part.error_code {
             ErrorCode::NONE => {}
             ErrorCode::OFFSET_OUT_OF_RANGE if start.0 >= 0 => {
-                return self.truncate_to_follow(replica, epoch, Truncation::Restart(start), start);
+                return self.truncate_to_follow(
+                    replica,
+                    epoch,
+                    Truncation::Restart(start, part.producers),
+                    start,
+                );
             }
             ErrorCode::NOT_LEADER_OR_FOLLOWER if part.owner >= 0 => {
                 replica.redirect_to(Source { core: part.owner as u32, ..followed.source() });
@@ -61,7 +69,11 @@ impl FetchHandler for ReplicaManager {
                 && log.state().start == log.state().end
                 && (header.base_offset + 1..=header.last_offset()).contains(&log.state().end)
             {
-                self.truncate(replica, Truncation::Restart(header.base_offset)).await;
+                let producers = replica.store().producers().snapshot(log, header.base_offset).await;
+                if replica.following() != Some((epoch, part.slot)) {
+                    return;
+                }
+                self.truncate(replica, Truncation::Restart(header.base_offset, producers)).await;
                 if replica.following() != Some((epoch, part.slot)) {
                     return;
                 }
@@ -159,8 +171,8 @@ impl ReplicaManager {
             let (store, log) = (replica.store(), replica.log());
             let truncated = match truncation {
                 Truncation::Cut(end) => store.truncator().cut(log, end).await,
-                Truncation::Restart(start) => {
-                    store.truncator().restart_at(log, start, version).await
+                Truncation::Restart(start, producers) => {
+                    store.truncator().restart_with(log, start, &producers, version).await
                 }
                 Truncation::Discard => store.truncator().discard(log).await,
             };

@@ -78,6 +78,10 @@ pub async fn read_somewhere(world: &Rc<World>, log: LogId, rng: &mut Rng) {
             Mark::CommittedRecordsReadFromFollowers
         };
         count(mark, found.len() as u64);
+        count(
+            Mark::CommittedRemoteRecordsRead,
+            found.range(..replica.state().start.0).count() as u64,
+        );
         Some(())
     });
     read.await;
@@ -120,15 +124,22 @@ async fn stable_offset(world: &Rc<World>, group: &'static str) -> Option<i64> {
 
 /// All that a replica would show if it led, once it has nothing open.
 async fn read_replica(world: &Rc<World>, node: i32, id: LogId, end: Offset) -> Option<Found> {
-    let read = world.call(node, async move |_, process| {
-        let (store, log) = process.replica(id)?;
+    let read = world.call(node, async move |world, process| {
+        let ((store, log), shard) = (process.replica(id)?, process.owner(id).ok()?);
         (log.last_stable() == end && log.state().end == end).then_some(())?;
         let reader = Reader::Committed { may_lend: false, stable: end };
         let limit = ReadLimit { max_bytes: 700, at_least_one: true, reader };
         let (mut all, mut offset) = (Found::new(), 0);
         while offset < end.0 {
-            let (found, next) =
-                filter(&store.reader().read(&log, Offset(offset), limit).await.ok()?, offset)?;
+            let read = match shard.partitions().remote().reader.read(&log, Offset(offset), limit) {
+                Some(read) if read.bytes == 0 => {
+                    world.sleep_ms(5).await;
+                    continue;
+                }
+                Some(read) => read,
+                None => store.reader().read(&log, Offset(offset), limit).await.ok()?,
+            };
+            let (found, next) = filter(&read, offset)?;
             (next > offset).then_some(())?;
             all.extend(found);
             offset = next;
