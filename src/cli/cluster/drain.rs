@@ -50,6 +50,7 @@ fn plan(cluster: &mut Cluster, node: i32, reduce: bool) -> Result<(Vec<Move>, us
         }
     }
     let (mut waiting, mut moving) = (Vec::new(), 0);
+    let is_running = |id: &i32| nodes.iter().any(|it| it.id == *id && it.is_active);
     for (topic, partition) in
         topics.iter().flat_map(|it| it.partitions.iter().map(|each| (&it.name, each)))
     {
@@ -57,6 +58,12 @@ fn plan(cluster: &mut Cluster, node: i32, reduce: bool) -> Result<(Vec<Move>, us
             .get(&(topic.clone(), partition.partition_index))
             .unwrap_or(&partition.replica_nodes);
         replicas.iter().for_each(|id| _ = load.entry(*id).and_modify(|count| *count += 1));
+        ensure!(
+            partition.replica_nodes.iter().any(is_running)
+                || !partition.replica_nodes.contains(&node),
+            "no running node has {topic}-{} to copy it from; start one that has, or delete the topic",
+            partition.partition_index
+        );
         if replicas.contains(&node) {
             waiting.push(Move {
                 topic: topic.clone(),

@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use super::tally::{Cluster, Mobility, NodeState, Placement, Replicas, Role, Tally};
+use super::tally::{Cluster, Mobility, NO_RACK, NodeState, Placement, Replicas, Role, Tally};
 use super::{Reason, is_within};
 
 /// A node that is this full sheds replicas, until it is as full as others may be made.
@@ -39,6 +39,7 @@ pub fn plan_nodes(cluster: &Cluster) -> Vec<Move> {
     for _ in 0..ROUNDS_MAX {
         let before = planner.steps;
         planner.replace_lost();
+        planner.replace_stalled();
         planner.spread_over_racks();
         planner.free_space();
         // Counts come before traffic, because evening them out evens out most traffic too.
@@ -140,8 +141,12 @@ impl<'a> Planner<'a> {
 
     fn has_room(&self, Step { index, to, .. }: Step, percent: u64) -> bool {
         let partition = self.partition(index);
-        !partition.replicas.contains(&to)
-            && (partition.bytes == 0 || self.is_within(to, partition.bytes, percent))
+        !partition.replicas.contains(&to) && self.is_within(to, partition.bytes.max(1), percent)
+    }
+
+    /// Whether it refuses writes, or soon will.
+    fn is_full(&self, node: u16) -> bool {
+        !self.is_within(node, 1, URGENT_PERCENT)
     }
 
     /// Whether a replica may go there without harm to racks or space.
@@ -152,7 +157,7 @@ impl<'a> Planner<'a> {
 
     fn may_lead(&self, Step { index, from, to }: Step) -> bool {
         let replicas = &self.partition(index).replicas;
-        replicas[0] == from && replicas[1..].contains(&to)
+        replicas[0] == from && replicas[1..].contains(&to) && !self.is_full(to)
     }
 
     /// The traffic that a step takes from one node to the other.
@@ -202,10 +207,27 @@ impl<'a> Planner<'a> {
         self.update_mean_rate();
     }
 
+    /// A replica on a full node can never catch up there.
+    fn replace_stalled(&mut self) {
+        for (index, old) in self.cluster.partitions.iter().enumerate() {
+            let is_stuck = |node: &u16| {
+                self.state(*node) == NodeState::Open
+                    && self.partition(index).replicas.contains(node)
+                    && self.is_full(*node)
+            };
+            if let Some(step) =
+                old.stalled.filter(is_stuck).and_then(|from| self.best_home(index, from))
+            {
+                self.take(step, Reason::Space);
+            }
+        }
+    }
+
+    /// It waits until every node has a rack, or the first to get one would get every partition.
     fn spread_over_racks(&mut self) {
         let rack = |node: &u16| self.cluster.nodes[usize::from(*node)].rack;
         let racks: std::collections::BTreeSet<_> = self.open.iter().map(rack).collect();
-        for at in (0..self.free.len()).filter(|_| racks.len() > 1) {
+        for at in (0..self.free.len()).filter(|_| racks.len() > 1 && !racks.contains(&NO_RACK)) {
             let index = self.free[at];
             let replicas = self.partition(index).replicas.clone();
             let movable = replicas.iter().filter(|node| self.state(**node) == NodeState::Open);
@@ -226,13 +248,14 @@ impl<'a> Planner<'a> {
 
     fn free_space(&mut self) {
         let full: Vec<_> =
-            self.open.iter().copied().filter(|it| !self.is_within(*it, 0, FULL_PERCENT)).collect();
+            self.open.iter().copied().filter(|it| !self.is_within(*it, 1, FULL_PERCENT)).collect();
         let mut held = if full.is_empty() { return } else { self.holdings(Role::Replica) };
         for from in full {
             let held = &mut held[usize::from(from)];
             held.sort_by_key(|index| Reverse(self.partition(*index).bytes));
             for &index in &*held {
-                if self.is_within(from, 0, FILLED_PERCENT) || self.partition(index).bytes == 0 {
+                let gains_nothing = self.partition(index).bytes == 0 && !self.is_full(from);
+                if self.is_within(from, 1, FILLED_PERCENT) || gains_nothing {
                     break;
                 }
                 let used = |node: u16| {

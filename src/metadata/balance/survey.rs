@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Reason;
 use super::local::{Resident, spread};
 use super::nodes::plan_nodes;
-use super::tally::{Cluster, Mobility, Node, NodeState, Placement};
+use super::tally::{Cluster, Mobility, NO_RACK, Node, NodeState, Placement};
 use crate::metadata::{Broker, Directory, Image, Partition, Topic};
 use crate::protocol::balance::{NodeLoad, Plan, PlannedDrive, PlannedMove};
 use crate::protocol::{Nodes, Str, Uuid};
@@ -23,12 +23,15 @@ pub struct Observations {
     pub is_settled: bool,
 }
 
-/// Why nothing but lost replicas should be moved, if the metadata shows a reason.
+/// Why only lost and stalled replicas should be moved, if the metadata shows a reason. A partition
+/// whose nodes are all away is none, since it may never come back.
 pub fn trouble(image: &Image) -> Option<String> {
     if image.shared_settings().is_none_or(|it| it.is_forming()) {
         return Some("the cluster is forming, or being upgraded".into());
     }
-    let partitions = || image.topics().flat_map(|topic| &topic.partitions);
+    let is_running = |node: &i32| image.broker(*node).is_some_and(|it| it.is_active());
+    let all = || image.topics().flat_map(|topic| &topic.partitions);
+    let partitions = || all().filter(|it| it.leader >= 0 || it.replicas.iter().any(is_running));
     let mut away = image.brokers().filter(|it| !it.is_active()).map(|it| it.node_id);
     if let Some(node) = away.find(|node| partitions().any(|it| it.replicas.contains(node))) {
         return Some(format!("node {node} is down"));
@@ -37,14 +40,20 @@ pub fn trouble(image: &Image) -> Option<String> {
     (lacking > 0).then(|| format!("partitions that lack replicas: {lacking}"))
 }
 
-/// The moves that would balance the cluster. While it has trouble, they only replace lost replicas.
+/// The moves that would balance the cluster. While it has trouble, they cost no copy that is in sync.
 pub fn plan(image: &Image, observed: &Observations) -> Plan {
     let survey = Survey::new(image, observed);
     let silent = survey
         .brokers
         .iter()
         .find(|it| it.is_active() && !observed.loads.contains_key(&it.node_id));
-    let trouble = trouble(image);
+    let is_awaited = |node: &i32| {
+        !observed.lost.contains(node)
+            && survey.partitions.iter().any(|it| it.placed.replicas.contains(node))
+    };
+    let away =
+        survey.brokers.iter().filter(|it| !it.is_active()).map(|it| it.node_id).find(is_awaited);
+    let trouble = trouble(image).or(away.map(|node| format!("node {node} is down")));
     let is_healthy = trouble.is_none();
     let obstacle = trouble
         .or(silent.map(|it| format!("node {} has not reported its load", it.node_id)))
@@ -92,6 +101,11 @@ impl Surveyed<'_> {
 
     fn is_free(&self) -> bool {
         !self.placed.is_pinned && !self.placed.is_moving() && self.placed.transfers.is_empty()
+    }
+
+    fn stalled(&self) -> Option<i32> {
+        let Partition { replicas, isr, leader, .. } = self.placed;
+        replicas.iter().copied().find(|it| !isr.contains(it) && *leader >= 0 && self.is_free())
     }
 
     fn to_move(&self, to: Nodes, drive: Option<PlannedDrive>, reason: Reason) -> PlannedMove {
@@ -164,7 +178,8 @@ impl<'a> Survey<'a> {
     }
 
     fn node(&self, broker: &Broker) -> Node {
-        let rack = self.brokers.iter().position(|it| it.rack == broker.rack).unwrap_or(0) as u16;
+        let first = self.brokers.iter().position(|it| it.rack.is_some() && it.rack == broker.rack);
+        let rack = first.map_or(NO_RACK, |it| it as u16);
         let is_heard = broker.is_active() && self.observed.loads.contains_key(&broker.node_id);
         let state = match () {
             () if is_heard && broker.is_open() => NodeState::Open,
@@ -187,6 +202,7 @@ impl<'a> Survey<'a> {
                 () if only_lost || !it.is_free() => Mobility::Fixed,
                 () => Mobility::Free,
             },
+            stalled: it.stalled().as_ref().and_then(number).map(|number| number as u16),
             bytes: it.bytes,
             write_rate: it.write_rate,
             read_rate: it.read_rate,

@@ -6,6 +6,9 @@ use smallvec::SmallVec;
 /// Indexes into [`Cluster::nodes`]. The first is the preferred leader.
 pub type Replicas = SmallVec<[u16; 4]>;
 
+/// The rack of every node that has none.
+pub const NO_RACK: u16 = u16::MAX;
+
 /// All that a plan for the nodes depends on.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
@@ -18,7 +21,6 @@ pub struct Cluster {
 /// One broker.
 #[derive(Clone, Copy, Debug)]
 pub struct Node {
-    /// Nodes with no rack all have the same number.
     pub rack: u16,
     pub state: NodeState,
     /// What its replicas take, and what is free.
@@ -41,6 +43,8 @@ pub struct Placement {
     pub topic: u32,
     pub replicas: Replicas,
     pub mobility: Mobility,
+    /// A replica that is out of sync, and may be replaced even if the partition is fixed.
+    pub stalled: Option<u16>,
     pub bytes: u64,
     pub write_rate: u64,
     pub read_rate: u64,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 use super::nodes::{Move, plan_nodes};
-use super::tally::{Cluster, Mobility, Node, NodeState, Placement, Role, Tally};
+use super::tally::{Cluster, Mobility, NO_RACK, Node, NodeState, Placement, Role, Tally};
 use super::{Reason, Resident, is_within, spread};
 
 const SEEDS: u64 = 400;
@@ -17,7 +17,7 @@ fn node(rack: u16) -> Node {
 
 fn idle(topic: u32, replicas: &[u16]) -> Placement {
     let (replicas, mobility) = (replicas.into(), Mobility::Free);
-    Placement { topic, replicas, mobility, bytes: 100, write_rate: 0, read_rate: 0 }
+    Placement { topic, replicas, mobility, stalled: None, bytes: 100, write_rate: 0, read_rate: 0 }
 }
 
 /// Partitions with three replicas, spread evenly over the first `used` of the nodes.
@@ -211,6 +211,34 @@ fn a_filling_node_sheds_and_a_hot_one_gives_up_leaders_first() {
     let tally = Tally::new(&after(&hot, &moves));
     assert_eq!(([0, 1, 2].map(|node| tally.of(node).rate), copies(&hot, &moves)), ([1000; 3], 0));
     assert_eq!(counts(&after(&hot, &moves), Role::Leader), [10; 3]);
+}
+
+#[test]
+fn a_full_node_gets_and_keeps_not_even_empty_partitions() {
+    for used in [3, 4] {
+        let mut cluster = even(4, used, 8);
+        cluster.partitions.iter_mut().for_each(|it| it.bytes = 0);
+        cluster.nodes[3].capacity_bytes = 0;
+        assert_eq!(counts(&after(&cluster, &plan_nodes(&cluster)), Role::Replica), [8, 8, 8, 0]);
+    }
+}
+
+#[test]
+fn a_replica_that_has_stalled_on_a_full_node_moves_while_all_else_waits() {
+    let mut cluster = even(4, 3, 2);
+    cluster.partitions.iter_mut().for_each(|it| it.mobility = Mobility::Fixed);
+    cluster.partitions[0].stalled = Some(2);
+    assert_eq!(plan_nodes(&cluster), []);
+    cluster.nodes[2].capacity_bytes = 200;
+    let replicas = [0, 1, 3][..].into();
+    assert_eq!(plan_nodes(&cluster), [Move { index: 0, replicas, reason: Reason::Space }]);
+}
+
+#[test]
+fn racks_move_nothing_until_every_node_has_one() {
+    let mut cluster = even(5, 5, 30);
+    cluster.nodes[..4].fill(node(NO_RACK));
+    assert_eq!(plan_nodes(&cluster), []);
 }
 
 fn resident(&(place, bytes, rate): &(usize, u64, u64)) -> Resident {

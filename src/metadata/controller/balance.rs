@@ -70,12 +70,13 @@ pub fn start_moves(image: &Image, context: &Context<'_>) -> Vec<Record> {
     }
     let is_healthy = context.plan.obstacle.is_empty() && trouble(image).is_none();
     let (mut draft, mut wave) = (Draft::new(image), Wave::of(image, context.plan));
-    let allowed =
-        context.plan.moves.iter().filter(|it| is_healthy || it.reason == Reason::Lost.name());
     draft.edit(context, |image, edits| {
-        for planned in allowed {
+        for planned in &context.plan.moves {
             let Some(topic) = image.topic_by_id(planned.topic_id) else { continue };
-            if topic.partition(planned.partition).is_some_and(|it| still_fits(image, it, planned))
+            let may_begin = |it: &Partition| {
+                still_fits(image, it, planned) && (is_healthy || is_repair(it, planned))
+            };
+            if topic.partition(planned.partition).is_some_and(may_begin)
                 && wave.admit(image, planned)
             {
                 edits.change(topic, planned.partition, |edit| begin(edit, context, planned));
@@ -83,6 +84,13 @@ pub fn start_moves(image: &Image, context: &Context<'_>) -> Vec<Record> {
         }
     });
     draft.records
+}
+
+/// Whether it only replaces replicas that are of no use where they are.
+fn is_repair(partition: &Partition, planned: &PlannedMove) -> bool {
+    let leaving = without(&planned.from, &planned.to);
+    let is_stalled = !leaving.is_empty() && leaving.iter().all(|it| !partition.isr.contains(it));
+    planned.reason == Reason::Lost.name() || (planned.reason == Reason::Space.name() && is_stalled)
 }
 
 fn still_fits(image: &Image, partition: &Partition, planned: &PlannedMove) -> bool {

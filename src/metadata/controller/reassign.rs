@@ -75,8 +75,12 @@ pub(super) fn start(
             format!("the partition has {factor} replicas, and the request forbids a change");
         return Err(ApiError::new(ErrorCode::INVALID_REPLICATION_FACTOR, message));
     }
-    let (adding, removing) =
-        (without(target, &without(&old.replicas, &old.adding)), without(&old.replicas, target));
+    // One that the last target was still filling would otherwise pass for an original replica.
+    let unfilled = [target, &old.isr, &old.eligible, &old.last_known]
+        .into_iter()
+        .fold(old.adding.clone(), |nodes, kept| without(&nodes, kept));
+    let adding = without(target, &without(&old.replicas, &old.adding));
+    let removing = without(&without(&old.replicas, target), &unfilled);
     let replicas: Vec<_> = target.iter().chain(&removing).copied().collect();
     let directories = replicas.iter().map(|node| {
         let directory = old.directory_on(*node).or_else(|| edit.drives.choose(*node, old.slot));
@@ -90,6 +94,7 @@ pub(super) fn start(
     let partition = &mut edit.partition;
     (partition.replicas, partition.directories) = (replicas.into(), directories);
     (partition.adding, partition.removing, partition.is_balancing) = (adding, removing, false);
+    unfilled.iter().for_each(|node| edit.distrust(*node));
     Ok(())
 }
 

@@ -27,7 +27,7 @@ pub fn check_epoch(claimed: i32, epoch: LeaderEpoch) -> Result<(), ErrorCode> {
 #[derive(Clone, Default)]
 pub struct Pending {
     commit: Option<Commit>,
-    /// It holds only for the epoch that appended it: under another the offset may be reused.
+    /// It holds only while the replica leads without a break: under another leader the offset may be reused.
     replicated: Option<(Rc<Replica>, LeaderEpoch, Offset)>,
 }
 
@@ -53,8 +53,11 @@ impl Pending {
             commit.durable().await?;
         }
         let Some((replica, epoch, end)) = self.replicated else { return Ok(()) };
-        let outcome = || match replica.leading(epoch, |leadership| leadership.is_under_min_isr()) {
-            None => Some(replica.had_committed(epoch, end).then_some(()).ok_or_else(not_leader)),
+        // The end of a move raises the epoch. To refuse then would make the producer write again.
+        let epoch = || replica.last_epoch_from(epoch);
+        let outcome = || match replica.leading(epoch(), |leadership| leadership.is_under_min_isr())
+        {
+            None => Some(replica.had_committed(epoch(), end).then_some(()).ok_or_else(not_leader)),
             Some(_) if replica.log().high_watermark() >= end => Some(Ok(())),
             Some(true) => Some(Err(ApiError::new(
                 ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,

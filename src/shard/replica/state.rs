@@ -69,6 +69,8 @@ pub struct Replica {
     redirect: Cell<Option<Source>>,
     /// The last epoch in which it led, and the high watermark when that ended.
     last_led: Cell<Option<(LeaderEpoch, Offset)>>,
+    /// Since which epoch it has led every one, up to the last in which it led.
+    led_since: Cell<Option<LeaderEpoch>>,
     /// Whether its log is being cut or emptied. It takes no new role meanwhile.
     truncating: Cell<bool>,
     /// Whether the controller knows that it is damaged, and no longer counts on it.
@@ -123,6 +125,7 @@ impl Replica {
             role,
             redirect: Cell::new(None),
             last_led: Cell::new(None),
+            led_since: Cell::new(None),
             truncating,
             released,
             is_queued,
@@ -151,6 +154,9 @@ impl Replica {
     }
 
     pub(super) fn become_leader(&self, leadership: Box<Leadership>) {
+        let epoch = leadership.epoch();
+        let goes_on = self.last_led.get().is_some_and(|(last, _)| last.0 + 1 == epoch.0);
+        self.led_since.update(|since| since.filter(|_| goes_on).or(Some(epoch)));
         self.take_role(Role::Leader(leadership));
         self.update_leadership(|_, _| ());
     }
@@ -172,6 +178,12 @@ impl Replica {
 
     pub(super) fn redirect_to(&self, source: Source) {
         self.redirect.set(Some(source));
+    }
+
+    /// The last epoch that it has led with no break since `epoch`. What it appended then is still in its place.
+    pub(super) fn last_epoch_from(&self, epoch: LeaderEpoch) -> LeaderEpoch {
+        let last = self.leading_epoch().or(self.last_led.get().map(|it| it.0));
+        last.filter(|_| self.led_since.get().is_some_and(|since| since <= epoch)).unwrap_or(epoch)
     }
 
     /// Whether it had committed all before `end` when it stopped leading in that epoch.
@@ -287,6 +299,7 @@ impl Replica {
     }
 
     pub(super) fn set_truncating(&self, truncating: bool) {
+        self.led_since.set(None);
         self.truncating.set(truncating);
     }
 

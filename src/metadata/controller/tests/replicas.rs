@@ -222,6 +222,22 @@ fn a_move_keeps_the_old_replicas_until_the_new_are_in_sync() {
 }
 
 #[test]
+fn a_destination_that_is_replaced_before_it_is_filled_is_forgotten() {
+    let mut cluster = cluster();
+    cluster.move_to(Some(&[4, 2, 3]));
+    cluster.move_to(Some(&[1, 3, 2]));
+    assert_eq!(
+        (&cluster.partition().replicas[..], cluster.partition().is_moving()),
+        (&[1, 3, 2][..], false)
+    );
+    cluster.move_to(Some(&[4, 2, 3]));
+    cluster.propose(1, cluster.proposal(&[1, 2]));
+    // It cannot finish while its third replica is behind.
+    cluster.move_to(Some(&[2, 3]));
+    assert!(!cluster.partition().replicas.contains(&4));
+}
+
+#[test]
 fn leaders_go_back_to_their_first_replicas_once_those_are_in_sync() {
     let mut cluster = cluster();
     cluster.restart(1, true);

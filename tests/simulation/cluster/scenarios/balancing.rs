@@ -8,6 +8,7 @@ use corelog::protocol::produce::{PartitionProduceData, ProduceRequest, TopicProd
 use futures_util::future::join;
 
 use super::{Scene, play};
+use crate::cluster::clients::ALL;
 use crate::cluster::{admin, audit};
 use crate::wire::{Connection, RELIABLE};
 
@@ -51,6 +52,44 @@ async fn write_in_order(scene: &Scene) {
             next += counts.pop_front().unwrap();
         }
     }
+}
+
+#[test]
+fn the_end_of_a_move_that_keeps_the_leader_refuses_no_write_that_it_has_appended() {
+    play(&[], async |scene, _| {
+        let (world, epoch) = (&scene.world, scene.world.partition(scene.log).leader_epoch);
+        scene.sever(1, &[3]);
+        let moving = async {
+            world.sleep_ms(20).await;
+            assert!(admin::reassign(world, scene.log, Some(&[1, 2])).await);
+        };
+        assert!(join(moving, scene.write(1, ALL)).await.1.unwrap().is_ok());
+        assert!(world.partition(scene.log).leader_epoch > epoch);
+    });
+}
+
+#[test]
+fn a_partition_that_is_lost_for_good_does_not_stop_the_balancer() {
+    play(&[], async |scene, _| {
+        let world = &scene.world;
+        assert_eq!(
+            admin::create(world, admin::assigned("alone", &[5], &[])).await,
+            Some(ErrorCode::NONE)
+        );
+        for name in ["a", "b", "c", "d"] {
+            assert_eq!(
+                admin::create(world, admin::assigned(name, &[1], &[])).await,
+                Some(ErrorCode::NONE)
+            );
+        }
+        assert!(admin::alter_cluster(world, ("balance.node.timeout.ms", "5s")).await);
+        world.node(5).kill();
+        world.sleep_ms(10_000).await;
+        admin::unpin(world).await;
+        world.sleep_ms(30_000).await;
+        let has_any = || world.image().topics().any(|it| it.partitions[0].replicas.contains(&4));
+        world.until("a move to the empty node", has_any).await;
+    });
 }
 
 #[test]
