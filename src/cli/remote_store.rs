@@ -29,6 +29,10 @@ pub struct StoreFlags {
 }
 
 impl StoreFlags {
+    pub fn cluster(&self) -> Option<Uuid> {
+        self.cluster
+    }
+
     /// Opens the store at `url`, and finds what it holds.
     pub fn survey(&self, url: &str) -> Result<(Arc<dyn Store>, Survey)> {
         let settings = Settings {

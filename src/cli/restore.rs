@@ -13,6 +13,7 @@ use super::progress;
 use super::remote_store::StoreFlags;
 use crate::client::{ClientError, Cluster};
 use crate::protocol::Uuid;
+use crate::protocol::remote::Restoration;
 use crate::remote::restore::TopicCopy;
 use crate::remote::survey::StoredPartition;
 
@@ -28,6 +29,9 @@ pub struct Arguments {
     /// Replicas of each partition [default: the cluster's]
     #[arg(long, value_name = "N")]
     replication_factor: Option<i16>,
+    /// Put this before each topic's name
+    #[arg(long, value_name = "TEXT", value_parser = parse_text)]
+    prefix: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -43,8 +47,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
             cluster.id().and_then(|id| id.parse().ok()).context("the cluster has no id")?;
         check_store(&mut cluster, &arguments.url)?;
         let (store, mut survey) = arguments.store.survey(&arguments.url)?;
-        survey.partitions.retain(|it| it.home.cluster != own);
-        survey.unreadable.retain(|(home, _)| home.cluster != own);
+        let is_source = |id| id != own || arguments.store.cluster() == Some(own);
+        survey.partitions.retain(|it| is_source(it.home.cluster));
+        survey.unreadable.retain(|(home, _)| is_source(home.cluster));
         let (mut restored, mut bytes) = (Vec::new(), 0);
         for (name, partitions) in choose(&survey.partitions, &arguments.topics)? {
             let damaged =
@@ -52,17 +57,18 @@ pub fn run(arguments: Arguments) -> Result<()> {
             if let Some((home, cause)) = damaged {
                 anyhow::bail!("partition {} of {name} cannot be restored: {cause}", home.partition);
             }
-            match cluster.topic(name) {
+            let name = format!("{}{name}", arguments.prefix.as_deref().unwrap_or_default());
+            match cluster.topic(&name) {
                 Err(ClientError::NoTopic(_)) => {}
                 found => {
                     found?;
-                    warn(&format!("topic {} exists, and is left as it is", escape(name)));
+                    warn(&format!("topic {} exists, and is left as it is", escape(&name)));
                     continue;
                 }
             }
             let copy = TopicCopy { store: &*store, cluster: own, partitions };
             bytes +=
-                restore(&mut cluster, &copy, arguments.replication_factor).with_context(|| {
+                restore(&mut cluster, (&copy, &name), arguments.replication_factor).with_context(|| {
                     format!("cannot restore {name}; run this again to go on from there")
                 })?;
             restored.push(name);
@@ -72,7 +78,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
             .iter()
             .for_each(|(_, cause)| warn(&escape(format!("a partition is left behind: {cause}"))));
         let sentence = format!(
-            "Restored {}, with {}.",
+            "Restored {}, with {}. So that nothing expires unseen, retention is off: set retention.ms \
+             with `corelog topic alter`.",
             counted(restored.len() as u64, "topic"),
             ByteSize(bytes)
         );
@@ -123,8 +130,13 @@ fn choose<'a>(
 }
 
 /// Gives the bytes that it has.
-fn restore(cluster: &mut Cluster, copy: &TopicCopy<'_>, replicas: Option<i16>) -> Result<u64> {
-    let manifest = &copy.partitions[0].manifest;
+fn restore(
+    cluster: &mut Cluster,
+    (copy, name): (&TopicCopy<'_>, &str),
+    replicas: Option<i16>,
+) -> Result<u64> {
+    let manifests = copy.partitions.iter().map(|it| &it.manifest);
+    let manifest = manifests.max_by_key(|it| it.written_ms).context("it has no partition")?;
     let (done, total) =
         (AtomicU64::new(0), copy.partitions.iter().map(|it| it.manifest.bytes).sum::<u64>());
     let restoration = copy.run(&|bytes| {
@@ -139,11 +151,13 @@ fn restore(cluster: &mut Cluster, copy: &TopicCopy<'_>, replicas: Option<i16>) -
         }
     });
     progress::clear();
-    let restoration = restoration?;
-    // The old cluster's node ids mean nothing here.
+    let restoration = Restoration { name: name.into(), ..restoration? };
+    // The old cluster's node ids mean nothing here, and its retention may have been another by the end.
     let kept = manifest.settings.iter().filter(|it| !it.name.ends_with(".throttled.replicas"));
-    let settings = Vec::from_iter(kept.map(|it| (it.name.to_string(), it.value.to_string())));
+    let mut settings = BTreeMap::from_iter(kept.map(|it| (&*it.name, &*it.value)));
+    settings.extend([("retention.ms", "-1"), ("retention.bytes", "-1")]);
+    let settings = Vec::from_iter(settings.iter().map(|it| (it.0.to_string(), it.1.to_string())));
     let shape = (Some(restoration.partitions.len() as i32), replicas);
-    cluster.topics().create_from(&manifest.topic, shape, &settings, Some(restoration))?;
+    cluster.topics().create_from(name, shape, &settings, Some(restoration))?;
     Ok(copy.finish().map(|()| total)?)
 }

@@ -67,6 +67,9 @@ impl Default for TopicConfig {
     }
 }
 
+/// A short local retention closes segments no sooner, or quiet partitions would make many tiny objects.
+const TIERED_SEGMENT_MS_MIN: i64 = 3_600_000;
+
 impl TopicConfig {
     /// Takes each setting from the topic, or else from the broker, or else from the table.
     pub fn resolve(defaults: &Overrides, overrides: &Overrides) -> Self {
@@ -108,6 +111,11 @@ impl TopicConfig {
             if let Effect::Honoured(store) = setting.effect {
                 store(&mut config, overrides.in_force(defaults, row));
             }
+        }
+        // Only whole segments leave the drives, so a slow partition would keep its records for a week.
+        if config.remote_storage && config.local_retention_ms >= 0 {
+            let roll_ms = config.local_retention_ms.max(TIERED_SEGMENT_MS_MIN);
+            config.segment_ms = config.segment_ms.min(roll_ms);
         }
         config
     }

@@ -32,6 +32,15 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+pub fn aws_endpoint(service: &str, region: &str) -> String {
+    let domain = match region.split('-').next() {
+        Some("cn") => "amazonaws.com.cn",
+        Some("eusc") => "amazonaws.eu",
+        _ => "amazonaws.com",
+    };
+    format!("https://{service}.{region}.{domain}")
+}
+
 impl Provider {
     pub fn new(settings: &Settings, region: &str) -> io::Result<Self> {
         let (id, secret) = (settings.remote_key_id.expose(), settings.remote_secret_key.expose());
@@ -48,8 +57,7 @@ impl Provider {
         let web_identity = || {
             let (token_file, role) =
                 variable("AWS_WEB_IDENTITY_TOKEN_FILE").zip(variable("AWS_ROLE_ARN"))?;
-            let endpoint = variable("AWS_ENDPOINT_URL_STS")
-                .unwrap_or(format!("https://sts.{region}.amazonaws.com"));
+            let endpoint = variable("AWS_ENDPOINT_URL_STS").unwrap_or(aws_endpoint("sts", region));
             Some(Source::WebIdentity { token_file: token_file.into(), role, endpoint })
         };
         let source = ((!id.is_empty()).then(|| Source::Fixed(Credentials::new(id, secret))))

@@ -21,6 +21,8 @@ messages! {
         topic: Str,
         partition_count: i32,
         settings: Vec<Setting>,
+        /// When those three were so.
+        written_ms: i64,
         /// Nothing before this is served.
         start: i64,
         end: i64,

@@ -12,7 +12,7 @@ use rusty_s3::{Bucket, S3Action, UrlStyle};
 use ureq::http::{Response, StatusCode};
 use ureq::{Agent, Body, SendBody};
 
-use super::credentials::{Provider, variable};
+use super::credentials::{Provider, aws_endpoint, variable};
 use super::store::{Call, Listing, Reply, Store, is_same};
 use crate::client::agent_for;
 use crate::config::Settings;
@@ -55,12 +55,11 @@ impl S3 {
             .or(variable("AWS_REGION"))
             .or(variable("AWS_DEFAULT_REGION"))
             .unwrap_or("us-east-1".to_owned());
+        let aws = aws_endpoint("s3", &region);
         let (endpoint, style) = match settings.remote_endpoint.as_str() {
             // AWS's certificate does not cover a name with dots in it.
-            "" if name.contains('.') => {
-                (format!("https://s3.{region}.amazonaws.com"), UrlStyle::Path)
-            }
-            "" => (format!("https://s3.{region}.amazonaws.com"), UrlStyle::VirtualHost),
+            "" if name.contains('.') => (aws, UrlStyle::Path),
+            "" => (aws, UrlStyle::VirtualHost),
             endpoint => (endpoint.to_owned(), UrlStyle::Path),
         };
         let bucket = endpoint
@@ -124,8 +123,10 @@ impl S3 {
         action.with_prefix(format!("{}{prefix}", self.prefix));
         next.into_iter().for_each(|token| action.with_continuation_token(token));
         let reply = checked(self.agent.get(action.sign(SIGNATURE_LIFE).as_str()).call())?;
-        let page = ListObjectsV2::parse_response(&text_of(reply).map_err(broken)?)
-            .map_err(|error| io::Error::other(format!("its listing is malformed: {error}")))?;
+        let page =
+            ListObjectsV2::parse_response(&text_of(reply).map_err(broken)?).map_err(|error| {
+                broken(io::Error::other(format!("its listing is malformed: {error}")))
+            })?;
         let keys = page.contents.iter().filter_map(|it| it.key.strip_prefix(&self.prefix));
         Ok(Listing {
             keys: keys.filter(|it| it.starts_with(prefix)).map(str::to_owned).collect(),
@@ -243,9 +244,8 @@ fn checked(reply: Result<Response<Body>, ureq::Error>) -> io::Result<Response<Bo
         (401 | 403, _) | (_, "ExpiredToken") => {
             (ErrorKind::PermissionDenied, "; check the keys and their rights")
         }
-        (408 | 409 | 429 | 500 | 502..=504, _) | (_, "RequestTimeout" | "BadDigest") => {
-            (ErrorKind::Interrupted, "")
-        }
+        (408 | 409 | 429 | 500 | 502..=504, _)
+        | (_, "RequestTimeout" | "BadDigest" | "IncompleteBody") => (ErrorKind::Interrupted, ""),
         _ => (ErrorKind::Other, ""),
     };
     Err(io::Error::new(kind, format!("it answers {} {code}{remedy}", status.as_u16())))

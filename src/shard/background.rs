@@ -7,20 +7,21 @@ use std::time::Duration;
 
 use super::context::CoreContext;
 use super::stores::Stores;
+use super::tiering::AccessCheck;
 use crate::config::Settings;
 use crate::io::Priority;
 use crate::storage::Store;
 
 /// Starts this core's jobs. They run until the core ends.
-pub fn start(core: &Rc<CoreContext>, stores: &Stores) {
+pub fn start(core: &Rc<CoreContext>, stores: &Stores, access: &Rc<AccessCheck>) {
     for store in stores.all() {
-        let context = core.clone();
+        let access = access.clone();
         repeat(
             core,
             &store,
             |it| it.retention_check_interval,
             async move |store| {
-                store.retention().enforce_beside(&|log| context.remote_log(log)).await;
+                store.retention().enforce_beside(&|log| access.trusted(log)).await;
             },
         );
         repeat(

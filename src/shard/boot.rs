@@ -17,7 +17,7 @@ use super::controller::ControllerHost;
 use super::front::Shard;
 use super::replica::ReplicaReviewer;
 use super::stores::RecoveryError;
-use super::tiering::TieringScheduler;
+use super::tiering::{AccessCheck, TieringScheduler};
 use crate::io::Disk;
 use crate::protocol::Uuid;
 use crate::quorum::log::{MetadataLog, MetadataLogError};
@@ -45,7 +45,8 @@ pub async fn boot(shard: &Rc<Shard>) -> Result<(), BootError> {
     boot_without_background_work(shard).await?;
     // Not before now, or retention would go by settings that have since changed.
     let start = |shard: &Rc<Shard>| {
-        background::start(shard.core(), shard.stores());
+        let access = AccessCheck::start(shard.core(), shard.partitions().remote().clone());
+        background::start(shard.core(), shard.stores(), &access);
         TieringScheduler::start(
             shard.core(),
             shard.partitions().clone(),

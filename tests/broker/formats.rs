@@ -2,7 +2,8 @@
 //!
 //! Each archive in `tests/formats` holds one directory at two moments: `repairing`, when a repair was
 //! killed, and `crashed`, when the broker was killed during a compaction. From format 2 on it has
-//! `cluster` too: three nodes' directories, one of them repaired. None is ever written again.
+//! `cluster` too: three nodes' directories, one of them repaired; and `tiered`, with its object
+//! `store`. None is ever written again.
 
 use std::fs;
 use std::path::Path;
@@ -19,6 +20,7 @@ use crate::cluster::{member, start_all, until_whole, voters};
 use crate::security::connect;
 use crate::support::batch::{self, Batch};
 use crate::support::{Launch, PATIENCE, wait_for};
+use crate::tiering;
 use crate::transactions::Transactor;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_corelog");
@@ -94,6 +96,8 @@ fn the_newest_archive_has_every_kind_of_file() {
         ".txnindex",
         ".cleaned",
         ".producers",
+        ".indexes",
+        ".manifest",
         "__consumer_offsets",
         "__transaction_state",
     ];
@@ -138,6 +142,29 @@ fn a_cluster_of_any_format_that_has_one_opens_whole() {
         assert_eq!(cli.run("consume hurt --count 3"), "first\nsecond\nthird\n");
         until_whole(&cli, 3);
     }
+}
+
+#[test]
+fn a_tiered_topic_of_any_format_that_has_one_opens_whole() {
+    for format in 2..=FORMAT {
+        let launch = unpack(format, "tiered");
+        run(&launch, "tar", &["-xzf", &archive(format), "store"]);
+        let url = tiering::url(&launch.directory().join("store"));
+        run(&launch, BINARY, &["inspect", &url]);
+        let cli = Cli::of(launch.set("remote.storage.url", &url).start());
+        assert!(cli.run("consume t --from start --count 400") == tiering::values(0..400));
+    }
+}
+
+/// Leaves `tiered` and `store` in `home`.
+fn write_a_tiered_topic(home: &Path) {
+    fs::create_dir(home.join("store")).unwrap();
+    let launch = tiering::tiered(Launch::outside(), &home.join("store"));
+    let launch = with_acls(launch).set("journal.max.bytes", "4MiB");
+    let broker = launch.start();
+    tiering::fill(&Cli::at(broker.address()), "t");
+    broker.kill();
+    fs::rename(launch.data_directory(), home.join("tiered")).unwrap();
 }
 
 /// Flips a bit of the record `second`, in the first segment of the topic `hurt`.
@@ -266,6 +293,7 @@ fn write_the_archive() {
     );
     fs::rename(launch.data_directory(), launch.directory().join("crashed")).unwrap();
     write_a_cluster(&launch.directory().join("cluster"));
+    write_a_tiered_topic(launch.directory());
     assert!(!Path::new(&archive(FORMAT)).exists(), "an archive is written only once");
     let plain = [
         "--owner=0",
@@ -278,6 +306,10 @@ fn write_the_archive() {
     run(
         &launch,
         "tar",
-        &[&plain[..], &["-czf", &archive(FORMAT), "repairing", "crashed", "cluster"]].concat(),
+        &[
+            &plain[..],
+            &["-czf", &archive(FORMAT), "repairing", "crashed", "cluster", "tiered", "store"],
+        ]
+        .concat(),
     );
 }

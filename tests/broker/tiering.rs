@@ -13,25 +13,28 @@ const TIERED: &str =
     "--set remote.storage.enable=true --set local.retention.bytes=1 --set segment.bytes=16KiB";
 const FIRST_MS: u64 = 4_000_000_000_000;
 
-fn url(store: &Path) -> String {
+pub fn url(store: &Path) -> String {
     format!("file://{}", store.display())
 }
 
 fn launch(store: &Path) -> Launch {
-    let launch = Launch::new()
-        .set("remote.storage.url", &url(store))
-        .set("remote.storage.interval.ms", "20");
+    tiered(Launch::new(), store)
+}
+
+pub fn tiered(launch: Launch, store: &Path) -> Launch {
     launch
+        .set("remote.storage.url", &url(store))
+        .set("remote.storage.interval.ms", "20")
         .set("log.retention.check.interval.ms", "50")
         .set("log.message.timestamp.after.max.ms", "9223372036854775807")
 }
 
-fn values(range: std::ops::Range<u64>) -> String {
+pub fn values(range: std::ops::Range<u64>) -> String {
     range.map(|number| format!("{number:0500}\n")).collect()
 }
 
 /// Record `n` has the time `FIRST_MS + n`. It returns when most are only remote.
-fn fill(cli: &Cli, topic: &str) {
+pub fn fill(cli: &Cli, topic: &str) {
     cli.run(&format!("topic create {topic} --partitions 1 {TIERED}"));
     for first in (0..400).step_by(20) {
         let record = |it| {
@@ -127,6 +130,85 @@ fn a_new_cluster_restores_from_the_store_alone_and_harms_the_old_one_in_nothing(
     ours.run("topic delete t");
     wait_for("the purge", || (files(store.path()).len() <= before / 2 + 1).then_some(()));
     assert!(theirs.run("consume t --from start --count 400") == values(0..400));
+}
+
+#[test]
+fn a_backlog_that_is_only_on_the_drive_is_uploaded() {
+    let store = scratch_directory();
+    let launch = launch(store.path());
+    let broker = launch.start();
+    Cli::at(broker.address()).run("topic create t --partitions 1 --set segment.bytes=4MiB");
+    Cli::at(broker.address()).spawn("produce t", values(0..20_000)).succeeds();
+    broker.stop();
+    let cli = Cli::of(launch.start());
+    cli.run("topic alter t --set remote.storage.enable=true");
+    wait_for("the upload", || {
+        (tiers(&cli, "t")["remote_bytes"].as_u64() > Some(7 << 20)).then_some(())
+    });
+}
+
+#[test]
+fn a_restore_lets_nothing_expire() {
+    let store = scratch_directory();
+    let (theirs, ours) =
+        (Cli::of(launch(store.path()).start()), Cli::of(launch(store.path()).start()));
+    theirs.run("cluster config --set retention.bytes=-1");
+    ours.run("cluster config --set retention.bytes=1");
+    fill(&theirs, "t");
+    ours.run(&format!("restore {}", url(store.path())));
+    ours.spawn("produce t", values(380..400)).succeeds();
+    wait_for("local retention", || {
+        (tiers(&ours, "t")["local_bytes"].as_u64() < Some(16 << 10)).then_some(())
+    });
+    assert!(ours.run("topic describe t").contains("retention.bytes"));
+    assert_eq!(ours.json("topic describe t")["partitions"][0]["start_offset"], 0);
+}
+
+#[test]
+fn a_cluster_from_a_backup_deletes_no_object_and_can_restore_its_own() {
+    let store = scratch_directory();
+    let launch = launch(store.path());
+    let shell = |line: &str| {
+        let status = Command::new("sh").args(["-c", line]).current_dir(launch.directory()).status();
+        assert!(status.unwrap().success());
+    };
+    let broker = launch.start();
+    Cli::at(broker.address()).run(&format!("topic create t --partitions 1 {TIERED}"));
+    broker.stop();
+    shell("cp -a data backup");
+    let broker = launch.start();
+    let cli = Cli::at(broker.address());
+    for first in (0..100).step_by(20) {
+        cli.spawn("produce t", values(first..first + 20)).succeeds();
+        wait_for("the upload", || (tiers(&cli, "t")["local_start_offset"] == first).then_some(()));
+    }
+    broker.stop();
+    shell("rm -r data && mv backup data");
+    let (before, cli) = (files(store.path()), Cli::of(launch.start()));
+    (0..2).for_each(|_| drop(cli.spawn("produce t", values(0..20)).succeeds()));
+    let error =
+        wait_for("the refusal", || tiers(&cli, "t")["upload_error"].as_str().map(str::to_owned));
+    assert!(error.contains("from a backup") && files(store.path()) == before, "{error}");
+    let id =
+        before[0].strip_prefix(store.path()).unwrap().iter().next().unwrap().display().to_string();
+    cli.run(&format!("restore {} --cluster={id} --prefix old.", url(store.path())));
+    assert!(cli.run("consume old.t --from start --count 80") == values(0..80));
+}
+
+#[test]
+fn a_broker_that_reaches_another_store_keeps_its_copy() {
+    let store = scratch_directory();
+    let launch = launch(store.path());
+    let broker = launch.clone().set("log.retention.check.interval.ms", "1h").start();
+    let cli = Cli::at(broker.address());
+    cli.run(&format!("topic create t --partitions 1 {TIERED}"));
+    (0..2).for_each(|_| drop(cli.spawn("produce t", values(0..20)).succeeds()));
+    wait_for("the upload", || (tiers(&cli, "t")["remote_bytes"].as_u64() > Some(0)).then_some(()));
+    broker.stop();
+    fs::remove_dir_all(store.path()).unwrap();
+    let broker = launch.start();
+    wait_for("two warnings", || (broker.log().matches("the same store").count() > 1).then_some(()));
+    assert_eq!(tiers(&Cli::at(broker.address()), "t")["local_start_offset"], 0);
 }
 
 #[test]

@@ -21,6 +21,8 @@ const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
+/// How long a request's lookups in the object store may hold up its others. A client asks again.
+const REMOTE_WAIT_MS: i64 = 5000;
 
 pub async fn list_offsets(
     call: Call,
@@ -44,6 +46,7 @@ pub async fn list_offsets(
             .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name, it)))
     };
     let isolation = Isolation::from_level(request.isolation_level);
+    let deadline_ms = shard.runtime.wall_ms() + REMOTE_WAIT_MS;
     let items = asked().map(|(name, it)| {
         let since_version = match it.timestamp {
             EARLIEST.. => 0,
@@ -57,11 +60,11 @@ pub async fn list_offsets(
             () if call.version() < since_version => Err(ErrorCode::UNSUPPORTED_VERSION),
             () => Ok((
                 shard.locate(&image, name, it.partition_index)?,
-                (it.clone(), isolation, call.version()),
+                (it.clone(), isolation, call.version(), deadline_ms),
             )),
         }
     });
-    let answer = |leader: LeaderLog, asked: (ListOffsetsPartition, _, _)| async move {
+    let answer = |leader: LeaderLog, asked: (ListOffsetsPartition, _, _, _)| async move {
         let tiers = asked.0.wants_tiers.then(|| leader.remote.lags.tiers(&leader.log)).flatten();
         Ok((find_offset(leader, asked).await?, tiers))
     };
@@ -98,7 +101,7 @@ fn check_given_epoch(claimed: i32, epoch: LeaderEpoch) -> Result<(), ErrorCode> 
 
 async fn find_offset(
     leader: LeaderLog,
-    (asked, isolation, version): (ListOffsetsPartition, Isolation, i16),
+    (asked, isolation, version, deadline_ms): (ListOffsetsPartition, Isolation, i16, i64),
 ) -> Result<Option<Found>, ErrorCode> {
     check_given_epoch(asked.current_leader_epoch, leader.epoch)?;
     // A new leader's answer could otherwise be lower than one that the last has given.
@@ -136,28 +139,36 @@ async fn find_offset(
             let is_remote =
                 |peak_ms| first < local && peak_ms >= found.map_or(0, |it| it.timestamp);
             match tiered.map(|it| it.peak_ms).filter(|&peak_ms| is_remote(peak_ms)) {
-                Some(peak_ms) => find_remote(&leader, peak_ms).await?.or(found),
+                Some(peak_ms) => find_remote(&leader, peak_ms, deadline_ms).await?.or(found),
                 None => found,
             }
         }
-        timestamp => find_time(&leader, timestamp).await?,
+        timestamp => find_time(&leader, timestamp, deadline_ms).await?,
     };
     Ok(found.filter(|it| it.offset < isolation.end_of(log)))
 }
 
 /// The local log is asked first, so that nothing slips from it to the store between the two looks.
-async fn find_time(leader: &LeaderLog, timestamp: i64) -> Result<Option<Found>, ErrorCode> {
+async fn find_time(
+    leader: &LeaderLog,
+    timestamp: i64,
+    deadline_ms: i64,
+) -> Result<Option<Found>, ErrorCode> {
     let LeaderLog { store, log, remote, .. } = leader;
     let local = store.find_time(log, timestamp).await.map_err(|it| ApiError::from(it).code)?;
     let has_remote_part = remote.log_start(log) < log.state().start;
     match has_remote_part {
-        true => Ok(find_remote(leader, timestamp).await?.or(local)),
+        true => Ok(find_remote(leader, timestamp, deadline_ms).await?.or(local)),
         false => Ok(local),
     }
 }
 
-async fn find_remote(leader: &LeaderLog, timestamp: i64) -> Result<Option<Found>, ErrorCode> {
-    leader.remote.reader.find_time(&leader.log, timestamp).await.map_err(|error| {
+async fn find_remote(
+    leader: &LeaderLog,
+    timestamp: i64,
+    deadline_ms: i64,
+) -> Result<Option<Found>, ErrorCode> {
+    leader.remote.reader.find_time(&leader.log, timestamp, deadline_ms).await.map_err(|error| {
         tracing::warn!(partition = %leader.log, "cannot look a time up in the object store: {error}");
         ErrorCode::KAFKA_STORAGE_ERROR
     })

@@ -113,6 +113,8 @@ impl RemoteReader {
                 break;
             }
             self.cache.borrow_mut().release((place.0, place.1, end));
+            // A restored log may lack that marker, and a client would drop the id's later batches too.
+            read.more |= read.aborted.iter().any(|it| it.marker >= offset);
         }
         read.next_offset = (read.bytes > 0).then_some(offset);
         read.more |= read.bytes > 0;
@@ -170,7 +172,14 @@ impl RemoteReader {
         let (extent, indexes) = found
             .ok_or_else(|| io::Error::other(format!("its manifest lacks offset {}", place.2)))?;
         let aborted = aborted_within(&indexes, &extent);
+        let next = indexes.chunks.last().map(|it| it.end).filter(|_| extent.bytes.start == 0);
         drop(indexes);
+        // Reading ahead would otherwise stand still for one call at the end of each segment.
+        if let Some(next) = next.filter(|it| remote.has(*it) && *it < log.state().start.0) {
+            let (catalog, id, remote) = (self.catalog.clone(), log.id(), remote.clone());
+            self.core
+                .spawn(async move { drop(catalog.chunk(id, &remote, (next, ANY_TIME)).await) });
+        }
         let _turn = match is_awaited {
             true => self.turn.reserve(1).await,
             false if self.turn.used() > 0 => return Ok(None),
@@ -233,8 +242,20 @@ impl RemoteReader {
         self.core.runtime.sleep(pause).await;
     }
 
-    /// The first remote record whose time is `timestamp` or later.
-    pub async fn find_time(&self, log: &LocalLog, timestamp: i64) -> io::Result<Option<Found>> {
+    /// The first remote record whose time is `timestamp` or later. It gives up at `deadline_ms`.
+    pub async fn find_time(
+        &self,
+        log: &LocalLog,
+        timestamp: i64,
+        deadline_ms: i64,
+    ) -> io::Result<Option<Found>> {
+        let left = u64::try_from(deadline_ms - self.core.runtime.wall_ms()).unwrap_or(0);
+        let found =
+            self.core.runtime.timeout(Duration::from_millis(left), self.search(log, timestamp));
+        found.await.unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    async fn search(&self, log: &LocalLog, timestamp: i64) -> io::Result<Option<Found>> {
         let remote = self
             .core
             .remote_log(log)

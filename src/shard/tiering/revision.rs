@@ -10,6 +10,7 @@ use std::sync::Arc;
 use futures_util::future::try_join;
 
 use super::policy::{Sizes, due_end};
+use super::sweep::{OTHER_HISTORY, check_not_ahead};
 use crate::io::sync::Permit;
 use crate::io::{Chunk, Pacer};
 use crate::protocol::ErrorCode;
@@ -49,10 +50,15 @@ impl Revision {
 
     /// Whether it would change anything. It reads no file and makes no call.
     pub fn is_due(&self) -> bool {
+        self.due_end(self.first_pending()).is_some() || self.would_drop()
+    }
+
+    /// Whether records have expired or been deleted that the manifest still offers.
+    pub fn would_drop(&self) -> bool {
         let expires = |oldest| {
             self.with_expiry(self.old.end, |it| it.takes(oldest, self.start(), self.old.bytes))
         };
-        self.due_end(self.first_pending()).is_some()
+        self.old.manifest.is_some_and(|id| id.start < self.old.start)
             || self.old.oldest.as_ref().is_some_and(expires)
     }
 
@@ -96,21 +102,32 @@ impl Revision {
     }
 
     /// Gives the number of the revision, if it was committed and all that it has dropped is deleted.
-    pub async fn run(self) -> io::Result<Option<u64>> {
-        let (remote, log, home) = (&self.leader.remote, self.leader.log.id(), self.home());
-        let mut manifest = Manifest::clone(&*remote.catalog.manifest(log, &self.old).await?);
+    /// `abandoned` is left with the keys that it has written in vain.
+    pub async fn run(
+        self,
+        may_upload: bool,
+        abandoned: &mut Vec<String>,
+    ) -> io::Result<Option<u64>> {
+        let (remote, home) = (&self.leader.remote, self.home());
+        let mut manifest = self.committed_manifest().await?;
         manifest.start = manifest.start.max(self.start());
-        self.upload(&mut manifest).await?;
+        if may_upload {
+            self.upload(&mut manifest, abandoned).await?;
+        }
         let mut dropped = Vec::from_iter(self.old.manifest.map(|id| home.key(id, Kind::Manifest)));
         let oldest = self.expire(&mut manifest, &mut dropped).await?;
         while let Some((id, page)) = manifest
             .seal(PAGE_SEGMENTS.min(self.sizes.chunk_bytes as usize / 256).max(4), self.new_id(0))
         {
+            abandoned.push(home.key(id, Kind::Page));
             remote.client.put(&home.key(id, Kind::Page), vec![encode(&page)]).await?;
         }
         self.describe_topic(&mut manifest);
         let id = self.new_id(manifest.start);
+        abandoned.push(home.key(id, Kind::Manifest));
         remote.client.put(&home.key(id, Kind::Manifest), vec![encode(&manifest)]).await?;
+        // From here on, only a sweep can tell whether they count.
+        abandoned.clear();
         if !self
             .commit(&RemoteLog { resets: self.old.resets, ..manifest.summary(id, oldest) })
             .await
@@ -120,8 +137,22 @@ impl Revision {
         remote.client.delete(&dropped).await.map(|()| Some(id.revision))
     }
 
+    /// Fails if the store knows a later history than the metadata, since going on would delete that.
+    async fn committed_manifest(&self) -> io::Result<Manifest> {
+        let (remote, log) = (&self.leader.remote, self.leader.log.id());
+        if self.old.manifest.is_none() {
+            check_not_ahead(remote, log, self.old.revision).await?;
+        }
+        match remote.catalog.manifest(log, &self.old).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Err(io::Error::other(format!("{error}; {OTHER_HISTORY}")))
+            }
+            found => found.map(|it| Manifest::clone(&it)),
+        }
+    }
+
     /// One segment is gathered while the last ones are sent.
-    async fn upload(&self, manifest: &mut Manifest) -> io::Result<()> {
+    async fn upload(&self, manifest: &mut Manifest, written: &mut Vec<String>) -> io::Result<()> {
         let (mut from, mut sending) = (self.first_pending(), Vec::new());
         let failed = Rc::new(std::cell::Cell::new(false));
         while let Some(limit) =
@@ -138,6 +169,7 @@ impl Revision {
             from = Offset(segment.end);
             let [log, index] =
                 [Kind::Log, Kind::Indexes].map(|kind| self.home().key(segment.id, kind));
+            written.extend([log.clone(), index.clone()]);
             let (client, failed) = (self.leader.remote.client.clone(), failed.clone());
             sending.push(self.core.detach(async move {
                 let sent =
@@ -169,14 +201,10 @@ impl Revision {
             && end < limit.0
             && let room @ 1.. = self.sizes.object_bytes.saturating_sub(bytes as usize)
         {
-            let admitted = store.background().admit_up_to(room.min(READ_BYTES_MAX)).await;
-            let wanted = ReadLimit {
-                max_bytes: admitted.bytes(),
-                at_least_one: true,
-                reader: Reader::Follower,
-            };
+            // The turn is given up at once: a read from the drive waits for one of its own.
+            let max_bytes = store.background().admit_up_to(room.min(READ_BYTES_MAX)).await.bytes();
+            let wanted = ReadLimit { max_bytes, at_least_one: true, reader: Reader::Follower };
             let read = store.reader().read(log, Offset(end), wanted).await.map_err(unreadable)?;
-            drop(admitted);
             // A slice of the tail cache would keep a whole buffer alive for as long as the store takes.
             let mut copy = Vec::with_capacity(read.bytes);
             for chunk in &read.chunks {
@@ -233,7 +261,8 @@ impl Revision {
                 .map(|(name, value)| Setting { name: name.into(), value: value.into() });
             (manifest.topic, manifest.partition_count) =
                 (topic.name.clone(), topic.partitions.len() as i32);
-            manifest.settings = settings.collect();
+            (manifest.settings, manifest.written_ms) =
+                (settings.collect(), self.core.runtime.wall_ms());
         }
     }
 

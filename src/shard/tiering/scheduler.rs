@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::num::NonZero;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -20,6 +21,9 @@ use crate::storage::LogId;
 
 const REVISIONS_MAX: usize = 8;
 const SWEEPS_MAX: usize = 2;
+const DELETES_AT_ONCE: usize = 4;
+/// A call that has been given up may go on for this many timeouts, through its retries.
+const CALL_TIMEOUTS_MAX: u32 = 4;
 /// A partition is swept this often even if nothing has gone wrong here, for a deposed leader's late uploads.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
@@ -29,6 +33,8 @@ struct Upkeep {
     is_busy: bool,
     backoff: Backoff,
     retry_at: Duration,
+    /// What a revision that failed has written. It goes before anything more is.
+    abandoned: Vec<String>,
     /// As of which epoch and revision it is known to have no dead objects, and since when.
     swept: Option<(LeaderEpoch, u64, Duration)>,
 }
@@ -168,10 +174,8 @@ impl TieringScheduler {
     async fn revise(&self, id: LogId) -> io::Result<()> {
         while let Ok(leader) = self.partitions.leader_log(id) {
             let (epoch, revision) = (leader.epoch, Revision::new(self.core.clone(), leader));
-            let Some(number) = (if revision.is_due() { revision.run().await? } else { None })
-            else {
-                break;
-            };
+            let outcome = if revision.is_due() { self.attempt(id, revision).await? } else { None };
+            let Some(number) = outcome else { break };
             self.remote.lags.note_success(id);
             if let Some(swept) =
                 self.upkeep.borrow_mut().get_mut(&id).and_then(|it| it.swept.as_mut())
@@ -188,6 +192,25 @@ impl TieringScheduler {
             }
         }
         Ok(())
+    }
+
+    async fn attempt(&self, id: LogId, revision: Revision) -> io::Result<Option<u64>> {
+        let swap = |keys| {
+            std::mem::replace(&mut self.upkeep.borrow_mut().entry(id).or_default().abandoned, keys)
+        };
+        let mut abandoned = swap(Vec::new());
+        // The store may be full, and expiry is then what makes room.
+        let may_upload = abandoned.is_empty() || !revision.would_drop();
+        let outcome = async {
+            while let Some(count) = NonZero::new(abandoned.len().min(DELETES_AT_ONCE)) {
+                self.remote.client.delete(&abandoned[..count.get()]).await?;
+                abandoned.drain(..count.get());
+            }
+            revision.run(may_upload, &mut abandoned).await
+        };
+        let outcome = outcome.await;
+        swap(abandoned);
+        outcome
     }
 
     async fn sweep(&self, id: LogId) -> io::Result<()> {
@@ -216,8 +239,10 @@ impl TieringScheduler {
         };
         loop {
             core.until_image(|| is_ours(&core.image())).await;
-            let (topics, timeout) =
-                (Vec::from_iter(core.image().purges()), core.settings().remote_timeout);
+            let (topics, timeout) = (
+                Vec::from_iter(core.image().purges()),
+                core.settings().remote_timeout * CALL_TIMEOUTS_MAX,
+            );
             empty_since.retain(|topic, _| topics.contains(topic));
             for topic in topics {
                 let since = empty_since.get(&topic).copied();

@@ -12,6 +12,23 @@ use crate::remote::manifest::reaching;
 use crate::shard::remote::RemoteStorage;
 use crate::storage::LogId;
 
+/// Ends an error about a store that does not match the metadata.
+pub const OTHER_HISTORY: &str = "this broker reaches another store, or the cluster has started from a backup \
+    or a copy: see \"When the store does not match\" in docs/tiered-storage.md";
+
+/// Fails if a partition has objects that no leader at this revision can have made.
+pub async fn check_not_ahead(storage: &RemoteStorage, log: LogId, revision: u64) -> io::Result<()> {
+    let listing = storage.client.list(&storage.client.home(log).prefix(), None).await?;
+    let is_ahead =
+        |key: &&String| layout::parse(key).is_some_and(|it| it.1.revision > revision + 1);
+    match listing.keys.iter().find(is_ahead) {
+        Some(key) => {
+            Err(io::Error::other(format!("{key} is newer than the metadata; {OTHER_HISTORY}")))
+        }
+        None => Ok(()),
+    }
+}
+
 /// `remote` and `epoch` are of one image, however old, so a deposed leader does no harm here.
 ///
 /// A later revision names only what this one does, and objects that were made for it in the epoch that
@@ -23,6 +40,9 @@ pub async fn sweep(
     remote: &RemoteLog,
     epoch: LeaderEpoch,
 ) -> io::Result<()> {
+    if remote.manifest.is_none() {
+        check_not_ahead(storage, log, remote.revision).await?;
+    }
     let manifest = storage.catalog.manifest(log, remote).await?;
     let listed = manifest.pages.iter().chain(&manifest.segments).map(|it| it.id);
     let mut named = FxHashSet::from_iter(listed.chain(remote.manifest).map(|id| id.nonce));

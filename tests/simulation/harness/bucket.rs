@@ -20,6 +20,7 @@ pub struct ObjectStore {
     pub objects: RefCell<BTreeMap<String, Bytes>>,
     /// How many calls in a hundred go wrong.
     pub fault_percent: Cell<u64>,
+    pub refuses_manifests: Cell<bool>,
     /// How many have failed, hung, and been applied without a reply.
     pub faults: Cell<[u64; 3]>,
 }
@@ -29,8 +30,8 @@ pub struct Access(pub Rc<ObjectStore>, pub Rc<dyn Runtime>);
 
 impl ObjectStore {
     pub fn new(runtime: Rc<dyn Runtime>) -> Rc<Self> {
-        let (objects, fault_percent, faults) = Default::default();
-        Rc::new(Self { runtime, objects, fault_percent, faults })
+        let (objects, fault_percent, refuses_manifests, faults) = Default::default();
+        Rc::new(Self { runtime, objects, fault_percent, refuses_manifests, faults })
     }
 
     pub fn keys(&self) -> Vec<String> {
@@ -40,6 +41,9 @@ impl ObjectStore {
     fn apply(&self, call: &Call) -> io::Result<Reply> {
         let (mut objects, mut reply) = (self.objects.borrow_mut(), Reply::default());
         match call {
+            Call::Put(key, _) if self.refuses_manifests.get() && key.ends_with(".manifest") => {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
             Call::Put(key, parts) => {
                 let earlier = objects.insert(key.clone(), parts.concat().into());
                 assert!(earlier.is_none(), "{key} is written twice");

@@ -1,7 +1,10 @@
 //! Tiered partitions, of which the drives keep little more than the newest segment.
 
+use std::collections::BTreeSet;
+
 use corelog::protocol::ErrorCode;
 use corelog::record::Offset;
+use corelog::remote::layout;
 
 use super::{Scene, play, start};
 use crate::cluster::clients::ALL;
@@ -34,7 +37,7 @@ fn while_the_store_is_down_local_records_are_kept_and_afterwards_nothing_is_left
         scene.write_many(1).await;
         scene.world.sleep_ms(20_000).await;
         assert_eq!([1, 2, 3].map(|node| scene.replica(node).state().start), [Offset(0); 3]);
-        assert!(!scene.world.store.keys().is_empty(), "no abandoned upload has landed");
+        assert!(scene.world.store.faults.get().iter().all(|&count| count > 0));
         scene.world.store.fault_percent.set(0);
         scene.until_local_start_passes(3, 0).await;
         scene.heal().await;
@@ -43,6 +46,19 @@ fn while_the_store_is_down_local_records_are_kept_and_afterwards_nothing_is_left
         let is_purged =
             || scene.world.store.keys().is_empty() && scene.world.image().purges().count() == 0;
         scene.world.until("the purge", is_purged).await;
+    });
+}
+
+#[test]
+fn uploads_whose_manifests_are_refused_do_not_pile_up() {
+    play(&TIERED, async |scene, _| {
+        let store = &scene.world.store;
+        store.refuses_manifests.set(true);
+        scene.write_many(1).await;
+        scene.world.sleep_ms(60_000).await;
+        let keys = Vec::from_iter(store.keys().into_iter().filter(|it| it.ends_with(".log")));
+        let starts = BTreeSet::from_iter(keys.iter().map(|it| layout::parse(it).unwrap().1.start));
+        assert!(!keys.is_empty() && keys.len() == starts.len(), "{keys:?}");
     });
 }
 
@@ -119,6 +135,8 @@ fn retention_and_delete_records_reach_the_store() {
         assert_eq!(scene.read(1, -1).await, Err(ErrorCode::OFFSET_OUT_OF_RANGE));
         assert_eq!(tiers::read_all(world, log).await.first(), Some(&start));
         world.until("the deletion", || world.store.keys().len() < before).await;
+        let offered = || world.partition(log).remote.unwrap().manifest.unwrap().start;
+        world.until("a manifest without them", || offered() == start).await;
         assert!(admin::alter_topic(world, "t", ("retention.ms", "1")).await);
         world.until("retention", || world.partition(log).remote.unwrap().bytes == 0).await;
         tiers::until_only_named_objects_are_left(world).await;
