@@ -84,6 +84,8 @@ pub fn median_run(mut runs: Vec<Outcome>) -> Option<Outcome> {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison {
     pub names: Vec<String>,
+    /// The reasons to doubt a result, each after its name.
+    pub cautions: Vec<String>,
     pub figures: Vec<Difference>,
     /// Those that differ, with the value in each result.
     pub settings: BTreeMap<String, Vec<Value>>,
@@ -136,10 +138,21 @@ pub fn compare(all: &[Summary]) -> Comparison {
         Vec::from_iter(all.iter().map(|it| it.settings.get(name).cloned().unwrap_or_default()))
     };
     let settings = names.into_iter().map(|name| (name.clone(), values(name)));
+    // The OpenMessaging Benchmark records few settings, and says nothing of the rest.
+    let differs = |name: &String| {
+        let known = all
+            .iter()
+            .filter(|it| it.settings.contains_key("version") || it.settings.contains_key(name));
+        let values = Vec::from_iter(known.map(|it| it.settings.get(name).unwrap_or(&Value::Null)));
+        values.iter().any(|it| *it != values[0])
+    };
     Comparison {
         names: all.iter().map(|it| it.name().to_owned()).collect(),
+        cautions: (all.iter())
+            .flat_map(|it| it.cautions.iter().map(|caution| format!("{}: {caution}", it.name())))
+            .collect(),
         figures: figures.collect(),
-        settings: settings.filter(|(_, values)| values.iter().any(|it| *it != values[0])).collect(),
+        settings: settings.filter(|(name, _)| differs(name)).collect(),
     }
 }
 

@@ -1,12 +1,17 @@
 //! What a local broker uses between the end of the warm-up and the end of the run.
 
+use std::io::{BufRead, BufReader, Read};
 use std::time::Instant;
 
 use anyhow::Context;
 
 use super::{BrokerUsage, MB, Outcome, Process, Target, Usage, machine};
-use crate::client::http_get;
+use crate::client::http_open;
 use crate::config::Address;
+
+const COUNTERS: [&str; 2] = ["corelog_syncs_total", "corelog_checkpoints_total"];
+/// The page has lines for each topic.
+const PAGE_BYTES_MAX: u64 = 1 << 30;
 
 /// Measures what a local broker uses, from its start until [`Meter::finish`].
 pub(super) struct Meter {
@@ -86,7 +91,13 @@ impl Counters {
         let mut page = String::new();
         for address in addresses {
             let unreadable = || format!("cannot read corelog's metrics at {address}");
-            page += &http_get(address, None, "/metrics").with_context(unreadable)?.into_body();
+            let body = http_open(address, None, "/metrics").with_context(unreadable)?.into_body();
+            for line in BufReader::new(body.into_reader().take(PAGE_BYTES_MAX)).lines() {
+                let line = line.with_context(unreadable)?;
+                if COUNTERS.iter().any(|name| line.starts_with(name)) {
+                    page.extend([&line, "\n"]);
+                }
+            }
         }
         let unreadable = || format!("the metrics at {} are not corelog's", addresses[0]);
         let sum = |name| {
@@ -94,9 +105,6 @@ impl Counters {
             let values = samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
             values.reduce(|sum, value| sum + value).with_context(unreadable)
         };
-        Ok(Self {
-            syncs: sum("corelog_syncs_total")?,
-            checkpoints: sum("corelog_checkpoints_total")?,
-        })
+        Ok(Self { syncs: sum(COUNTERS[0])?, checkpoints: sum(COUNTERS[1])? })
     }
 }

@@ -1,10 +1,10 @@
 //! Any number of results as one self-contained page.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::page::{self, Axis, Chart, Line, Scale, escape, number};
 use super::summary::Curves;
-use super::{Comparison, Spread, Summary, compare};
+use super::{Acks, Comparison, Spread, Summary, compare};
 
 /// A figure's path in the JSON, its title and unit, and what the JSON's value is divided by.
 const FIGURES: [(&str, &str, &str, f64); 11] = [
@@ -51,20 +51,18 @@ pub fn report(all: &[Summary]) -> String {
         true => body,
         false => format!("<h2>{title}</h2>{body}\n"),
     };
-    let cautions = all.iter().flat_map(|it| {
-        let clock = it.clock_error_us.map(|error| {
-            format!(
-                "the workers' clocks may differ by {} ms, and end-to-end latency with them",
-                number(error / 1e3)
-            )
-        });
-        it.cautions.iter().cloned().chain(clock).map(|caution| format!("{}: {caution}.", it.name()))
+    let clocks = all.iter().filter_map(|it| {
+        let (name, error) = (it.name(), number(it.clock_error_us? / 1e3));
+        Some(format!("{name}: the workers' clocks may differ by {error} ms, and end-to-end latency with them."))
     });
-    let cautions = Vec::from_iter(cautions);
+    let list = |lines: &[String]| if lines.is_empty() { String::new() } else { page::list(lines) };
+    // Some of OpenMessaging's results do not say how large their records were.
+    let throughput = if all.iter().all(|it| it.figures.contains_key(FIGURES[0].0)) { 0 } else { 2 };
     let body = [
+        section("Cautions", list(&comparison.cautions)),
         format!(
             r#"<div class="charts">{}</div>"#,
-            [0, 4, 7, 9].map(|it| bars(all, FIGURES[it])).concat()
+            [throughput, 4, 7, 9].map(|it| bars(all, FIGURES[it])).concat()
         ),
         section("Latency against throughput", charts(&sweep_charts(all))),
         section("Latency by percentile", charts(&latency_charts(all, true))),
@@ -72,10 +70,9 @@ pub fn report(all: &[Summary]) -> String {
             "Over time",
             charts(&[vec![throughput_chart(all)], latency_charts(all, false)].concat()),
         ),
-        section("Figures", format!("{METHOD}{}", figures(all, &comparison))),
         section(
-            "Cautions",
-            if cautions.is_empty() { String::new() } else { page::list(&cautions) },
+            "Figures",
+            format!("{METHOD}{}{}", figures(all, &comparison), list(&Vec::from_iter(clocks))),
         ),
         section("Settings", settings(all, &comparison)),
     ];
@@ -192,6 +189,11 @@ fn figures(all: &[Summary], comparison: &Comparison) -> String {
 fn settings(all: &[Summary], comparison: &Comparison) -> String {
     let row = |(path, title): (&str, &str)| {
         let cell = |it: &Summary| match (path, it.settings.get(path).and_then(Value::as_str)) {
+            ("broker.durability", _)
+                if it.settings.get("workload.acks") == Some(&json!(Acks::None)) =>
+            {
+                "not acknowledged".to_owned()
+            }
             ("broker.durability", Some("fsync")) => "synced before each acknowledgement".to_owned(),
             ("broker.durability", Some("relaxed")) => {
                 "not synced before acknowledgements".to_owned()

@@ -1,7 +1,7 @@
 //! What is compared and drawn of a result, whichever tool made it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde_json::{Value, json};
@@ -37,8 +37,20 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Names that collide get their files' too.
+    pub fn read_all(paths: &[PathBuf]) -> anyhow::Result<Vec<Self>> {
+        let mut all = paths.iter().map(|it| Self::read(it)).collect::<anyhow::Result<Vec<_>>>()?;
+        let names = Vec::from_iter(all.iter().map(|it| it.name().to_owned()));
+        for ((summary, name), path) in all.iter_mut().zip(&names).zip(paths) {
+            if names.iter().filter(|it| *it == name).count() > 1 {
+                summary.name = Some(format!("{name} ({})", path.display()));
+            }
+        }
+        Ok(all)
+    }
+
     /// A result without a name takes the file's.
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
+    fn read(path: &Path) -> anyhow::Result<Self> {
         let text = text::read(path, FILE_BYTES_MAX);
         let text = text.with_context(|| format!("cannot read {}", path.display()))?;
         let mut summary = match serde_json::from_str::<Outcome>(&text) {

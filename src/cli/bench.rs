@@ -1,6 +1,5 @@
 //! `corelog bench`, with its `compare` and `merge`.
 
-use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,7 +9,7 @@ use anyhow::{Context, ensure};
 use super::bench_flags::{BrokerFlags, LoadFlags, interrupt_on_signal, parse_time};
 use super::bench_report::{show_progress, write_comparison, write_summary};
 use super::output::warn;
-use super::{bench_worker, progress};
+use super::{bench_worker, destination, progress};
 use crate::bench::doctor::{Bounds, Ceilings, measure_ceilings};
 use crate::bench::page::Figure;
 use crate::bench::{self, DriverFile, Flag, FlagKind, Outcome, Summary, Workload, WorkloadFile};
@@ -38,7 +37,7 @@ struct RunFlags {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
-    /// What to call the run in comparisons and pages [default: the driver's name]
+    /// What to call the run in comparisons and pages [default: its file's name]
     #[arg(long, value_name = "TEXT")]
     name: Option<String>,
     /// Also write the result as one HTML page with charts
@@ -114,15 +113,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
                 files.len() > 1 || report.is_some(),
                 "name two results or more, or give --report"
             );
-            let all =
-                files.iter().map(|file| Summary::read(file)).collect::<anyhow::Result<Vec<_>>>()?;
+            destination::check(&report, &Vec::from_iter(&files))?;
+            let all = Summary::read_all(&files)?;
             if let Some(path) = report {
-                ensure!(
-                    !files.contains(&path),
-                    "--report would overwrite the result {}",
-                    path.display()
-                );
-                fs::write(&path, bench::report(&all)).with_context(|| unwritable(&path))?;
+                destination::write(&path, bench::report(&all))?;
             }
             let comparison = bench::compare(&all);
             match json {
@@ -151,17 +145,18 @@ fn measure(flags: &RunFlags, broker: &BrokerFlags, load: LoadFlags) -> anyhow::R
         .iter()
         .flat_map(|file| &file.warnings)
         .for_each(|it| warn(&format!("the driver file's {it}")));
-    let (base, driver_name) = driver.map_or((base, None), |driver| (driver.workload, driver.name));
+    let base = driver.map_or(base, |driver| driver.workload);
+    let is_idempotent = base.idempotent;
     let workload = load.apply(base);
-    workload.validate()?;
-    // A bad path must not cost a long run.
-    for path in [&flags.hdr_log, &flags.openmessaging_result, &flags.report].into_iter().flatten() {
-        OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(path)
-            .with_context(|| unwritable(path))?;
+    if is_idempotent && !workload.idempotent {
+        warn(
+            "the driver file's idempotence is off, since it needs acks=all and at most 5 requests in flight",
+        );
     }
+    workload.validate()?;
+    let outputs = [&flags.hdr_log, &flags.openmessaging_result, &flags.report];
+    let inputs = Vec::from_iter([&flags.workload, &flags.driver].into_iter().flatten());
+    destination::check(outputs.into_iter().flatten(), &inputs)?;
     let ceiling = flags.ceiling.as_deref().map(measure_drive).transpose()?;
     let once = |workload: &Workload| run_once(broker, workload, &cancel);
     let has_rate =
@@ -172,19 +167,18 @@ fn measure(flags: &RunFlags, broker: &BrokerFlags, load: LoadFlags) -> anyhow::R
         (_, Some(rates)) => bench::sweep(&workload, rates, once)?,
         _ => repeat(flags.repeat, || once(&workload), &cancel)?,
     };
-    outcome.name = flags.name.clone().or(driver_name);
+    outcome.name = flags.name.clone();
     ceiling.into_iter().for_each(|ceiling| outcome.set_ceiling(ceiling));
     if let Some(path) = &flags.report {
-        fs::write(path, bench::report(&[Summary::of(&outcome)?]))
-            .with_context(|| unwritable(path))?;
+        destination::write(path, bench::report(&[Summary::of(&outcome)?]))?;
     }
     if let Some(path) = &flags.hdr_log {
-        fs::write(path, bench::hdr_log(&outcome)?).with_context(|| unwritable(path))?;
+        destination::write(path, bench::hdr_log(&outcome)?)?;
     }
     if let Some(path) = &flags.openmessaging_result {
         let name = file.as_ref().map_or("corelog bench", |file| &file.name);
         let result = bench::openmessaging_result(&outcome, name)?;
-        fs::write(path, format!("{result:#}\n")).with_context(|| unwritable(path))?;
+        destination::write(path, format!("{result:#}\n"))?;
     }
     print_outcome(&outcome, flags.json)?;
     Ok(cancel.check()?)
@@ -230,10 +224,6 @@ fn measure_drive(directory: &Path) -> anyhow::Result<Ceilings> {
     let bounds = Bounds { duration: Duration::from_secs(2), max_bytes: 1 << 30 };
     measure_ceilings(directory, bounds)
         .with_context(|| format!("cannot measure the drive that holds {}", directory.display()))
-}
-
-fn unwritable(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }
 
 fn read_result(path: &Path) -> anyhow::Result<Outcome> {

@@ -265,6 +265,8 @@ impl LoadFlags {
         };
         let mode = self.mode.unwrap_or(implied);
         let has_end = self.records.is_some() || self.bytes.is_some() || mode.reads_from_start();
+        let (acks, in_flight) =
+            (self.acks.unwrap_or(base.acks), self.in_flight.unwrap_or(base.in_flight));
         let size = |flag: Option<u64>, base| flag.map_or(base, |bytes| bytes as usize);
         Workload {
             mode,
@@ -284,9 +286,9 @@ impl LoadFlags {
             batch_bytes: size(self.batch_size, base.batch_bytes),
             partitions_per_request: self.partitions_per_request.or(base.partitions_per_request),
             linger: self.linger.unwrap_or(base.linger),
-            in_flight: self.in_flight.unwrap_or(base.in_flight),
-            acks: self.acks.unwrap_or(base.acks),
-            idempotent: self.idempotent || base.idempotent,
+            in_flight,
+            acks,
+            idempotent: self.idempotent || (base.idempotent && acks == Acks::All && in_flight <= 5),
             compression: self.compression.unwrap_or(base.compression),
             compressibility: self.compressibility.unwrap_or(base.compressibility),
             payload_file: (base.payload_file)

@@ -98,24 +98,17 @@ pub fn write_summary(output: &mut impl Write, outcome: &Outcome) -> io::Result<(
 pub fn write_comparison(output: &mut impl Write, comparison: &Comparison) -> io::Result<()> {
     let name = |index: usize| comparison.names[index].escape_debug().to_string();
     for figures in comparison.figures.chunk_by(|a, b| a.result == b.result) {
-        writeln!(
-            output,
-            "{:<32}{:>34}{:>34}{:>9}",
-            "",
-            name(0),
-            name(figures[0].result),
-            "change"
-        )?;
+        let (a, b) = (name(0), name(figures[0].result));
+        writeln!(output, "{:<32} {a:>33} {b:>33} {:>9}", "", "change")?;
         for figure in figures {
             let (name, a, b) =
                 (figure.name.escape_debug().to_string(), range(&figure.a), range(&figure.b));
-            writeln!(
-                output,
-                "{name:<32}{a:>34}{b:>34}{:>9}  {}",
-                figure.change(),
-                figure.verdict()
-            )?;
+            let (change, verdict) = (figure.change(), figure.verdict());
+            writeln!(output, "{name:<32} {a:>33} {b:>33} {change:>9}  {verdict}")?;
         }
+    }
+    for caution in &comparison.cautions {
+        writeln!(output, "Caution: {}", super::output::escape(caution))?;
     }
     if comparison.settings.is_empty() {
         return writeln!(output, "\nNo setting differs.");

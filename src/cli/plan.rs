@@ -1,12 +1,12 @@
 //! `corelog plan`.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 use super::bench_flags::{BrokerFlags, interrupt_on_signal, parse_pair, parse_time};
+use super::destination;
 use super::output::Output;
 use super::progress;
 use crate::bench::page::number;
@@ -264,14 +264,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     };
     let keys = need.key_file.as_deref().map(KeyShares::read).transpose()?;
     let keys = keys.unwrap_or_else(|| KeyShares::generated(&plan.workload));
-    // Better now than after the sweep.
-    for path in [&report, &csv].into_iter().flatten() {
-        fs::File::options()
-            .append(true)
-            .create(true)
-            .open(path)
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    let inputs = Vec::from_iter([&from, &need.key_file].into_iter().flatten());
+    destination::check([&report, &csv].into_iter().flatten(), &inputs)?;
     let swept = if from.is_some() { Ok(()) } else { measure(&sweep, &mut plan, &broker, &cancel) };
     progress::clear();
 
@@ -285,8 +279,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     plan.advice = plan::advise(&plan, &keys, &shlex::try_join(flags.iter().map(String::as_str))?);
     for (path, render) in [(report, plan::html as fn(&Plan) -> String), (csv, plan::csv)] {
         if let Some(path) = path {
-            fs::write(&path, render(&plan))
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            destination::write(&path, render(&plan))?;
         }
     }
     let mut output = Output::new();

@@ -36,15 +36,24 @@ fn agent(tls: Option<&Profile>, timeout: Duration) -> io::Result<Agent> {
     Ok(Agent::with_parts(config.build(), connector, DefaultResolver::default()))
 }
 
-/// The reply, whatever its status.
+/// The reply, whatever its status, with its body yet to be read.
+pub fn http_open(
+    address: &Address,
+    tls: Option<&Profile>,
+    target: &str,
+) -> Result<Response<ureq::Body>, ureq::Error> {
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let request = agent(tls, REPLY_TIMEOUT)?.get(format!("{scheme}://{address}{target}"));
+    request.header("Connection", "close").call()
+}
+
+/// The same, for a body that is short.
 pub fn http_get(
     address: &Address,
     tls: Option<&Profile>,
     target: &str,
 ) -> Result<Response<String>, ureq::Error> {
-    let scheme = if tls.is_some() { "https" } else { "http" };
-    let request = agent(tls, REPLY_TIMEOUT)?.get(format!("{scheme}://{address}{target}"));
-    let (head, body) = request.header("Connection", "close").call()?.into_parts();
+    let (head, body) = http_open(address, tls, target)?.into_parts();
     let text = body.into_with_config().limit(REPLY_MAX_BYTES).lossy_utf8(true).read_to_string()?;
     Ok(Response::from_parts(head, text))
 }

@@ -32,7 +32,7 @@ pub use connection::{Connection, Interrupt, Versions};
 pub use consumer::{Consumer, Event};
 pub use error::{ClientError, Result, check};
 pub use fetcher::Fetched;
-pub use http::{agent_for, http_get, read_url};
+pub use http::{agent_for, http_get, http_open, read_url};
 pub use login::{Security, TokenEndpoint};
 pub use partitioner::Partitioner;
 pub use producer::{NewRecord, Producer};

@@ -304,7 +304,7 @@ fn a_driver_file_gets_a_cluster_and_groups_for_a_mix_of_sizes() {
         topicConfig: |\n  min.insync.replicas=3\nproducerConfig: |\n  linger.ms=1\n";
     fs::write(directory.path().join("w"), workload).unwrap();
     fs::write(directory.path().join("d"), driver).unwrap();
-    let flags = "--data-dir . --workload w --driver d --duration 1s --set group.initial.rebalance.delay.ms=0";
+    let flags = "--data-dir . --workload w --driver d --in-flight 6 --name Three --duration 1s --set group.initial.rebalance.delay.ms=0";
     let result = result_in(directory.path(), flags);
     assert_eq!((&result["name"], &result["broker"]["replicas"]), (&json!("Three"), &json!(3)));
     assert_eq!((&result["check"], &result["records_consumed"]), (&clean(), &json!(4000)));
@@ -312,6 +312,28 @@ fn a_driver_file_gets_a_cluster_and_groups_for_a_mix_of_sizes() {
     let rate = |name: &str| result[name].as_f64().unwrap();
     let mean_bytes = rate("mb_per_s") * 1e6 / rate("records_per_s");
     assert!((500.0..660.0).contains(&mean_bytes), "{mean_bytes}");
+}
+
+#[test]
+fn a_comparison_tells_of_lost_records_and_overwrites_no_result() {
+    let directory = scratch_directory();
+    let mut result =
+        result_in(directory.path(), "--data-dir . --records 10 --consumers 1 --name same");
+    fs::write(directory.path().join("a"), result.to_string()).unwrap();
+    result["check"]["lost"] = json!(1);
+    fs::write(directory.path().join("b"), result.to_string()).unwrap();
+    let compare = |more: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_corelog"));
+        command
+            .args(["bench", "compare", "a", "b"])
+            .args(more)
+            .current_dir(&directory)
+            .output()
+            .unwrap()
+    };
+    assert!(!compare(&["--report", "./b"]).status.success());
+    let text = String::from_utf8(compare(&[]).stdout).unwrap();
+    assert!(text.contains("Caution: same (b): records were lost"), "{text}");
 }
 
 #[test]

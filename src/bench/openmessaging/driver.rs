@@ -17,7 +17,6 @@ const CLIENT_BLOCKS: [&str; 3] = ["commonConfig", "producerConfig", "consumerCon
 /// A workload, as an OpenMessaging Benchmark driver for Kafka would run it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DriverFile {
-    pub name: Option<String>,
     pub workload: Workload,
     /// A sentence on each field and property that is not followed.
     pub warnings: Vec<String>,
@@ -54,8 +53,9 @@ impl DriverFile {
         properties.apply_to_consumers(&mut workload)?;
         // It deletes an earlier run's topics, and ours are always new.
         fields.discard("reset");
-        let name = fields.take("name", "")?;
-        Ok(Self { name, workload, warnings: properties.left().chain(fields.unknown()).collect() })
+        // It names the driver, as in "Kafka", and not the broker that is measured.
+        fields.discard("name");
+        Ok(Self { workload, warnings: properties.left().chain(fields.unknown()).collect() })
     }
 }
 

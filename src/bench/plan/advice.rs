@@ -47,6 +47,8 @@ pub enum Resource {
     Consumers,
     DiskSpace,
     Network,
+    /// Fewer nodes would carry the load, but not hold the replicas or a majority.
+    Replicas,
 }
 
 /// How many times today's need a resource can carry.
@@ -152,7 +154,7 @@ pub fn advise(plan: &Plan, keys: &KeyShares, broker_flags: &str) -> Option<Advic
         hottest_key_share: keys.hottest(),
         verdict: Vec::new(),
         check_command,
-        cluster: cluster::advise(plan, need),
+        cluster: cluster::advise(plan, need, keys.hottest()),
     };
     advice.verdict = verdict::sentences(plan, need, &advice);
     Some(advice)

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::advice::{Basis, DAY_SECONDS, LOAD_MAX, Resource};
+use super::cautions::{Topic, cautions};
 use super::model::{Costs, representative};
 use super::{Need, Plan, Point};
 use crate::bench::MB;
@@ -81,6 +82,8 @@ pub struct ClusterAdvice {
     pub binds_first: Resource,
     /// The same in sentences, the answer first.
     pub verdict: Vec<String>,
+    /// Why that cluster may not meet the need all the same. They end the verdict too.
+    pub cautions: Vec<String>,
     pub figures: Vec<Step>,
 }
 
@@ -109,7 +112,7 @@ struct Demand {
     network_mb_per_s: f64,
 }
 
-pub fn advise(plan: &Plan, need: &Need) -> Option<ClusterAdvice> {
+pub fn advise(plan: &Plan, need: &Need, hottest_key_share: f64) -> Option<ClusterAdvice> {
     let (topology, series) = (&need.topology, plan.first_series());
     let replicas = topology.replication_factor.unwrap_or(series.first()?.replicas.max(1) as u32);
     let point = representative(series, replicas)?;
@@ -133,6 +136,10 @@ pub fn advise(plan: &Plan, need: &Need) -> Option<ClusterAdvice> {
     let mut advice = reckoning.size(&demand, one_partition);
     advice.verdict = reckoning.sentences(&advice);
     advice.verdict.extend(plan.model_check.as_ref().map(|check| check.sentence()));
+    let topic =
+        Topic { replicas: reckoning.replicas, failures: reckoning.failures, hottest_key_share };
+    advice.cautions = cautions(plan, need, (point, one_partition), &topic, &advice);
+    advice.verdict.extend_from_slice(&advice.cautions);
     advice.figures = reckoning.steps;
     Some(advice)
 }
@@ -188,12 +195,13 @@ impl Reckoning<'_> {
                 &[data, drive, FULL_MAX],
             )
         });
-        let sent = (replicas - 1.0 + subscriptions + CATCH_UP - 1.0).max(replicas);
+        let uploads = f64::from(topology.local_retention.is_some());
+        let sent = (replicas - 1.0 + subscriptions + CATCH_UP - 1.0 + uploads).max(replicas);
         let network_mb_per_s = self.reckoned(
             ("Traffic out of all nodes", "MB/s"),
             rate * stored * sent,
-            "{} MB/s × {} stored × ({} followers + {} subscriptions + {} for one that catches up)",
-            &[rate, stored, replicas - 1.0, subscriptions, CATCH_UP - 1.0],
+            "{} MB/s × {} stored × ({} followers + {} subscriptions + {} for one that catches up + {} for uploads)",
+            &[rate, stored, replicas - 1.0, subscriptions, CATCH_UP - 1.0, uploads],
         );
         let disk_bytes = terabytes.map(|it| it * 1e12);
         let mut demand = Demand {
@@ -301,7 +309,7 @@ impl Reckoning<'_> {
                 formula,
                 &[up, failures, replicas, 2.0 * failures + 1.0],
             ),
-            resource,
+            if nodes > up + failures { Resource::Replicas } else { resource },
         )
     }
 
@@ -370,6 +378,7 @@ impl Reckoning<'_> {
             drive_writes_per_day: wear,
             binds_first,
             verdict: Vec::new(),
+            cautions: Vec::new(),
             figures: Vec::new(),
         }
     }
@@ -419,8 +428,8 @@ impl Reckoning<'_> {
             ),
             format!("What binds first is {}.", it.binds_first.name()),
             format!(
-                "Each node needs {} Gbit/s of network.",
-                number(it.network_mb_per_s_per_node * 8.0 * MB / 1e9)
+                "Each node needs {} Gbit/s of network, with headroom.",
+                number((it.network_mb_per_s_per_node / LOAD_MAX * 8.0 * MB / 1e8).ceil() / 10.0)
             ),
         ];
         lines.push(match it.disk_bytes {
@@ -439,9 +448,6 @@ impl Reckoning<'_> {
                 format!("Each drive is written {} times its size a day.", number(wear))
             }),
         );
-        if self.failures >= self.replicas {
-            lines.push("That many failures can lose every replica of a partition: raise --replication-factor.".to_owned());
-        }
         lines
     }
 }

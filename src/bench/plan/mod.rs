@@ -1,6 +1,7 @@
 //! The capacity planner: measures a sweep of partition counts, and answers a need from it.
 
 mod advice;
+mod cautions;
 mod cluster;
 mod keys;
 mod model;

@@ -129,7 +129,8 @@ fn cluster(advice: &ClusterAdvice) -> String {
         vec![it.name.to_owned(), value, it.basis.name().to_owned(), escape(&it.formula)]
     });
     format!(
-        r#"<section class="verdict"><h2>{}</h2>{}</section><h2>How that is worked out</h2>{}<h2>On the brokers that were measured</h2>"#,
+        r#"<section class="verdict{}"><h2>{}</h2>{}</section><h2>How that is worked out</h2>{}<h2>On the brokers that were measured</h2>"#,
+        if advice.cautions.is_empty() { "" } else { " unmet" },
         escape(&advice.verdict[0]),
         list(&advice.verdict[1..]),
         page::table(&head, rows)

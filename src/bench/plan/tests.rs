@@ -176,9 +176,25 @@ fn a_local_retention_leaves_the_network_or_the_replicas_to_decide() {
     let it = cluster(200.0, 7, tiered.clone());
     assert_eq!((it.nodes, it.drives_per_node), (3, 2));
     assert!((it.remote_bytes.unwrap() - 120.96e12).abs() < 1e6);
-    // 1,200 MB/s leave the nodes, and each may send 100.
+    // 1,400 MB/s leave the nodes, and each may send 100.
     let it = cluster(200.0, 7, Topology { network_mb_per_s: 125.0, failures: Some(2), ..tiered });
-    assert_eq!((it.nodes, it.binds_first), (14, Resource::Network));
+    assert_eq!((it.nodes, it.binds_first), (16, Resource::Network));
+    assert!(it.cautions.iter().any(|it| it.contains("refuse acks=all")));
+}
+
+#[test]
+fn a_cluster_does_not_promise_what_more_nodes_cannot_give() {
+    let cautions = |need: Need, keys: &str| {
+        let keys = KeyShares::parse(keys).unwrap();
+        advice(Need { topology: replicated(), ..need }, &keys).cluster.unwrap().cautions.concat()
+    };
+    assert_eq!(cautions(need(10.0), "a\nb"), "");
+    assert!(cautions(Need { p99_ms: Some(0.001), ..need(10.0) }, "a\nb").contains("p99"));
+    assert!(cautions(need(2000.0), "a\nb").contains("One key gets"));
+    assert!(
+        cautions(Need { consumers: Some(200_000), ..need(10.0) }, "a\nb")
+            .contains("Each node holds")
+    );
 }
 
 #[test]

@@ -41,6 +41,7 @@ impl Resource {
             Self::Consumers => "the busiest consumer",
             Self::DiskSpace => "disk space",
             Self::Network => "the network",
+            Self::Replicas => "the number of replicas",
         }
     }
 
@@ -48,6 +49,7 @@ impl Resource {
         match self {
             Self::BrokerCpu => "add cores, or send larger batches",
             Self::Drive => "add drives or use faster ones, or compress",
+            Self::Replicas => "use smaller nodes",
             Self::Broker => "give the broker more cores or drives",
             Self::Generator => "give the generator more CPUs and plan again",
             Self::Latency => "allow a higher p99, or use drives that sync faster",
