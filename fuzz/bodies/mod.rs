@@ -4,10 +4,14 @@
 
 mod batch;
 mod directory;
+mod object;
 mod recovery;
 mod request;
 mod reseal;
+mod text;
 
 pub use batch::batch;
+pub use object::object;
 pub use recovery::{journal, segment};
 pub use request::request;
+pub use text::text;

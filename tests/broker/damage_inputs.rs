@@ -33,6 +33,22 @@ fn odd_requests_and_batches_are_refused_or_understood() {
 }
 
 #[test]
+fn odd_files_and_objects_are_refused_or_understood() {
+    const WORDS: &str = "listeners|memory|topics|name|RULE:|keys|a|1|-1|9999999999999999999|é|=|: |\n|\r| |\"|\\|,|;|/|$|[|]|{|}|#";
+    run(bodies::text, 2000, |random| {
+        let words = Vec::from_iter(WORDS.split('|'));
+        let text: String =
+            (0..random.u8(..12)).map(|_| words[random.usize(..words.len())]).collect();
+        [&[random.u8(..)], text.as_bytes()].concat()
+    });
+    run(bodies::object, 2000, |random| {
+        let length = random.usize(..60);
+        let ones = sparse(random, length).into_iter().map(|it| it.max(u8::from(random.bool())));
+        Vec::from_iter(ones)
+    });
+}
+
+#[test]
 fn an_edited_journal_is_recovered_reported_or_repaired() {
     run(bodies::journal, 100, one_edit);
 }
