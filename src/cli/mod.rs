@@ -11,6 +11,7 @@ mod command_config;
 mod completions;
 mod consume;
 mod credentials;
+mod destination;
 mod doctor;
 mod drive;
 mod engine;
@@ -20,6 +21,7 @@ mod inspect;
 mod inspect_remote;
 mod json_record;
 mod lines;
+mod manual;
 mod network;
 mod offline;
 mod output;
@@ -27,6 +29,7 @@ mod plan;
 mod position;
 mod produce;
 mod progress;
+mod ready;
 mod remote_store;
 mod restore;
 mod serve;
@@ -59,6 +62,8 @@ enum Command {
     Plan(Box<plan::Arguments>),
     /// Watch a broker's cores, drives, hottest partitions and groups
     Top(top::Arguments),
+    /// Exit with 0 if a broker is ready to serve, and otherwise say why it is not
+    Ready(ready::Arguments),
     /// Check a machine, a drive or a broker's addresses, and measure the drive
     Doctor(doctor::Arguments),
     /// Create, list, describe, alter and delete topics
@@ -81,6 +86,8 @@ enum Command {
     Restore(restore::Arguments),
     /// Print a shell's completion script
     Completions(completions::Arguments),
+    /// Write a manual page for each command
+    Manual(manual::Arguments),
     /// Verify, dump or repair data directories that no broker is using, or read an object store
     Inspect(inspect::Arguments),
     /// Measure the storage engine without the network, and calls between cores
@@ -97,6 +104,7 @@ pub fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(*arguments),
         Command::Plan(arguments) => plan::run(*arguments),
         Command::Top(arguments) => top::run(arguments),
+        Command::Ready(arguments) => ready::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Topic(arguments) => topic::run(arguments),
         Command::Produce(arguments) => produce::run(arguments),
@@ -108,6 +116,7 @@ pub fn main() -> ExitCode {
         Command::Import(arguments) => import::run(arguments),
         Command::Restore(arguments) => restore::run(arguments),
         Command::Completions(arguments) => completions::run::<Arguments>(arguments),
+        Command::Manual(arguments) => manual::run::<Arguments>(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Engine(arguments) => engine::run(arguments),
     };

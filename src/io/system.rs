@@ -17,8 +17,8 @@ pub enum SystemError {
     #[error(
         "io_uring is not available: {0}; corelog needs Linux 5.15 or later with the sysctl \
          kernel.io_uring_disabled at 0, and in a container a seccomp profile that allows \
-         io_uring_setup, io_uring_enter and io_uring_register (Docker's default does not: try \
-         --security-opt seccomp=unconfined)"
+         io_uring_setup, io_uring_enter and io_uring_register (Docker's default does not: add \
+         --security-opt seccomp=seccomp.json, with that file of corelog's release)"
     )]
     IoUring(io::Error),
     #[error(

@@ -12,10 +12,14 @@ INSIDE = "CORELOG_TESTS_INSIDE_NAMESPACE"
 CLIENTS_HOST = "10.77.0.254"
 
 
-def enter(*more_arguments: str) -> None:
-    """Starts this program again in a namespace that has only loopback, unless it is in one."""
+def enter(*more_arguments: str, keeps_users: bool = False) -> None:
+    """Starts this program again in a namespace that has only loopback, unless it is in one.
+
+    With `keeps_users` it must be root, and can then become any user. Its mounts are its own.
+    """
     if INSIDE not in os.environ:
-        command = ["unshare", "--map-root-user", "--net", sys.executable, *sys.argv]
+        other = "--mount" if keeps_users else "--map-root-user"
+        command = ["unshare", other, "--net", sys.executable, *sys.argv]
         os.execvpe("unshare", [*command, *more_arguments], {**os.environ, INSIDE: "1"})
     run(["ip", "link", "set", "lo", "up"])
 

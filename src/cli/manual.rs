@@ -1,0 +1,19 @@
+//! `corelog manual`: the manual pages that the packages install.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::CommandFactory;
+
+/// The arguments of `corelog manual`.
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An existing directory, such as /usr/local/share/man/man1
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+}
+
+pub fn run<Root: CommandFactory>(Arguments { directory }: Arguments) -> anyhow::Result<()> {
+    clap_mangen::generate_to(Root::command(), &directory)
+        .with_context(|| format!("cannot write the pages in {}", directory.display()))
+}
