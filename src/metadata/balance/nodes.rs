@@ -23,6 +23,8 @@ const WARMED_PERCENT: u64 = 110;
 const COUNT_SLACK: usize = 20;
 /// How many partitions are compared for each move that evens out counts.
 const CHOICES: usize = 12;
+/// Among how many those are sought, once one has been found.
+const LOOKS_MAX: usize = 32;
 const ROUNDS_MAX: usize = 32;
 
 /// New replicas for the partition with this index.
@@ -318,8 +320,9 @@ impl<'a> Planner<'a> {
         };
         // Each search starts somewhere else, or they would all pass over the same refusals.
         let first = self.steps.wrapping_mul(7919).checked_rem(held.len())?;
-        let places = (first..held.len()).chain(0..first);
-        let allowed = places.filter(|at| is_allowed(Step { index: held[*at], from, to }));
+        let is_allowed = |at: &usize| is_allowed(Step { index: held[*at], from, to });
+        let places = (first..held.len()).chain(0..first).skip_while(|at| !is_allowed(at));
+        let allowed = places.take(LOOKS_MAX).filter(is_allowed);
         let best = allowed.take(CHOICES).max_by_key(|at| {
             let Placement { topic, bytes, .. } = *self.partition(held[*at]);
             let count = |node| self.tally.topic_count(topic, node, role);
