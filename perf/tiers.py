@@ -96,7 +96,10 @@ def produce(rig: Rig) -> None:
                     else:
                         rig.note(f"tiered.p99_ms.{name}", result["ack_latency_us"]["p99"] / 1000)
                     rig.empty_topic(broker, "t")
-                    wait_until("the purge", lambda: b".log<" not in store.request("GET", BUCKET))
+                    # Uploads that were under way go only minutes later.
+                    wait_until(
+                        "the purge", lambda: store.request("GET", BUCKET).count(b".log<") <= 32
+                    )
 
 
 def read_from(rig: Rig, broker: Broker, store: ObjectStore, name: str) -> None:

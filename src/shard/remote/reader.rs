@@ -25,7 +25,7 @@ use crate::storage::{Found, LocalLog, LogId, Read, ReadLimit, Reader, URGENT};
 
 /// How many chunks are asked for when a reader starts, and once it goes on.
 const FIRST_CHUNKS: usize = 3;
-const AHEAD_CHUNKS: usize = 20;
+const AHEAD_CHUNKS: usize = 40;
 /// How often a read that waits for room in the cache looks again.
 const ROOM_INTERVAL: Duration = Duration::from_millis(2);
 const ANY_TIME: i64 = i64::MIN;
