@@ -281,7 +281,10 @@ fn one_page_shows_our_results_and_the_other_benchmark_s_with_their_names_as_text
     assert_eq!(crate::cli::column(&result["sweep"], "rate"), json!([200.0, 400.0]));
     fs::write(directory.path().join("a"), result.to_string()).unwrap();
     let comparison = result_in(directory.path(), "compare a b a --report all.html");
-    assert_eq!(comparison["names"], json!(["<b>ours", "<b>ours: corelog bench", "<b>ours"]));
+    assert_eq!(
+        comparison["names"],
+        json!(["<b>ours (a)", "<b>ours: corelog bench", "<b>ours (a)"])
+    );
     let is_publish_p99 = |it: &&Value| it["name"] == "request_latency_us.p99" && it["result"] == 1;
     let p99 = comparison["figures"].as_array().unwrap().iter().find(is_publish_p99).unwrap();
     let [ours, theirs] = ["a", "b"].map(|it| p99[it]["median"].as_f64().unwrap());

@@ -24,6 +24,8 @@ fn unshared_fields(key: ApiKey) -> &'static [&'static str] {
         ApiKey::WriteTxnMarkers => &["transaction_version"],
         ApiKey::DescribeConfigs => &["is_default"],
         ApiKey::DescribeLogDirs => &["is_cordoned"],
+        ApiKey::CreateTopics => &["restoration"],
+        ApiKey::ListOffsets => &["wants_tiers", "tiers"],
         ApiKey::AlterPartitionReassignments => &["balance_action"],
         ApiKey::ListPartitionReassignments => &["wants_plan", "plan"],
         ApiKey::AlterReplicaLogDirs => &["is_unpinned"],

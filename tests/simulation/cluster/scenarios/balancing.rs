@@ -84,8 +84,11 @@ fn a_partition_that_is_lost_for_good_does_not_stop_the_balancer() {
         }
         assert!(admin::alter_cluster(world, ("balance.node.timeout.ms", "5s")).await);
         world.node(5).kill();
-        world.sleep_ms(10_000).await;
-        admin::unpin(world).await;
+        let unpin = async || {
+            admin::unpin(world).await;
+            (!world.partition(scene.log).is_pinned).then_some(())
+        };
+        world.eventually("the pins to go", unpin).await;
         world.sleep_ms(30_000).await;
         let has_any = || world.image().topics().any(|it| it.partitions[0].replicas.contains(&4));
         world.until("a move to the empty node", has_any).await;
