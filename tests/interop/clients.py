@@ -37,6 +37,16 @@ def java_classes() -> Path:
     return classes
 
 
+def conda_program(name: str, pins: Path, program: str) -> Path:
+    """A program of the packages that the file pins, from conda-forge."""
+
+    def install(target: Path) -> None:
+        channel = ["--override-channels", "--channel=conda-forge"]
+        run(["micromamba", "create", "-y", *channel, "-p", target / "env", "--file", pins])
+
+    return installed(name, pins, install) / "env" / "bin" / program
+
+
 def java_class_path() -> str:
     return f"{java_classes()}:{kafka_jars() / '*'}"
 

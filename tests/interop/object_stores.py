@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from brokers import HERE, Command, HarnessError, free_addresses, pinned, run, scratch_directory
-from clients import installed
+from clients import conda_program, installed
 from member import wait_until
 
 KEY_ID, SECRET = "the-key-of-the-tests", "the-secret-of-the-tests"
@@ -45,13 +45,7 @@ class ObjectStore:
 
 
 def seaweedfs_program() -> Path:
-    pins = HERE / "object-stores" / "seaweedfs.txt"
-
-    def install(target: Path) -> None:
-        channel = ["--override-channels", "--channel=conda-forge"]
-        run(["micromamba", "create", "-y", *channel, "-p", target / "env", "--file", pins])
-
-    return installed("seaweedfs", pins, install) / "env" / "bin" / "weed"
+    return conda_program("seaweedfs", HERE / "object-stores" / "seaweedfs.txt", "weed")
 
 
 def moto_program() -> Command:

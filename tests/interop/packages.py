@@ -18,7 +18,7 @@ from typing import Any
 import namespaces
 from brokers import HERE, ROOT, HarnessError, build_corelog, run, scratch_directory
 from checks import expect, expect_equal
-from clients import installed
+from clients import conda_program
 from containers import Container, Image
 from keys import EC, Keys
 from member import wait_until
@@ -28,13 +28,7 @@ DOMAIN = "log.prod.svc"
 
 
 def tool(name: str) -> Path:
-    pins = HERE / "packaging-tools" / "conda.txt"
-
-    def install(target: Path) -> None:
-        channel = ["--override-channels", "--channel=conda-forge"]
-        run(["micromamba", "create", "-y", *channel, "-p", target / "env", "--file", pins])
-
-    return installed("packaging-tools", pins, install) / "env" / "bin" / name
+    return conda_program("packaging-tools", HERE / "packaging-tools" / "conda.txt", name)
 
 
 def round_trip(container: Container, *flags: str) -> None:
