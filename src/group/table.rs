@@ -197,9 +197,15 @@ impl GroupTable {
 
     pub fn downgrade(&mut self, group_id: &Str, topics: &dyn Topics, effects: &mut Effects) {
         let Some(group) = self.consumer_group(group_id) else { return };
-        let value = group.downgraded(topics, effects.now.unix_ms);
+        let (value, epochs) =
+            (group.downgraded(topics, effects.now.unix_ms), group.member_epochs());
         self.delete_membership(group_id, effects);
         self.write(&Change::Group(group_id.clone(), Some(value)), effects);
-        self.with_group(group_id, effects, |group, effects| group.membership_mut().resume(effects));
+        self.with_group(group_id, effects, |group, effects| {
+            if let Classic(group) = group.membership_mut() {
+                group.honour_epochs(&epochs);
+                group.resume(effects);
+            }
+        });
     }
 }

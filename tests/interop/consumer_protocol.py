@@ -38,7 +38,9 @@ def check_migration(broker: Broker) -> None:
     def kind() -> str:
         return dict(columns(tool(broker, GROUPS, "--list --type"), "GROUP", "TYPE"))[group.name]
 
-    with group.join("partition.assignment.strategy=cooperative-sticky") as classic:
+    # Slow heartbeats leave it an epoch behind when the others go, with its reading uncommitted.
+    slow = ("heartbeat.interval.ms=1500", "auto.commit.interval.ms=600000")
+    with group.join("partition.assignment.strategy=cooperative-sticky", *slow) as classic:
         group.send_a_round()
         with (
             group.join(NEW, program=java_program("GroupMember")) as java,

@@ -89,6 +89,8 @@ pub struct Member {
     pub owes_sync: bool,
     /// It has been in no generation yet.
     pub is_new: bool,
+    /// Its last epoch under the consumer protocol, if the group has come back from that.
+    pub last_epoch: Option<i32>,
     /// A heartbeat only moves this. The timer catches up when it fires.
     pub expires_at_ms: u64,
     pub timer: Option<TimerId>,

@@ -153,6 +153,15 @@ impl ClassicGroup {
         self.pending.clear(effects);
     }
 
+    /// Under the consumer protocol each member had an epoch of its own. It stands for the
+    /// generation until the next one, or a member that was behind would drop its partitions
+    /// without committing.
+    pub fn honour_epochs(&mut self, epochs: &[(Str, i32)]) {
+        for (member_id, epoch) in epochs {
+            self.members.update(member_id, |member| member.last_epoch = Some(*epoch));
+        }
+    }
+
     /// Checks that a request comes from a member of this generation.
     pub fn check_member(
         &self,
@@ -160,8 +169,10 @@ impl ClassicGroup {
         instance_id: &Option<Str>,
         generation: i32,
     ) -> Result<(), ErrorCode> {
-        self.members.identify(member_id, instance_id.as_deref())?;
-        if generation == self.generation.id() { Ok(()) } else { Err(ErrorCode::ILLEGAL_GENERATION) }
+        let member = self.members.identify(member_id, instance_id.as_deref())?;
+        let is_current = generation == self.generation.id()
+            || self.generation.leader().is_none() && member.last_epoch == Some(generation);
+        if is_current { Ok(()) } else { Err(ErrorCode::ILLEGAL_GENERATION) }
     }
 
     pub fn heartbeat(

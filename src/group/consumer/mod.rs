@@ -87,6 +87,10 @@ impl ConsumerGroup {
         migration::downgrade(&self.stored, topics, now_unix_ms)
     }
 
+    pub fn member_epochs(&self) -> Vec<(Str, i32)> {
+        self.stored.members().iter().map(|it| (it.id.clone(), it.current.epoch)).collect()
+    }
+
     pub fn id(&self) -> &Str {
         self.stored.id()
     }

@@ -73,6 +73,22 @@ fn a_classic_member_keeps_working_through_a_conversion_and_its_reversal() {
 }
 
 #[test]
+fn a_classic_member_that_is_an_epoch_behind_keeps_its_partitions_when_the_group_goes_back() {
+    let (mut host, old) = lone_owner(prompt());
+    assert_eq!(host.told(&joining("new")).0, 2);
+    host.told(&beat("new", -1));
+    assert_eq!(host.listed(), "classic PreparingRebalance");
+    assert_eq!(host.heartbeat(&old, 1), ErrorCode::REBALANCE_IN_PROGRESS);
+    let synced = host.sync_now(&sync_request(&old, 1, &[]));
+    assert_eq!(synced.error_code, ErrorCode::REBALANCE_IN_PROGRESS);
+    assert_eq!(host.commit(&old, 1, "orders", 5), ErrorCode::NONE);
+    assert_eq!(host.commit(&old, 0, "orders", 5), ErrorCode::ILLEGAL_GENERATION);
+
+    assert_eq!(host.join_now(&classic_join(&old, &[0, 1, 2]), 9).generation_id, 3);
+    assert_eq!(host.heartbeat(&old, 1), ErrorCode::ILLEGAL_GENERATION);
+}
+
+#[test]
 fn a_partition_that_a_cooperative_member_is_still_revoking_is_not_handed_out() {
     let (mut host, old) = lone(prompt(), &classic_join("", &[0, 1, 2]), share(&[0, 1]).serialize());
     assert_eq!(host.told(&joining("new")), (2, Some(vec![])));
