@@ -17,6 +17,8 @@ struct Status {
     /// `None` while no majority of the voters is running.
     controller: Option<i32>,
     nodes: Vec<Node>,
+    /// `None` if the controller does not say.
+    balancing_paused: Option<bool>,
     #[serde(flatten)]
     health: Health,
 }
@@ -46,6 +48,7 @@ pub fn show(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()
     {
         drained.extend(cluster.broker_configs().cordon(id).ok().map(|it| (id, it == Cordon::Node)));
     }
+    let plan = quorum.as_ref().and_then(|_| cluster.reassignments().plan().ok()?);
     let ((cluster_id, nodes), topics) = (cluster.nodes().list()?, cluster.topics().list()?);
     let health = Health::of(cluster, &topics, quorum.is_some());
     let partitions = || topics.iter().flat_map(|topic| &topic.partitions);
@@ -64,6 +67,7 @@ pub fn show(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()
     let status = Status {
         cluster_id,
         nodes: nodes.collect(),
+        balancing_paused: plan.map(|plan| plan.is_paused),
         controller: quorum.map(|quorum| quorum.leader_id),
         health,
     };
@@ -71,7 +75,7 @@ pub fn show(cluster: &mut Cluster, output: &mut Output, json: bool) -> Result<()
 }
 
 fn print(output: &mut Output, status: &Status) -> Result<()> {
-    let Status { cluster_id, controller, nodes, health } = status;
+    let Status { cluster_id, controller, nodes, balancing_paused, health } = status;
     let led_by = controller.map_or("has no controller".to_owned(), |node| {
         format!("has node {node} as its controller")
     });
@@ -106,6 +110,12 @@ fn print(output: &mut Output, status: &Status) -> Result<()> {
         });
         output.line(format!("\n{title} partitions: {count}"))?;
         partitions.iter().filter(|it| !it.is_empty()).try_for_each(|it| list(output, it))?;
+    }
+    if *balancing_paused == Some(true) {
+        output.line(
+            "\nBalancing is paused, so lost replicas are not rebuilt. \
+             `corelog cluster rebalance --resume` ends that.",
+        )?;
     }
     Ok(())
 }

@@ -71,11 +71,13 @@ fn with_the_automatic_form_off_the_command_shows_pauses_cancels_and_runs_the_pla
     });
     assert_eq!(cli.json("cluster rebalance --pause")["moving"], 3);
     running.fails_with("balancing is paused");
+    assert!(cli.run("cluster status").contains("Balancing is paused"));
     assert_eq!(cli.json("cluster rebalance --cancel")["moving"], 0);
     assert_eq!(counts(&cli, "replicas"), json!([4, 4, 4, 0]));
 
     cli.run("cluster config --unset follower.replication.throttled.rate");
     cli.run("cluster rebalance --resume");
+    assert_eq!(cli.json("cluster status")["balancing_paused"], false);
     assert_eq!(cli.run("cluster rebalance"), "The cluster is balanced.\n");
     wait_for("the moves to show", || {
         (counts(&cli, "replicas") == json!([3, 3, 3, 3])).then_some(())
