@@ -13,6 +13,8 @@ use crate::io::text;
 
 /// Keys from a file or a role are got again after this long. A role's last an hour.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
+/// The same, once the store has refused them.
+const REFUSED_INTERVAL: Duration = Duration::from_secs(1);
 const STS_TIMEOUT: Duration = Duration::from_secs(10);
 const TEXT_BYTES_MAX: u64 = 1 << 20;
 
@@ -99,6 +101,13 @@ impl Provider {
         };
         Ok(last.insert((Instant::now() + pause, keys)).1.clone())
     }
+
+    /// Has new keys got soon, since these may have expired or been replaced.
+    pub fn note_refusal(&self) {
+        if let Some((due, _)) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner) {
+            *due = (*due).min(Instant::now() + REFUSED_INTERVAL);
+        }
+    }
 }
 
 fn keys(id: String, secret: String, token: Option<String>) -> Credentials {
@@ -118,8 +127,10 @@ fn read_file(path: &Path) -> io::Result<Credentials> {
     let profile = variable("AWS_PROFILE").unwrap_or("default".to_owned());
     let section =
         file.section(Some(&profile)).ok_or_else(|| failed(&format!("it has no [{profile}]")))?;
+    // No key has a space in it, so what follows one is a comment.
     let value = |name: &str| {
-        section.iter().find(|it| it.0.eq_ignore_ascii_case(name)).map(|it| it.1.to_owned())
+        let (_, text) = section.iter().find(|it| it.0.eq_ignore_ascii_case(name))?;
+        text.split_whitespace().next().map(str::to_owned)
     };
     let pair = value("aws_access_key_id").zip(value("aws_secret_access_key"));
     let (id, secret) =
@@ -158,5 +169,31 @@ fn assume_role(token_file: &Path, role: &str, endpoint: &str) -> io::Result<Cred
             head.status,
             field("Code").unwrap_or_default()
         ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_read_again_soon_after_its_keys_are_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let save = |id: &str| {
+            let text = format!("[default]\naws_access_key_id={id}\naws_secret_access_key=secret");
+            std::fs::write(&file, text).unwrap();
+        };
+        save("old");
+        let remote_credentials_file = Some(file.path().to_owned());
+        let settings = Settings { remote_credentials_file, ..Settings::default() };
+        let provider = Provider::new(&settings, "region").unwrap();
+        provider.get().unwrap();
+        save("");
+        assert!(read_file(file.path()).unwrap_err().to_string().contains("aws_access_key_id"));
+        save("new  # a comment");
+        assert_eq!(provider.get().unwrap().key(), "old");
+        provider.note_refusal();
+        std::thread::sleep(REFUSED_INTERVAL);
+        assert_eq!(provider.get().unwrap().key(), "new");
     }
 }

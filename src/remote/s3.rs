@@ -171,6 +171,9 @@ impl Store for S3 {
                     );
                 }
                 Err(error) => {
+                    if error.kind() == ErrorKind::PermissionDenied {
+                        self.credentials.note_refusal();
+                    }
                     return Err(io::Error::new(
                         error.kind(),
                         format!("bucket {}: {error}", self.bucket.name()),
