@@ -318,6 +318,15 @@ fn a_driver_file_gets_a_cluster_and_groups_for_a_mix_of_sizes() {
 }
 
 #[test]
+fn the_bytes_sent_belong_to_the_records_that_are_counted() {
+    let directory = scratch_directory();
+    let result = result_in(directory.path(), "--data-dir . --duration 300ms --in-flight 32");
+    let rate = |name: &str| result[name].as_f64().unwrap();
+    let ratio = rate("wire_mb_per_s") / rate("mb_per_s");
+    assert!((1.0..1.1).contains(&ratio), "{ratio}");
+}
+
+#[test]
 fn a_comparison_tells_of_lost_records_and_overwrites_no_result() {
     let directory = scratch_directory();
     let mut result =

@@ -141,6 +141,7 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn finish(&mut self, mut request: Request) {
         self.tally.requests += 1;
+        self.tally.wire_bytes += request.sent_bytes;
         request.batches.clear();
         request.slots.clear();
         request.is_retry = false;

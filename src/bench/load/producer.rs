@@ -253,7 +253,7 @@ impl<'a> Producer<'a> {
                 (broker.version, correlation),
                 &request,
             );
-            context.tally.wire_bytes += (context.output.len() - before) as u64;
+            request.sent_bytes = (context.output.len() - before) as u64;
             request.sent_ns = context.now_ns;
             if !request.is_retry {
                 record_each(

@@ -26,6 +26,8 @@ pub struct Request {
     /// The records of each batch in turn.
     pub slots: Vec<Slot>,
     pub sent_ns: u64,
+    /// Counted with the reply, so that they fall in the same stretch of time as its records.
+    pub sent_bytes: u64,
     pub is_retry: bool,
 }
 

@@ -239,8 +239,8 @@ impl Estimator<'_> {
         let consumer_share =
             busiest_consumer(&shares, need.consumers.unwrap_or(partitions) as usize);
         let stored = between(&|_, at_need| at_need.stored_per_byte).value;
-        let disk_bytes =
-            need.retention.map(|retention| rate * MB * stored * retention.as_secs_f64());
+        let kept = [need.retention, need.topology.local_retention].into_iter().flatten().min();
+        let disk_bytes = kept.map(|kept| rate * MB * stored * kept.as_secs_f64());
         let written = low
             .1
             .written_per_byte

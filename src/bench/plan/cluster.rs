@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::advice::{Basis, DAY_SECONDS, LOAD_MAX, Resource};
 use super::cautions::{Topic, cautions};
 use super::model::{Costs, representative};
+use super::verdict::partitions;
 use super::{Need, Plan, Point};
 use crate::bench::MB;
 use crate::bench::page::number;
@@ -150,7 +151,7 @@ fn size(bytes: f64) -> String {
 
 impl Reckoning<'_> {
     fn measured(&mut self, name: &'static str, value: f64, unit: &'static str) -> f64 {
-        let formula = format!("at {} partitions", self.point.shape.partitions);
+        let formula = format!("at {}", partitions(self.point.shape.partitions));
         self.steps.push(Step { name, value, unit, basis: Basis::Measured, formula });
         value
     }
@@ -290,8 +291,8 @@ impl Reckoning<'_> {
         let (resource, most) =
             wants.into_iter().fold(wants[0], |a, b| if b.1 > a.1 { b } else { a });
         let formula = format!(
-            "the most of {{}} for space and {{}} for speed at {drives} drives each, {{}} at {cores} cores each, \
-             {{}} like those measured, and {{}} at {} MB/s of network each",
+            "the largest of {{}} for space and {{}} for speed at {drives} drives each, {{}} at {cores} cores each, \
+             {{}} for the throughput of a measured node, and {{}} at {} MB/s of network each",
             number(topology.network_mb_per_s)
         );
         let up = self.reckoned(
@@ -301,7 +302,7 @@ impl Reckoning<'_> {
             &wants.map(|it| it.1),
         );
         let nodes = (up + failures).max(replicas).max(2.0 * failures + 1.0);
-        let formula = "the most of {} + {} down, {} replicas, and {} for a majority of voters";
+        let formula = "the largest of {} + {} down, {} replicas, and {} for a majority of voters";
         (
             self.reckoned(
                 ("Nodes", "nodes"),
@@ -392,7 +393,7 @@ impl Reckoning<'_> {
             .fold(1.0, f64::max);
         let consumers = f64::from(self.need.consumers.unwrap_or(1));
         let count = ((nodes * each).max(by_rate).max(consumers) / nodes).ceil() * nodes;
-        let formula = "the most of {} for every core and drive, {} for the rate and {} for the consumers, \
+        let formula = "the largest of {} for every core and drive, {} for the rate and {} for the consumers, \
                        up to a multiple of the nodes";
         self.reckoned(
             ("Partitions", "partitions"),
@@ -426,7 +427,7 @@ impl Reckoning<'_> {
                 counted(self.subscriptions as u64, "subscription"),
                 counted(self.failures as u64, "node")
             ),
-            format!("What binds first is {}.", it.binds_first.name()),
+            format!("What runs out first is {}.", it.binds_first.name()),
             format!(
                 "Each node needs {} Gbit/s of network, with headroom.",
                 number((it.network_mb_per_s_per_node / LOAD_MAX * 8.0 * MB / 1e8).ceil() / 10.0)

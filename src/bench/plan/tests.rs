@@ -125,6 +125,14 @@ fn disk_space_can_run_out_first() {
 }
 
 #[test]
+fn a_local_retention_is_what_the_disk_must_hold() {
+    let [retention, local_retention] = [86_400, 3600].map(|it| Some(Duration::from_secs(it)));
+    let topology = Topology { local_retention, ..Topology::default() };
+    let advice = advice(Need { retention, topology, ..need(100.0) }, &KeyShares::default());
+    assert_eq!(advice.details.disk_bytes.unwrap().value, 360e9);
+}
+
+#[test]
 fn a_key_file_reads_the_same_however_it_was_saved() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let read = |saved: &[u8]| {

@@ -26,7 +26,7 @@ fn size(figure: Figure) -> String {
     marked(ByteSize(figure.value as u64).display().si().to_string(), figure)
 }
 
-fn partitions(count: u32) -> String {
+pub(super) fn partitions(count: u32) -> String {
     format!("{count} partition{}", if count == 1 { "" } else { "s" })
 }
 
