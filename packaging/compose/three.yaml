@@ -12,7 +12,7 @@ x-settings: &settings
   KAFKA_INTER_BROKER_LISTENER_NAME: CONTAINERS
   KAFKA_LISTENERS: HOST://:9092,CONTAINERS://:19092,CONTROLLER://:9093
   KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,CONTAINERS:PLAINTEXT,CONTROLLER:PLAINTEXT
-  # They share one machine.
+  # They share one machine, and its first CPU. For speed, give each service a cpuset of its own.
   KAFKA_CORES: 1
   KAFKA_MEMORY: 512MiB
 

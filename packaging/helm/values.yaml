@@ -3,7 +3,7 @@ image:
   repository: corelog
   tag: ""
 
-# Before lowering this, run `corelog cluster drain` and `remove` for the nodes that go.
+# To shrink, run `corelog cluster drain` for the last nodes, lower this, then run `corelog cluster remove`.
 brokers: 3
 # The first brokers keep the metadata. Do not change this in a running cluster.
 voters: 3

@@ -23,6 +23,9 @@ pub struct Setup {
     /// Take settings from variables such as PREFIX_NODE_ID, as Kafka's image does; they override the file
     #[arg(long, value_name = "PREFIX")]
     env: Option<String>,
+    /// A file of properties for the settings that neither --config nor --env gives
+    #[arg(long, value_name = "FILE")]
+    defaults: Option<PathBuf>,
     /// Where to keep data; repeat it for each drive [default: ./corelog-data]
     #[arg(long = "data-dir", value_name = "DIR")]
     data_dirs: Vec<PathBuf>,
@@ -91,6 +94,7 @@ impl Setup {
         problems.note(
             self.env.map(|prefix| config.add_environment(&prefix, std::env::vars_os())).transpose(),
         );
+        problems.note(self.defaults.map(|path| config.add_defaults(&path)).transpose());
         for setting in &self.settings {
             match setting.split_once('=') {
                 Some((key, value)) => drop(problems.note(config.set(key, value))),

@@ -131,6 +131,19 @@ impl Config {
         problems.finish()
     }
 
+    /// Takes from a file of properties only the settings that have not been given so far.
+    pub(crate) fn add_defaults(&mut self, path: &Path) -> Result<(), ConfigError> {
+        let mut problems = Problems::default();
+        let mut entries = properties::read(path, &mut problems);
+        drop_parts_of_secrets(&mut entries, &mut problems);
+        entries.retain(|Entry { key, input, .. }| {
+            let name = Self::default().apply(key, input);
+            !(name.is_ok_and(|name| self.given.contains(&name)) || self.kafka.has_decided(key))
+        });
+        self.add_as_kafka(entries, &mut problems);
+        problems.finish()
+    }
+
     /// The last value of a key counts, and of two keys for one thing, the one that Kafka prefers.
     fn add_as_kafka(&mut self, entries: Vec<Entry>, problems: &mut Problems) {
         for Entry { key, input, origin } in self.kafka.weigh(entries, problems) {

@@ -23,7 +23,8 @@ pub enum SystemError {
     IoUring(io::Error),
     #[error(
         "the memlock limit of {} KiB is too low for io_uring; raise it with `ulimit -l 8192`, \
-         LimitMEMLOCK=8M under systemd or --ulimit memlock=8388608 under Docker",
+         LimitMEMLOCK=8M under systemd (for a pod, in the container runtime's unit) or \
+         --ulimit memlock=8388608 under Docker",
         .0 >> 10
     )]
     Memlock(u64),

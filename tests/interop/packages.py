@@ -12,12 +12,13 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import namespaces
 from brokers import HERE, ROOT, HarnessError, build_corelog, run, scratch_directory
-from checks import expect, expect_equal
+from checks import expect, expect_equal, expect_failure
 from clients import conda_program
 from containers import Container, Image
 from keys import EC, Keys
@@ -70,6 +71,16 @@ def check_image(image: Image, directory: Path) -> None:
         raise HarnessError("it has run without io_uring")
 
 
+def check_mounted_settings(image: Image, directory: Path) -> None:
+    """Kafka's image takes a file here."""
+    (directory / "server.properties").write_text("listeners=SSL://:1\n")
+    (directory / "server.properties").chmod(0o644)
+    mounts = {"/mnt/shared/config/server.properties": directory / "server.properties"}
+    container = Container(image, directory, {}, mounts)
+    check = partial(container.run, *image.config["Cmd"], "--check")
+    expect_failure("a TLS listener with no key", check, "ssl.keystore")
+
+
 def hosts_file(directory: Path, addresses: Sequence[str], names: Sequence[str]) -> Path:
     lines = map(" ".join, zip(["127.0.0.1", *addresses], ["localhost", *names], strict=False))
     (directory / "hosts").write_text("\n".join(lines) + "\n")
@@ -116,7 +127,11 @@ def check_chart(image: Image, directory: Path, switch: namespaces.Switch) -> Non
         "voters": 1,
         "monitoring": True,
         "storage": {"drives": 2},
-        "settings": {"memory": 268435456, "acl.enable": True, "super.users": "User:admin"},
+        "settings": {
+            "memory": 268435456,
+            "acl.enable": True,
+            "super.users": ["User:other", "User:admin"],
+        },
     }
     (directory / "values.json").write_text(json.dumps(values))
     chart = [str(PACKAGING / "helm"), f"--values={directory / 'values.json'}"]
@@ -170,6 +185,7 @@ def main() -> int:
             (archive,) = (directory / "release").glob("*-image.tar")
             image = Image(archive, place("image"))
             check_image(image, place("alone"))
+            check_mounted_settings(image, place("mounted"))
             for name in ("one", "three"):
                 check_compose(image, place(name), switch, name)
             check_chart(image, place("chart"), switch)

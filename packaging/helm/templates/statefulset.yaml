@@ -51,6 +51,7 @@ spec:
             - --advertise=$(POD).{{ include "corelog.domain" . }}:9092
             - --set=broker.rack=$(ZONE)
             {{- range $key, $value := mergeOverwrite (include "corelog.settings" . | fromYaml) .Values.settings }}
+            {{- $value = kindIs "slice" $value | ternary (join (eq $key "super.users" | ternary ";" ",") $value) $value }}
             {{- /* Helm would print a large number with an exponent. */}}
             - {{ printf "--set=%s=%s" $key (kindIs "string" $value | ternary $value (toJson $value)) | replace "$" "$$" | quote }}
             {{- end }}
@@ -68,11 +69,12 @@ spec:
             - {name: kafka, containerPort: 9092}
             - {name: peers, containerPort: 9093}
             - {name: metrics, containerPort: 9644}
+          {{- $scheme := get .Values.settings "metrics.ssl.enable" | toString | eq "true" | ternary "HTTPS" "HTTP" }}
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: metrics, scheme: {{ $scheme }}}
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz/rolling, port: metrics}
+            httpGet: {path: /readyz/rolling, port: metrics, scheme: {{ $scheme }}}
             periodSeconds: 2
             timeoutSeconds: 5
           # With only limits, the requests equal them, as pinning needs.

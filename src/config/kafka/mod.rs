@@ -174,6 +174,13 @@ impl KafkaSettings {
         }
     }
 
+    /// Whether `key` has been given. Listeners also decide what is advertised for them.
+    pub fn has_decided(&self, key: &str) -> bool {
+        self.together.contains_key(key)
+            || self.named.contains(key)
+            || key == "advertised.listeners" && self.together.contains_key("listeners")
+    }
+
     pub fn without_effect(&self) -> Vec<&str> {
         self.without_effect.iter().map(String::as_str).collect()
     }

@@ -33,6 +33,24 @@ fn load(
     problems.finish().map(|()| settings).map_err(|error| error.to_string())
 }
 
+#[test]
+fn the_images_defaults_give_way_to_what_variables_say_of_the_same_things() {
+    let load = |variables: &[(&str, &str)]| {
+        let (mut config, mut problems) = (Config::default(), Problems::default());
+        config.add_environment("KAFKA", variables.iter().map(|it| (it.0.into(), it.1.into())))?;
+        let defaults = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/defaults.properties");
+        config.add_defaults(defaults.as_ref())?;
+        let settings = config.resolve(&mut problems);
+        let told = settings.advertise.as_ref().unwrap_or(&settings.listen).to_string();
+        problems.finish().map(|()| (told, settings.data_dirs[0].display().to_string()))
+    };
+    assert_eq!(load(&[]), Ok(("localhost:9092".into(), "/var/lib/kafka/data".into())));
+    let own = [("KAFKA_LISTENERS", "PLAINTEXT://broker:29092"), ("KAFKA_LOG_DIR", "/data")];
+    assert_eq!(load(&own), Ok(("broker:29092".into(), "/data".into())));
+    let told = load(&[("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://far:1")]).unwrap().0;
+    assert_eq!(told, "far:1");
+}
+
 fn node_with(lines: &str) -> Result<Settings, String> {
     load(format!("{NODE}{lines}").as_bytes(), &[], &[])
 }
