@@ -90,8 +90,8 @@ def main() -> None:
     binary = (arguments.binary or build_corelog("release")).resolve()
     drives, scale = arguments.drive or [CACHE], 0.25 if arguments.quick else 1
     rig = Rig(binary, arguments.broker_cpus, arguments.load_cpus, drives, arguments.repeats, scale)
-    # A run of some scenarios keeps the other rows of the page as they were last measured.
-    keeps = arguments.scenarios and not arguments.quick and SAMPLES.exists()
+    # The rows that this run leaves out stay as they were last measured.
+    keeps = not arguments.quick and SAMPLES.exists()
     kept = json.loads(SAMPLES.read_text()) if keeps else {}
     for name in arguments.scenarios or (QUICK if arguments.quick else SCENARIOS):
         print(f"Measuring {name}", file=sys.stderr)
