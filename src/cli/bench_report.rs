@@ -59,7 +59,8 @@ pub fn write_summary(output: &mut impl Write, outcome: &Outcome) -> io::Result<(
     }
     rows.extend(outcome.drain_seconds.map(|time| ("Backlog", format!("read in {time:.2} s"))));
     rows.extend(outcome.end_to_end_latency_us.iter().map(|it| ("End to end", latency(it))));
-    let clocks = |error: f64| format!("the workers' may differ by {}", time(error.ceil() as u64));
+    let clocks =
+        |error: f64| format!("the workers' clocks may differ by {}", time(error.ceil() as u64));
     rows.extend(outcome.clock_error_us.map(|error| ("Clocks", clocks(error))));
     rows.extend(outcome.commits_per_s.map(|rate| ("Commits", format!("{rate:.0} a second"))));
     rows.extend(outcome.check.map(|check| {

@@ -9,7 +9,7 @@ use crate::io::tls::ClientAuth;
 pub fn print(settings: &Settings, without_effect: &[&str]) -> Result<()> {
     let role = match settings.kraft.role {
         Role::Controller => "only a controller",
-        _ if settings.voters.is_empty() => "a lone broker",
+        _ if settings.voters.is_empty() => "a single broker",
         _ if settings.is_voter() => "a broker and a voter",
         _ => "a broker without a vote",
     };
@@ -35,8 +35,10 @@ pub fn print(settings: &Settings, without_effect: &[&str]) -> Result<()> {
         let tls = if settings.peer_tls()?.is_some() { "with" } else { "without" };
         lines.push(format!("Other nodes reach it at {address}, {tls} TLS."));
     }
-    lines.push("These differ from their defaults:".to_owned());
-    for setting in settings.describe().into_iter().filter(|it| it.source != Source::Default) {
+    let mut changed = settings.describe();
+    changed.retain(|it| it.source != Source::Default);
+    lines.extend((!changed.is_empty()).then(|| "These differ from their defaults:".to_owned()));
+    for setting in changed {
         let hidden = (setting.value_type == ValueType::Password).then(|| "(hidden)".to_owned());
         lines.extend(hidden.or(setting.value).map(|value| format!("  {}={value}", setting.name)));
     }

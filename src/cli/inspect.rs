@@ -7,6 +7,7 @@ use anyhow::{anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::output::counted;
 use super::remote_store::StoreFlags;
 use super::{inspect_remote, offline};
 use crate::quorum::log::MetadataLog;
@@ -141,8 +142,9 @@ impl Arguments {
             (None, count) => format!("{count} problems"),
         };
         let records: u64 = report.partitions.iter().map(|partition| partition.records).sum();
-        let (directory, partitions) = (report.directory.display(), report.partitions.len());
-        writeln!(out, "{directory}: {records} records in {partitions} partitions, {verdict}")
+        let (records, partitions) =
+            (counted(records, "record"), counted(report.partitions.len() as u64, "partition"));
+        writeln!(out, "{}: {records} in {partitions}, {verdict}", report.directory.display())
     }
 }
 

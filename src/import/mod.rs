@@ -62,7 +62,7 @@ pub fn run(
 ) -> Result<Summary> {
     ensure!(
         settings.voters.is_empty(),
-        "an import goes into a lone broker; leave out voters, and grow it into a cluster afterwards"
+        "an import goes into a single broker; leave out voters, and grow it into a cluster afterwards"
     );
     let mut summary = Summary::default();
     let mut source = Source::scan(sources, &mut summary.left_behind)?;

@@ -74,7 +74,7 @@ pub fn run(Arguments { action, node, json, network }: Arguments) -> Result<()> {
             .iter()
             .position(|it| it.path.trim_end_matches('/') == directory.trim_end_matches('/'));
         let place = place.with_context(|| {
-            format!("node {node} has no directory {directory}; see `corelog drive list`")
+            format!("node {node} has no directory {directory}; give its whole path, as `corelog drive list` shows it")
         })?;
         let path = &drives[place].path;
         let (moved, sentence) = match &action {
