@@ -1,12 +1,14 @@
 """Upgrades three nodes of a release to this code, one at a time and under load.
 
 One cluster runs the clients and then the faults of tests/interop/chaos. Another makes its clients
-log in, and its nodes disagree on their settings.
+log in over TLS, and its nodes disagree on their settings.
 """
 
 import argparse
 import json
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from brokers import (
@@ -22,10 +24,13 @@ from brokers import (
 )
 from checks import expect, expect_equal
 from cluster import corelog_cluster
+from keys import EC, Keys
 from member import wait_until
 
 # The commit that released format 1.
 RELEASE = "ddef15b5e781ec8c65e786a0003806f5bbd2a31d"
+# It must outlast the upgrade.
+LOAD = "bench --json --idempotent --consumers=1 --replication-factor=3 --rate=500 --duration=45s"
 
 
 def build_release() -> Path:
@@ -44,12 +49,22 @@ def build_release() -> Path:
 def check_closed_cluster(old: Path, new: Path, directory: Path) -> None:
     (directory / "users").write_text("admin=secret\n")
     (directory / "password").write_text("secret\n")
-    closed = {"security.protocol": "SASL_PLAINTEXT", "sasl.users.file": str(directory / "users")}
+    Keys(directory).issue("broker", "/CN=broker", f"{EC} -addext subjectAltName=IP:127.0.0.1")
+    closed = {
+        "security.protocol": "SASL_SSL",
+        "sasl.users.file": str(directory / "users"),
+        "ssl.certificate.file": str(directory / "broker.crt"),
+        "ssl.key.file": str(directory / "broker.key"),
+    }
     careful = {"retention.ms": "-1", "acl.enable": "true", "super.users": "User:admin"}
-    with corelog_cluster(old, directory, {**closed, "cores": "1"}) as cluster:
+    with (
+        ThreadPoolExecutor() as pool,
+        corelog_cluster(old, directory, {**closed, "cores": "1"}) as cluster,
+    ):
 
         def corelog(words: str, stdin: str = "") -> str:
             login = ["--user=admin", f"--password-file={directory / 'password'}"]
+            login.append(f"--tls-ca={directory / 'ca.crt'}")
             return run([new, *words.split(), "-b", cluster.address, *login], stdin=stdin)
 
         def is_whole() -> bool:
@@ -60,6 +75,9 @@ def check_closed_cluster(old: Path, new: Path, directory: Path) -> None:
         cluster.nodes[1].settings = {**cluster.nodes[1].settings, **careful}
         cluster.start()
         wait_until("the cluster to form", is_whole)
+        load = pool.submit(corelog, LOAD)
+        wait_until("the load's topic", lambda: load.done() or "bench" in corelog("topic list"))
+        time.sleep(3)
         written = []
         for node in cluster.nodes:
             assert isinstance(node, Corelog)
@@ -69,6 +87,11 @@ def check_closed_cluster(old: Path, new: Path, directory: Path) -> None:
             node.binary = new
             node.start()
             wait_until("the node to be in sync", is_whole)
+        was_loaded, result = not load.done(), json.loads(load.result())
+        expect(was_loaded, "the load ended before the upgrade")
+        faults = {kind: result["check"][kind] for kind in ("lost", "duplicated", "reordered")}
+        expect(not any(faults.values()), f"the load found {faults}")
+        print(f"{result['records_acked']:,} records over TLS during the upgrade: {faults}")
         for id_, node in enumerate(cluster.nodes, 1):
             wait_until("the join token", (node.directory / "data" / "join.token").exists)
             shown = json.loads(corelog(f"cluster config --node {id_} --json"))
