@@ -15,6 +15,8 @@ from go_tests import Outcome
 MISSING_FEATURES = ("unsigned OAUTHBEARER tokens", "share groups")
 # These tests say nothing about a broker, so their outcome is only counted.
 NOT_ON_KAFKA = "does not pass on Kafka"
+# The same, but only on several nodes.
+ONE_BROKER = "expects a single broker"
 
 
 def covers(pattern: str, test: str) -> bool:
@@ -26,9 +28,9 @@ class Excuses:
     reasons: Mapping[str, str]
 
     @staticmethod
-    def load(suite: str) -> "Excuses":
+    def load(suite: str, nodes: int) -> "Excuses":
         path = HERE / "excused" / f"{suite}.txt"
-        allowed = (*MISSING_FEATURES, NOT_ON_KAFKA)
+        allowed = (*MISSING_FEATURES, NOT_ON_KAFKA, ONE_BROKER)
         reasons = {}
         reason = ""
         for line in path.read_text().splitlines():
@@ -37,7 +39,8 @@ class Excuses:
             elif line and not line.startswith("#"):
                 if reason not in allowed:
                     raise HarnessError(f"{path}: {line} must be under one of {allowed}")
-                reasons[line] = reason
+                if reason != ONE_BROKER or nodes > 1:
+                    reasons[line] = reason
         return Excuses(reasons)
 
     def reason(self, test: str) -> str | None:
@@ -53,6 +56,6 @@ class Excuses:
             if reason in MISSING_FEATURES and not on_kafka:
                 if outcome is Outcome.PASS:
                     problems.append(f"{test} passed, but is excused for {reason}: unlist it")
-            elif reason != NOT_ON_KAFKA and outcome is not Outcome.PASS:
+            elif reason not in (NOT_ON_KAFKA, ONE_BROKER) and outcome is not Outcome.PASS:
                 problems.append(f"{test} {outcome.value}")
         return problems

@@ -134,13 +134,14 @@ def make_cluster(arguments: argparse.Namespace, directory: Path) -> Cluster:
     (directory / "users").write_text("".join(f"{user}={word}\n" for user, word in USERS.items()))
     settings = {**SETTINGS, **CORELOG_SETTINGS, "sasl.users.file": str(directory / "users")}
     if arguments.nodes == 1:
-        named = {"listen": "127.0.0.1:9092", "advertise": "localhost:9092"}
+        named = {"listen": "127.0.0.1:9092"}
         cluster = Cluster([Corelog(arguments.binary, directory, {**settings, **named})])
     else:
         addresses = [f"127.0.0.1:{port}" for port in (9092, 9192, 9292, 9094, 9194, 9294)]
         cluster = corelog_cluster(arguments.binary, directory, settings, None, addresses)
-    for node, port in zip(cluster.nodes, (9093, 9193, 9293), strict=False):
-        node.settings = {**node.settings, "listener.sasl.listen": f"127.0.0.1:{port}"}
+    for node, port in zip(cluster.nodes, (9092, 9192, 9292), strict=False):
+        own = {"advertise": f"localhost:{port}", "listener.sasl.listen": f"127.0.0.1:{port + 1}"}
+        node.settings = {**node.settings, **own}
     return cluster
 
 
@@ -204,7 +205,7 @@ def run_suite(
 def check_suite(
     name: str, packages: list[Package], cluster: Cluster, only: re.Pattern[str] | None
 ) -> bool:
-    excuses, broker = Excuses.load(name), cluster.nodes[0]
+    excuses, broker = Excuses.load(name, len(cluster.nodes)), cluster.nodes[0]
     os.environ["KGO_TEST_RF"] = str(len(cluster.nodes))
     logs = CACHE / "suites" / f"{name}-on-{broker.name}"
     on_kafka = isinstance(broker, Kafka)
