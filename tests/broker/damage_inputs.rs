@@ -76,3 +76,8 @@ fn a_repair_can_be_interrupted_anywhere() {
         bodies::journal(&[flags, 0, interruption % 2, 0, 0, 0, 0, 0, 0]);
     }
 }
+
+#[test]
+fn a_log_that_starts_inside_a_lost_segment_serves_after_a_repair() {
+    bodies::segment(&[2, 0, 1, 0, 0, 0, 0, 0, 0]);
+}

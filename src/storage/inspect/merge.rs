@@ -194,7 +194,7 @@ impl Merge {
         builder.span((lost.last - lost.first) as i32);
         let mut batch = builder.finish();
         batch.header.base_offset = self.cursor;
-        batch.header.leader_epoch = context.epochs.at(self.cursor).unwrap_or_default();
+        batch.header.leader_epoch = context.epochs.at(Offset(lost.last)).unwrap_or_default();
         Ok(Some(Item { batch, origin: Origin::Lost, position: 0, journal_file: None }))
     }
 
@@ -259,10 +259,11 @@ impl Merge {
         Ok(None)
     }
 
-    /// No checksum covers a batch's epoch either.
+    /// No checksum covers a batch's epoch either. As in the broker, that of its last offset counts,
+    /// since the log may start inside the batch, and lost offsets may span several epochs.
     fn resolve_epoch(&mut self, context: &mut Context<'_>, item: &mut Item) {
         let header = item.batch.header;
-        let (claimed, known) = (header.leader_epoch, context.epochs.at(header.base_offset));
+        let (claimed, known) = (header.leader_epoch, context.epochs.at(header.last_offset()));
         let least = known.unwrap_or_default();
         let epoch = match header.base_offset < context.epochs_below {
             true => known.unwrap_or(claimed),
