@@ -217,7 +217,12 @@ pub(super) async fn update(
     let present =
         async { disk.open(&root.join(FILE), Mode::Buffered).await?.read(0, FILE_BYTES_MAX).await };
     match present.await {
-        Ok(bytes) if bytes == stamp.to_text(FORMAT) => Ok(()),
+        Ok(bytes) if bytes == stamp.to_text(FORMAT) => {
+            // A power cut during the rename can leave both names. A drive that cannot remove the
+            // other must not keep the rest from starting.
+            let _ = disk.remove_file(&root.join(STAGED_FILE)).await;
+            Ok(())
+        }
         _ => write(disk, root, stamp).await,
     }
 }

@@ -54,6 +54,16 @@ fn the_stored_form_is_stable() {
 }
 
 #[test]
+fn a_second_name_that_a_power_cut_has_left_is_removed() {
+    let machine = Machine::new(1);
+    let first = machine.start(&[0], 5).unwrap();
+    let files = machine.drives[0].files();
+    machine.put(0, STAGED_FILE, b"left");
+    assert_eq!(machine.start(&[0], 5).unwrap().directories, first.directories);
+    assert_eq!(machine.drives[0].files(), files);
+}
+
+#[test]
 fn ids_last_and_a_new_drive_joins_the_cluster() {
     let machine = Machine::new(1);
     machine.put(0, ".lock", b"");
