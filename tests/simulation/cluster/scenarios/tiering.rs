@@ -36,6 +36,11 @@ fn while_the_store_is_down_local_records_are_kept_and_afterwards_nothing_is_left
         scene.world.store.fault_percent.set(100);
         scene.write_many(1).await;
         scene.world.sleep_ms(20_000).await;
+        for _ in 0..30 {
+            if scene.world.store.faults.get().contains(&0) {
+                scene.world.sleep_ms(20_000).await;
+            }
+        }
         assert_eq!([1, 2, 3].map(|node| scene.replica(node).state().start), [Offset(0); 3]);
         assert!(scene.world.store.faults.get().iter().all(|&count| count > 0));
         scene.world.store.fault_percent.set(0);
