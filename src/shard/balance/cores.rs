@@ -141,8 +141,8 @@ impl CoreMover {
     ) -> storage::Result<()> {
         let (image, store) = (self.core.image(), self.store_of(id).ok_or(storage::Error::Offline)?);
         let topic = image.topic_by_id(id.topic).expect("both cores have the same image");
-        let taken = store.mover().take_over(log).await;
-        self.core.owners.set(id, self.core.index);
+        let taken =
+            self.core.owners.receive((id, self.core.index), store.mover().take_over(log)).await;
         self.verifications.doubt_all();
         self.replicas.take_over(
             store,

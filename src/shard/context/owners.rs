@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::calls::Calls;
 use crate::io::Runtime;
@@ -26,13 +26,15 @@ pub struct Owners {
     moved: RefCell<FxHashMap<LogId, usize>>,
     /// Each with the time at which its hold lapses.
     held: RefCell<FxHashMap<LogId, Duration>>,
+    /// Those that this core is taking over.
+    arriving: RefCell<FxHashSet<LogId>>,
     released: Notify,
 }
 
 impl Owners {
     pub(super) fn new(cores: usize, runtime: Rc<dyn Runtime>) -> Rc<Self> {
-        let (moved, held, released) = Default::default();
-        Rc::new(Self { cores, runtime, moved, held, released })
+        let (moved, held, arriving, released) = Default::default();
+        Rc::new(Self { cores, runtime, moved, held, arriving, released })
     }
 
     /// The core that owns a partition.
@@ -72,6 +74,25 @@ impl Owners {
 
     pub(in crate::shard) fn set(&self, id: LogId, core: usize) {
         self.moved.borrow_mut().insert(id, core);
+    }
+
+    /// Makes `core`, which is this one, the owner when `arrival` has ended.
+    pub(in crate::shard) async fn receive<T>(
+        &self,
+        (id, core): (LogId, usize),
+        arrival: impl Future<Output = T>,
+    ) -> T {
+        self.arriving.borrow_mut().insert(id);
+        let output = arrival.await;
+        self.set(id, core);
+        self.arriving.borrow_mut().remove(&id);
+        self.released.notify();
+        output
+    }
+
+    /// Waits while the log has left another core and is not yet this one's.
+    pub(in crate::shard) async fn until_arrived(&self, id: LogId) {
+        self.released.until(|| !self.arriving.borrow().contains(&id)).await;
     }
 
     /// Forgets the replicas that the broker no longer has.

@@ -155,7 +155,8 @@ impl Feed {
             let mut pacer = Pacer::new(&*server.core.runtime);
             for wanted in pull.wanted {
                 let id = LogId { topic: wanted.topic_id, partition: wanted.partition };
-                server.core.owners.until_released(|| std::iter::once(id)).await;
+                // Not for the whole of a move, which itself waits for the followers.
+                server.core.owners.until_arrived(id).await;
                 match self.admit(server, id, &wanted) {
                     Ok(()) => self.observe(pull.broker_epoch, &wanted.progress),
                     Err(refusal) => {

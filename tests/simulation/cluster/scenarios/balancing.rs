@@ -42,7 +42,7 @@ async fn write_in_order(scene: &Scene) {
             vec![TopicProduceData { name: "t".into(), partition_data, ..Default::default() }];
         connection.send(
             12,
-            &ProduceRequest { acks: -1, timeout_ms: 300, topic_data, ..Default::default() },
+            &ProduceRequest { acks: -1, timeout_ms: 100, topic_data, ..Default::default() },
         );
         counts.push_back(i64::from(sent.batch.header.record_count));
         if counts.len() == 5 {
@@ -105,9 +105,7 @@ fn moves_between_cores_refuse_and_reorder_no_write_and_keep_the_leader_epoch() {
                 world.runtime.sleep(Duration::from_millis(3)).await;
                 let node = [1, 2, 1][round % 3];
                 let core = world.node(node).serving().unwrap().owner(scene.log).unwrap().index;
-                // A leader declines while its writes wait for a follower that has just moved.
-                let attempt = || admin::move_to_core(world, node, scene.log, core + 1);
-                moved += usize::from(attempt().await || attempt().await);
+                moved += usize::from(admin::move_to_core(world, node, scene.log, core + 1).await);
             }
             moved
         };
