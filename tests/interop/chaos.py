@@ -8,6 +8,7 @@ Each node has a network namespace of its own. Needs Cargo, Go, a JDK, Maven, uns
 import argparse
 import os
 import random
+import shutil
 import signal
 import sys
 import time
@@ -52,6 +53,10 @@ BALANCING = {
     "balance.node.timeout.ms": "2s",
     "balance.min.bytes.per.second": "100",
 }
+# One gives requests up soon and sends them again. The other, with its defaults, is still waiting
+# for the last leader's answers while it writes to the next.
+JAVA_PRODUCERS = {"impatient": ["request.timeout.ms=2000"], "patient": []}
+KEPT = CACHE / "chaos-failure"
 
 
 class Nemesis:
@@ -151,18 +156,15 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
     for topic, factor in ((TOPIC, 3), (TRANSACTIONS_TOPIC, 2)):
         shape = (f"--partitions={PARTITIONS}", f"--replication-factor={factor}")
         run([binary, "topic", "create", topic, *shape, "-b", cluster.address])
-    java_producer = java(
-        "-XX:TieredStopAtLevel=1",
-        "-Dlog4j2.level=WARN",
-        HERE / "java" / "CountingProducer.java",
-        *target,
-    )
+    commands = {"franz-go": [GO_CLIENT, "produce", *target]}
+    for name, settings in JAVA_PRODUCERS.items():
+        source = HERE / "java" / "CountingProducer.java"
+        options = ("-XX:TieredStopAtLevel=1", "-Xmx128m", "-Dlog4j2.level=WARN")
+        commands[name] = java(*options, source, *target, name, *settings)
     with ExitStack() as stack:
         producers = [
-            stack.enter_context(
-                Member([GO_CLIENT, "produce", *target], directory / "franz-go.log")
-            ),
-            stack.enter_context(Member(java_producer, directory / "java.log")),
+            stack.enter_context(Member(command, directory / f"{name}.log"))
+            for name, command in commands.items()
         ]
         readers = [
             stack.enter_context(Member([GO_CLIENT, "read", *target], directory / f"{name}.log"))
@@ -201,7 +203,7 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
         cluster.wait_until_whole(binary)
         for producer in producers:
             producer.stop()
-        given_up = sum(len(producer.reports("failed")) for producer in producers)
+        given_up = [each for producer in producers for each in producer.reports("failed")]
         final = read_to_the_end(cluster, TOPIC)
 
         def read() -> list[tuple[int, int, str]]:
@@ -214,9 +216,11 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
         )
         transactions = check_transactions(cluster, transactor, committed_reader)
     history.check()
+    # No fault lasts as long as a producer goes on trying.
+    expect(not given_up, f"writes were given up: {given_up[:3]}")
     print(f"{NODES} rolling restarts with no failed write, then {dict(nemesis.struck)}")
     print(f"{len(history.acked):,} acknowledged, {len(final):,} kept, {len(history.read):,} read")
-    print(f"{given_up} given up by their producers; nothing lost, doubled, reordered or skipped")
+    print("nothing was given up, lost, doubled, reordered or skipped")
     print(transactions)
     logs = "".join(node.log() for node in cluster.nodes)
     waves, moves = logs.count("balancing the cluster"), logs.count("has moved to core")
@@ -260,7 +264,11 @@ def main() -> None:
                 cluster, Nemesis(cluster, switch, arguments.seed), binary, 60 * arguments.minutes
             )
         except HarnessError as error:
-            raise HarnessError(f"{error}\n{cluster.log_tail()}") from None
+            for node in cluster.nodes:
+                node.kill()
+            kept = shutil.copytree(directory, KEPT / str(arguments.seed), dirs_exist_ok=True)
+            where = f"The data and all logs are in {kept}"
+            raise HarnessError(f"{error}\n{cluster.log_tail()}\n{where}") from None
 
 
 if __name__ == "__main__":
