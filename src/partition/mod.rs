@@ -10,5 +10,7 @@ mod transactions;
 
 pub use epochs::{Agreement, EpochStart, Epochs};
 pub use leadership::{Leadership, Moment, Position};
-pub use producers::{Producer, ProducerFile, Producers, Recall, Refiling, SentBatch, Verdict};
+pub use producers::{
+    Producer, ProducerFile, Producers, Recall, Refiling, SentBatch, SentBatches, Verdict,
+};
 pub use transactions::{Aborted, Ended, Open, Transactions};

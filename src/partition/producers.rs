@@ -4,25 +4,15 @@
 //! a file starts a partial entry, so a follower and a replay need no file. Before a leader judges a
 //! batch, it joins the producer's entries up again.
 
-use smallvec::SmallVec;
+mod batches;
 
-use super::Transactions;
+pub use self::batches::{SentBatch, SentBatches};
+use super::{Epochs, Transactions};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{BatchHeader, Marker, Offset};
 
-/// Clients keep at most this many batches of a partition in flight, so no older one is retried.
-const BATCHES_KEPT: usize = 5;
 /// The next sequence of a producer that is known only by a marker.
 const ANY_SEQUENCE: i32 = -1;
-
-/// A producer's recent batch, by which a retry is known and answered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SentBatch {
-    pub base_sequence: i32,
-    pub last_offset_delta: i32,
-    pub base_offset: Offset,
-    pub max_timestamp: i64,
-}
 
 /// What one partition knows of one idempotent producer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +27,7 @@ pub struct Producer {
     pub coordinator_epoch: i32,
     /// That of the last marker that this broker has written since it started, or -1.
     pub decision: i64,
-    pub batches: SmallVec<[SentBatch; BATCHES_KEPT]>,
+    pub batches: SentBatches,
     pub recall: Recall,
 }
 
@@ -98,13 +88,13 @@ impl Producer {
             last_timestamp: -1,
             coordinator_epoch: -1,
             decision: -1,
-            batches: SmallVec::new(),
+            batches: SentBatches::default(),
             recall,
         }
     }
 
     /// Adds what an earlier entry of the same producer knows.
-    pub fn inherit(&mut self, earlier: &Self) {
+    pub fn inherit(&mut self, earlier: &Self, epochs: &Epochs) {
         if self.coordinator_epoch < 0 {
             self.coordinator_epoch = earlier.coordinator_epoch;
         }
@@ -115,11 +105,7 @@ impl Producer {
             (self.epoch, self.next_sequence) = (earlier.epoch, earlier.next_sequence);
         }
         if self.epoch == earlier.epoch {
-            let first = self.batches.first().map_or(Offset(i64::MAX), |first| first.base_offset);
-            let older = earlier.batches.iter().rev().filter(|batch| batch.base_offset < first);
-            for batch in older.take(BATCHES_KEPT.saturating_sub(self.batches.len())) {
-                self.batches.insert(0, *batch);
-            }
+            self.batches.inherit(&earlier.batches, epochs, self.active_ms);
         }
     }
 
@@ -127,13 +113,37 @@ impl Producer {
     ///
     /// A batch older than those remembered was acknowledged, so only an unclean election cuts it.
     pub fn cut(&mut self, end: Offset) {
-        let kept = self.batches.partition_point(|batch| batch.base_offset < end);
-        if let Some(first_cut) = self.batches.get(kept) {
+        if let Some(first_cut) = self.batches.cut(end) {
             self.next_sequence = first_cut.base_sequence;
         }
-        self.batches.truncate(kept);
         // Its last marker may be gone, and must then be written again.
         self.decision = -1;
+    }
+
+    fn observe(
+        &mut self,
+        batch: &BatchHeader,
+        marker: Option<Marker>,
+        epochs: &Epochs,
+        now_ms: i64,
+    ) {
+        let epoch = batch.producer_epoch;
+        if self.recall == Recall::Unknown {
+            *self = Self::new(self.id, epoch, Recall::Done);
+        }
+        (self.active_ms, self.last_timestamp) = (now_ms, batch.max_timestamp);
+        if epoch > self.epoch || (epoch < self.epoch && !batch.is_control()) {
+            (self.epoch, self.next_sequence, self.batches) = (epoch, 0, SentBatches::default());
+        }
+        if batch.is_control() {
+            marker.inspect(|marker| self.coordinator_epoch = marker.coordinator_epoch);
+            return;
+        }
+        self.next_sequence = batch.last_sequence().checked_add(1).unwrap_or(0);
+        let BatchHeader { base_sequence, last_offset_delta, base_offset, max_timestamp, .. } =
+            *batch;
+        let sent = SentBatch { base_sequence, last_offset_delta, base_offset, max_timestamp };
+        self.batches.push(sent, epochs, now_ms);
     }
 
     /// Whether a retry of this batch would be recognised.
@@ -154,6 +164,8 @@ impl Producer {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Append,
+    /// It is not its producer's first, and nothing is known of those before it.
+    Unprecedented,
     /// Answer with this batch's offset once it is durable.
     Duplicate(SentBatch),
 }
@@ -165,11 +177,31 @@ pub struct Producers {
     resident: Vec<Producer>,
     /// Oldest first.
     files: Vec<ProducerFile>,
+    /// The sum of the entries' [`SentBatches::spilled`].
+    spilled_batches: usize,
 }
 
 impl Producers {
     pub fn new(resident: Vec<Producer>, files: Vec<ProducerFile>) -> Self {
-        Self { resident, files }
+        let mut producers = Self { resident, files, spilled_batches: 0 };
+        producers.recount();
+        producers
+    }
+
+    fn recount(&mut self) {
+        self.spilled_batches = self.resident.iter().map(|it| it.batches.spilled()).sum();
+    }
+
+    /// How many of the batches in memory take room besides their entries'.
+    pub fn spilled_batches(&self) -> usize {
+        self.spilled_batches
+    }
+
+    fn change(&mut self, index: usize, change: impl FnOnce(&mut Producer)) {
+        let producer = &mut self.resident[index];
+        self.spilled_batches -= producer.batches.spilled();
+        change(producer);
+        self.spilled_batches += producer.batches.spilled();
     }
 
     fn find(&self, id: i64) -> Result<usize, usize> {
@@ -180,6 +212,7 @@ impl Producers {
         if self.resident.len() == self.resident.capacity() {
             self.resident.reserve_exact(1 + self.resident.len() / 4);
         }
+        self.spilled_batches += producer.batches.spilled();
         self.resident.insert(index, producer);
     }
 
@@ -212,13 +245,13 @@ impl Producers {
     }
 
     /// Takes in all that the files know of a producer.
-    pub fn recall(&mut self, id: i64, filed: Option<Producer>, now_ms: i64) {
+    pub fn recall(&mut self, id: i64, filed: Option<Producer>, epochs: &Epochs, now_ms: i64) {
         match (self.find(id), filed) {
             (Ok(index), _) if self.resident[index].recall != Recall::Pending => {}
-            (Ok(index), filed) => {
-                filed.inspect(|filed| self.resident[index].inherit(filed));
-                self.resident[index].recall = Recall::Done;
-            }
+            (Ok(index), filed) => self.change(index, |producer| {
+                filed.inspect(|filed| producer.inherit(filed, epochs));
+                producer.recall = Recall::Done;
+            }),
             (Err(index), Some(filed)) => {
                 self.insert(index, Producer { recall: Recall::Done, ..filed })
             }
@@ -239,6 +272,7 @@ impl Producers {
 
     fn retain(&mut self, keep: impl FnMut(&Producer) -> bool) {
         self.resident.retain(keep);
+        self.recount();
         if self.resident.len() < self.resident.capacity() / 2 {
             self.resident.shrink_to_fit();
         }
@@ -252,7 +286,9 @@ impl Producers {
 
     /// The batch's producer must have been recalled.
     pub fn check(&self, batch: &BatchHeader) -> Result<Verdict, ApiError> {
-        let Some(producer) = self.get(batch.producer_id) else { return Ok(Verdict::Append) };
+        let is_first = batch.producer_id < 0 || batch.base_sequence == 0;
+        let as_first = if is_first { Verdict::Append } else { Verdict::Unprecedented };
+        let Some(producer) = self.get(batch.producer_id) else { return Ok(as_first) };
         let Producer { id, epoch, next_sequence, ref batches, .. } = *producer;
         if batch.producer_epoch < epoch {
             let sent = batch.producer_epoch;
@@ -266,7 +302,10 @@ impl Producers {
             return Ok(Verdict::Duplicate(*original));
         }
         let (expected, sent) = (if same_epoch { next_sequence } else { 0 }, batch.base_sequence);
-        if sent != expected && expected != ANY_SEQUENCE {
+        if expected == ANY_SEQUENCE {
+            return Ok(as_first);
+        }
+        if sent != expected {
             let message = format!("Producer {id} sent sequence {sent} where {expected} is next.");
             return Err(ApiError::new(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER, message));
         }
@@ -274,43 +313,27 @@ impl Producers {
     }
 
     /// Takes note of a batch that is in the log.
-    pub fn observe(&mut self, batch: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
-        let (id, epoch) = (batch.producer_id, batch.producer_epoch);
+    pub fn observe(
+        &mut self,
+        (batch, marker): (&BatchHeader, Option<Marker>),
+        epochs: &Epochs,
+        now_ms: i64,
+    ) {
+        let id = batch.producer_id;
         if id < 0 {
             return;
         }
         let index = self.find(id).unwrap_or_else(|index| {
-            self.insert(index, Producer::new(id, epoch, Recall::Pending));
+            self.insert(index, Producer::new(id, batch.producer_epoch, Recall::Pending));
             index
         });
-        let producer = &mut self.resident[index];
-        if producer.recall == Recall::Unknown {
-            *producer = Producer::new(id, epoch, Recall::Done);
-        }
-        (producer.active_ms, producer.last_timestamp) = (now_ms, batch.max_timestamp);
-        if epoch > producer.epoch || (epoch < producer.epoch && !batch.is_control()) {
-            (producer.epoch, producer.next_sequence) = (epoch, 0);
-            producer.batches.clear();
-        }
-        if batch.is_control() {
-            marker.inspect(|marker| producer.coordinator_epoch = marker.coordinator_epoch);
-            return;
-        }
-        if producer.batches.len() >= BATCHES_KEPT {
-            producer.batches.remove(0);
-        }
-        producer.next_sequence = batch.last_sequence().checked_add(1).unwrap_or(0);
-        producer.batches.push(SentBatch {
-            base_sequence: batch.base_sequence,
-            last_offset_delta: batch.last_offset_delta,
-            base_offset: batch.base_offset,
-            max_timestamp: batch.max_timestamp,
-        });
+        self.change(index, |producer| producer.observe(batch, marker, epochs, now_ms));
     }
 
     /// See [`Producer::cut`]. The files' entries are cut as they are read.
     pub fn cut(&mut self, end: Offset) {
         self.resident.iter_mut().for_each(|producer| producer.cut(end));
+        self.recount();
         self.files.iter_mut().for_each(|file| file.cut = Some(file.cut.unwrap_or(end).min(end)));
     }
 

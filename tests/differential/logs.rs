@@ -11,7 +11,9 @@ use corelog::protocol::list_offsets::{ListOffsetsPartition, ListOffsetsRequest, 
 use corelog::protocol::offset_for_leader_epoch::{
     OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
-use corelog::protocol::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
+use corelog::protocol::produce::{
+    PartitionProduceData, ProduceRequest, ProduceResponse, TopicProduceData,
+};
 use corelog::protocol::{ApiKey, ErrorCode};
 
 use crate::batches;
@@ -50,6 +52,26 @@ fn isolate_unknown_magic(topics: Vec<TopicProduceData>) -> Vec<TopicProduceData>
     alone.unwrap_or(topics)
 }
 
+/// A deliberate difference: an unknown producer's batch that is not its first is taken at its second try.
+fn retry_unprecedented(
+    session: &mut Session,
+    version: i16,
+    request: &ProduceRequest,
+    response: &mut ProduceResponse,
+) {
+    for (topic, answers) in request.topic_data.iter().zip(&mut response.responses) {
+        for (data, answer) in topic.partition_data.iter().zip(&mut answers.partition_responses) {
+            if answer.error_code == ErrorCode::REQUEST_TIMED_OUT {
+                let alone =
+                    TopicProduceData { partition_data: vec![data.clone()], ..topic.clone() };
+                let retry = ProduceRequest { topic_data: vec![alone], ..request.clone() };
+                let mut retried = session.ask(version, &retry).unwrap();
+                *answer = retried.responses[0].partition_responses.remove(0);
+            }
+        }
+    }
+}
+
 pub fn produce(session: &mut Session) {
     let topics = some_partitions(session).into_iter().map(|(name, indexes)| {
         let data = |index| PartitionProduceData {
@@ -66,6 +88,7 @@ pub fn produce(session: &mut Session) {
         ProduceRequest { transactional_id: None, acks, timeout_ms: TIMEOUT_MS, topic_data };
     let version = session.version(ApiKey::Produce);
     session.exchange_with(version, &request, |session, mut response| {
+        retry_unprecedented(session, version, &request, &mut response);
         // Deliberate differences: which of two faults is reported, a refusal's log start, and a
         // retry's append time.
         for answer in response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses)

@@ -154,13 +154,18 @@ impl<'a> Session<'a> {
         request: &R,
         view: impl FnOnce(&mut Self, R::Response) -> V,
     ) {
+        let answer = self.ask(version, request).map(|response| view(self, response));
+        self.record(version, request, &answer);
+    }
+
+    /// Records nothing.
+    pub fn ask<R: Request + Debug>(&mut self, version: i16, request: &R) -> Option<R::Response> {
         self.connection.send(version, request);
         let response = self.connection.receive(version, request);
         if response.is_none() {
             self.connection = Connection::open(&self.address);
         }
-        let answer = response.map(|response| view(self, response));
-        self.record(version, request, &answer);
+        response
     }
 
     pub fn record<R: Request + Debug>(&mut self, version: i16, request: &R, answer: &impl Debug) {

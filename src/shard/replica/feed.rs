@@ -376,10 +376,10 @@ impl Feed {
             Err(error_code) => {
                 self.entries.borrow_mut().remove(&slot);
                 // The follower then names it again, and is told of the producers as it is refused.
-                let is_tiered =
-                    error_code == ErrorCode::OFFSET_OUT_OF_RANGE && log.config().remote_storage;
-                let error_code =
-                    if is_tiered { ErrorCode::OFFSET_MOVED_TO_TIERED_STORAGE } else { error_code };
+                let error_code = match error_code {
+                    ErrorCode::OFFSET_OUT_OF_RANGE => ErrorCode::OFFSET_MOVED_TO_TIERED_STORAGE,
+                    other => other,
+                };
                 return Some(PulledPartition {
                     error_code,
                     owner: other_owner(core, log.id()),
@@ -399,15 +399,14 @@ impl Feed {
     }
 }
 
-/// A follower that starts again in a tiered log skips records that still exist, and must know their
-/// retries.
+/// A follower that starts again skips records that are deleted or tiered, and must know their retries.
 async fn with_producers(
     server: &FeedServer,
     id: LogId,
     refusal: PulledPartition,
 ) -> PulledPartition {
     let is_restart = refusal.error_code == ErrorCode::OFFSET_OUT_OF_RANGE;
-    match server.replicas.get(id).filter(|it| is_restart && it.log().config().remote_storage) {
+    match server.replicas.get(id).filter(|_| is_restart) {
         Some(it) => {
             let producers = it.store().producers().snapshot(it.log(), Offset(refusal.start)).await;
             PulledPartition { producers, ..refusal }

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, BytesMut};
 
 use crate::partition::{
     Aborted, Ended, EpochStart, Open, Producer, ProducerFile, Producers, Recall, Refiling,
-    SentBatch, Transactions,
+    SentBatch, SentBatches, Transactions,
 };
 use crate::protocol::{Str, Uuid};
 use crate::record::{LeaderEpoch, Marker, Offset};
@@ -181,16 +181,18 @@ impl Stored for Producer {
     }
 
     fn get(input: &mut &[u8]) -> Option<Self> {
+        let (id, epoch, next_sequence) = (i64::get(input)?, i16::get(input)?, i32::get(input)?);
+        let active_ms = Stored::get(input)?;
         Some(Self {
-            id: Stored::get(input)?,
-            epoch: Stored::get(input)?,
-            next_sequence: Stored::get(input)?,
-            active_ms: Stored::get(input)?,
+            id,
+            epoch,
+            next_sequence,
+            active_ms,
             last_timestamp: Stored::get(input)?,
             coordinator_epoch: Stored::get(input)?,
             decision: -1,
             recall: Recall::Pending,
-            batches: get_all(input)?.into_iter().collect(),
+            batches: SentBatches::new(&get_all(input)?, active_ms),
         })
     }
 }

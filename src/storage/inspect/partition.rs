@@ -264,7 +264,8 @@ impl Examined<'_> {
         let (header, report) = (&item.batch.header, &mut self.report);
         let Some(file) = file.filter(|_| item.origin != Origin::Lost) else { return Ok(()) };
         if report.end_known && header.base_offset >= subject.state.end {
-            self.producers.observe(header, item.batch.marker(), self.context.now_ms);
+            let (epochs, now_ms) = (&subject.state.epochs, self.context.now_ms);
+            self.producers.observe((header, item.batch.marker()), epochs, now_ms);
         }
         if !report.end_known || header.base_offset >= subject.state.end {
             self.transactions.observe(header, item.batch.marker());

@@ -129,7 +129,7 @@ impl LogState {
         // Compaction on the leader may have left a gap, in which this epoch may have begun.
         self.epochs.observe(batch.leader_epoch, self.end.min(base_offset));
         self.end = batch.next_offset();
-        self.producers.observe(batch, marker, now_ms);
+        self.producers.observe((batch, marker), &self.epochs, now_ms);
         self.transactions.observe(batch, marker);
     }
 

@@ -4,10 +4,14 @@ use std::iter::Sum;
 
 use super::state::LogState;
 
+/// So many remembered batches take the memory of a producer.
+const BATCHES_PER_PRODUCER: usize = 10;
+
 /// What one log, or many, hold that is limited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub extents: usize,
+    /// One with the batches of earlier leaders counts for more.
     pub producers: usize,
     pub unwritten_bytes: u64,
     /// The logs that have any unwritten batch.
@@ -19,7 +23,8 @@ impl Totals {
     pub fn of(state: &LogState) -> Self {
         Self {
             extents: state.extents.len(),
-            producers: state.producers.entries().len(),
+            producers: state.producers.entries().len()
+                + state.producers.spilled_batches().div_ceil(BATCHES_PER_PRODUCER),
             unwritten_bytes: state.unwritten_bytes,
             unflushed_logs: usize::from(state.unwritten > 0),
         }

@@ -96,6 +96,7 @@ impl ProducerLoader {
         }
         Ok(policy::join(
             entries.into_iter(),
+            &log.state().epochs,
             self.dir.limits().producers_expired_ms(self.dir.runtime().wall_ms()),
         ))
     }
@@ -108,7 +109,7 @@ impl ProducerLoader {
             return resident.is_some_and(|producer| producer.remembers(batch));
         }
         let Ok(filed) = Box::pin(self.search(log, &files, id)).await else { return true };
-        policy::join(resident.into_iter().chain(filed), i64::MIN)
+        policy::join(resident.into_iter().chain(filed), &log.state().epochs, i64::MIN)
             .is_some_and(|it| it.remembers(batch))
     }
 
@@ -134,7 +135,7 @@ impl ProducerLoader {
                 && let Some(filed) = reader.take(id)
             {
                 match found.get_mut(&id) {
-                    Some(later) => later.inherit(&filed),
+                    Some(later) => later.inherit(&filed, &log.state().epochs),
                     None if filed.active_ms >= expired_ms => drop(found.insert(id, filed)),
                     None => {}
                 }
@@ -184,7 +185,9 @@ impl ProducerLoader {
                 _ if self.candidates(log, producer_id) != files => {}
                 Ok(filed) => {
                     let now_ms = self.dir.runtime().wall_ms();
-                    log.update(|state| state.producers.recall(producer_id, filed, now_ms));
+                    log.update(|state| {
+                        state.producers.recall(producer_id, filed, &state.epochs, now_ms)
+                    });
                     self.backlog.note_growth(log);
                 }
                 Err(Error::Damaged(damage)) if rebuilds < REBUILDS_MAX => {

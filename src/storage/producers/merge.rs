@@ -109,7 +109,8 @@ impl Merger {
             }
             let Some(id) = least else { return draft.finish().await };
             let entries = readers.iter_mut().filter_map(|reader| reader.take(id));
-            if let Some(producer) = policy::join(entries, expired_ms) {
+            let joined = policy::join(entries, &log.state().epochs, expired_ms);
+            if let Some(producer) = joined {
                 draft.push(&producer).await?;
             }
             pacer.breathe().await;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use crate::partition::{Producer, ProducerFile};
+use crate::partition::{Epochs, Producer, ProducerFile};
 use crate::record::Offset;
 use crate::storage::log::LogState;
 
@@ -45,9 +45,13 @@ pub fn next_merge(files: &[ProducerFile]) -> Option<Range<usize>> {
 }
 
 /// One entry for all of a producer's, which come newest first, unless it has expired.
-pub fn join(entries: impl Iterator<Item = Producer>, expired_ms: i64) -> Option<Producer> {
+pub fn join(
+    entries: impl Iterator<Item = Producer>,
+    epochs: &Epochs,
+    expired_ms: i64,
+) -> Option<Producer> {
     let joined = entries.reduce(|mut later, earlier| {
-        later.inherit(&earlier);
+        later.inherit(&earlier, epochs);
         later
     });
     joined.filter(|producer| producer.active_ms >= expired_ms)

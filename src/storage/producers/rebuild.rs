@@ -93,7 +93,8 @@ impl Rebuilder {
                 while let Some(batch) = cursor.verified_batch(log).await? {
                     let header = &batch.header;
                     if (old.start..end).contains(&header.base_offset) {
-                        producers.observe(header, batch.marker(), old.active_ms);
+                        let epochs = &log.state().epochs;
+                        producers.observe((header, batch.marker()), epochs, old.active_ms);
                     } else if header.base_offset >= end {
                         break;
                     }

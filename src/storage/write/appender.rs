@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::overtaking::OvertakingGuard;
 use super::rules::{check_outside_transaction, is_news, must_roll};
 use crate::partition::Verdict;
 use crate::protocol::peer::Ending;
@@ -49,6 +50,7 @@ pub struct Appender {
     recorder: Rc<Recorder>,
     backlog: Rc<Backlog>,
     producers: Rc<ProducerBacklog>,
+    overtaking: OvertakingGuard,
 }
 
 impl Appender {
@@ -66,6 +68,7 @@ impl Appender {
             recorder: recorder.clone(),
             backlog: backlog.clone(),
             producers: producers.clone(),
+            overtaking: OvertakingGuard::default(),
         }
     }
 
@@ -78,6 +81,10 @@ impl Appender {
             (original.base_offset, original.max_timestamp)
         } else {
             check_outside_transaction(log, &batch.header)?;
+            if verdict == Verdict::Unprecedented {
+                let now = self.dir.runtime().now();
+                self.overtaking.check(log.id(), &batch.header, now).map_err(Error::Refused)?;
+            }
             self.dir.background().note_awaited();
             let header = self.place_as_leader(log, batch, leader)?;
             (header.base_offset, header.max_timestamp)

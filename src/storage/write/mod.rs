@@ -7,6 +7,7 @@
 mod appender;
 mod committer;
 mod direct;
+mod overtaking;
 mod policy;
 mod rules;
 

@@ -53,14 +53,17 @@ fn gaps_and_overlaps_are_out_of_order() {
 }
 
 #[test]
-fn a_producer_without_state_may_start_anywhere_and_sequences_wrap() {
+fn a_producer_without_state_may_start_anywhere_at_its_second_try_and_sequences_wrap() {
     let (_server, mut client, topic) = scenario(1);
     client.append(&topic, 0, Batch::of(["another producer's", "records"]).encode());
     let id = client.new_producer_id();
+    let first_try = client.try_append(&topic, 0, pair(id, 0, i32::MAX - 1));
+    assert_error!(first_try.error_code, RequestTimedOut);
     assert_eq!(client.append(&topic, 0, pair(id, 0, i32::MAX - 1)), 2);
     assert_eq!(client.append(&topic, 0, pair(id, 0, 0)), 4);
 
     let wraps_inside_a_batch = client.new_producer_id();
+    client.try_append(&topic, 0, pair(wraps_inside_a_batch, 0, i32::MAX));
     assert_eq!(client.append(&topic, 0, pair(wraps_inside_a_batch, 0, i32::MAX)), 6);
     assert_eq!(client.append(&topic, 0, pair(wraps_inside_a_batch, 0, i32::MAX)), 6);
     assert_eq!(client.append(&topic, 0, pair(wraps_inside_a_batch, 0, 1)), 8);

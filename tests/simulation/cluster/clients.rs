@@ -98,11 +98,25 @@ pub struct Producer {
     epoch: LeaderEpoch,
     next_sequence: i32,
     unacknowledged: Vec<Sent>,
+    /// The last that the leader of `epoch` has acknowledged.
+    answered: Vec<Sent>,
+    /// The same of an earlier leader. They are sent again after this many more answers, as Java's
+    /// producer does when that leader's never came.
+    stranded: Option<(Vec<Sent>, u8)>,
 }
 
 impl Producer {
     pub fn new(log: LogId) -> Self {
-        Self { log, id: None, epoch: LeaderEpoch(0), next_sequence: 0, unacknowledged: Vec::new() }
+        let (unacknowledged, answered, stranded) = Default::default();
+        Self {
+            log,
+            id: None,
+            epoch: LeaderEpoch(0),
+            next_sequence: 0,
+            unacknowledged,
+            answered,
+            stranded,
+        }
     }
 
     pub async fn step(&mut self, world: &Rc<World>, rng: &mut Rng) {
@@ -110,7 +124,8 @@ impl Producer {
             self.id = new_producer_id(world, world.any_node(rng).id).await;
             return;
         };
-        while self.unacknowledged.len() < rng.usize(1..=3) {
+        let late = self.stranded.clone().filter(|(_, wait)| *wait == 0).map(|(late, _)| late);
+        while late.is_none() && self.unacknowledged.len() < rng.usize(1..=3) {
             let sent = world.history.borrow_mut().make_batch(
                 Some((producer, self.next_sequence)),
                 world.runtime.wall_ms(),
@@ -119,7 +134,7 @@ impl Producer {
             self.next_sequence += sent.batch.header.record_count;
             self.unacknowledged.push(sent);
         }
-        let (id, batches) = (self.log, self.unacknowledged.clone());
+        let (id, batches) = (self.log, late.clone().unwrap_or_else(|| self.unacknowledged.clone()));
         let Some(leader) = world.rumoured_leader(id, rng) else { return };
         let known = self.epoch;
         let answers = world.call(leader, async move |world, process| {
@@ -136,7 +151,12 @@ impl Producer {
         let Some((epoch, answers)) = answers.await.flatten().filter(|_| rng.u8(..10) > 0) else {
             return;
         };
-        self.epoch = epoch;
+        if std::mem::replace(&mut self.epoch, epoch) < epoch {
+            let answered = std::mem::take(&mut self.answered);
+            if self.stranded.is_none() && !answered.is_empty() {
+                self.stranded = Some((answered, 4));
+            }
+        }
         if let Err(error) = &answers[0] {
             assert_ne!(
                 error.code,
@@ -144,7 +164,16 @@ impl Producer {
                 "on node {leader}: {error}"
             );
         }
-        self.unacknowledged.drain(..answers.iter().take_while(|answer| answer.is_ok()).count());
+        let acknowledged = answers.iter().take_while(|answer| answer.is_ok()).count();
+        if late.is_some() {
+            count(Mark::LateRetriesRecognised, acknowledged as u64);
+            self.stranded.take_if(|_| acknowledged == answers.len());
+        } else if acknowledged > 0 {
+            // With the three that may follow, that makes five in flight.
+            let answered = self.unacknowledged.drain(..acknowledged);
+            self.answered = answered.skip(acknowledged.saturating_sub(2)).collect();
+            self.stranded.iter_mut().for_each(|(_, wait)| *wait -= 1);
+        }
     }
 }
 

@@ -7,7 +7,7 @@ marks! {
     Kills, PowerCuts, TotalPowerCuts, CleanStops, Pauses, OneWayPartitions, Isolations, BadNetworks,
     WipedDisks, FailedDrives, FlippedBits,
     ControllerChanges, Fencings, Cuts, FreshStarts, DamagedReplicasCopied, Compactions,
-    BatchesAcknowledged, RetriesRecognised, RecordsRead, OffsetsCommitted,
+    BatchesAcknowledged, RetriesRecognised, LateRetriesRecognised, RecordsRead, OffsetsCommitted,
     Reassignments, Transfers, TopicsDeleted, StartsAdvanced, ReplicasCompared,
     TransactionsCommitted, CommitsRetried, CommitsRefused, TransactionsTimedOut, LateWritesRefused,
     LateRequestsRefused, CommittedRecordsRead, AbortedBatchesSkipped, UnstableOffsets,

@@ -6,6 +6,7 @@ mod coordinator;
 mod elections;
 mod markers;
 mod racks;
+mod retries;
 mod throttles;
 mod tiering;
 

@@ -152,6 +152,7 @@ pub async fn produce_idempotently(machine: &Machine, slot: usize, rng: &mut Rng)
         Err(error) if error.code == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER && !in_order => {
             return save(None);
         }
+        Err(error) if error.code == ErrorCode::REQUEST_TIMED_OUT && !in_order => {}
         Err(error) => excuse(machine, producer.log, error),
         Ok(()) => {}
     }

@@ -1,0 +1,107 @@
+//! A Java producer writes to a new leader while it still waits for the last one's answers. So a
+//! retry may come long after the batches that followed it.
+
+use corelog::protocol::ErrorCode;
+use corelog::record::Offset;
+use corelog::shard::Acks;
+
+use super::{Scene, play};
+use crate::cluster::{admin, clients};
+use crate::harness::history::Sent;
+
+/// One producer's batches, in order.
+fn batches(scene: &Scene, count: usize) -> Vec<Sent> {
+    let mut sequence = 0;
+    let next = |_| {
+        let sent = scene.idempotent(sequence);
+        sequence += sent.batch.header.record_count;
+        sent
+    };
+    (0..count).map(next).collect()
+}
+
+async fn commit_all(scene: &Scene, node: i32, batches: &[Sent]) -> Vec<i64> {
+    let mut offsets = Vec::new();
+    for sent in batches {
+        offsets.push(scene.send(node, sent).await.unwrap().unwrap());
+    }
+    offsets
+}
+
+async fn lead_by(scene: &Scene, replicas: &[i32]) {
+    assert!(admin::reassign(&scene.world, scene.log, Some(replicas)).await);
+    scene.world.until("the move", || *scene.world.partition(scene.log).replicas == *replicas).await;
+    scene.world.until_whole().await;
+    assert!(admin::elect_leaders(&scene.world, admin::PREFERRED).await);
+    scene.until_led_by(replicas[0]).await;
+}
+
+#[test]
+fn the_last_five_batches_of_an_earlier_leader_are_recognised_however_many_have_followed() {
+    play(&[], async |scene, _| {
+        let sent = batches(scene, 23);
+        let offsets = commit_all(scene, 1, &sent[..7]).await;
+        lead_by(scene, &[2, 1, 3]).await;
+        commit_all(scene, 2, &sent[7..15]).await;
+        lead_by(scene, &[3, 1, 2]).await;
+        commit_all(scene, 3, &sent[15..]).await;
+        let end = scene.end(3);
+        assert_eq!(commit_all(scene, 3, &sent[2..7]).await, offsets[2..]);
+
+        scene.world.node(1).power_cut();
+        scene.heal().await;
+        lead_by(scene, &[1, 2, 3]).await;
+        assert_eq!(commit_all(scene, 1, &sent[2..7]).await, offsets[2..]);
+        assert_eq!(scene.end(1), end);
+    });
+}
+
+#[test]
+fn a_replica_that_never_had_a_deleted_batch_recognises_its_retry() {
+    play(&[], async |scene, _| {
+        let (world, sent, log) = (&scene.world, batches(scene, 3), scene.log);
+        let offsets = commit_all(scene, 1, &sent).await;
+        let end = scene.end(1);
+        world.history.borrow_mut().of(log).deleted_before = end;
+        let deleted = world.call(1, async move |_, process| {
+            process.lead(log).unwrap().delete_before(Offset(end)).await.is_ok()
+        });
+        assert_eq!(deleted.await, Some(true));
+        lead_by(scene, &[4, 1, 2]).await;
+        assert_eq!((commit_all(scene, 4, &sent).await, scene.end(4)), (offsets, end));
+    });
+}
+
+#[test]
+fn a_cut_of_five_batches_leaves_the_ones_before_them_recognised() {
+    play(&[], async |scene, _| {
+        let sent = batches(scene, 7);
+        let offsets = commit_all(scene, 1, &sent[..2]).await;
+        lead_by(scene, &[2, 1, 3]).await;
+        scene.sever(2, &[1, 3]);
+        for sent in &sent[2..] {
+            let (log, sent) = (scene.log, sent.clone());
+            let appended = scene.world.call(2, async move |world, process| {
+                clients::send((world, process), log, sent, Acks::Leader).await.is_ok()
+            });
+            assert_eq!(appended.await, Some(true));
+        }
+        scene.world.node(2).power_cut();
+        scene.until_led_by(1).await;
+        scene.heal().await;
+        lead_by(scene, &[2, 1, 3]).await;
+        assert_eq!(commit_all(scene, 2, &sent).await[..2], offsets);
+        scene.heal().await;
+    });
+}
+
+#[test]
+fn a_new_producers_second_batch_does_not_overtake_a_first_that_went_astray() {
+    play(&[], async |scene, _| {
+        let (sent, end) = (batches(scene, 3), scene.end(1));
+        for later in &sent[1..] {
+            assert_eq!(scene.send(1, later).await, Some(Err(ErrorCode::REQUEST_TIMED_OUT)));
+        }
+        assert_eq!(commit_all(scene, 1, &sent).await[0], end);
+    });
+}
