@@ -78,23 +78,23 @@ settings! {
     "security.protocol" => security_protocol: SecurityProtocol = "PLAINTEXT", SecurityProtocol::KIND;
     /// A PEM file of the certificate that clients are shown, and then its chain.
     "ssl.certificate.file" => certificate_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
-    /// A PEM file of that certificate's private key.
+    /// A PEM file of the private key for ssl.certificate.file.
     "ssl.key.file" => key_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// A PEM file of the authorities that sign clients' certificates.
     "ssl.ca.file" => authorities_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
-    /// In place of the first two, one file with the key and its chain: PKCS12, JKS or PEM.
+    /// One file with the private key and its chain, in place of ssl.certificate.file and ssl.key.file: PKCS12, JKS or PEM.
     "ssl.keystore.location" => keystore: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
-    /// That file's password.
+    /// The password of ssl.keystore.location.
     "ssl.keystore.password" => keystore_password: Secret = "", Kind::Secret;
     /// In place of a file, the private key itself, in PEM.
     "ssl.keystore.key" => key_text: Secret = "", Kind::Secret;
-    /// With it, the certificate and its chain, in PEM.
+    /// The certificate for ssl.keystore.key, and its chain, in PEM.
     "ssl.keystore.certificate.chain" => certificate_text: Secret = "", Kind::Secret;
     /// The password of an encrypted key; by default, its store's.
     "ssl.key.password" => key_password: Secret = "", Kind::Secret;
     /// In place of ssl.ca.file, a file of the certificates to trust: PKCS12, JKS or PEM.
     "ssl.truststore.location" => truststore: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
-    /// That file's password.
+    /// The password of ssl.truststore.location.
     "ssl.truststore.password" => truststore_password: Secret = "", Kind::Secret;
     /// In place of a file, the certificates themselves, in PEM.
     "ssl.truststore.certificates" => authorities_text: Secret = "", Kind::Secret;
@@ -112,11 +112,11 @@ settings! {
     "sasl.users.file" => users_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// JAAS login modules. If a PlainLoginModule has user_NAME options, PLAIN takes those users and no others.
     "sasl.jaas.config" => jaas: Secret = "", Kind::Secret;
-    /// A JAAS file, whose KafkaServer section serves the same purpose.
+    /// A JAAS file, whose KafkaServer section takes the place of sasl.jaas.config.
     "sasl.jaas.file" => jaas_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// For OAUTHBEARER, the https, http or file URL of the keys that sign tokens.
     "sasl.oauthbearer.jwks.endpoint.url" => jwks_url: String = "", Kind::Text;
-    /// How often those keys are fetched. A token with an unknown key id has them fetched at once.
+    /// How often the keys that sign tokens are fetched. A token with an unknown key id has them fetched at once.
     "sasl.oauthbearer.jwks.endpoint.refresh.ms" => jwks_refresh: Duration = "1h", Millis(1, LONG);
     /// A token must be for one of these audiences.
     "sasl.oauthbearer.expected.audience" => token_audiences: Vec<String> = "", Kind::List;
@@ -124,7 +124,7 @@ settings! {
     "sasl.oauthbearer.expected.issuer" => token_issuer: String = "", Kind::Text;
     /// Whether the broker may start with no expected audience, and so take tokens that are meant for others.
     "sasl.oauthbearer.allow.unverified.audience" => allows_any_audience: bool = "false", Flag;
-    /// The same for the issuer.
+    /// Whether the broker may start with no expected issuer, and so take tokens from any.
     "sasl.oauthbearer.allow.unverified.issuer" => allows_any_issuer: bool = "false", Flag;
     /// How long before its start a token is taken. None is taken after its end.
     "sasl.oauthbearer.clock.skew.seconds" => token_skew: Duration = "30s", Periods(1000, 0);
@@ -138,13 +138,13 @@ settings! {
     "connection.handshake.timeout.ms" => handshake_timeout: Duration = "10s", Millis(1, INT);
     /// Whether a client may do only what an ACL allows.
     "acl.enable" => acl_enable: bool = "false", Flag;
-    /// The principals whom no ACL binds, separated by semicolons.
+    /// The principals that may do anything whatever the ACLs say, separated by semicolons.
     "super.users" => super_users: Vec<String> = "", Kind::Principals;
     /// Whether a resource that no ACL covers is open to everyone.
     "allow.everyone.if.no.acl.found" => allow_if_no_acl: bool = "false", Flag;
     /// The address to serve /metrics, /healthz and /readyz on, over HTTP. Port 0 takes any free port.
     "metrics" => metrics: Option<Address> = "off", Kind::Optional(&Kind::Address);
-    /// Whether that port speaks HTTPS, with the main listener's certificate.
+    /// Whether the metrics port speaks HTTPS, with the main listener's certificate.
     "metrics.ssl.enable" => metrics_tls: bool = "false", Flag;
     /// This broker's id. The data directories record it at first use.
     "node.id" => node_id: i32 = "1", Count(0, INT);
@@ -156,7 +156,7 @@ settings! {
     "join.token.file" => join_token_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// A PEM file of the certificate that other nodes are shown. With it, links between nodes use TLS.
     "peer.ssl.certificate.file" => peer_certificate_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
-    /// A PEM file of that certificate's private key.
+    /// A PEM file of the private key for peer.ssl.certificate.file.
     "peer.ssl.key.file" => peer_key_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
     /// A PEM file of the authorities that sign nodes' certificates. Whoever they have signed for is taken for a node.
     "peer.ssl.ca.file" => peer_authorities_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
@@ -172,9 +172,9 @@ settings! {
     "remote.storage.endpoint" => remote_endpoint: String = "", Kind::Text;
     /// The bucket's region; by default that of AWS_REGION, or else us-east-1.
     "remote.storage.region" => remote_region: String = "", Kind::Text;
-    /// With the next, the keys for the store. Without them, the file's or else the environment's are used.
+    /// The access key for the object store. Without one, the credentials file is used, or else the environment.
     "remote.storage.access.key.id" => remote_key_id: Secret = "", Kind::Secret;
-    /// The secret of that key.
+    /// The secret of remote.storage.access.key.id.
     "remote.storage.secret.access.key" => remote_secret_key: Secret = "", Kind::Secret;
     /// A credentials file in AWS's form. It is read again every few minutes.
     "remote.storage.credentials.file" => remote_credentials_file: Option<PathBuf> = "off", Kind::Optional(&Kind::Path);
@@ -184,7 +184,7 @@ settings! {
     "remote.storage.interval.ms" => remote_interval: Duration = "1s", Millis(10, INT);
     /// Whether replicas and leaders move unasked between nodes, drives and cores. With false, `corelog cluster rebalance` still works.
     "balance.enable" => balance_enable: bool = "true", Flag;
-    /// Whether no such move may begin at all. `corelog cluster rebalance --pause` sets it.
+    /// Whether the balancer is kept from starting any move. `corelog cluster rebalance --pause` sets it.
     "balance.paused" => balance_paused: bool = "false", Flag;
     /// How often load is measured. Moves begin when the cluster has been healthy for twice as long.
     "balance.interval.ms" => balance_interval: Duration = "10s", Millis(100, INT);
@@ -204,7 +204,7 @@ settings! {
     "replica.lag.time.max.ms" => replica_lag_time_max: Duration = "10s", Millis(1000, LONG);
     /// Whether the controller gives partitions back to their first replicas.
     "auto.leader.rebalance.enable" => auto_leader_rebalance: bool = "true", Flag;
-    /// How often it does so.
+    /// How often the controller gives partitions back to their first replicas.
     "leader.imbalance.check.interval.seconds" => leader_rebalance_interval: Duration = "30s", Periods(1000, 1);
     /// How many cores to run on; by default, all that the affinity mask and cgroup allow.
     "cores" => cores: Option<usize> = "auto", Auto(&Count(1, CPUS_MAX as i64));
@@ -242,7 +242,7 @@ settings! {
     "message.max.decompressed.bytes" => max_decompressed_bytes: usize = "128MiB", Size(1, INT);
     /// The most client connections at once.
     "max.connections" => max_connections: usize = "100000", Count(0, INT);
-    /// The most from one address.
+    /// The most client connections from one address.
     "max.connections.per.ip" => max_connections_per_ip: usize = "2147483647", Count(0, INT);
     /// A connection that is idle for this long is closed.
     "connections.max.idle.ms" => connections_max_idle: Duration = "10min", Millis(1, LONG);
@@ -258,7 +258,7 @@ settings! {
     "log.retention.check.interval.ms" => retention_check_interval: Duration = "5min", Millis(1, LONG);
     /// How long compaction rests when it finds nothing to do.
     "log.cleaner.backoff.ms" => cleaner_backoff: Duration = "15s", Millis(0, LONG);
-    /// How fast the scrub reads each drive's segments to look for rot. 0 turns it off.
+    /// How fast the scrub, a background check, reads each drive's segments to look for damage. 0 turns it off.
     "scrub.bytes.per.second" => scrub_bytes_per_second: u64 = "4MiB", Size(0, LONG);
     /// How long the scrub rests between passes. The first starts after a hundredth of this.
     "scrub.pause.ms" => scrub_pause: Duration = "1d", Millis(1, LONG);
@@ -286,21 +286,21 @@ settings! {
     "group.consumer.max.size" => consumer_max_size: usize = "10000", Count(1, INT);
     /// A member that uses the consumer protocol is removed when it has been silent for this long.
     "group.consumer.session.timeout.ms" => consumer_session_timeout: Duration = "45s", Millis(1, INT);
-    /// How often such a member is told to send a heartbeat, which is how it learns of a change.
+    /// How often a member that uses the consumer protocol is told to send a heartbeat, which is how it learns of a change.
     "group.consumer.heartbeat.interval.ms" => consumer_heartbeat_interval: Duration = "5s", Millis(1, INT);
     /// The least time between two assignments of one group, so that a crowd of joins costs few.
     "group.consumer.assignment.interval.ms" => consumer_assignment_interval: Duration = "1s", Millis(0, INT);
     /// The least consumer.session.timeout.ms that a group may be given.
     "group.consumer.min.session.timeout.ms" => consumer_session_timeout_min: i32 = "45s", Millis(1, INT);
-    /// The most.
+    /// The most consumer.session.timeout.ms that a group may be given.
     "group.consumer.max.session.timeout.ms" => consumer_session_timeout_max: i32 = "1min", Millis(1, INT);
     /// The least consumer.heartbeat.interval.ms that a group may be given.
     "group.consumer.min.heartbeat.interval.ms" => consumer_heartbeat_interval_min: i32 = "5s", Millis(1, INT);
-    /// The most.
+    /// The most consumer.heartbeat.interval.ms that a group may be given.
     "group.consumer.max.heartbeat.interval.ms" => consumer_heartbeat_interval_max: i32 = "15s", Millis(1, INT);
     /// The least consumer.assignment.interval.ms that a group may be given.
     "group.consumer.min.assignment.interval.ms" => consumer_assignment_interval_min: i32 = "0", Millis(0, INT);
-    /// The most.
+    /// The most consumer.assignment.interval.ms that a group may be given.
     "group.consumer.max.assignment.interval.ms" => consumer_assignment_interval_max: i32 = "15s", Millis(0, INT);
     /// The assignors that members may ask for. The first serves groups whose members ask for none.
     "group.consumer.assignors" => consumer_assignors: Vec<String> = "uniform,range", Kind::AnyOf(&["uniform", "range"]);

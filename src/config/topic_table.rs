@@ -182,9 +182,9 @@ pub(super) static TABLE: &[TopicSetting] = table! {
         "producer", COMPRESSION;
     /// The level at which the broker compresses with gzip. -1 is 6.
     "compression.gzip.level", Count(-1, 9), "-1", number!(gzip_level);
-    /// The same for lz4. As in Kafka, 9 is the fast encoder, and others compress harder as they rise.
+    /// The level at which the broker compresses with lz4. As in Kafka, 9 is the fast encoder, and others compress harder as they rise.
     "compression.lz4.level", Count(1, 17), "9", number!(lz4_level);
-    /// The same for zstd.
+    /// The level at which the broker compresses with zstd.
     "compression.zstd.level", Count(-131_072, 22), "3", number!(zstd_level);
 
     /// A reader keeps a deleted segment open, so its removal need not wait.
