@@ -92,7 +92,10 @@ impl Owners {
 
     /// Waits while the log has left another core and is not yet this one's.
     pub(in crate::shard) async fn until_arrived(&self, id: LogId) {
-        self.released.until(|| !self.arriving.borrow().contains(&id)).await;
+        let has_arrived = || !self.arriving.borrow().contains(&id);
+        if !has_arrived() {
+            self.runtime.timeout(HOLD_MAX, self.released.until(has_arrived)).await;
+        }
     }
 
     /// Forgets the replicas that the broker no longer has.

@@ -14,6 +14,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::acks::check_epoch;
 use super::manager::ReplicaManager;
+use super::refusals::Refusals;
 use super::state::Replica;
 use super::throttle::{FeedThrottle, REVIEW_INTERVAL};
 use crate::client::peer::{Peer, PeerError};
@@ -56,7 +57,7 @@ struct Feed {
     /// Slots whose high watermark has moved.
     marked: Slots,
     serves_consumers: Cell<bool>,
-    refusals: RefCell<Vec<PulledPartition>>,
+    refusals: Refusals,
     replies: Cell<u32>,
     max_bytes: Cell<usize>,
     wake: Notify,
@@ -123,7 +124,9 @@ impl FeedServer {
                 let (listening, supplying) =
                     (pin!(feed.listen(&server, &peer)), pin!(feed.supply(&server, &peer)));
                 let releasing = pin!(feed.release_held(&server.core));
-                let serving = select(select(listening, supplying), releasing);
+                let (replicas, runtime) = (&server.replicas, &*server.core.runtime);
+                let refusing = pin!(feed.refusals.add_producers(replicas, runtime, &feed.wake));
+                let serving = select(select(listening, supplying), select(releasing, refusing));
                 dialer.login.serve(welcome.logged_in, serving).await;
             }
             server.links.update(|count| count - 1);
@@ -160,9 +163,8 @@ impl Feed {
                 match self.admit(server, id, &wanted) {
                     Ok(()) => self.observe(pull.broker_epoch, &wanted.progress),
                     Err(refusal) => {
-                        let refusal = with_producers(server, id, *refusal).await;
                         let (slot, owner) = (wanted.progress.slot, other_owner(&server.core, id));
-                        self.refusals.borrow_mut().push(PulledPartition { slot, owner, ..refusal });
+                        self.refusals.push(id, PulledPartition { slot, owner, ..*refusal });
                         self.wake.notify();
                     }
                 }
@@ -237,9 +239,8 @@ impl Feed {
     }
 
     fn has_news(&self) -> bool {
-        !(self.ready.borrow().is_empty()
-            && self.behind.borrow().is_empty()
-            && self.refusals.borrow().is_empty())
+        !(self.ready.borrow().is_empty() && self.behind.borrow().is_empty())
+            || self.refusals.are_any_ready()
     }
 
     async fn supply(&self, server: &FeedServer, peer: &Peer) -> Result<(), PeerError> {
@@ -262,7 +263,7 @@ impl Feed {
             let max_bytes = self.max_bytes.get().min(outgoing.limit() / (2 * feeds.get())).max(1);
             let mut memory = outgoing.reserve(max_bytes).await;
             let partitions = self.gather(server, max_bytes).await;
-            memory.resize(partitions.iter().map(|it| it.records.len()).sum());
+            memory.resize(partitions.iter().map(|it| it.records.len() + it.producers.len()).sum());
             if !partitions.is_empty() {
                 self.replies.update(|replies| replies - 1);
                 peer.send(&Pulled { partitions }).await?;
@@ -274,7 +275,7 @@ impl Feed {
 
     /// Replicas in sync come first, because producers wait for them. The rest always get a turn.
     async fn gather(&self, server: &FeedServer, max_bytes: usize) -> Vec<PulledPartition> {
-        let (mut partitions, mut room) = (self.refusals.take(), max_bytes);
+        let (mut partitions, mut room) = (self.refusals.take_ready(), max_bytes);
         let count = self.ready.borrow().len();
         for _ in 0..count {
             let Some(slot) = self.ready.borrow_mut().pop_front() else { break };
@@ -396,22 +397,6 @@ impl Feed {
         *room = room.saturating_sub(read.bytes);
         let moved = entry.told.replace((start, high_watermark)) != (start, high_watermark);
         (moved || read.bytes > 0).then(|| PulledPartition { records: Records(read.chunks), ..news })
-    }
-}
-
-/// A follower that starts again skips records that are deleted or tiered, and must know their retries.
-async fn with_producers(
-    server: &FeedServer,
-    id: LogId,
-    refusal: PulledPartition,
-) -> PulledPartition {
-    let is_restart = refusal.error_code == ErrorCode::OFFSET_OUT_OF_RANGE;
-    match server.replicas.get(id).filter(|_| is_restart) {
-        Some(it) => {
-            let producers = it.store().producers().snapshot(it.log(), Offset(refusal.start)).await;
-            PulledPartition { producers, ..refusal }
-        }
-        None => refusal,
     }
 }
 

@@ -6,6 +6,7 @@ mod acks;
 mod feed;
 mod fetcher;
 mod manager;
+mod refusals;
 mod review;
 mod state;
 mod throttle;
