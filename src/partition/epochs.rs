@@ -69,12 +69,6 @@ impl Epochs {
         Some(self.0[after.checked_sub(1)?].epoch)
     }
 
-    /// Where that epoch began.
-    pub fn start_at(&self, offset: Offset) -> Offset {
-        let after = self.0.partition_point(|start| start.offset <= offset);
-        after.checked_sub(1).map_or(Offset(0), |index| self.0[index].offset)
-    }
-
     /// The largest epoch not above `wanted` and its exclusive end, as a leader in `current`
     /// with a log that ends at `end` answers.
     pub fn end_of(

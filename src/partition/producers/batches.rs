@@ -10,7 +10,7 @@ use std::ops::Deref;
 use smallvec::SmallVec;
 
 use crate::partition::Epochs;
-use crate::record::Offset;
+use crate::record::{LeaderEpoch, Offset};
 
 const PER_LEADER: usize = 5;
 const LEADERS_MAX: usize = 5;
@@ -27,11 +27,15 @@ pub struct SentBatch {
     pub max_timestamp: i64,
 }
 
-/// In order of offset.
+/// In order of offset. Only the batches themselves outlast a restart.
 #[derive(Clone, Debug, Default, Eq)]
 pub struct SentBatches {
     batches: SmallVec<[SentBatch; PER_LEADER]>,
-    /// No earlier than the first batch under the latest leader. It does not outlast a restart.
+    /// The epoch of the latest leader, if that is known, and how many of the batches are under it.
+    /// The log's epochs cannot tell that of deleted batches.
+    leader: Option<LeaderEpoch>,
+    under_leader: u8,
+    /// No earlier than the first of those.
     leader_since_ms: i64,
 }
 
@@ -39,14 +43,19 @@ impl SentBatches {
     /// Those of a producer that was last heard from at `active_ms`.
     pub fn new(batches: &[SentBatch], active_ms: i64) -> Self {
         let kept = &batches[batches.len().saturating_sub(PER_LEADER * LEADERS_MAX)..];
-        Self { batches: SmallVec::from_slice(kept), leader_since_ms: active_ms }
+        Self { batches: SmallVec::from_slice(kept), leader_since_ms: active_ms, ..Self::default() }
     }
 
     /// Adds the newest, and forgets those whose answers its producer must have had.
     pub(super) fn push(&mut self, sent: SentBatch, epochs: &Epochs, now_ms: i64) {
-        let (batches, epoch_start) = (&mut self.batches, epochs.start_at(sent.base_offset));
-        let has_same_leader = |earlier: &SentBatch| earlier.base_offset >= epoch_start;
-        if !batches.last().is_some_and(has_same_leader) {
+        let (batches, leader) = (&mut self.batches, epochs.at(sent.base_offset));
+        if leader.is_none() || leader != self.leader {
+            let is_under =
+                |it: &&SentBatch| leader.is_some() && epochs.at(it.base_offset) == leader;
+            (self.leader, self.under_leader) =
+                (leader, batches.iter().filter(is_under).count() as u8);
+        }
+        if self.under_leader == 0 {
             self.leader_since_ms = now_ms;
         }
         match batches.len().checked_sub(PER_LEADER) {
@@ -55,13 +64,14 @@ impl SentBatches {
                 batches.drain(..=fifth_last);
                 batches.shrink_to_fit();
             }
-            Some(fifth_last) if has_same_leader(&batches[fifth_last]) => {
+            Some(fifth_last) if usize::from(self.under_leader) >= PER_LEADER => {
                 batches.remove(fifth_last);
             }
             Some(_) if batches.len() == PER_LEADER * LEADERS_MAX => _ = batches.remove(0),
             Some(_) => batches.reserve_exact(1),
         }
         batches.push(sent);
+        self.under_leader = (self.under_leader + 1).min(PER_LEADER as u8);
     }
 
     /// Puts in front what an earlier entry of the same producer has.
@@ -75,6 +85,7 @@ impl SentBatches {
     pub(super) fn cut(&mut self, end: Offset) -> Option<SentBatch> {
         let kept = self.batches.partition_point(|batch| batch.base_offset < end);
         let first_cut = self.batches.get(kept).copied();
+        self.under_leader = self.under_leader.saturating_sub((self.batches.len() - kept) as u8);
         self.batches.truncate(kept);
         self.batches.shrink_to_fit();
         first_cut

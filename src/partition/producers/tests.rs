@@ -1,4 +1,5 @@
 use super::*;
+use crate::partition::EpochStart;
 use crate::record::LeaderEpoch;
 
 fn batch(epoch: i16, base_sequence: i32, records: i32, offset: i64) -> BatchHeader {
@@ -19,7 +20,11 @@ fn batch(epoch: i16, base_sequence: i32, records: i32, offset: i64) -> BatchHead
 }
 
 fn observe(producers: &mut Producers, batch: BatchHeader) {
-    producers.observe((&batch, None), &Epochs::default(), 0);
+    producers.observe(
+        (&batch, None),
+        &Epochs(vec![EpochStart { epoch: LeaderEpoch(0), offset: Offset(0) }]),
+        0,
+    );
 }
 
 fn refusal(producers: &Producers, batch: BatchHeader) -> ErrorCode {
@@ -52,6 +57,18 @@ fn five_leaders_last_batches_are_kept_until_the_producer_has_written_long_after_
     assert_eq!(write(71, 6, 16 * 60_000), ((67..=71).collect(), 0));
     // However long it was silent before, it may still be waiting for the last leader.
     assert_eq!(write(72, 7, 60 * 60_000), ((67..=72).collect(), 6));
+}
+
+#[test]
+fn deleting_records_does_not_push_an_earlier_leaders_batches_out() {
+    let (mut producers, mut epochs) = (Producers::default(), Epochs::default());
+    for n in 0..100 {
+        epochs.observe(LeaderEpoch(i32::from(n >= 5)), Offset(n.into()));
+        producers.observe((&batch(0, n, 1, n.into()), None), &epochs, 0);
+        epochs.advance(Offset(i64::from(n) + 1));
+    }
+    let is_known = |n: &i32| producers.check(&batch(0, *n, 1, 0)).is_ok();
+    assert_eq!(Vec::from_iter((0..100).filter(is_known)), Vec::from_iter((0..5).chain(95..100)));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::storage::format::manifest::FIRST_FILE_BYTES;
 
 /// What an extent and a producer cost in memory, with their collections' slack.
 const EXTENT_BYTES: usize = 64;
-const PRODUCER_BYTES: usize = 240;
+const PRODUCER_BYTES: usize = 256;
 
 /// One store's share of the drive, of memory and of descriptors.
 #[derive(Clone, Debug)]

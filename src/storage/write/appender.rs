@@ -84,6 +84,8 @@ impl Appender {
             if verdict == Verdict::Unprecedented {
                 let now = self.dir.runtime().now();
                 self.overtaking.check(log.id(), &batch.header, now).map_err(Error::Refused)?;
+            } else {
+                self.overtaking.note_in_order(log.id(), &batch.header);
             }
             self.dir.background().note_awaited();
             let header = self.place_as_leader(log, batch, leader)?;
