@@ -21,6 +21,7 @@ import namespaces
 from brokers import (
     CACHE,
     HERE,
+    Command,
     Corelog,
     HarnessError,
     build_corelog,
@@ -156,7 +157,7 @@ def torment(cluster: Cluster, nemesis: Nemesis, binary: Path, seconds: float) ->
     for topic, factor in ((TOPIC, 3), (TRANSACTIONS_TOPIC, 2)):
         shape = (f"--partitions={PARTITIONS}", f"--replication-factor={factor}")
         run([binary, "topic", "create", topic, *shape, "-b", cluster.address])
-    commands = {"franz-go": [GO_CLIENT, "produce", *target]}
+    commands: dict[str, Command] = {"franz-go": [GO_CLIENT, "produce", *target]}
     for name, settings in JAVA_PRODUCERS.items():
         source = HERE / "java" / "CountingProducer.java"
         options = ("-XX:TieredStopAtLevel=1", "-Xmx128m", "-Dlog4j2.level=WARN")

@@ -19,11 +19,13 @@ use crate::storage::format::layout::LogId;
 const REFUSALS_MAX: usize = 4096;
 const RETRY_TIME_MAX: Duration = Duration::from_secs(120);
 
+/// By log and producer, oldest first: the lowest sequence, and when the first was refused.
+type Refused = LinkedHashMap<(LogId, i64), (i32, Duration), FxBuildHasher>;
+
 /// The unknown producers whose batches have been refused.
 #[derive(Default)]
 pub struct OvertakingGuard {
-    /// By log and producer, oldest first: the lowest sequence, and when the first was refused.
-    refused: RefCell<LinkedHashMap<(LogId, i64), (i32, Duration), FxBuildHasher>>,
+    refused: RefCell<Refused>,
 }
 
 impl OvertakingGuard {
