@@ -87,13 +87,10 @@ pub async fn append(sim: &Sim, store: &Store, partition: i32) -> storage::Result
         batch.push(now_ms, Some(&[offset as u8 % 8]), Some(value.as_bytes()), &[]);
     }
     let leader = Leader { epoch: EPOCH, now_ms, metadata_version: 1, essential: false };
-    store
-        .appender()
-        .append(&log, batch.finish(), leader)?
-        .commit
-        .expect("it is not relaxed")
-        .durable()
-        .await
+    let batch = batch.finish();
+    let send = || store.appender().append(&log, batch.clone(), leader);
+    // A log that has lost its producer asks for the batch again.
+    send().or_else(|_| send())?.commit.expect("it is not relaxed").durable().await
 }
 
 async fn create_topic(drive: &Drive) {
