@@ -83,12 +83,14 @@ impl LogEditor {
         writer: &SegmentWriter<'_>,
         tails: Tails,
     ) -> Result<()> {
+        // Asked first, since a file that is spared here may be given up before the end.
+        let is_writing = self.producer_files.is_writing_for(log);
         let tidied = self.space.outlast_shortage(|| self.match_directory(log, writer, tails)).await;
         log.note_files_changed();
         tidied.inspect_err(|error| log.on_write_error(error))?;
         // Until this is durable, replay would take the next `.cleaned` file for the last one.
         let mut commit = self.recorder.record(log, Change::Tidied);
-        if self.producer_files.is_writing_for(log) {
+        if is_writing {
             commit = self.recorder.record(log, Change::Untidy);
         }
         commit.durable().await
