@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::balance::{CoreMover, LoadMeter};
+use super::barrier::MetadataBarrier;
 use super::cluster::BrokerLifecycle;
 use super::context::{CoreContext, Message, Node, Parts};
 use super::controller::ControllerChannel;
@@ -38,6 +39,7 @@ pub struct Shard {
     transactional_writer: Rc<TransactionalWriter>,
     marker_writer: Rc<MarkerWriter>,
     producer_ids: Rc<ProducerIdManager>,
+    barrier: Rc<MetadataBarrier>,
     controller: Rc<ControllerChannel>,
     replicas: Rc<ReplicaManager>,
     feeds: Rc<FeedServer>,
@@ -69,6 +71,7 @@ impl Shard {
         let context = CoreContext::new(index, node, runtime, disks);
         let core = || context.clone();
         let (stores, controller) = (Stores::new(core()), ControllerChannel::new(core()));
+        let barrier = MetadataBarrier::new(core(), controller.clone());
         let producer_ids = ProducerIdManager::new(context.node_id(), controller.clone());
         let replicas = ReplicaManager::new(core(), stores.clone());
         let remote = RemoteStorage::new(&context, controller.clone());
@@ -120,6 +123,7 @@ impl Shard {
             transactional_writer,
             marker_writer,
             producer_ids,
+            barrier,
             controller,
             replicas,
             metadata,
@@ -228,6 +232,11 @@ impl Shard {
     /// The source of producer ids.
     pub fn producer_ids(&self) -> &Rc<ProducerIdManager> {
         &self.producer_ids
+    }
+
+    /// For an answer that only the current leader may give.
+    pub fn barrier(&self) -> &Rc<MetadataBarrier> {
+        &self.barrier
     }
 
     /// The way to the controller.

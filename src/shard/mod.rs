@@ -22,6 +22,7 @@
 //! | `replica` | `ReplicaManager` | roles, replication links and in-sync sets |
 //! | `remote` | `RemoteStorage` | calls to the object store, and reading what is there |
 //! | `producer_ids` | [`ProducerIdManager`] | blocks of producer ids |
+//! | `barrier` | [`MetadataBarrier`] | whether the node's metadata is current |
 //! | `controller` | [`ControllerChannel`] | hosts the controller, and carries requests to it |
 //! | `stores` | [`Stores`] | a store for each drive, and their recovery |
 //! | `context` | [`CoreContext`] | clock, memory, settings, image, calls to other cores |
@@ -33,6 +34,7 @@
 
 mod background;
 mod balance;
+mod barrier;
 mod boot;
 mod cluster;
 mod context;
@@ -64,6 +66,7 @@ pub use subscription::{BySlot, FetchShare, Fetched, Isolation, Poll, Subscriptio
 #[cfg(feature = "unstable-internals")]
 pub use {
     balance::CoreMover,
+    barrier::MetadataBarrier,
     context::{CoreContext, Memory, Message, Owners, Storage},
     controller::ControllerChannel,
     groups::GroupHost,

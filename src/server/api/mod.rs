@@ -19,6 +19,7 @@ mod offsets;
 mod old_errors;
 mod produce;
 mod security;
+mod sequence_doubt;
 mod transactions;
 mod validation;
 mod versions;

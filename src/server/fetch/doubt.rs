@@ -5,16 +5,12 @@
 
 use super::session::Session;
 use crate::protocol::ErrorCode;
-use crate::protocol::peer::ProducerIdsRequest;
 use crate::shard::{Fetched, Shard};
 
 /// Sends the client to look for the leader of each partition whose doubt cannot be lifted.
 pub async fn settle(shard: &Shard, session: &Session, answers: &mut [Fetched]) {
-    // Any change would do. This one harms nothing, and is refused at once if there is no controller.
-    let (taken, committed) =
-        shard.controller().forward(ProducerIdsRequest { node_id: shard.node_id() }, 0).await;
+    let is_current = shard.barrier().current_image().await.is_some();
     let image = shard.image();
-    let is_current = committed.is_ok() && image.next_producer_id() >= taken.end;
     for answer in answers.iter_mut().filter(|it| it.doubted_epoch.is_some()) {
         let entry = &session.entries[answer.slot];
         let topic = image.topic(&entry.topic.0).or(image.topic_by_id(entry.topic.1));

@@ -1,13 +1,17 @@
 //! A Java producer writes to a new leader while it still waits for the last one's answers. So a
 //! retry may come long after the batches that followed it.
 
+use bytes::BytesMut;
 use corelog::protocol::ErrorCode;
+use corelog::protocol::produce::{PartitionProduceData, ProduceRequest, TopicProduceData};
 use corelog::record::Offset;
 use corelog::shard::Acks;
 
 use super::{Scene, play};
 use crate::cluster::{admin, clients};
 use crate::harness::history::Sent;
+use crate::harness::node::address;
+use crate::wire::{Connection, RELIABLE};
 
 /// One producer's batches, in order.
 fn batches(scene: &Scene, count: usize) -> Vec<Sent> {
@@ -103,5 +107,40 @@ fn a_new_producers_second_batch_does_not_overtake_a_first_that_went_astray() {
             assert_eq!(scene.send(1, later).await, Some(Err(ErrorCode::REQUEST_TIMED_OUT)));
         }
         assert_eq!(commit_all(scene, 1, &sent).await[0], end);
+    });
+}
+
+/// The error that a client gets over the wire.
+async fn outcome_of(scene: &Scene, node: i32, sent: &Sent) -> ErrorCode {
+    let (world, mut bytes) = (&scene.world, BytesMut::new());
+    let socket = world.node(node).serving().unwrap().connect(&world.runtime, RELIABLE).unwrap();
+    let mut connection = Connection::new(socket);
+    sent.batch.write_to(&mut bytes);
+    let partition_data = vec![PartitionProduceData { index: 0, records: Some(bytes.freeze()) }];
+    let topic_data =
+        vec![TopicProduceData { name: "t".into(), partition_data, ..Default::default() }];
+    let request = ProduceRequest { acks: -1, timeout_ms: 1000, topic_data, ..Default::default() };
+    connection.send(12, &request);
+    let reply = connection.receive::<ProduceRequest>().await.unwrap();
+    reply.responses[0].partition_responses[0].error_code
+}
+
+/// Java's producer can go back to an earlier leader. On that error it would write the batch again,
+/// under a new epoch.
+#[test]
+fn a_deposed_leader_does_not_say_that_a_batch_is_out_of_order() {
+    play(&[], async |scene, _| {
+        let sent = batches(scene, 5);
+        commit_all(scene, 1, &sent[..1]).await;
+        for other in (2..=5).map(address) {
+            scene.world.net.cut(&address(1), &other);
+            scene.world.net.cut(&other, &address(1));
+        }
+        scene.until_led_by(2).await;
+        commit_all(scene, 2, &sent[1..3]).await;
+        assert!(scene.world.node(1).serving().unwrap().lead(scene.log).is_ok());
+        assert_eq!(outcome_of(scene, 1, &sent[2]).await, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        assert_eq!(outcome_of(scene, 2, &sent[4]).await, ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+        scene.heal().await;
     });
 }
