@@ -38,7 +38,7 @@ impl MetadataBarrier {
     }
 
     async fn run(self: Rc<Self>) {
-        while self.ended < self.wanted {
+        while self.ended.get() < self.wanted.get() {
             self.begun.update(|round| round + 1);
             // Any change would do. This one harms nothing, and is refused at once if there is no controller.
             let request = ProducerIdsRequest { node_id: self.core.node_id() };
