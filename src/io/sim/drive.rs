@@ -113,7 +113,12 @@ impl Drive {
         self.0.faults.borrow_mut().skip_sync = Some(Box::new(predicate));
     }
 
-    /// Restores the drive's health and forgets the failure rate and both predicates.
+    /// Makes the chosen operations take a thousand times as long.
+    pub fn slow_when(&self, predicate: impl FnMut(OpKind, &Path) -> bool + 'static) {
+        self.0.faults.borrow_mut().slow = Some(Box::new(predicate));
+    }
+
+    /// Restores the drive's health and forgets the failure rate and the predicates.
     pub fn heal(&self) {
         self.0.faults.take();
     }
@@ -234,7 +239,8 @@ impl Drive {
         // Few distinct delays, so that completions often coincide and their tasks race.
         let quarters = rng.u32(1..8) * if rng.u8(..16) == 0 { 10 } else { 1 };
         let (drive, notice) = (self.clone(), reply.clone());
-        state.executor.complete_after(state.latency.get() * quarters / 4, move || {
+        let latency = state.latency.get() * state.faults.borrow_mut().slowdown(kind, path);
+        state.executor.complete_after(latency * quarters / 4, move || {
             if let Some(operation) = drive.0.in_flight.borrow_mut().remove(&started) {
                 (operation.finish)(&mut drive.0.volume.borrow_mut(), operation.fate);
             }

@@ -75,9 +75,15 @@ pub(super) struct Faults {
     pub failure_rate: f64,
     pub fail: Option<Predicate>,
     pub skip_sync: Option<Predicate>,
+    pub slow: Option<Predicate>,
 }
 
 impl Faults {
+    /// How many times its usual time an operation takes.
+    pub fn slowdown(&mut self, kind: OpKind, path: &Path) -> u32 {
+        if self.slow.as_mut().is_some_and(|picks| picks(kind, path)) { 1000 } else { 1 }
+    }
+
     pub fn decide(&mut self, kind: OpKind, path: &Path, rng: &mut Rng) -> Fate {
         let picks = |predicate: &mut Option<Predicate>| {
             predicate.as_mut().is_some_and(|predicate| predicate(kind, path))

@@ -150,6 +150,7 @@ impl<M: StateMachine> HostedCoordinator<M> {
             }
         };
         let (image, now) = (self.core.image(), self.now());
+        let end = loaded.leader_log().log.state().end;
         let value = handle(&mut loaded.access(&image, now));
         let Output { records, producer, replies } = loaded.coordinator_mut().drain();
         if let Err(error) = loaded.write(&records, producer, now.unix_ms) {
@@ -163,7 +164,12 @@ impl<M: StateMachine> HostedCoordinator<M> {
         if let Some(after_write) = &self.after_write {
             after_write.after_write(self, loaded);
         }
-        let barrier = (loaded.written(), Duration::from_millis(now.monotonic_ms) + COMMIT_TIME_MAX);
+        let LeaderLog { store, log, .. } = loaded.leader_log();
+        let barrier = Barrier {
+            pending: loaded.written(),
+            deadline: Duration::from_millis(now.monotonic_ms) + COMMIT_TIME_MAX,
+            written_to: (log.state().end > end).then(|| store.clone()),
+        };
         for (token, reply) in replies {
             loaded.answer_parked(token, reply, barrier.clone());
         }
@@ -237,7 +243,7 @@ impl<M: StateMachine> HostedCoordinator<M> {
         }
     }
 
-    /// Gives `value` if what leader to it is committed in time, or else what `look` finds in a copy of
+    /// Gives `value` if what led to it is committed in time, or else what `look` finds in a copy of
     /// what is.
     pub(super) async fn finish_read<T>(
         self: &Rc<Self>,

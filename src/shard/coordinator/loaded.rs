@@ -13,7 +13,7 @@ use crate::protocol::{ApiError, ErrorCode};
 use crate::record::{BatchBuilder, Compression};
 use crate::shard::partitions::LeaderLog;
 use crate::shard::replica::Pending;
-use crate::storage;
+use crate::storage::{self, Store};
 
 /// A run of tombstones is cut into batches of about this size.
 const BATCH_BYTES: usize = 1 << 20;
@@ -34,8 +34,16 @@ pub struct CoordinatorAccess<'a, M = group::Coordinator> {
 
 /// A value, and what must be committed, by when, before it is told.
 pub type Answer<T> = Promise<Result<(T, Barrier), ErrorCode>>;
-/// What must be committed, and by when.
-pub type Barrier = (Pending, Duration);
+
+/// What an answer waits for.
+#[derive(Clone, Default)]
+pub struct Barrier {
+    /// What must be committed, and by when.
+    pub pending: Pending,
+    pub deadline: Duration,
+    /// Set if the handler wrote. The answer then waits for room in the journal, which slows the writer.
+    pub written_to: Option<Rc<Store>>,
+}
 
 impl<M> CoordinatorAccess<'_, M> {
     /// Refuses a change that could not be committed as things stand. Once appended, it would hold
@@ -60,10 +68,13 @@ impl CoordinatorAccess<'_> {
     }
 }
 
-/// Gives the answer once everything that leader to it is committed.
+/// Gives the answer once everything that led to it is committed.
 pub async fn when_committed<T>(answer: Rc<Answer<T>>) -> Result<T, ErrorCode> {
-    let (value, (pending, deadline)) = answer.take().await?;
+    let (value, Barrier { pending, deadline, written_to }) = answer.take().await?;
     pending.committed(deadline).await.map_err(|error| refusal(&error))?;
+    if let Some(store) = written_to {
+        store.appender().journal_room().await;
+    }
     Ok(value)
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
 use super::hosted::{AfterWrite, HostedCoordinator};
-use super::loaded::{Answer, CoordinatorAccess, when_committed};
+use super::loaded::{Answer, Barrier, CoordinatorAccess, when_committed};
 use super::machine::StateMachine;
 use crate::group::{self, Time};
 use crate::io::sync::Promise;
@@ -51,7 +51,7 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
     }
 
     /// Runs `handle` on a coordinator, in the order of the calls. The future gives its result once
-    /// everything that leader to it is committed.
+    /// everything that led to it is committed.
     pub fn coordinate<T: 'static, H: FnOnce(&mut CoordinatorAccess<'_, M>) -> T + 'static>(
         &self,
         partition: i32,
@@ -71,7 +71,7 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
         let answer = self
             .submit(partition, move |access| first(access.coordinator, access.topics, access.now));
         async move {
-            let (value, (pending, _)) = answer.take().await?;
+            let (value, Barrier { pending, .. }) = answer.take().await?;
             let host = host.ok_or(ErrorCode::NOT_COORDINATOR)?;
             host.finish_read(value, pending, &*look).await
         }

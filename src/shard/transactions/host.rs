@@ -81,7 +81,7 @@ impl TransactionHost {
     }
 
     /// Runs `handle` on the id's coordinator if this broker has that, and gives its result once
-    /// everything that leader to it is committed. It runs again if it was refused for a moment only.
+    /// everything that led to it is committed. It runs again if it was refused for a moment only.
     pub async fn transact<T: Send + 'static>(
         self: &Rc<Self>,
         id: &Str,

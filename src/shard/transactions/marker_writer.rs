@@ -102,7 +102,11 @@ impl MarkerWriter {
         if leader.log.topic() != OFFSETS_TOPIC {
             let pending = self.append_marker(&leader, ending).map_err(|error| error.code)?;
             let committed = pending.committed(self.core.runtime.now() + COMMIT_TIME_MAX);
-            return Ok(Either::Left(async { committed.await.map_err(|error| error.code) }));
+            return Ok(Either::Left(async move {
+                committed.await.map_err(|error| error.code)?;
+                leader.store.appender().journal_room().await;
+                Ok(())
+            }));
         }
         // The group coordinator must see each marker where the log has it.
         let (writer, ending) = (self.clone(), ending.clone());

@@ -87,6 +87,11 @@ impl Backlog {
         self.policy.holds_producers(&self.lag())
     }
 
+    /// Whether the journal has reached its limit, so that the broker's own writers wait too.
+    pub fn is_journal_full(&self) -> bool {
+        self.policy.is_journal_full(&self.lag())
+    }
+
     /// Whether a round is wanted.
     pub(super) fn is_round_due(&self) -> bool {
         self.is_overdue.get() || self.policy.is_round_due(&self.lag())

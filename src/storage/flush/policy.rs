@@ -115,9 +115,14 @@ impl FlushPolicy {
         lag.held_bytes + lag.withheld_bytes > most || lag.extents > self.extents
     }
 
+    /// Whether the journal has reached its limit.
+    pub fn is_journal_full(&self, lag: &Lag) -> bool {
+        lag.held_bytes + lag.pinned_bytes > self.held_max_bytes()
+    }
+
     /// Whether producers must wait for their acknowledgements.
     pub fn holds_producers(&self, lag: &Lag) -> bool {
-        self.is_behind(lag) || lag.held_bytes + lag.pinned_bytes > self.held_max_bytes()
+        self.is_behind(lag) || self.is_journal_full(lag)
     }
 
     /// Whether to start a round.

@@ -193,4 +193,13 @@ impl Appender {
     pub async fn room(&self) {
         self.dir.status().room().until(|| self.has_room()).await;
     }
+
+    /// Like [`Self::room`], for offset commits and the like. They are small, so they are not paced
+    /// with producers, and wait only while the journal is at its limit.
+    pub async fn journal_room(&self) {
+        let status = self.dir.status();
+        let has_room =
+            || !self.backlog.is_journal_full() || status.has_ended() || self.space.is_full();
+        status.room().until(has_room).await;
+    }
 }

@@ -5,6 +5,7 @@
 
 mod admin;
 mod audit;
+mod back_pressure;
 mod consumers;
 mod machine;
 mod marks;
@@ -26,7 +27,7 @@ use crate::wire;
 
 const FIXED_SEEDS: Range<u64> = 0..80;
 /// Seeds beyond those that have found a fault.
-const PROVEN_SEEDS: [u64; 4] = [1173, 3090, 3318, 4190];
+const PROVEN_SEEDS: [u64; 6] = [423, 840, 1173, 3090, 3318, 4190];
 
 fn run(plan: Plan) -> Result<Coverage, String> {
     seeds::attempt(|| scenario::run(plan))
