@@ -135,6 +135,7 @@ impl Stored for Change {
             Change::Adopt(state) => put!(11, state),
             Change::Refile(refiling) => put!(12, refiling),
             Change::Resume(offset, producers) => put!(13, offset, producers),
+            Change::PartlyTidied => put!(14),
         }
     }
 
@@ -158,6 +159,7 @@ impl Stored for Change {
             11 => Change::Adopt(Box::new(get!())),
             12 => Change::Refile(Box::new(get!())),
             13 => Change::Resume(get!(), Box::new(get!())),
+            14 => Change::PartlyTidied,
             _ => return None,
         })
     }

@@ -89,11 +89,8 @@ impl LogEditor {
         log.note_files_changed();
         tidied.inspect_err(|error| log.on_write_error(error))?;
         // Until this is durable, replay would take the next `.cleaned` file for the last one.
-        let mut commit = self.recorder.record(log, Change::Tidied);
-        if is_writing {
-            commit = self.recorder.record(log, Change::Untidy);
-        }
-        commit.durable().await
+        let change = if is_writing { Change::PartlyTidied } else { Change::Tidied };
+        self.recorder.record(log, change).durable().await
     }
 
     async fn match_directory(

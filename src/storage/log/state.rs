@@ -45,6 +45,8 @@ pub enum Change {
     Cleaned(Offset),
     /// The directory matches the state, durably.
     Tidied,
+    /// The same, but for files that were being written and may yet be given up.
+    PartlyTidied,
     /// The directory is gone, or another core's journal has the log, durably.
     Delete,
     /// The directory may have files that nothing needs: compaction's output, or part of a copy.
@@ -158,6 +160,7 @@ impl LogState {
             Change::Swap { segment, end } => self.swap(segment, end),
             Change::Cleaned(end) => self.clean_end = end,
             Change::Tidied => (self.untidy, self.swap) = (false, None),
+            Change::PartlyTidied => (self.untidy, self.swap) = (true, None),
             Change::Delete => *self = Self::default(),
             Change::Refile(ref refiling) => {
                 self.producers.refile(refiling);
