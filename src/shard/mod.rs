@@ -54,6 +54,7 @@ mod tiering;
 mod transactions;
 mod transfers;
 
+pub use barrier::Ticket;
 pub use boot::{boot, boot_without_background_work, stop};
 pub use cluster::rebuild_quorum;
 pub use context::Node;

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use futures_util::future::Either;
 use smallvec::SmallVec;
 
+use super::sequence_doubt::SequenceDoubt;
 use super::validation::{ByOwner, Interruption, Tag, Validation, appends_of, refuse};
-use super::{Answer, Call, Client, new_leaders, sequence_doubt};
+use super::{Answer, Call, Client, new_leaders};
 use crate::io::LocalFuture;
 use crate::io::sync::{Permit, Promise};
-use crate::metadata::Image;
 use crate::protocol::peer::Verification;
 use crate::protocol::produce::{ProduceRequest, ProduceResponse, TopicProduceResponse};
 use crate::protocol::{ErrorCode, Str};
@@ -59,15 +59,10 @@ pub fn produce(
     }
     let (mut responses, mut by_owner, memory) = validation.finish();
     let verification = find_verification(&call, transactional_id, &mut by_owner, &mut responses);
+    let doubt = SequenceDoubt::new(call.shard());
     let calls =
         by_owner.into_iter().map(|(core, it)| append(&call, core, it, &verification, terms));
-    Either::Left(respond(
-        (call.client.clone(), call.shard().image()),
-        calls.collect(),
-        responses,
-        memory,
-        terms,
-    ))
+    Either::Left(respond((call.client.clone(), doubt), calls.collect(), responses, memory, terms))
 }
 
 /// It runs as a task, because a connection polls only the oldest of its requests.
@@ -86,7 +81,7 @@ fn produce_in_slices(
         let (mut responses, mut by_owner, memory) = validation.finish();
         let verification =
             find_verification(&call, transactional_id, &mut by_owner, &mut responses);
-        let (mut calls, image) = (SmallVec::new(), call.shard().image());
+        let (mut calls, doubt) = (SmallVec::new(), SequenceDoubt::new(call.shard()));
         for (core, appends) in by_owner {
             let mut rest = appends.into_iter();
             while rest.len() > 0 {
@@ -100,7 +95,7 @@ fn produce_in_slices(
         appended.fulfil(());
         let client = call.client.clone();
         drop(call);
-        respond((client, image), calls, responses, memory, terms).await
+        respond((client, doubt), calls, responses, memory, terms).await
     }))
 }
 
@@ -135,7 +130,7 @@ fn append(
 
 #[expect(clippy::manual_async_fn, reason = "an async fn would hold its arguments twice")]
 fn respond(
-    (client, image): (Rc<Client>, Rc<Image>),
+    (client, doubt): (Rc<Client>, SequenceDoubt),
     calls: SmallVec<[LocalFuture<Outcomes<Tag>>; 1]>,
     mut responses: Vec<TopicProduceResponse>,
     memory: Option<Permit>,
@@ -163,8 +158,8 @@ fn respond(
             }
         }
         drop(memory);
-        if wants_reply && sequence_doubt::has_any(&image, &responses) {
-            Box::pin(sequence_doubt::settle(&client.shard, &image, &mut responses)).await;
+        if wants_reply && doubt.concerns(&responses) {
+            Box::pin(doubt.settle(&client.shard, &mut responses)).await;
         }
         if wants_reply {
             let mut response =

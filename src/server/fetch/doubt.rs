@@ -9,7 +9,7 @@ use crate::shard::{Fetched, Shard};
 
 /// Sends the client to look for the leader of each partition whose doubt cannot be lifted.
 pub async fn settle(shard: &Shard, session: &Session, answers: &mut [Fetched]) {
-    let is_current = shard.barrier().current_image().await.is_some();
+    let is_current = shard.barrier().image_since(shard.barrier().ticket()).await.is_some();
     let image = shard.image();
     for answer in answers.iter_mut().filter(|it| it.doubted_epoch.is_some()) {
         let entry = &session.entries[answer.slot];

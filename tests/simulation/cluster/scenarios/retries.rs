@@ -110,19 +110,31 @@ fn a_new_producers_second_batch_does_not_overtake_a_first_that_went_astray() {
     });
 }
 
-/// The error that a client gets over the wire.
-async fn outcome_of(scene: &Scene, node: i32, sent: &Sent) -> ErrorCode {
-    let (world, mut bytes) = (&scene.world, BytesMut::new());
+/// The errors that a client gets over the wire, if it sends all of the batches before it reads.
+async fn outcomes_of(scene: &Scene, node: i32, batches: &[Sent]) -> Vec<ErrorCode> {
+    let world = &scene.world;
     let socket = world.node(node).serving().unwrap().connect(&world.runtime, RELIABLE).unwrap();
     let mut connection = Connection::new(socket);
-    sent.batch.write_to(&mut bytes);
-    let partition_data = vec![PartitionProduceData { index: 0, records: Some(bytes.freeze()) }];
-    let topic_data =
-        vec![TopicProduceData { name: "t".into(), partition_data, ..Default::default() }];
-    let request = ProduceRequest { acks: -1, timeout_ms: 1000, topic_data, ..Default::default() };
-    connection.send(12, &request);
-    let reply = connection.receive::<ProduceRequest>().await.unwrap();
-    reply.responses[0].partition_responses[0].error_code
+    for sent in batches {
+        let mut bytes = BytesMut::new();
+        sent.batch.write_to(&mut bytes);
+        let partition_data = vec![PartitionProduceData { index: 0, records: Some(bytes.freeze()) }];
+        let topic_data =
+            vec![TopicProduceData { name: "t".into(), partition_data, ..Default::default() }];
+        let request =
+            ProduceRequest { acks: -1, timeout_ms: 1000, topic_data, ..Default::default() };
+        connection.send(12, &request);
+    }
+    let mut outcomes = Vec::new();
+    for _ in batches {
+        let reply = connection.receive::<ProduceRequest>().await.unwrap();
+        outcomes.push(reply.responses[0].partition_responses[0].error_code);
+    }
+    outcomes
+}
+
+async fn outcome_of(scene: &Scene, node: i32, sent: &Sent) -> ErrorCode {
+    outcomes_of(scene, node, std::slice::from_ref(sent)).await[0]
 }
 
 /// Java's producer can go back to an earlier leader. On that error it would write the batch again,
@@ -142,5 +154,23 @@ fn a_deposed_leader_does_not_say_that_a_batch_is_out_of_order() {
         assert_eq!(outcome_of(scene, 1, &sent[2]).await, ErrorCode::NOT_LEADER_OR_FOLLOWER);
         assert_eq!(outcome_of(scene, 2, &sent[4]).await, ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
         scene.heal().await;
+    });
+}
+
+/// A connection's answers go in order, so a round for each refusal would hold up all that follows.
+#[test]
+fn refusals_that_were_sent_together_share_their_question_to_the_controller() {
+    play(&[], async |scene, _| {
+        let sent = batches(scene, 22);
+        commit_all(scene, 1, &sent[..1]).await;
+        let next_id =
+            || scene.world.node(1).serving().unwrap().shards[0].image().next_producer_id();
+        let before = next_id();
+        outcome_of(scene, 1, &sent[2]).await;
+        let (one_round, before) = (next_id() - before, next_id());
+        let outcomes = outcomes_of(scene, 1, &sent[2..]).await;
+        assert_eq!(outcomes, [ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER; 20]);
+        let rounds = (next_id() - before) / one_round;
+        assert!(rounds <= 8, "{rounds} rounds");
     });
 }
