@@ -50,9 +50,10 @@ impl MetadataBarrier {
             self.begun_at.set(runtime.now());
             self.core.spawn(self.clone().run());
         }
-        if self.ended.get() < round {
+        while self.ended.get() < round {
+            let ended = self.ended.get();
             let left = (self.begun_at.get() + ROUND_TIME_MAX).saturating_sub(runtime.now());
-            runtime.timeout(left, self.changed.until(|| self.ended.get() >= round)).await?;
+            runtime.timeout(left, self.changed.until(|| self.ended.get() > ended)).await?;
         }
         (self.passed.get() >= round).then(|| self.core.image())
     }

@@ -73,7 +73,7 @@ pub async fn when_committed<T>(answer: Rc<Answer<T>>) -> Result<T, ErrorCode> {
     let (value, Barrier { pending, deadline, written_to }) = answer.take().await?;
     pending.committed(deadline).await.map_err(|error| refusal(&error))?;
     if let Some(store) = written_to {
-        store.appender().journal_room().await;
+        store.appender().journal_room(deadline).await;
     }
     Ok(value)
 }

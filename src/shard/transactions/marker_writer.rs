@@ -101,10 +101,10 @@ impl MarkerWriter {
         }
         if leader.log.topic() != OFFSETS_TOPIC {
             let pending = self.append_marker(&leader, ending).map_err(|error| error.code)?;
-            let committed = pending.committed(self.core.runtime.now() + COMMIT_TIME_MAX);
+            let deadline = self.core.runtime.now() + COMMIT_TIME_MAX;
             return Ok(Either::Left(async move {
-                committed.await.map_err(|error| error.code)?;
-                leader.store.appender().journal_room().await;
+                pending.committed(deadline).await.map_err(|error| error.code)?;
+                leader.store.appender().journal_room(deadline).await;
                 Ok(())
             }));
         }

@@ -195,11 +195,15 @@ impl Appender {
     }
 
     /// Like [`Self::room`], for offset commits and the like. They are small, so they are not paced
-    /// with producers, and wait only while the journal is at its limit.
-    pub async fn journal_room(&self) {
-        let status = self.dir.status();
+    /// with producers, and wait only while the journal is at its limit. The wait ends at `deadline`,
+    /// because a consumer's heartbeats are behind its commit.
+    pub async fn journal_room(&self, deadline: Duration) {
+        let (status, runtime) = (self.dir.status(), self.dir.runtime());
         let has_room =
             || !self.backlog.is_journal_full() || status.has_ended() || self.space.is_full();
-        status.room().until(has_room).await;
+        if !has_room() {
+            let left = deadline.saturating_sub(runtime.now());
+            runtime.timeout(left, status.room().until(has_room)).await;
+        }
     }
 }
